@@ -116,7 +116,7 @@ def _write(path, name, values, dims):
     file.end()
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(nogil=True, cache=True, boundscheck=False)
 def push(innovation, distance, values):
     """What one observation adds to each value of each covered point: every value has its own length scale."""
     pushes = np.empty((len(distance), values))
@@ -126,7 +126,7 @@ def push(innovation, distance, values):
     return pushes
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(nogil=True, cache=True, boundscheck=False)
 def combine(pushes, state):
     total = np.zeros(len(state))
     for transition in range(len(pushes)):

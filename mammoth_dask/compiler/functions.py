@@ -8,7 +8,7 @@ from typing import Any
 
 from numba.extending import is_jitted
 
-from ..kernels.compiled import Compiled
+from ..kernels.compiled import Compiled, chosen_options
 from ..kernels.literals import literal_names
 from ..kernels.speeds import Batched, Plain, Speed, batched
 from .identity import fingerprint, mentioned, snapshot
@@ -44,8 +44,7 @@ def prepare(function: Callable[..., Any], role: str) -> Function:
         return Function(Batched(inner), token, per_point)
     if not is_jitted(inner):
         return Function(Plain(inner), token, per_point)
-    fastmath = inner.targetoptions.get("fastmath", False)
-    speed = Compiled(token, inner.py_func, mentioned(inner), literal_names(inner.py_func, role), fastmath)
+    speed = Compiled(token, inner.py_func, mentioned(inner), literal_names(inner.py_func, role), chosen_options(inner))
     return Function(speed, token, per_point)
 
 

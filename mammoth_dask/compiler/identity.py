@@ -20,7 +20,7 @@ import xxhash
 from dask.tokenize import tokenize
 from numba.extending import is_jitted
 
-from ..kernels.compiled import safely
+from ..kernels.compiled import chosen_options, safely
 from ..kernels.speeds import batched
 from ..version import __version__
 
@@ -94,7 +94,7 @@ def _describe(value: Any, seen: dict[int, int], attributes: tuple[str, ...], log
         return _describe(part, seen, attributes, logs)
 
     if is_jitted(value):
-        return "jitted", repr(value.targetoptions.get("fastmath")), describe(value.py_func)
+        return "jitted", repr(chosen_options(value)), describe(value.py_func)
     match value:
         case FunctionType() if value.__code__.co_filename.startswith(_PACKAGE) and not value.__closure__:
             return value.__module__, value.__qualname__, __version__
@@ -170,7 +170,7 @@ def snapshot(value: Any, copies: dict[int, Any] | None = None) -> Any:
     scope = {name: function.__globals__.get(name) for name in ("__name__", "__builtins__", "__package__", "__file__")}
     cells = {name: CellType() for name in code.co_freevars}
     copy = FunctionType(code, scope, function.__name__, function.__defaults__, tuple(cells.values()))
-    copies[id(value)] = safely(copy, value.targetoptions.get("fastmath", False)) if is_jitted(value) else copy
+    copies[id(value)] = safely(copy, chosen_options(value)) if is_jitted(value) else copy
     copy.__defaults__ = function.__defaults__ and tuple(map(keep, function.__defaults__))
     copy.__kwdefaults__ = {name: keep(each) for name, each in (function.__kwdefaults__ or {}).items()}
     copy.__qualname__ = function.__qualname__

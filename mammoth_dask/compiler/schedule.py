@@ -105,8 +105,8 @@ class Schedule:
         source, target, count, _ = self.halos
         leaving = np.bincount(source, count * (source != target), len(self.blocks))
         neighbours = np.bincount(source, source != target, len(self.blocks))
-        # One halo goes whole to each other worker that holds a neighbour, where about half of it in all is needed.
-        wasted = (np.minimum(neighbours, self.machine.workers - 1) - 0.5) * leaving
+        # One halo goes whole to each other worker that holds a neighbour, though together they need it only once.
+        wasted = (np.minimum(neighbours, self.machine.workers - 1) - 1) * leaving
         return (wasted * self.inflation * self.transition_bytes > _FINE_HALO_BYTES) & (neighbours <= 26)
 
     @cached_property

@@ -34,7 +34,9 @@ class AggregateWork:
     writable: tuple[str, ...]
     located_by: tuple[str, ...]
 
-    ceiling = float(BATCH_BYTES)
+    @property
+    def ceiling(self) -> float:
+        return self.function.per_point_bytes if isinstance(self.arrivals, PerPoint) else BATCH_BYTES
 
     def freight(self, start: int, stop: int, piece: Aggregated) -> int:
         return int(self.cost[stop] - self.cost[start]) if isinstance(self.arrivals, PerPoint) else 0
@@ -66,7 +68,7 @@ class AggregateWork:
         current = Lazy(self.state, read)
         shapes = {name: self.state[name].shape[len(self.shape) :] for name in self.writable}
         arguments = transitions, Argument(Lazy(self.state, read))
-        fields, skipped = self.function(
+        fields, skipped, _ = self.function(
             Batch("aggregate", len(points), arguments, describe, current=current, shapes=shapes)
         )
         for mask in skipped.values():

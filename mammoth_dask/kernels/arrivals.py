@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +11,13 @@ import numpy as np
 from ..geometry.boxes import bound, candidates
 from ..geometry.cover import Cover, workload
 from ..geometry.grid import Grid
-from ..geometry.jit import read_only
+from ..geometry.jit import kernel, read_only
 from ..geometry.metric import Space
 from ..geometry.rows import Rows, as_rows
 from .checks import RESERVED
-from .moves import copy_rows, take_rows
+from .moves import take_rows
 from .records import Argument, Fields, Lazy
+from .scattered import Column, Scattered
 from .transitions import POINT_BITS, Transitions, check_parcels, join
 from .work import BATCH_BYTES, cumulative
 
@@ -91,38 +92,35 @@ class AlongRows:
 
 @dataclass(frozen=True)
 class PerPoint:
-    """The parcels can be large, so they are never joined. `entries` numbers their transitions as if they were,
-    sorted by point and then by input order."""
+    """The parcels can be large, so they are never joined. `holders` and `rows` find their transitions, sorted by
+    point and then by input order."""
 
     starts: np.ndarray
-    entries: np.ndarray
-    parcels: Sequence[Transitions]
+    holders: np.ndarray
+    rows: np.ndarray
+    parcels: Sequence[Fields]
+
+    @cached_property
+    def _columns(self) -> Lazy:
+        return Lazy(self.parcels[0], lambda name: Column.of([parcel[name] for parcel in self.parcels]))
+
+    def _scattered(self, name: str, start: int, stop: int) -> Scattered:
+        entries = slice(self.starts[start], self.starts[stop])
+        column: Column = self._columns[name]
+        return column.at(self.holders[entries], self.rows[entries])
 
     def batch(self, start: int, stop: int) -> tuple[np.ndarray, Argument]:
-        starts, (fields, routes) = self.starts[start : stop + 1] - self.starts[start], self._gathered(start, stop)
-        extras = {"shared": lambda: Lazy(fields, fields.__getitem__), "index": lambda: np.arange(starts[-1])}
-        values = fields | routes
-        return np.arange(start, stop), Argument(Lazy(values, values.__getitem__), lambda: starts, extras)
+        starts = self.starts[start : stop + 1] - self.starts[start]
+        scattered = {name: partial(self._scattered, name, start, stop) for name in self.parcels[0]}
+        values = Lazy(scattered, lambda name: scattered[name]()[:])
+        shared = Lazy([name for name in scattered if name not in RESERVED], values.__getitem__)
+        extras = {"shared": lambda: shared, "index": lambda: np.arange(starts[-1])}
+        return np.arange(start, stop), Argument(values, lambda: starts, extras, scattered)
 
     def share(self, start: int, stop: int) -> "PerPoint":
         starts = self.starts[start : stop + 1] - self.starts[start]
-        return PerPoint(starts, np.arange(starts[-1]), [Transitions(*self._gathered(start, stop))])
-
-    def _gathered(self, start: int, stop: int) -> tuple[Fields, Fields]:
-        entries = self.entries[self.starts[start] : self.starts[stop]]
-        firsts = cumulative(np.array([len(parcel) for parcel in self.parcels]))
-        holder = np.searchsorted(firsts, entries, side="right") - 1
-        slots = {number: np.flatnonzero(holder == number) for number in np.flatnonzero(np.bincount(holder)).tolist()}
-        rows = {number: entries[at] - firsts[number] for number, at in slots.items()}
-
-        def gathered(columns: list[np.ndarray]) -> np.ndarray:
-            values = np.empty((len(entries), *columns[0].shape[1:]), np.result_type(*{each.dtype for each in columns}))
-            for number, at in slots.items():
-                copy_rows(columns[number], rows[number], values, at)
-            return values
-
-        fields = {name: gathered([each.fields[name] for each in self.parcels]) for name in self.parcels[0].fields}
-        return fields, {name: gathered([each.routes[name] for each in self.parcels]) for name in RESERVED}
+        parcel = {name: self._scattered(name, start, stop)[:] for name in self.parcels[0]}
+        return PerPoint(starts, np.zeros(starts[-1], np.int32), np.arange(starts[-1]), [parcel])
 
 
 Arrivals = Shared | AlongRows | PerPoint
@@ -144,7 +142,7 @@ def receive(
         return None
     size = sum(values[:1].nbytes for values in parcels[0].fields.values())
     if not parcels[0].shared:
-        return _per_point(parcels, block, 48 + size)
+        return _per_point(parcels, grid, block, 48 + size)
     # A patch has about three times as many candidates as one of its points has transitions.
     return _along_rows(join(parcels), grid, rows) if rows else _shared(join(parcels), grid, 8 + gathers * size // 3)
 
@@ -168,12 +166,38 @@ def _along_rows(transitions: Transitions, grid: Grid, order: tuple[int, ...]) ->
     return Received(reduce(np.add.outer, steps).ravel(), each, AlongRows(as_rows(grid, order), 0, transitions))
 
 
-def _per_point(parcels: Sequence[Transitions], block: int, size: int) -> Received:
+def _per_point(parcels: Sequence[Transitions], grid: Grid, block: int, size: int) -> Received:
     check_parcels(parcels)
-    target, rows = (np.concatenate([parcel.routes[name] for parcel in parcels]) for name in ("target", "row"))
-    target -= block << POINT_BITS
-    entries = np.flatnonzero(target >> POINT_BITS == 0)
-    entries = entries[np.argsort((target[entries] << POINT_BITS - 1) + rows[entries])]
-    counts = np.bincount(target[entries])
+    targets, order = (np.concatenate([parcel.routes[name] for parcel in parcels]) for name in ("target", "row"))
+    sizes = np.array([len(parcel) for parcel in parcels])
+    counts, holders, rows = _sorted_by_point(targets - (block << POINT_BITS), order, sizes, grid.size)
     points = np.flatnonzero(counts)
-    return Received(points, counts[points] * size, PerPoint(cumulative(counts[points]), entries, parcels))
+    columns = [parcel.fields | {name: parcel.routes[name] for name in RESERVED} for parcel in parcels]
+    return Received(points, counts[points] * size, PerPoint(cumulative(counts[points]), holders, rows, columns))
+
+
+@kernel
+def _sorted_by_point(
+    targets: np.ndarray, order: np.ndarray, sizes: np.ndarray, points: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A counting sort of one observation's transitions after another's. Those for other blocks are left out."""
+    counts, firsts, runs = np.zeros(points, np.int64), np.empty((len(targets), 3), np.int64), 0
+    entry = 0
+    for holder in range(len(sizes)):
+        for row in range(sizes[holder]):
+            if row == 0 or order[entry] != order[entry - 1]:
+                firsts[runs, 0], firsts[runs, 1], firsts[runs, 2] = entry, holder, row
+                runs += 1
+            if targets[entry] >= 0 and targets[entry] < points:
+                counts[targets[entry]] += 1
+            entry += 1
+    cursors = np.cumsum(counts) - counts
+    holders, rows = np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.int32)
+    for run in np.argsort(order[firsts[:runs, 0]], kind="mergesort"):
+        first = firsts[run, 0]
+        for entry in range(first, firsts[run + 1, 0] if run + 1 < runs else len(targets)):
+            point = targets[entry]
+            if point >= 0 and point < points:
+                holders[cursors[point]], rows[cursors[point]] = firsts[run, 1], firsts[run, 2] + entry - first
+                cursors[point] += 1
+    return counts, holders, rows

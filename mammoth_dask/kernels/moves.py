@@ -35,22 +35,6 @@ def _take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     return taken
 
 
-def copy_rows(source: np.ndarray, rows: np.ndarray, target: np.ndarray, slots: np.ndarray) -> None:
-    """target[slots] = source[rows], without the copy in between."""
-    if source.dtype == target.dtype == np.float64 and source.size:
-        _copy_rows(read_only(source).reshape(len(source), -1), rows, target.reshape(len(target), -1), slots)
-    else:
-        target[slots] = source[rows]
-
-
-@kernel
-def _copy_rows(source: np.ndarray, rows: np.ndarray, target: np.ndarray, slots: np.ndarray) -> None:
-    for entry in range(len(rows)):
-        row, slot = np.uint64(rows[entry]), np.uint64(slots[entry])
-        for column in range(source.shape[1]):
-            target[slot, column] = source[row, column]
-
-
 def scatter(view: np.ndarray, shape: tuple[int, ...], points: np.ndarray, values: np.ndarray) -> None:
     """`values` have the type of `view`."""
     view, index = _at_points(view, shape, points)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .scattered import Scattered
+
 Fields = dict[str, np.ndarray]
 
 
@@ -58,6 +60,8 @@ class Argument(NamedTuple):
     starts: Callable[[], np.ndarray] | None = None
     extras: Mapping[str, Callable[[], Any]] = {}
     """What only a batched function sees."""
+    scattered: Mapping[str, Callable[[], Scattered]] = {}
+    """Those of `values` that can be read item by item where they lie, with no copy of the whole batch."""
 
 
 class Batch(NamedTuple):
@@ -83,3 +87,4 @@ class Outcome(NamedTuple):
 
     fields: Fields
     dropped: dict[str, np.ndarray]
+    may_hold_nan: bool = True

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import update_wrapper
 from itertools import pairwise, repeat
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from .checks import as_mapping, as_numbers, cast, check_alike, check_entries, check_shape, expected_shape
 from .records import Argument, Batch, Lazy, Outcome, Record
+from .work import BATCH_BYTES
 
 NO_TRANSITION = "no transition"
 
@@ -43,12 +44,16 @@ class batched:
 
 
 class Speed(Protocol):
+    per_point_bytes: ClassVar[int]
+    """The most per-point transitions that one batch makes or takes."""
+
     def __call__(self, batch: Batch) -> Outcome: ...
 
 
 @dataclass(frozen=True)
 class Batched:
     function: Callable[..., Any]
+    per_point_bytes: ClassVar[int] = BATCH_BYTES
 
     def __call__(self, batch: Batch) -> Outcome:
         try:
@@ -93,6 +98,7 @@ def whole(argument: Argument) -> Lazy:
 @dataclass(frozen=True)
 class Plain:
     function: Callable[..., Any]
+    per_point_bytes: ClassVar[int] = BATCH_BYTES
 
     def __call__(self, batch: Batch) -> Outcome:
         stack = _Transitions(batch) if batch.current is None else _Updates(batch, batch.current)

@@ -10,6 +10,7 @@ from ..geometry.boxes import candidates
 from ..geometry.metric import Space
 from .checks import check_alike
 from .records import Fields
+from .scattered import Column
 
 POINT_BITS = 32
 """A `target` is a block's number, shifted by this, plus the flat index of a point in that block."""
@@ -63,8 +64,15 @@ class Region:
 
 def halo(parcels: Sequence[Transitions], region: Region) -> list[Transitions]:
     """A copy of the transitions that reach a region."""
-    leaving = [parcel.take(index) for parcel in parcels if len(index := region.reached_by(parcel))]
-    return [join(leaving)] if leaving else []
+    reaching = [region.reached_by(parcel) for parcel in parcels]
+    if not any(map(len, reaching)):
+        return []
+    holders, rows = np.repeat(np.arange(len(parcels)), list(map(len, reaching))), np.concatenate(reaching)
+
+    def picked(parts: list[Fields]) -> Fields:
+        return {name: Column.of([part[name] for part in parts]).at(holders, rows)[:] for name in parts[0]}
+
+    return [Transitions(picked([each.fields for each in parcels]), picked([each.routes for each in parcels]))]
 
 
 def join(parcels: Sequence[Transitions]) -> Transitions:

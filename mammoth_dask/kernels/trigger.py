@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .reach import Surroundings
-from .records import Argument, Batch, Fields, Lazy
+from .records import Argument, Batch, Fields, Lazy, Outcome
 from .speeds import Speed
 from .state import Sampled, Sampler
 from .transitions import Transitions, check_parcels
@@ -47,7 +47,7 @@ class TriggerWork:
 
     @property
     def ceiling(self) -> float:
-        return BATCH_BYTES / (self.point_bytes + 256)
+        return (self.function.per_point_bytes if self.surroundings else BATCH_BYTES) / (self.point_bytes + 256)
 
     def freight(self, start: int, stop: int, piece: Triggered) -> int:
         return sys.getsizeof(piece.transitions) if self.surroundings else 0
@@ -78,18 +78,17 @@ class TriggerWork:
             batch = batch._replace(arguments=(*arguments, reach.argument), starts=reach.starts)
             counts = np.diff(reach.starts)
             routes = {"row": np.repeat(rows, counts), "leaving": np.repeat(self.leaving[part], counts), **reach.routes}
-        fields, reasons = self.function(batch)
-        return self._sift(Transitions(fields, routes), reasons, counts, batch.size)
+        return self._sift(self.function(batch), routes, counts, batch.size)
 
-    def _sift(self, made: Transitions, reasons: Fields, counts: np.ndarray | None, size: int) -> Triggered:
+    def _sift(self, outcome: Outcome, routes: Fields, counts: np.ndarray | None, size: int) -> Triggered:
         """Drop what the function declined and what holds a NaN. An observation is counted under its first reason."""
-        used, dropped = np.ones(size, bool), Counter[str]()
-        for reason, mask in reasons.items():
+        made, used, dropped = Transitions(outcome.fields, routes), np.ones(size, bool), Counter[str]()
+        for reason, mask in outcome.dropped.items():
             dropped[reason] = int(np.count_nonzero(mask & used))
             used &= ~mask
         offered = used if counts is None else np.repeat(used, counts)
         kept = offered.copy()
-        for values in made.fields.values() if self.skipna else ():
+        for values in made.fields.values() if self.skipna and outcome.may_hold_nan else ():
             if values.dtype.kind in "fc" and values.size and np.isnan(values.min()):
                 kept &= ~np.isnan(values).reshape(len(values), -1).any(axis=1)
         left = kept if counts is None else np.logical_or.reduceat(kept, cumulative(counts)[:-1])

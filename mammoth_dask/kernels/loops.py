@@ -1,0 +1,108 @@
+"""The loop that is compiled around a user's function. Numba cannot loop over fields, so it is written out."""
+
+import operator
+from collections import namedtuple
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import overload
+
+from .checks import as_mapping
+from .records import Batch, Lazy, Record
+from .scattered import Scattered, fetch
+
+
+class Call:
+    """The arguments of one item, as source text over the arrays in `inputs` and the records in `layouts`."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.inputs: list[np.ndarray] = []
+        self.layouts: list[tuple[str, ...]] = []
+        arguments = (self._record(each.values, each.starts() if each.starts else None) for each in batch.arguments)
+        self.arguments, self.target = ", ".join(arguments), self._span(batch.starts)
+
+    def _given(self, array: np.ndarray) -> str:
+        self.inputs.append(array)
+        return f"input{len(self.inputs) - 1}"
+
+    def _span(self, starts: np.ndarray | None) -> str:
+        return "i" if starts is None else "{0}[i]:{0}[i + 1]".format(self._given(starts))
+
+    def _record(self, values: Lazy, starts: Any) -> str:
+        span, fields = self._span(starts), []
+        for column in map(values.__getitem__, dir(values)):
+            if isinstance(column, Lazy):
+                fields.append(self._record(column, starts))
+            elif isinstance(column, Scattered):  # one item at a time, into room that stays in the cache
+                room = self._given(column.column.room(int(np.diff(starts).max())))
+                fields.append(f"fetched({self._given(column.addresses)}[{span}], {room})")
+            else:
+                fields.append(f"{self._given(column)}[{span}]")
+        self.layouts.append(tuple(dir(values)))
+        return f"Record{len(self.layouts) - 1}({', '.join(fields) or 0})"
+
+    def source(self, example: Any, literal: bool) -> str:
+        """The loop returns False at a result that is unlike `example`. It sets `flags` to the item and to NaN."""
+        body = ["flags[0] = i", f"result = function({self.arguments})", "if result is None: continue"]
+        fields, is_dict = as_mapping(example, ""), not literal and not isinstance(example, tuple)
+        if is_dict:
+            body.append(f"if len(result) != {len(fields)}: return False")
+        for number, (name, value) in enumerate(fields.items()):
+            got = f"result[{number}]" if literal else f"result[{name!r}]" if is_dict else f"result.{name}"
+            if is_dict:
+                body.append(f"if {name!r} not in result: return False")
+            if np.ndim(value):
+                body.append(f"if not put(output{number}[{self.target}], np.asarray({got}), flags): return False")
+            else:
+                body.append(f"output{number}[i] = {got}{'.item()' * isinstance(value, np.ndarray)}")
+                body.append(f"flags[1] |= output{number}[i] != output{number}[i]")
+        names = [f"input{n}" for n in range(len(self.inputs))] + [f"output{n}" for n in range(len(fields))]
+        lines = "".join(f"        {line}\n" for line in [*body, "silent[i] = False"])
+        return f"def loop(silent, flags, {', '.join(names)}):\n    for i in range(len(silent)):\n{lines}    return True"
+
+
+def loop_around(function: Any, source: str, layouts: tuple[tuple[str, ...], ...]) -> Any:
+    scope: dict[str, Any] = {"function": function, "np": np, "put": _put, "fetched": _fetched}
+    scope |= {f"Record{number}": _record_type(names) for number, names in enumerate(layouts)}
+    exec(source, scope)
+    return njit(nogil=True)(scope["loop"])
+
+
+@njit(nogil=True)
+def _fetched(addresses: np.ndarray, room: np.ndarray) -> np.ndarray:
+    fetch(addresses, np.int64(room.ctypes.data), room.nbytes // len(room))
+    return room[: len(addresses)]
+
+
+@njit(nogil=True)
+def _put(target: np.ndarray, values: np.ndarray, flags: np.ndarray) -> bool:
+    if target.shape != values.shape:
+        return False
+    flat, nan = target.reshape(-1), False
+    for index, value in enumerate(values.flat):  # far quicker to compile, and to run, than target[:] = values
+        flat[index] = value
+        nan |= value != value
+    flags[1] |= nan
+    return True
+
+
+@cache
+def _record_type(names: tuple[str, ...]) -> type:
+    return namedtuple("Fields", names or ("nothing",), module=__name__)  # type: ignore[misc]
+
+
+def as_tuple(record: Record) -> Any:
+    values = [as_tuple(value) if isinstance(value, Record) else value for value in vars(record).values()]
+    return _record_type(tuple(vars(record)))(*values or [0])
+
+
+@overload(operator.getitem, prefer_literal=True)
+def _field_by_name(record: Any, name: Any) -> Any:
+    """`state["t"]`, as in plain Python."""
+    ours = isinstance(record, types.NamedTuple | types.NamedUniTuple) and record.instance_class.__module__ == __name__
+    if ours and isinstance(name, types.StringLiteral) and name.literal_value in record.fields:
+        index = record.fields.index(name.literal_value)
+        return lambda record, name: record[index]
+    return None
