@@ -52,7 +52,7 @@ def cartesian(ds: xr.Dataset, letter: str, dims: Sequence[Hashable]) -> tuple[st
     for dim in map(str, dims) if names else ():
         if re.fullmatch(rf"{letter}(_\w+|[uvhfgc])", dim, re.I):
             twin = ds.variables[dim] if dim in ds.variables else staggered(ds, named(ds, names[0]), dims)
-            if twin is not None and twin.dims == (dim,):
+            if twin.dims == (dim,):
                 return dim, twin
     return None
 

@@ -74,8 +74,7 @@ class Frames:
 
     def of(self, dims: Sequence[Hashable], listed: str = "") -> Frame | None:
         """The frame of a variable with these dimensions, or None if it does not lie on a horizontal grid."""
-        found = [] if self.horizontal is None else self._sphere(dims, listed) if self.spherical else self._plane(dims)
-        vertical = self._vertical()
+        found, vertical = self._horizontal(dims, listed), self._vertical()
         found += [self._named(cutoff, dims) for cutoff in self.others if cutoff is not vertical]
         axes = [axis for axis in found if axis is not None]
         if len(axes) < len(found):
@@ -89,37 +88,36 @@ class Frames:
             sphere = SPHERE[str(self.horizontal.unit)] * first.size / self.horizontal.size
         return Frame(tuple(map(self._with_period, axes)), first.size, sphere)
 
-    def _sphere(self, dims: Sequence[Hashable], listed: str) -> list[Spatial | None]:
-        assert self.horizontal
-        if self.horizontal.unit not in SPHERE:
-            raise ValueError(f"radius has the unit {self.horizontal.unit!r}: use 'km', 'm' or 'deg', as in '300 km'")
+    def _horizontal(self, dims: Sequence[Hashable], listed: str) -> list[Spatial | None]:
+        if self.horizontal is None:
+            return []
+        return self._sphere(self.horizontal, dims, listed) if self.spherical else self._plane(self.horizontal, dims)
+
+    def _sphere(self, cutoff: Cutoff, dims: Sequence[Hashable], listed: str) -> list[Spatial | None]:
+        if cutoff.unit not in SPHERE:
+            raise ValueError(f"radius has the unit {cutoff.unit!r}: use 'km', 'm' or 'deg', as in '300 km'")
         axes: list[Spatial | None] = []
         for kind, candidates in self.geographic.items():
             if (name := best(self.ds, candidates, dims, listed)) is None:
                 return [None]
             values = self.ds.variables[name]
             columns = (name, *PLAIN_NAMES[kind], *candidates)
-            axes.append(Spatial(name, values, self._span(values), self.horizontal.size, columns, kind))
+            axes.append(Spatial(name, values, self._span(values), cutoff.size, columns, kind))
         return axes
 
-    def _plane(self, dims: Sequence[Hashable]) -> list[Spatial | None]:
-        assert self.horizontal
+    def _plane(self, cutoff: Cutoff, dims: Sequence[Hashable]) -> list[Spatial | None]:
         letters = [letter for letter in "yx" if cartesian(self.ds, letter, list(self.ds.dims))]
-        if not letters or not all(self.table.find(letter) for letter in letters if len(self.table)):
-            self._refuse_bare_number()
-        if not letters:
-            return [self._named(self.horizontal._replace(name=dim), dims) for dim in self._fallback_dims()]
-        found = [(letter, cartesian(self.ds, letter, dims)) for letter in letters]
-        return [match and self._flat(*match, self.horizontal, (letter, match[0])) for letter, match in found]
-
-    def _refuse_bare_number(self) -> None:
-        assert self.horizontal
-        if all(self.geographic.values()):
-            size = f"{self.horizontal.size:g}"
+        has_positions = letters and (not len(self.table) or all(map(self.table.find, letters)))
+        if not has_positions and all(self.geographic.values()):
+            size = f"{cutoff.size:g}"
             raise ValueError(
                 f"radius={size} has no unit, but the positions are latitude and longitude: "
                 f"write radius='{size} km' or radius='{size} deg'"
             )
+        if not letters:
+            return [self._named(cutoff._replace(name=dim), dims) for dim in self._fallback_dims()]
+        found = [(letter, cartesian(self.ds, letter, dims)) for letter in letters]
+        return [match and self._flat(*match, cutoff, (letter, match[0])) for letter, match in found]
 
     def _fallback_dims(self) -> Sequence[str]:
         gridded = [dim for dim in self.table.dims if dim in self.ds.dims and dim not in self.members][-2:]
@@ -144,24 +142,10 @@ class Frames:
     def _flat(self, name: str, values: xr.Variable, cutoff: Cutoff, columns: tuple[str, ...]) -> Spatial:
         if values.dtype.kind not in "iuf":
             raise TypeError(f"radius spans {name!r}, which holds {values.dtype}: give it numeric coordinates")
-        radius, unit = cutoff.size, values.attrs.get("units")
         angle = next((names for names in PLAIN_NAMES.values() if name.casefold() in names), ())
-        if angle and cutoff.unit in ("km", "m"):
-            raise ValueError(
-                f"radius along {name!r} is in {cutoff.unit}, which needs latitude and longitude together: write "
-                f"radius='{radius:g} {cutoff.unit}', and keep both as dimensions, as ds.isel(lat=[0]) does"
-            )
-        if cutoff.unit and cutoff.unit != LOG and not (angle and cutoff.unit == "deg" and not unit):
-            if not unit:
-                raise ValueError(
-                    f"radius is in {cutoff.unit}, but {name!r} declares no unit"
-                    f"{' and ds has no latitude and longitude' * (cutoff.name == HORIZONTAL)}: "
-                    f"give the radius as a bare number, or set ds[{name!r}].attrs['units']"
-                )
-            radius = float(convert(radius, cutoff.unit, unit, what=f"the radius along {name!r}", difference=True))
-        columns += angle
-        period = 360.0 if name.casefold() in PLAIN_NAMES["longitude"] else math.inf
-        return Spatial(name, values, self._span(values), radius, columns, log=cutoff.unit == LOG, period=period)
+        radius = _in_own_unit(cutoff, name, values.attrs.get("units"), bool(angle))
+        period = 360.0 if angle == PLAIN_NAMES["longitude"] else math.inf
+        return Spatial(name, values, self._span(values), radius, columns + angle, log=cutoff.unit == LOG, period=period)
 
     def _span(self, values: xr.Variable) -> tuple[str, ...]:
         """A coordinate's last two dimensions, time apart: a nest can move."""
@@ -207,3 +191,21 @@ class Frames:
                 f"give the period in the unit of the coordinate, not as a number of points"
             )
         return replace(axis, period=period)
+
+
+def _in_own_unit(cutoff: Cutoff, name: str, unit: str | None, is_angle: bool) -> float:
+    """The cut-off in the unit of the coordinate that it spans."""
+    if is_angle and cutoff.unit in ("km", "m"):
+        raise ValueError(
+            f"radius along {name!r} is in {cutoff.unit}, which needs latitude and longitude together: write "
+            f"radius='{cutoff.size:g} {cutoff.unit}', and keep both as dimensions, as ds.isel(lat=[0]) does"
+        )
+    if cutoff.unit in (None, LOG) or (is_angle and cutoff.unit == "deg" and not unit):
+        return cutoff.size
+    if not unit:
+        raise ValueError(
+            f"radius is in {cutoff.unit}, but {name!r} declares no unit"
+            f"{' and ds has no latitude and longitude' * (cutoff.name == HORIZONTAL)}: "
+            f"give the radius as a bare number, or set ds[{name!r}].attrs['units']"
+        )
+    return float(convert(cutoff.size, cutoff.unit, unit, what=f"the radius along {name!r}", difference=True))

@@ -11,7 +11,9 @@ from numba.extending import is_jitted
 from ..kernels.compiled import Compiled
 from ..kernels.literals import literal_names
 from ..kernels.speeds import Batched, Plain, Speed, batched
-from .identity import fingerprint, mentioned, snapshot
+from .identity import fingerprint
+from .inspection import accepts, mentioned
+from .snapshot import snapshot
 
 _FORMS = {"trigger": "trigger(state, obs) or trigger(state, obs, reach)", "aggregate": "aggregate(transitions, state)"}
 _SWAPPED = {"trigger": ("transitions", "obs"), "aggregate": ("state",)}
@@ -54,10 +56,8 @@ def _takes_reach(function: Callable[..., Any], role: str) -> bool:
     names = list(signature.parameters)
     per_point = role == "trigger" and names[2:3] == ["reach"]
     described = f"{role} is {getattr(function, '__name__', 'a function')}({', '.join(names)}); expected {_FORMS[role]}"
-    try:
-        signature.bind(*range(2 + per_point))
-    except TypeError:
-        raise TypeError(described + ". A third parameter must be named 'reach'" * (role == "trigger")) from None
+    if not accepts(signature, 2 + per_point):
+        raise TypeError(described + ". A third parameter must be named 'reach'" * (role == "trigger"))
     if names[0] in _SWAPPED[role]:
         raise TypeError(f"{described}. Are the functions, or their parameters, swapped?")
     return per_point

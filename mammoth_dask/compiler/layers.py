@@ -9,8 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from ..units import convert
+from .columns import as_column
 from .coordinates import is_time, named
-from .table import Table, as_column
+from .table import Table
 
 MISSING, BEYOND = -1, -2
 _SECOND = np.timedelta64(1, "s")

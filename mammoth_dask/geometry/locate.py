@@ -8,10 +8,8 @@ from itertools import product
 import numpy as np
 
 from .grid import Grid, varying
-from .irregular import locate_irregular
+from .irregular import Bracket, locate_irregular
 from .jit import kernel, read_only
-
-Bracket = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -82,10 +80,11 @@ def locate(grid: Grid, coordinates: Sequence[np.ndarray], linear: bool) -> Locat
 
 
 def _on_axis(points: np.ndarray, values: np.ndarray, period: float, bracket: Bracket) -> None:
-    """Points may come in any order. Of those at one place, the first is used."""
+    """Points may come in any order. Of those at one place the first is used, and one at NaN is never."""
     if period < math.inf:
         points, values = points % period, values % period
     ordered, index = np.unique(points, return_index=True)
+    ordered, index = ordered[np.isfinite(ordered)], index[np.isfinite(ordered)]
     if period < math.inf:
         ordered, index = np.r_[ordered[-1] - period, ordered, ordered[0] + period], np.r_[index[-1], index, index[0]]
     _bracket(ordered, index.astype(np.int32), read_only(values), _edge(ordered), bracket)
@@ -101,7 +100,7 @@ def _edge(ordered: np.ndarray) -> float:
 
 def _unrolled(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Longitudes as an axis, and its period. The circle is cut where a regional grid has its one wide gap."""
-    ordered = np.unique(points % 360)
+    ordered = np.unique(points[np.isfinite(points)] % 360)
     gaps = np.diff(ordered, append=ordered[0] + 360)
     widest = gaps.argmax()
     if len(gaps) > 1 and gaps[widest] <= 1.5 * np.partition(gaps, -2)[-2]:

@@ -1,7 +1,6 @@
 """A user's operator or taper, run at its own speed from inside a built-in method."""
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,8 @@ from numba import njit
 from numba.extending import is_jitted
 
 from ..compiler.functions import Function, prepare
-from ..compiler.identity import snapshot
+from ..compiler.inspection import accepts
+from ..compiler.snapshot import snapshot
 from ..kernels.records import Batch
 from ..kernels.speeds import batched
 
@@ -23,21 +23,11 @@ def callback(function: Any, role: str) -> Function:
     is_batched = isinstance(function, batched)
     inner = snapshot(function.function if is_batched else function)
     signature = inspect.signature(getattr(inner, "py_func", inner))
-    counts = [count for count in ((2, 1) if role == "operator" else (2,)) if _accepts(signature, count)]
-    if not counts:
+    takes_two = accepts(signature, 2)
+    if not (takes_two or (role == "operator" and accepts(signature, 1))):
         raise TypeError(f"{role} takes ({', '.join(signature.parameters)}); expected {_FORMS[role]}")
-    named: Callable[..., Any] = (
-        (lambda a, b: {"result": inner(a, b)}) if counts[0] == 2 else lambda a, b: {"result": inner(a)}
-    )
+    named = (lambda a, b: {"result": inner(a, b)}) if takes_two else lambda a, b: {"result": inner(a)}
     return prepare(batched(named) if is_batched else njit(named) if is_jitted(inner) else named, "trigger")
-
-
-def _accepts(signature: inspect.Signature, count: int) -> bool:
-    try:
-        signature.bind(*range(count))
-    except TypeError:
-        return False
-    return True
 
 
 def call(function: Function, batch: Batch, shape: tuple[int, ...], why: str) -> np.ndarray:

@@ -1,0 +1,120 @@
+"""Reading a user's function: what it accepts, names, takes from outside and writes to."""
+
+import dis
+import inspect
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from numba.extending import is_jitted
+
+PACKAGE = str(Path(__file__).parents[1]) + os.sep
+ATOMS = (str, int, float, bool, bytes, type(None))
+_LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), PACKAGE, "<frozen")
+_WRITERS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove"}
+_OWN_WAYS = ("__del__", "__getstate__", "__reduce__", "__reduce_ex__", "__dask_tokenize__")
+"""A class with one of these holds a resource, or says itself what an object is."""
+
+
+def is_users(value: CodeType | ModuleType | type) -> bool:
+    """Whether it may be edited, unlike what is installed."""
+    if isinstance(value, type):
+        module = sys.modules.get(value.__module__)
+        return value.__module__ == "__main__" or (module is not None and is_users(module))
+    path = value.co_filename if isinstance(value, CodeType) else getattr(value, "__file__", None)
+    return path is not None and not path.startswith(_LIBRARIES)
+
+
+def is_plain_object(value: Any) -> bool:
+    """Whether it is of a user's class, and is no more than its attributes."""
+    kind = type(value)
+    if kind.__new__ is not object.__new__ or not is_users(kind):
+        return False
+    return not any(name in vars(base) for base in kind.__mro__[:-1] for name in _OWN_WAYS)
+
+
+def attributes_of(value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of a plain object: in its `__dict__`, and in its slots."""
+    state: Any = object.__getstate__(value)
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    return attributes or {}, slots
+
+
+def accepts(signature: inspect.Signature, count: int) -> bool:
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+@lru_cache(maxsize=1024)
+def operands(code: CodeType, operation: str) -> tuple[str, ...]:
+    steps = (step for each in _nested(code) for step in dis.get_instructions(each))
+    return tuple(dict.fromkeys(step.argval for step in steps if step.opname == operation))
+
+
+def names_in(code: CodeType) -> tuple[str, ...]:
+    """Its globals and attributes."""
+    return tuple(name for each in _nested(code) for name in each.co_names)
+
+
+def writes(code: CodeType) -> bool:
+    """Whether it may keep a log or a count in something that it was given."""
+    stores = any(operands(code, operation) for operation in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR"))
+    return stores or not _WRITERS.isdisjoint(names_in(code))
+
+
+def rebinds(code: CodeType) -> bool:
+    """Whether it assigns to a `global` or `nonlocal` name."""
+    return bool(operands(code, "STORE_GLOBAL") or set(operands(code, "STORE_DEREF")) & set(code.co_freevars))
+
+
+def surroundings(function: FunctionType) -> dict[str, Any]:
+    """The values that a function takes from outside: its closure and, unless it is a library's, its globals."""
+    code = function.__code__
+    used = operands(code, "LOAD_GLOBAL") if is_users(code) else ()
+    values = {name: function.__globals__[name] for name in used if name in function.__globals__}
+    for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+        with suppress(ValueError):  # not assigned yet
+            values[name] = cell.cell_contents
+    return values
+
+
+def contents(module: ModuleType, names: Iterable[str]) -> dict[str, Any]:
+    """What a module has of these names. Of modules it gives only its own submodules, since imports can be circular."""
+    found = {name: vars(module)[name] for name in names if name in vars(module)}
+    prefix = module.__name__ + "."
+    return {k: v for k, v in found.items() if not isinstance(v, ModuleType) or v.__name__.startswith(prefix)}
+
+
+def mentioned(function: Any, seen: set[int] | None = None) -> frozenset[str]:
+    """Every name and string in the code of a Numba function and of the Numba functions that it calls."""
+    seen = set() if seen is None else seen
+    seen.add(id(function))
+    plain = getattr(function, "py_func", function)
+    names = {
+        name for code in _nested(plain.__code__) for name in (*code.co_names, *code.co_consts) if isinstance(name, str)
+    }
+    used = list(surroundings(plain).values())
+    for value in used:
+        if isinstance(value, str):
+            names.add(value)
+        elif isinstance(value, ModuleType):
+            used.extend(contents(value, names_in(plain.__code__)).values())
+        elif (is_jitted(value) or isinstance(value, FunctionType)) and id(value) not in seen:
+            names |= mentioned(value, seen)
+    return frozenset(names)
