@@ -37,11 +37,8 @@ def storm(size: int = 200, members: int = 40, observations: int = 2000, seed: in
     guesses = rng.normal([470, 470, 30, 105], [65, 65, 5, 12], (members, 4))
     ensemble = dataset(("member", "y", "x"), np.stack([pressure(*guess) for guess in guesses]))
     crowded = rng.random((observations, 1)) < 0.7
-    x, y = (
-        np.where(crowded, rng.normal([560, 540], 90, (observations, 2)), rng.uniform(0, 1000, (observations, 2)))
-        .clip(0, 1000)
-        .T
-    )
+    near, anywhere = rng.normal([560, 540], 90, (observations, 2)), rng.uniform(0, 1000, (observations, 2))
+    x, y = np.where(crowded, near, anywhere).clip(0, 1000).T
     values = truth.pressure.interp(x=("row", x), y=("row", y)).values + rng.normal(size=observations)
     return Storm(truth, ensemble, pd.DataFrame({"x": x, "y": y, "value": values, "error": 1.0}))
 

@@ -1,5 +1,6 @@
 """What an analysis did: to each observation, and at each point."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,18 +13,22 @@ from ..compiler.functions import prepare
 from ..compiler.layout import placing
 from ..compiler.radius import Radius
 from ..compiler.schedule import make_schedule
-from ..compiler.table import Table
+from ..compiler.table import Table, as_frame
 from ..core import compile_run
 from ..display import as_html, as_text, by_reason, pyplot
 from ..inputs import Observations, as_dataset, as_table
 from ..kernels.records import Fields, Lazy
 from ..kernels.speeds import batched
+from .background import HEIGHT, Background, read_background, unusable
 from .ensemble import Observing, Operator, observe
-from .keywords import optional_positive
+from .keywords import by_pass, optional_positive
+from .measurements import error_names
+from .observation_space import as_batch
 from .priors import GIVEN, priors, screen
-from .problem import Problem, as_batch, joined
+from .problem import Problem
 
 _COUNT = "observation_count"
+_ORANGE, _BLUE = "#e69f00", "#0072b2"
 _SOLVER_ONLY = {"taper", "inflation", "rtps", "rtpp", "update", "bounds", "max_observations", "length_scale"}
 """Keywords of the methods that reject nothing. They are accepted, so that one mapping serves both calls."""
 
@@ -83,20 +88,14 @@ class Diagnostics:
         if member:
             spread = after.std(member, ddof=1).assign_attrs(units=units)
             self._map(spread, axes[0, 1], "Posterior spread", index, vmin=0)
-            axes[1, 1].hist(used["rank"], np.arange(after.sizes[member] + 2) - 0.5, color="#0072b2")
-            axes[1, 1].set(
-                title="Rank of each value in its prior ensemble", xlabel="members below", ylabel="observations"
-            )
+            axes[1, 1].hist(used["rank"], np.arange(after.sizes[member] + 2) - 0.5, color=_BLUE)
+            title = "Rank of each value in its prior ensemble"
+            axes[1, 1].set(title=title, xlabel="members below", ylabel="observations")
         else:
             self._map(self.count, axes[0, 1], "Observations that reach each point", index, vmin=0)
-            axes[1, 1].plot(used["prior"], used["value"], ".", markersize=3, color="#0072b2")
+            axes[1, 1].plot(used["prior"], used["value"], ".", markersize=3, color=_BLUE)
             axes[1, 1].set(title="Values against priors", xlabel="prior", ylabel="value")
-        misfits = {f"value - {stage}": (used["value"] - used[stage]).dropna() for stage in ("prior", "posterior")}
-        bins = np.histogram_bin_edges(np.concatenate(list(misfits.values())), 40)
-        for (label, misfit), colour in zip(misfits.items(), ("#e69f00", "#0072b2")):
-            axes[1, 0].hist(misfit, bins, label=label, color=colour, alpha=0.6)
-        axes[1, 0].set(title="Innovations and residuals", xlabel=units, ylabel="observations")
-        axes[1, 0].legend(frameon=False)
+        _draw_misfits(axes[1, 0], used, units)
         return figure
 
     def _map(self, field: xr.DataArray, ax: Any, title: str, index: dict[str, int], **colours: Any) -> None:
@@ -111,12 +110,21 @@ class Diagnostics:
         ax.set_title(title)
 
 
+def _draw_misfits(ax: Any, used: pd.DataFrame, units: str) -> None:
+    misfits = {f"value - {stage}": (used["value"] - used[stage]).dropna() for stage in ("prior", "posterior")}
+    bins = np.histogram_bin_edges(np.concatenate(list(misfits.values())), 40)
+    for (label, misfit), colour in zip(misfits.items(), (_ORANGE, _BLUE)):
+        ax.hist(misfit, bins, label=label, color=colour, alpha=0.6)
+    ax.set(title="Innovations and residuals", xlabel=units, ylabel="observations")
+    ax.legend(frameon=False)
+
+
 def diagnose(
     background: xr.Dataset | xr.DataArray,
     analysis: xr.Dataset | xr.DataArray,
     observations: Observations | None = None,
     *,
-    radius: Radius,
+    radius: Radius | Sequence[Radius],
     member: str | None = None,
     outlier: float | None = None,
     background_error: float | str | None = None,
@@ -125,6 +133,8 @@ def diagnose(
     error: float | str | None = "error",
     operator: Operator | None = None,
     prior: str | None = None,
+    elevation: str | tuple[str, str] = "elevation",
+    elevation_scale: float | None = None,
     **keywords: Any,
 ) -> Diagnostics:
     """Compare observations with the state before and after an analysis, by any method.
@@ -142,52 +152,69 @@ def diagnose(
     1    NaN        NaN  out of reach
     """
     before, after = as_dataset(background), as_dataset(analysis)
-    given = as_table(observations, before)
+    given, outlier = as_table(observations, before), optional_positive("outlier", outlier)
     running: Any = {name: each for name, each in keywords.items() if name not in _SOLVER_ONLY}
-    problem, later = (Problem(ds, given, radius, member, running) for ds in (before, after))
-    choices = [name for name in problem.floats() if not problem.member or problem.member in before.variables[name].dims]
-    if error == "error" and outlier is None and not given.find("error", f"{value}_error"):
+    # Of several passes, the first says what is rejected.
+    first: Any = next(iter(by_pass(radius)), radius)
+    problem, later = (Problem(ds, given, first, member, running) for ds in (before, after))
+    described = None
+    if background_error is not None:
+        described = read_background(problem, background_error, elevation, elevation_scale)
+    choices = _observable(problem, described.read if described else [])
+    if error == "error" and outlier is None and not given.find(*error_names("error", value)):
         error = None
     observing = observe(problem, choices, variable, value, error, operator, prior)
+    columns = _statistics(problem, later, observing)
+    name = next((source for source in observing.sources if isinstance(source, str)), choices[0])
+    used = _used(problem, name, _reasons(problem, columns, described, outlier))
+    frame = as_frame(given.columns).set_axis(given.rows)
+    frame = frame.assign(**{k: pd.Series(v, problem.table.rows) for k, v in columns.items()}, rejected="")
+    for reason, rows in used.rejected:
+        frame.loc[rows, "rejected"] = reason
+    return Diagnostics(frame, _count(problem, name, used), (before[name], after[name]), problem.member)
+
+
+def _observable(problem: Problem, besides: list[str]) -> list[str]:
+    names = [name for name in problem.floats() if name not in besides]
+    return [name for name in names if not problem.member or problem.member in problem.ds.variables[name].dims]
+
+
+def _statistics(problem: Problem, later: Problem, observing: Observing) -> Fields:
     if lacking := [name for name in observing.sampled if name not in later.on_grid]:
         raise ValueError(f"analysis lacks {lacking[0]!r}, which background has: pass the whole result of the method")
     table = problem.table
     samples = dask.compute(*(each.sample(observing.sampled, table) for each in (problem, later)))
-    columns = _statistics(table, observing, samples)
-    if isinstance(background_error, str):
-        spread = joined(dask.compute(*problem.sample([background_error], table)))[background_error]
-    else:
-        spread = optional_positive("background_error", background_error) or np.nan_to_num(columns["prior_spread"])
-    reasons = screen(
-        columns["innovation"], table.columns.get("error", 0.0), spread**2, optional_positive("outlier", outlier)
-    )
-
-    name = next((source for source in observing.sources if isinstance(source, str)), choices[0])
-    layout = problem.grids.layout([name])
-    placed = make_schedule(layout, table, problem.options, problem.runtime.machine, sampled=()).table
-    for reason, mask in reasons.items():
-        placed = placed.without(mask[np.searchsorted(table.rows, placed.rows)], reason)
-    frame = pd.DataFrame({k: list(v) if v.ndim > 1 else v for k, v in given.columns.items()}, index=given.rows)
-    frame = frame.assign(**{k: pd.Series(v, table.rows) for k, v in columns.items()}, rejected="")
-    for reason, rows in placed.rejected:
-        frame.loc[rows, "rejected"] = reason
-    return Diagnostics(frame, _count(problem, name, placed), (before[name], after[name]), problem.member)
-
-
-def _statistics(table: Table, observing: Observing, samples: tuple[Any, Any]) -> Fields:
     columns: Fields = {name: table.columns[name] for name in ("value", "error") if name in table.columns}
     for stage, sample in zip(("prior", "posterior"), samples):
-        members = priors(joined(sample), as_batch(table.columns), observing.sources, observing.members)
+        members = priors(as_batch(*sample), as_batch(table.columns), observing.sources, observing.members)
         members = members.reshape(len(table), *observing.members or [1])
         if stage == "prior":
-            columns["rank"] = np.where(
-                np.isnan(members).any(axis=1), np.nan, (columns["value"] > members.T).sum(axis=0)
-            )
+            below = (columns["value"] > members.T).sum(axis=0)
+            columns["rank"] = np.where(np.isnan(members).any(axis=1), np.nan, below)
         elif GIVEN in table.columns:
             members = members * np.nan
         columns[stage] = members.mean(axis=1)
         columns[f"{stage}_spread"] = members.std(axis=1, ddof=1) if observing.members else np.full(len(table), np.nan)
     return columns | {"innovation": columns["value"] - columns["prior"]}
+
+
+def _reasons(problem: Problem, columns: Fields, background: Background | None, outlier: float | None) -> Fields:
+    """What the method's trigger drops."""
+    table = problem.table
+    innovation, error = columns["innovation"], columns.get("error", np.zeros(len(table)))
+    if background is None:
+        return screen(innovation, error, np.nan_to_num(columns["prior_spread"]) ** 2, outlier)
+    sigma = background.error_in(as_batch(*dask.compute(*problem.sample(background.sampled, table))))
+    return unusable(innovation, error, sigma, table.columns[HEIGHT], outlier)
+
+
+def _used(problem: Problem, name: str, reasons: Fields) -> Table:
+    """The observations that cover a point of the variable, and that no reason drops."""
+    table, layout = problem.table, problem.grids.layout([name])
+    used = make_schedule(layout, table, problem.options, problem.runtime.machine, sampled=()).table
+    for reason, mask in reasons.items():
+        used = used.without(mask[np.searchsorted(table.rows, used.rows)], reason)
+    return used
 
 
 def _count(problem: Problem, name: str, used: Table) -> xr.DataArray:

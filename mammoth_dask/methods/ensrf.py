@@ -6,7 +6,7 @@ can then apply by itself, in the same order.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Unpack
 
@@ -26,6 +26,7 @@ from ..kernels.arrivals import as_argument
 from ..kernels.records import Fields, Lazy
 from ..kernels.speeds import whole
 from .ensemble import EnsembleKeywords, analyse
+from .observation_space import Serial, as_batch
 from .tapers import Localisation, Taper
 
 _PAIRS = 2**22
@@ -60,7 +61,7 @@ def ensrf(
     return like(ds, result)
 
 
-def _serial(layout: Layout, table: Table, localisation: Localisation) -> Callable[..., dict[str, Any]]:
+def _serial(layout: Layout, table: Table, localisation: Localisation) -> Serial:
     placed, coordinates, sites = place(layout, table)
     # A user's taper finds an observation's position in `state` as it finds a point's.
     position = {axis.name: values for axis, values in zip(layout.frame.axes, coordinates) if localisation.is_users}
@@ -79,7 +80,7 @@ def _serial_pass(
     space: tuple[Any, ...],
     localisation: Localisation,
 ) -> dict[str, Any]:
-    drop, space = fields.pop("drop"), Space(*space)
+    drop = fields.pop("drop")
     usable = ~np.logical_or.reduce(list(drop.values()))[rows]
     rows, sites = rows[usable], sites[usable]
     count, size = fields["perturbations"].shape
@@ -87,29 +88,24 @@ def _serial_pass(
     perturbations[:, :size], steps[:, _INNOVATION] = fields.pop("perturbations"), fields.pop("innovation")
     errors = fields.pop("error")
     columns = {name: values[rows] for name, values in fields.items()}
-    positions = np.ascontiguousarray(sites[:, :-2].T)
-    order = scattered_order(positions)
-    pairs = workload(space, positions.take(order, axis=1), sites).sum()
-    for part in np.array_split(np.arange(len(rows)), min(pairs // _PAIRS + 1, len(rows))) if len(rows) else ():
-        targets = order if len(part) == len(rows) else part[scattered_order(positions[:, part])]
-        cover = Cover(space, positions.take(targets, axis=1), sites[: part[-1] + 1])  # each covers at least itself
+    for targets, cover in _covers(Space(*space), sites):
         transitions = whole(as_argument(columns, cover))
         there = {name: state[name][rows[targets]] for name in dir(state) if localisation.is_users}
         there |= {name: values[usable][targets] for name, values in position.items()}
-        weights = localisation.weights(transitions, Lazy(there, there.__getitem__))
-        turns = np.argsort(targets)
-        _assimilate(
-            cover.pairs.starts,
-            rows[cover.pairs.index],
-            weights,
-            turns,
-            rows[targets],
-            errors,
-            size,
-            perturbations,
-            steps,
-        )
+        weights = localisation.weights(transitions, as_batch(there))
+        starts, index, turns = cover.pairs.starts, rows[cover.pairs.index], np.argsort(targets)
+        _assimilate(starts, index, weights, turns, rows[targets], errors, size, perturbations, steps)
     return fields | {"perturbations": perturbations, "steps": steps, "drop": drop}
+
+
+def _covers(space: Space, sites: np.ndarray) -> Iterator[tuple[np.ndarray, Cover]]:
+    """Consecutive parts of the observations, each as points that the observations up to its end cover."""
+    count, positions = len(sites), np.ascontiguousarray(sites[:, :-2].T)
+    order = scattered_order(positions)
+    pairs = workload(space, positions.take(order, axis=1), sites).sum()
+    for part in np.array_split(np.arange(count), min(pairs // _PAIRS + 1, count)) if count else ():
+        targets = order if len(part) == count else part[scattered_order(positions[:, part])]
+        yield targets, Cover(space, positions.take(targets, axis=1), sites[: part[-1] + 1])  # each covers itself
 
 
 def _update(transitions: Lazy, weights: np.ndarray, members: np.ndarray, factor: float) -> None:

@@ -21,6 +21,10 @@ def optional_positive(name: str, value: Any) -> float | None:
     return None if value is None else positive(name, value)
 
 
+def by_pass(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
+
+
 def relaxation(name: str, value: Any, most: float) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) <= most:
         raise ValueError(f"{name}={value!r} must be a number from 0 (none) to {most:g}; 1 restores the prior")

@@ -52,16 +52,24 @@ def measured(table: Table, units: Sequence[str | None], value: str, error: float
     table = table.assign(**columns).without(~np.isfinite(columns["value"]), NO_VALUE)
     if error is None:
         return table
-    errors = table.columns["error"]
+    check_errors(table, table.columns["error"])
+    return table.without(~np.isfinite(table.columns["error"]), NO_ERROR)
+
+
+def error_names(error: str, value: str) -> list[str]:
+    """The columns that `error=` can mean. In a table of several quantities, each may have errors of its own."""
+    return [f"{value}_error", error] if error == "error" else [error]
+
+
+def check_errors(table: Table, errors: np.ndarray) -> None:
     table.refuse(errors <= 0, "the error", errors, "an error is a standard deviation, and must be positive")
-    return table.without(~np.isfinite(errors), NO_ERROR)
 
 
 def _errors(table: Table, error: float | str, value: str) -> tuple[np.ndarray, str | None]:
     if not isinstance(error, str):
         return np.full(len(table), positive("error", error)), None
-    names = [f"{value}_error", error] if error == "error" else [error]
-    column = table.require(names, "of standard deviations; name another, or give one for all, as in error=1.0")
+    purpose = "of standard deviations; name another, or give one for all, as in error=1.0"
+    column = table.require(error_names(error, value), purpose)
     return table.numbers(column), table.units.get(column)
 
 

@@ -1,21 +1,18 @@
 """What every built-in method does with its arguments, before and after its own arithmetic."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
 
 from ..compiler.coordinates import MEMBER_NAMES
 from ..compiler.functions import prepare
 from ..compiler.graph import Graph
-from ..compiler.identity import fingerprint
 from ..compiler.layout import Grids, Layout
 from ..compiler.radius import Radius
 from ..compiler.schedule import Options, make_schedule
@@ -25,10 +22,8 @@ from ..kernels.records import Fields, Lazy
 from ..kernels.speeds import batched
 from ..runtime import cluster
 from .measurements import QUANTITY, measured, quantities, warn_of_contradictions
+from .observation_space import Serial, Trigger, forward, pending_columns
 from .priors import GIVEN
-
-Trigger = Callable[[Lazy, Lazy], dict[str, Any]]
-_DROP = "_drop "
 
 
 class Problem:
@@ -68,20 +63,21 @@ class Problem:
         warn_of_contradictions(self.ds, self.table)
         return names
 
-    def each_measured(
-        self, variable: str | None, value: str, error: float | str | None, besides: Iterable[str] = ()
-    ) -> Iterator[str]:
-        """For a method of one variable: each observed one in turn, with `table` holding only its rows."""
+    def by_variable(
+        self, variable: str | None, value: str, error: float | str | None, besides: Sequence[str] = ()
+    ) -> Iterator[tuple[str, "Problem"]]:
+        """For a method of one variable: each observed one, and the problem with only its rows."""
         named = [variable] if variable else self.on_grid
         if named and set(named) <= set(self.on_grid) - set(self.floats()):
             name = named[0]
             raise TypeError(f"{name!r} holds {self.ds[name].dtype}, which cannot take an increment: use astype")
-        names = self.measure(variable, value, error, [name for name in self.floats() if name not in set(besides)])
-        whole = self.table
+        names = self.measure(variable, value, error, [name for name in self.floats() if name not in besides])
+        table = self.table
         for number, name in enumerate(names):
-            self.table = whole if len(names) == 1 else whole.take(np.flatnonzero(whole.columns[QUANTITY] == number))
-            yield name
-            whole = replace(whole, rejected=(), thinned=0)  # reported once
+            own = copy(self)
+            own.table = table if len(names) == 1 else table.take(np.flatnonzero(table.columns[QUANTITY] == number))
+            yield name, own
+            table = replace(table, rejected=(), thinned=0)  # reported once
 
     def _refuse_riders(self, name: str) -> None:
         if riders := [dim for dim in self.grids.riding(name) if dim != self.member]:
@@ -92,6 +88,7 @@ class Problem:
             )
 
     def layout(self, update: Sequence[str], read: Iterable[str] = ()) -> Layout:
+        """One in which only the variables in `update` can be written."""
         layout = self.grids.layout([*update, *(name for name in read if name not in update)])
         variables = {k: v if k in update else v._replace(writable=False) for k, v in layout.variables.items()}
         return replace(layout, variables=variables)
@@ -110,29 +107,27 @@ class Problem:
         update: Sequence[str],
         read: Sequence[str] = (),
         columns: Iterable[str] | None = (),
-        serial: Callable[..., dict[str, Any]] | None = None,
+        serial: Serial | None = None,
         counted: bool = True,
     ) -> dict[str, da.Array]:
         """The new values of the variables in `update`, each on its own grid.
 
-        `trigger` sees the variables in `sampled` and the table's `columns` (None for all), and `aggregate` sees
-        those of `read` that lie on its grid. Where one run cannot do that, or there is a `serial` step, the state
-        is sampled first, and one task in observation space does the trigger's work.
+        `trigger` sees the variables in `sampled` and the table's `columns` (None for all). `aggregate` makes the
+        function for one grid, which sees those of `read` that lie there. Where one run cannot do that, or there is a
+        `serial` step, the state is sampled first, and one task in observation space does the trigger's work.
         """
         groups = self.grids.split(update, by_layers=True)
         table = self._narrowed(columns)
         pending = None
         if serial or len(groups) > 1 or len(self.beside(groups[0][0], sampled)) < len(sampled):
-            pending = _pending(
-                partial(_in_observation_space, trigger=trigger, serial=serial), table, self.sample(sampled, table)
-            )
-            trigger, sampled, table = _forward, (), replace(table, carried=())
+            pending = pending_columns(trigger, serial, table, self.sample(sampled, table))
+            trigger, sampled, table = forward, (), replace(table, carried=())
         arrays: dict[str, da.Array] = {}
         for group in groups:
             layout = self.layout(group, self.beside(group[0], [*sampled, *read]))
             functions = prepare(batched(trigger), "trigger"), prepare(batched(aggregate(layout)), "aggregate")
-            run = partial(compile_run, layout, table, *functions, self.options, self.runtime)
-            arrays |= run(sampled=tuple(sampled), pending=pending, counted=counted and not arrays)
+            run = layout, table, *functions, self.options, self.runtime
+            arrays |= compile_run(*run, sampled=tuple(sampled), pending=pending, counted=counted and not arrays)
         return arrays
 
     def _narrowed(self, columns: Iterable[str] | None) -> Table:
@@ -143,10 +138,9 @@ class Problem:
 
     def sample(self, names: Sequence[str], table: Table) -> list[Delayed]:
         """The variables at each row of the table, one mapping for each grid."""
-        samples = []
+        samples, numbered = [], replace(table, rows=np.arange(len(table)), carried=())
         for group in self.grids.split(names, by_layers=True):
             layout = self.grids.layout(group)
-            numbered = replace(table, rows=np.arange(len(table)), carried=())
             schedule = make_schedule(layout, numbered, self.options, self.runtime.machine, sampling_only=True)
             shapes = {name: tuple(self.ds.sizes[dim] for dim in layout.riding([name])) for name in group}
             graph = Graph(schedule, self.runtime, prepare(_copy, "trigger"), None, counted=False)
@@ -163,44 +157,6 @@ def _member(ds: xr.Dataset, member: str | None) -> str | None:
     return found[0] if found else None
 
 
-def _pending(step: Callable[..., Fields], table: Table, samples: Sequence[Delayed]) -> Delayed:
-    keys = [each.key for each in samples]
-    key = "observation-space-" + fingerprint((step, table.fields, table.rows, keys))
-    task = Task(
-        key, step, {name: values.copy() for name, values in table.fields.items()}, table.rows, *map(TaskRef, keys)
-    )
-    return Delayed(key, HighLevelGraph.from_collections(key, {key: task}, cast(Any, samples)))
-
-
 @batched
 def _copy(state: Lazy, obs: Lazy) -> Fields:
     return {name: state[name] for name in dir(state)}
-
-
-def as_batch(columns: Mapping[str, np.ndarray]) -> Lazy:
-    return Lazy(columns, columns.__getitem__)
-
-
-def joined(samples: Sequence[Fields]) -> Lazy:
-    return as_batch({name: values for each in samples for name, values in each.items()})
-
-
-def _in_observation_space(
-    given: Fields, rows: np.ndarray, *samples: Fields, trigger: Trigger, serial: Callable[..., dict[str, Any]] | None
-) -> Fields:
-    """The fields of every transition and the reasons to drop it, as columns by input row."""
-    state = joined(samples)
-    fields = trigger(state, as_batch(given))
-    fields = serial(fields, state) if serial else fields
-    fields |= {_DROP + reason: mask for reason, mask in fields.pop("drop").items()}
-    columns = {}
-    for name, values in fields.items():
-        column = columns["_field " + name] = np.zeros((rows.max(initial=-1) + 1, *values.shape[1:]), values.dtype)
-        column[rows] = values
-    return columns
-
-
-def _forward(state: Lazy, obs: Lazy) -> dict[str, Any]:
-    fields = {name.removeprefix("_field "): obs[name] for name in dir(obs) if name.startswith("_field ")}
-    drop = {name.removeprefix(_DROP): fields.pop(name) for name in list(fields) if name.startswith(_DROP)}
-    return fields | {"drop": drop}

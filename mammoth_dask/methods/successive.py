@@ -1,20 +1,21 @@
 """Successive corrections: Cressman (1959) and Barnes (1964)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
-from ..compiler.layout import Layout
 from ..compiler.radius import Radius, in_unit_of, parse_radius
 from ..compiler.table import Table
 from ..core import RunKeywords, updated
 from ..geometry.jit import read_only
 from ..inputs import Observations, State, as_dataset, as_table, like
 from ..kernels.records import Fields, Lazy
+from .keywords import by_pass
 from .priors import screen
 from .problem import Problem
 from .weighted_means import gathered_mean, scattered_mean
@@ -75,9 +76,7 @@ def barnes(
 
 def _passes(radius: Any, length_scale: Any) -> list[tuple[Radius, float]]:
     """Each pass's radius, and 1/2L², which is zero for Cressman's weights."""
-    radii, scales = (
-        list(each) if isinstance(each, list | tuple | np.ndarray) else [each] for each in (radius, length_scale)
-    )
+    radii, scales = by_pass(radius), by_pass(length_scale)
     count = max(len(radii), len(scales))
     if {len(radii), len(scales)} - {1, count} or not (radii and scales):
         raise ValueError(f"there are {len(radii)} radii and {len(scales)} length scales: give one of each a pass")
@@ -102,14 +101,22 @@ def _correct(
         problem = Problem(ds, _within(table, each) if number else table, each, None, keywords)
         # A grid may come with a mask, which is nothing to correct.
         if creating := not problem.on_grid or bool(variable and variable not in ds and not problem.floats()):
-            problem = Problem(_with_empty(problem, variable, value), table, each, None, keywords)
+            ds = _with_empty(problem, variable, value)
+            problem = Problem(ds, problem.table, each, None, keywords)
         problem.options = replace(problem.options, along_rows=True)
-        for name in problem.each_measured(variable, value, None):
-            aggregate = partial(_aggregate_on, name=name, decay=decay, creating=creating)
-            trigger, sampled = partial(_trigger, name=name, creating=creating), [] if creating else [name]
-            arrays = problem.solve(trigger, aggregate, sampled=sampled, update=[name], counted=not number)
-            ds = updated(problem.ds if creating and name not in ds else ds, arrays)
+        for name, own in problem.by_variable(variable, value, None):
+            ds = updated(ds, _solve(own, name, decay, creating, counted=not number))
     return ds
+
+
+def _solve(problem: Problem, name: str, decay: float, creating: bool, counted: bool) -> dict[str, da.Array]:
+    return problem.solve(
+        partial(_trigger, name=name, creating=creating),
+        lambda layout: partial(_aggregate, name=name, decay=decay, creating=creating),
+        sampled=[] if creating else [name],
+        update=[name],
+        counted=counted,
+    )
 
 
 def _within(table: Table, radius: Radius) -> Table:
@@ -120,14 +127,28 @@ def _within(table: Table, radius: Radius) -> Table:
 
 
 def _with_empty(problem: Problem, variable: str | None, value: str) -> xr.Dataset:
-    table, layout = problem.table, problem.grids.layout()
-    column, listed = table.find(value), None if variable else table.find("variable")
-    names = (
-        list(map(str, dict.fromkeys(table.columns[listed]))) if listed and len(table) else [variable or column or value]
-    )
-    attrs = {"units": table.units[column]} if column and column in table.units else {}
+    """The grid, with what is observed as variables of NaN."""
+    layout, units = problem.grids.layout(), _observed(problem.table, variable, value)
+    if taken := [name for name in units if name in problem.ds.variables]:
+        raise ValueError(
+            f"ds already has {taken[0]!r}, which is no variable on its grid: drop it, or give another variable="
+        )
     empty = np.broadcast_to(np.nan, layout.grid.shape)
-    return problem.ds.assign({name: xr.Variable(layout.dims, empty, attrs) for name in names})
+    return problem.ds.assign(
+        {name: xr.Variable(layout.dims, empty, {"units": unit} if unit else {}) for name, unit in units.items()}
+    )
+
+
+def _observed(table: Table, variable: str | None, value: str) -> dict[str, str | None]:
+    """The names of the new variables, each with the unit of the column of values, or else of its first row."""
+    column, listed = table.find(value), None if variable or not len(table) else table.find("variable")
+    names = dict.fromkeys(table.columns[listed]) if listed else [variable or column or value]
+    units = {}
+    for name in names:
+        rows = table.columns[listed] == name if listed else slice(None)
+        declared = table.columns[each][rows] if (each := table.find("units")) else ()
+        units[str(name)] = table.units.get(column or "") or next((u for u in declared if isinstance(u, str)), None)
+    return units
 
 
 def _trigger(state: Lazy, obs: Lazy, name: str, creating: bool) -> dict[str, Any]:
@@ -135,20 +156,15 @@ def _trigger(state: Lazy, obs: Lazy, name: str, creating: bool) -> dict[str, Any
     return {"innovation": innovation, "drop": screen(innovation, 0.0, 0.0, None)}
 
 
-def _aggregate_on(layout: Layout, **settings: Any) -> Callable[..., Fields]:
-    return partial(_aggregate, **settings)
-
-
 def _aggregate(transitions: Lazy, state: Lazy, name: str, decay: float, creating: bool) -> Fields:
-    def mean_of(values: np.ndarray) -> np.ndarray:
-        values = read_only(values)
-        if "_span" in transitions:
-            return np.asarray(scattered_mean(*transitions._span, values, decay))
-        cover = transitions._cover
-        return np.asarray(
-            gathered_mean(cover.space, cover.points, cover.sites, cover.candidates, values, decay)[cover.covered]
-        )
-
-    innovations = transitions.shared.innovation
+    innovations, mean_of = transitions.shared.innovation, partial(_mean, transitions, decay)
     mean = mean_of(innovations) if innovations.ndim == 1 else np.stack(list(map(mean_of, innovations.T)), axis=1)
     return {name: mean if creating else np.where(np.isnan(mean), state[name], state[name] + mean)}
+
+
+def _mean(transitions: Lazy, decay: float, values: np.ndarray) -> np.ndarray:
+    if "_span" in transitions:
+        return scattered_mean(*transitions._span, read_only(values), decay)
+    cover = transitions._cover
+    means = gathered_mean(cover.space, cover.points, cover.sites, cover.candidates, read_only(values), decay)
+    return means[cover.covered]

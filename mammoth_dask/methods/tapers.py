@@ -1,6 +1,7 @@
 """Localisation: the weight of each transition at each point."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from .callbacks import call, callback
 
 Taper = str | Callable[..., Any]
 _COLUMN = "column "
+_NUMBERS = "biufc"
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,7 @@ class Localisation:
             return cls(taper, most, {})
         if not callable(taper):
             raise ValueError(f"taper={taper!r} must be 'gaspari_cohn', 'box', or a function taper(transitions, state)")
-        coded = {name: values for name, values in table.columns.items() if values.dtype.kind not in "biufc"}
-        return cls(callback(taper, "taper"), most, {name: pd.unique(values.ravel()) for name, values in coded.items()})
+        return cls(callback(taper, "taper"), most, _labels(table))
 
     @property
     def is_users(self) -> bool:
@@ -46,7 +47,7 @@ class Localisation:
         columns = {name: obs[name] for name in dir(obs) if self.is_users and name[0] != "_"}
         for name in self.labels.keys() & columns.keys():
             columns[name] = pd.Index(self.labels[name]).get_indexer(columns[name].ravel()).reshape(columns[name].shape)
-        return {_COLUMN + name: values for name, values in columns.items()}
+        return {_COLUMN + name: values for name, values in columns.items() if values.dtype.kind in _NUMBERS}
 
     def weights(self, transitions: Lazy, state: Lazy) -> np.ndarray:
         scaled = transitions.scaled_distance
@@ -74,6 +75,15 @@ class Localisation:
         if not (valid := (weights >= 0) & (weights < np.inf)).all():
             raise ValueError(f"taper returned the weight {weights[~valid][0]}; expected a finite number, zero or more")
         return weights
+
+
+def _labels(table: Table) -> Fields:
+    labels = {}
+    for name, values in table.columns.items():
+        if values.dtype.kind not in _NUMBERS:
+            with suppress(TypeError):  # rows of different lengths have no codes, and the taper does not see them
+                labels[name] = pd.unique(values.ravel())
+    return labels
 
 
 @kernel

@@ -8,9 +8,10 @@ import xarray as xr
 
 from ..compiler.coordinates import PLAIN_NAMES
 from ..compiler.radius import HORIZONTAL, LOG, SPHERE, Cutoff, Radius, parse_radius
-from ..compiler.table import Table
+from ..compiler.table import Table, as_frame
 from ..inputs import Observations, as_table
 from ..units import convert
+from .measurements import check_errors, error_names
 
 
 def thin(
@@ -36,8 +37,8 @@ def thin(
     by : str or sequence of str
         Columns whose values are kept apart, such as a layer's. A `variable` column always is.
     value, error : str
-        The columns of values and errors, if the table has them. Rows that lack one, or a position, are returned
-        as they are, so that the analysis reports them.
+        The columns of values and errors, as for `letkf`, if the table has them. Rows that lack one, or a position,
+        are returned as they are, so that the analysis reports them.
 
     Returns
     -------
@@ -53,25 +54,32 @@ def thin(
     1  1.5    7.0      1
     """
     table = as_table(observations, xr.Dataset())
+    errors = table.find(*error_names(error, value))
     scaled = [each for cutoff in parse_radius(spacing, "spacing") for each in _in_cells(table, cutoff)]
-    needed = [table.numbers(name) for name in (table.find(value), table.find(error)) if name]
+    needed = [table.numbers(name) for name in (table.find(value), errors) if name]
     whole = np.logical_and.reduce([np.isfinite(each) for each in (*scaled, *needed)])
     apart = [table.require([name], "to keep apart") for name in ([by] if isinstance(by, str) else by)]
     apart += filter(None, [table.find("variable"), table.find("units")])
+    cell, chosen = _cells(table, scaled, whole, apart)
+    columns = table.take(chosen).columns
+    if average and len(table):
+        means = _means(table, cell, chosen, errors, apart)
+        columns |= {name: np.where(whole[chosen], values.T, columns[name].T).T for name, values in means.items()}
+    counts = np.bincount(cell, table.columns.get("count") if table.thinned else None)
+    frame = as_frame(columns | {"count": counts[cell[chosen]].astype(int)})
+    frame.attrs = {"units": dict(table.units), "thinned": table.thinned + len(table) - len(chosen)}
+    return frame
+
+
+def _cells(
+    table: Table, scaled: list[np.ndarray], whole: np.ndarray, apart: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's cell, and the rows nearest the cells' centres. A row that is not `whole` is a cell by itself."""
     labels = [table.columns[name] for name in apart if len(table)]
     keys = pd.DataFrame(dict(enumerate([np.where(whole, -1, table.rows), *map(np.floor, scaled), *labels])))
     cell = keys.groupby(list(keys), sort=False, dropna=False).ngroup().to_numpy()
     order = np.lexsort((sum((each % 1 - 0.5) ** 2 for each in scaled), cell))
-    chosen = np.sort(order[np.diff(cell[order], prepend=-1) > 0])
-    columns = table.take(chosen).columns
-    if average and len(table):
-        means = _means(table, cell, chosen, table.find(error), apart)
-        columns |= {name: np.where(whole[chosen], values.T, columns[name].T).T for name, values in means.items()}
-    counts = np.bincount(cell, table.columns.get("count") if table.thinned else None)
-    columns["count"] = counts[cell[chosen]].astype(int)
-    frame = pd.DataFrame({name: list(values) if values.ndim > 1 else values for name, values in columns.items()})
-    frame.attrs = {"units": dict(table.units), "thinned": table.thinned + len(table) - len(chosen)}
-    return frame
+    return cell, np.sort(order[np.diff(cell[order], prepend=-1) > 0])
 
 
 def _in_cells(table: Table, cutoff: Cutoff) -> list[np.ndarray]:
@@ -96,7 +104,7 @@ def _means(
     table: Table, cell: np.ndarray, chosen: np.ndarray, error: str | None, apart: list[str]
 ) -> dict[str, np.ndarray]:
     errors = table.numbers(error) if error else np.ones(len(table))
-    table.refuse(errors <= 0, "the error", errors, "an error is a standard deviation, and must be positive")
+    check_errors(table, errors)
     weights, own, longitude = errors**-2.0, cell[chosen], table.find(*PLAIN_NAMES["longitude"])
     centre = np.empty_like(chosen)
     centre[own] = chosen
