@@ -1,8 +1,6 @@
-"""The shape of the graph, and the plan that foretells it."""
+"""The shape of the graph."""
 
-import dask
 import numpy as np
-import pytest
 import xarray as xr
 
 import mammoth_dask as md
@@ -49,11 +47,3 @@ def test_priorities_follow_the_wavefront():
     diagonals = [sum(key[1:]) for key in sorted(layer, key=layer.annotations["priority"], reverse=True)]
     assert diagonals == sorted(diagonals)
     assert len(set(map(layer.annotations["priority"], layer))) == 16
-
-
-def test_the_plan_counts_observations_and_refuses_what_is_past_a_limit():
-    plan = md.plan(STATE, radius=6, observations=CENTRES, blocks=BLOCKS)
-    assert plan.observations_per_block.tolist() == [[1] * 4] * 4
-    assert "16 of (y: 10, x: 10)" in repr(plan)
-    with dask.config.set({"mammoth.limits.transitions-per-block": 3}), pytest.raises(ValueError, match="limit of 3"):
-        md.plan(STATE, radius=6, observations=CENTRES, blocks=BLOCKS)

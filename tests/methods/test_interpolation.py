@@ -92,3 +92,11 @@ def test_it_matches_gridpp(data):
     np.testing.assert_allclose(
         result.t2m, xr.open_dataset(folder / "expected_gridpp_oi.nc").t2m, rtol=0, atol=0.125
     )  # gridpp measures chords, and cuts off correlations
+
+
+@pytest.mark.parametrize(("dim", "message"), [("member", "one number at each point"), ("z", "no one value at each")])
+def test_a_background_error_with_a_dimension_too_many_is_refused(dim, message):
+    ds = xr.Dataset({"t": ("x", np.zeros(3)), "sigma": ((dim, "x"), np.ones((2, 3)))})
+    table = {"x": [0, 1], "z": 0, "value": 1, "error": 1}
+    with pytest.raises(ValueError, match=message):
+        md.optimal_interpolation(ds, table, radius=5, length_scale=1, background_error="sigma")

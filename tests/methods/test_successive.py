@@ -4,6 +4,7 @@ import xarray as xr
 
 import mammoth_dask as md
 from tests import oracle
+from tests.compiler.cases import GRID, SPARSE
 
 AXES = {"y": np.arange(40.0), "x": np.arange(50.0)}
 WEIGHTS = {
@@ -62,3 +63,24 @@ def test_a_length_scale_may_have_another_unit_than_the_radius():
     results = [md.barnes(grid, table, radius="300 km", length_scale=each, value="rain") for each in (90, "90000 m")]
     xr.testing.assert_allclose(*results)
     assert 0 < results[0].rain[2, 1] < 0.5
+
+
+def test_a_grid_with_only_a_mask_gains_the_variable():
+    ds = GRID.drop_vars("t").assign(land=GRID.t > 0)
+    xr.testing.assert_equal(md.cressman(ds, SPARSE, radius=1, variable="rain").compute(), ds.assign(rain=SPARSE))
+
+
+def test_a_new_variable_takes_the_unit_of_its_first_row():
+    table = {"x": 0, "variable": list("ttp"), "value": [10, 293.15, 1000], "units": ["degC", "K", "hPa"]}
+    result = md.cressman(xr.Dataset(coords={"x": [0]}), table, radius=1).compute()
+    assert (result.t.item(), result.t.units, result.p.item(), result.p.units) == (
+        pytest.approx(15),
+        "degC",
+        1000,
+        "hPa",
+    )
+
+
+def test_a_new_variable_replaces_none_off_the_grid():
+    with pytest.raises(ValueError, match="already has 'value'"):
+        md.cressman(xr.Dataset({"value": 3.0}, {"x": [0, 1]}), {"x": [0], "value": [1]}, radius=2)

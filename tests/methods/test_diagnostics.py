@@ -1,41 +1,11 @@
-"""Thinning and diagnostics."""
-
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
+from numpy import nan
 
 import mammoth_dask as md
 from tests import oracle
-from tests.methods.test_ensemble import AXES, case
-
-
-def test_thinning_keeps_the_most_central_of_each_cell_and_reports_the_rest():
-    table = {"x": [0.1, 1.1, 0.9, 3.0, np.nan, 1.0], "value": [1.0, 2, 3, 4, 5, 6], "variable": list("tttttu")}
-    thinned = md.thin(table, 2)
-    assert thinned.value.tolist() in ([2, 4, 5, 6], [3, 4, 5, 6])
-    assert thinned["count"].tolist() == [3, 1, 1, 1]
-    ds = xr.Dataset({name: ("x", np.zeros(4)) for name in "tu"})
-    with pytest.warns(UserWarning, match="no position"), md.monitor(progress=False) as report:
-        md.cressman(ds, thinned, radius=2).compute()
-    assert (report.used, report.dropped) == (3, {"thinned": 2, "no position": 1})
-
-
-def test_a_super_observation_acts_like_its_rows_at_one_place():
-    ds, table = case(count=30)
-    table[["y", "x"]] = np.resize([[1.5, 2.5], [6.5, 7.5], [3.5, 9.5]], (30, 2))
-    averaged = md.thin(table, 1, average=True)
-    assert len(averaged) == 3
-    xr.testing.assert_allclose(md.letkf(ds, averaged, radius=4), md.letkf(ds, table, radius=4))
-
-
-def test_cells_on_the_sphere_have_equal_areas_and_longitudes_average_across_spellings():
-    rng = np.random.default_rng(0)
-    table = {"lat": np.degrees(np.arcsin(rng.uniform(-1, 1, 20000))), "lon": rng.uniform(-360, 360, 20000)}
-    assert len(md.thin(table, "1000 km")) == pytest.approx(4 * np.pi * 6.371**2, rel=0.03)
-    times = pd.to_datetime(["2020-01-01 00:00", "2020-01-01 02:00"])
-    pair = md.thin({"lat": [1, 1], "lon": [-96.0, 265], "time": times}, "1000 km", average=True)
-    assert (pair.lon[0] % 360, pair.time[0].hour) == (264.5, 1)
+from tests.methods.cases import AXES, case
 
 
 @pytest.mark.filterwarnings("ignore:dropped")
@@ -73,3 +43,20 @@ def test_diagnostics_without_members():
     rows = found.observations
     assert (rows.value - rows.posterior).std() < rows.innovation.std()
     assert found.plot().axes[1].get_title() == "Observations that reach each point"
+
+
+def test_diagnostics_take_the_keywords_of_elevation_and_the_background_error():
+    ds = xr.Dataset({"t": ("x", np.zeros(3)), "sigma": ("x", [1, 0, nan]), "elevation": ("x", np.zeros(3))})
+    table = {"x": [0, 0, 1, 2], "value": 1.0, "error": 1.0, "elevation": [0, nan, 0, 0]}
+    keywords = {"radius": 3, "length_scale": 1, "background_error": "sigma", "elevation_scale": 100}
+    with md.monitor(progress=False) as report:
+        analysis = md.optimal_interpolation(ds, table, **keywords).compute()
+    rejected = md.diagnose(ds, analysis, table, **keywords).observations.rejected
+    assert rejected.tolist() == ["", "no elevation", "no background error", "no background error"]
+    assert report.dropped == rejected[1:].value_counts().to_dict()
+
+
+def test_diagnostics_of_several_passes():
+    ds, table = xr.Dataset({"t": ("x", np.zeros(5))}), {"x": [0], "value": [1]}
+    found = md.diagnose(ds, md.cressman(ds, table, radius=[3, 1]), table, radius=[3, 1])
+    assert found.count.values.tolist() == [1, 1, 1, 1, 0]

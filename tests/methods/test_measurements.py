@@ -1,0 +1,28 @@
+import pytest
+import xarray as xr
+
+import mammoth_dask as md
+from tests.methods.cases import case
+
+
+def test_units_are_converted_or_refused():
+    ds, table = case()
+    ds.t.attrs["units"] = "Pa"
+    other = table.assign(value=table.value / 100, error=table.error / 100)
+    other.attrs["units"] = {"value": "hPa"}
+    xr.testing.assert_allclose(md.letkf(ds, other, radius=4), md.letkf(ds, table, radius=4))
+    other.attrs["units"] = {"value": "degC"}
+    with pytest.raises(ValueError, match="'degC' to 'Pa'"):
+        md.letkf(ds, other, radius=4)
+
+
+def test_a_column_that_contradicts_a_scalar_coordinate_warns():
+    ds, table = case()
+    with pytest.warns(UserWarning, match="height=2.*contradicts"):
+        md.letkf(ds.assign_coords(height=2), table.assign(height=500), radius=4)
+
+
+def test_a_column_of_values_prefers_its_own_errors():
+    ds, table = case()
+    several = table.assign(salt=table.value, salt_error=table.error, error=99.0)
+    xr.testing.assert_identical(md.letkf(ds, several, radius=4, value="salt"), md.letkf(ds, table, radius=4))
