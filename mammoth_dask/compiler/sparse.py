@@ -6,7 +6,8 @@ import dask
 import numpy as np
 import xarray as xr
 
-from .table import Table, as_column, from_columns
+from .columns import as_column
+from .table import Table, from_columns
 
 _POSITIONS = {"x", "y", "lat", "lon", "latitude", "longitude"}
 
