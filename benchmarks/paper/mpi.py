@@ -67,6 +67,7 @@ def main(job, output):
     top, bottom = (min(10 * rank // world.size * job.block[0], job.shape[0]) for rank in (world.rank, world.rank + 1))
     warm = np.random.default_rng(0).random((20, 20, 8))
     slabs.letkf(slabs.per_point(warm, warm[..., 0].copy()), slabs.reports(warm, warm[..., 0])[::50])
+    job.read("t", 0, slice(1))
     world.Barrier()
     began = MPI.Wtime()
     for layer in range(job.layers):

@@ -1,6 +1,7 @@
 """Seeded stand-ins for the paper's two datasets, and the arithmetic that every contender shares."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numba
@@ -72,11 +73,8 @@ class Job:
         return self
 
     def read(self, name, layer, *window):
-        file = SD(str(self.state_path(layer) if name == "t" else self.observations_path(layer)))
-        try:
-            return file.select(name)[window or slice(None)]
-        finally:
-            file.end()
+        """With the package's own reader, which is faster than the HDF4 library."""
+        return _opened(self.state_path(layer) if name == "t" else self.observations_path(layer), name)[window].values
 
     def open(self):
         chunks = dict(zip("yx", self.block)) | {"member": -1}
@@ -104,6 +102,11 @@ class Job:
         size = self.layers * np.prod(self.shape) * self.values * 8 / 1e9
         about = f"{self.method}, dataset {self.dataset}, {self.pattern}"
         return f"{about}, {self.layers} layers x {self.values} values ({size:.2f} GB)"
+
+
+@cache
+def _opened(path, name):
+    return md.open_state(path, chunks=None)[name].variable
 
 
 def _write(path, name, values, dims):

@@ -15,6 +15,7 @@ import xarray as xr
 
 from .dimensions import Stored, name_dimensions
 from .errors import reading
+from .hdf4_layout import plain_array
 from .lazy import Slices, lazy_array
 from .locks import HDF4_LOCK
 
@@ -109,8 +110,13 @@ def _is_usable_scale(sds: Any) -> bool:
 def _read(path: str, index: int, key: Slices) -> np.ndarray:
     start, stride = [item.start for item in key], [item.step for item in key]
     count = [len(range(item.start, item.stop, item.step)) for item in key]
-    with reading(path), _open(path) as file, _select(file, index) as sds:
-        return sds.get(start, count, stride)
+    with reading(path):
+        with _open(path) as file, _select(file, index) as sds:
+            _, _, lengths, code, _ = sds.info()
+            stored = plain_array(path, sds.ref(), lengths, ">" + _DTYPES[code]) if code in _DTYPES else None
+            if stored is None:
+                return sds.get(start, count, stride)
+        return np.array(stored[key], _DTYPES[code])
 
 
 def _attributes(owner: Any) -> dict[str, Any]:

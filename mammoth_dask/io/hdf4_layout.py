@@ -1,0 +1,43 @@
+"""Finding an uncompressed array in an HDF4 file.
+
+The library reads one array at a time in a process, holding the GIL, and slowly. Plain bytes need none of that.
+"""
+
+import struct
+from typing import Any, BinaryIO
+
+import numpy as np
+
+_DESCRIPTOR = np.dtype([("tag", ">u2"), ("ref", ">u2"), ("offset", ">i4"), ("length", ">i4")])
+_GROUP, _VALUES = 720, 702
+"""The tags of a data set's list of parts, and of its values. Compressed, chunked or linked values have another."""
+
+
+def plain_array(path: str, ref: int, shape: Any, dtype: str) -> np.ndarray | None:
+    """A view of the data set with this reference number, or None unless it is stored whole and in one piece."""
+    with open(path, "rb") as file:
+        descriptors = _descriptors(file)
+        if (group := _find(descriptors, _GROUP, ref)) is None:
+            return None
+        file.seek(group[0])
+        parts = dict(struct.iter_unpack(">HH", file.read(group[1] // 4 * 4)))
+        values = _find(descriptors, _VALUES, parts.get(_VALUES, 0))
+        if values is None or values[1] != np.prod(shape) * np.dtype(dtype).itemsize:
+            return None
+        return np.memmap(file, dtype, "r", values[0], tuple(np.ravel(shape).tolist()))
+
+
+def _descriptors(file: BinaryIO) -> np.ndarray:
+    """They stand in a chain of blocks, from just after the signature."""
+    blocks, following = {}, 4
+    while following > 0 and following not in blocks:
+        file.seek(offset := following)
+        count, following = struct.unpack(">Hi", file.read(6))
+        blocks[offset] = file.read(count * _DESCRIPTOR.itemsize)
+    return np.frombuffer(b"".join(blocks.values()), _DESCRIPTOR)
+
+
+def _find(descriptors: np.ndarray, tag: int, ref: int) -> tuple[int, int] | None:
+    """The offset and the length of an element."""
+    found = descriptors[(descriptors["tag"] == tag) & (descriptors["ref"] == ref) & (descriptors["length"] > 0)]
+    return (int(found["offset"][0]), int(found["length"][0])) if len(found) == 1 else None
