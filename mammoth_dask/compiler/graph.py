@@ -32,6 +32,7 @@ from .functions import Function
 from .loading import chunks_of, load
 from .routes import grouped
 from .schedule import Schedule
+from .sealed import Sealed
 from .tasks import Attempt, Label, Observed, Phase, Points, Run
 
 STAGES = {"analysis": 0, "strip": 0, "halo": 0, "aggregate": 1, "trigger": 2}
@@ -120,17 +121,9 @@ class Graph:
         return TaskRef(self.loaded.keys[block])
 
     def _phase(self, function: Function, names: Sequence[str]) -> Phase:
-        layout = self.schedule.layout
-        variables = {name: layout.variables[name] for name in names}
-        options = self.schedule.options
-        return Phase(
-            self.runtime.supervise,
-            function.speed,
-            variables,
-            layout.point_bytes(names),
-            options.skipna,
-            options.gathers,
-        )
+        layout, options = self.schedule.layout, self.schedule.options
+        variables, size = {name: layout.variables[name] for name in names}, layout.point_bytes(names)
+        return Phase(self.runtime.supervise, Sealed(function.speed), variables, size, options.skipna, options.built_in)
 
     def _observed(self) -> list[Any]:
         schedule, blocks = self.schedule, self.schedule.blocks

@@ -33,8 +33,8 @@ class Options:
     order: str = "wavefront"
     placement: bool = True
     split: bool = True
-    gathers: bool = True
-    """The aggregate may ask for a copy of each field for each pair, which limits its batches."""
+    built_in: bool = False
+    """The functions are ours: their time follows their cost, and they copy no field for each pair."""
     along_rows: bool = False
     """The aggregate can find its own pairs on a lattice."""
 

@@ -17,11 +17,11 @@ from ..kernels.aggregate import AggregateWork, apply, costs
 from ..kernels.arrivals import receive
 from ..kernels.reach import Neighbour, Surroundings
 from ..kernels.records import Fields
-from ..kernels.speeds import Speed
 from ..kernels.state import Sampler, Strip, Variable, Window
 from ..kernels.transitions import Region, Transitions
 from ..kernels.trigger import TriggerWork, stitch
 from ..kernels.work import Work
+from .sealed import Sealed
 
 
 @dataclass(frozen=True)
@@ -64,19 +64,19 @@ class Attempt(Protocol):
 
     facts: dict[str, Any]
 
-    def drive(self, work: Work) -> Iterator[Any]:
-        """Get all of the work done, and yield its pieces in order."""
+    def drive(self, work: Work, steady: bool) -> Iterator[Any]:
+        """Get all of the work done, and yield its pieces in order. The time of `steady` work follows its cost."""
 
 
 class Phase(NamedTuple):
     """What all triggers, or all aggregates, of a run share."""
 
     supervise: Callable[[Label], AbstractContextManager[Attempt]]
-    function: Speed
+    function: Sealed
     variables: Mapping[str, Variable]
     point_bytes: int
     skipna: bool
-    gathers: bool
+    built_in: bool
 
 
 class Observed(NamedTuple):
@@ -121,10 +121,9 @@ def trigger(
         sampler = Sampler(state, phase.variables, window, strips, observed.location)
         around = Surroundings.of(observed.neighbours, observed.sites) if observed.neighbours else None
         rows, sites, columns = observed.rows, observed.sites, observed.columns | pending
-        work = TriggerWork(
-            phase.function, phase.skipna, rows, sites, observed.leaving, columns, sampler, phase.point_bytes, around
-        )
-        pieces = list(attempt.drive(work))
+        speed, leaving = phase.function.speed, observed.leaving
+        work = TriggerWork(speed, phase.skipna, rows, sites, leaving, columns, sampler, phase.point_bytes, around)
+        pieces = list(attempt.drive(work, steady=phase.built_in or speed.compiled))
         attempt.facts["dropped"] = dict(sum((piece.dropped for piece in pieces), Counter()))
         attempt.facts["used"] = len(rows) - sum(attempt.facts["dropped"].values())
         attempt.facts["dropped_transitions"] = sum(piece.dropped_transitions for piece in pieces)
@@ -139,17 +138,16 @@ def aggregate(
     label: Label, phase: Phase, window: Window, block: Points, state: Fields, *arrived: Sequence[Transitions]
 ) -> Fields:
     with phase.supervise(label) as attempt:
-        received = receive(
-            [parcel for parcels in arrived for parcel in parcels], block.grid, label.block, block.rows, phase.gathers
-        )
+        speed, parcels = phase.function.speed, [parcel for parcels in arrived for parcel in parcels]
+        received = receive(parcels, block.grid, label.block, block.rows, gathers=not phase.built_in)
         if received is None:
             return state
         points, entry_bytes, arrivals = received
         views = block.coordinates | {name: each.on_grid(state[name]) for name, each in phase.variables.items()}
         writable = tuple(name for name, each in phase.variables.items() if each.writable)
         cost = costs(entry_bytes, len(points), phase.point_bytes)
-        work = AggregateWork(phase.function, points, cost, arrivals, views, window.shape, points, writable, block.dims)
-        return apply(attempt.drive(work), state, phase.variables, window)
+        work = AggregateWork(speed, points, cost, arrivals, views, window.shape, points, writable, block.dims)
+        return apply(attempt.drive(work, steady=phase.built_in or speed.compiled), state, phase.variables, window)
 
 
 def output(label: Label, state: Fields, name: str) -> np.ndarray:

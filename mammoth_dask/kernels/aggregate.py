@@ -12,7 +12,7 @@ from .moves import gather, scatter
 from .records import Argument, Batch, Fields, Lazy
 from .speeds import Speed
 from .state import Variable, Window
-from .work import BATCH_BYTES, cumulative
+from .work import batch_bytes, cumulative
 
 
 class Aggregated(NamedTuple):
@@ -36,7 +36,7 @@ class AggregateWork:
 
     @property
     def ceiling(self) -> float:
-        return self.function.per_point_bytes if isinstance(self.arrivals, PerPoint) else BATCH_BYTES
+        return batch_bytes(isinstance(self.arrivals, PerPoint), self.function.compiled)
 
     def freight(self, start: int, stop: int, piece: Aggregated) -> int:
         return int(self.cost[stop] - self.cost[start]) if isinstance(self.arrivals, PerPoint) else 0

@@ -18,7 +18,6 @@ from .records import Argument, Batch, Fields, Lazy, Outcome, Record
 from .scattered import Scattered
 from .slabs import room
 from .speeds import NO_TRANSITION, Plain
-from .work import BATCH_BYTES
 
 _lock = threading.Lock()  # so that threads which start together compile once
 _ONE_TYPE = (
@@ -49,8 +48,7 @@ class Compiled:
     """Every name in its code: only these fields are gathered."""
     literal: tuple[str, ...] | None = field(compare=False)
     options: Mapping[str, Any] = field(compare=False)
-    per_point_bytes: ClassVar[int] = 3 * BATCH_BYTES
-    """The loop holds only one item's transitions in the cache."""
+    compiled: ClassVar[bool] = True
 
     def __call__(self, batch: Batch) -> Outcome:
         arguments = [Argument(self._mentioned(each.values, each.scattered), each.starts) for each in batch.arguments]

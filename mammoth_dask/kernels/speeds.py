@@ -10,7 +10,6 @@ import numpy as np
 
 from .checks import as_mapping, as_numbers, cast, check_alike, check_entries, check_shape, expected_shape
 from .records import Argument, Batch, Lazy, Outcome, Record
-from .work import BATCH_BYTES
 
 NO_TRANSITION = "no transition"
 
@@ -44,8 +43,7 @@ class batched:
 
 
 class Speed(Protocol):
-    per_point_bytes: ClassVar[int]
-    """The most per-point transitions that one batch makes or takes."""
+    compiled: ClassVar[bool]
 
     def __call__(self, batch: Batch) -> Outcome: ...
 
@@ -53,7 +51,7 @@ class Speed(Protocol):
 @dataclass(frozen=True)
 class Batched:
     function: Callable[..., Any]
-    per_point_bytes: ClassVar[int] = BATCH_BYTES
+    compiled: ClassVar[bool] = False
 
     def __call__(self, batch: Batch) -> Outcome:
         try:
@@ -98,7 +96,7 @@ def whole(argument: Argument) -> Lazy:
 @dataclass(frozen=True)
 class Plain:
     function: Callable[..., Any]
-    per_point_bytes: ClassVar[int] = BATCH_BYTES
+    compiled: ClassVar[bool] = False
 
     def __call__(self, batch: Batch) -> Outcome:
         stack = _Transitions(batch) if batch.current is None else _Updates(batch, batch.current)

@@ -14,7 +14,7 @@ from .records import Argument, Batch, Fields, Lazy, Outcome
 from .speeds import Speed
 from .state import Sampled, Sampler
 from .transitions import Transitions, check_parcels
-from .work import BATCH_BYTES, cumulative
+from .work import batch_bytes, cumulative
 
 NAN = "NaN in transition"
 
@@ -47,7 +47,7 @@ class TriggerWork:
 
     @property
     def ceiling(self) -> float:
-        return (self.function.per_point_bytes if self.surroundings else BATCH_BYTES) / (self.point_bytes + 256)
+        return batch_bytes(bool(self.surroundings), self.function.compiled) / (self.point_bytes + 256)
 
     def freight(self, start: int, stop: int, piece: Triggered) -> int:
         return sys.getsizeof(piece.transitions) if self.surroundings else 0

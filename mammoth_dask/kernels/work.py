@@ -34,6 +34,11 @@ class Work(Protocol):
         """A range as work of its own, holding only the data that it needs."""
 
 
+def batch_bytes(per_point: bool, compiled: bool) -> int:
+    """A compiled loop holds only one item's per-point transitions in the cache, so its batches can be larger."""
+    return BATCH_BYTES * (3 if per_point and compiled else 1)
+
+
 def cumulative(costs: np.ndarray) -> np.ndarray:
     total = np.zeros(len(costs) + 1, np.int64)
     np.cumsum(costs, out=total[1:])

@@ -35,7 +35,7 @@ class Problem:
             raise TypeError(f"unexpected keyword {min(unknown)!r}: see the method's help for those that it takes")
         periodic = given.pop("periodic", None)
         # The methods say themselves why an observation is dropped, and a taper's columns may hold NaN.
-        self.options = replace(Options(**given), skipna=False, gathers=False)
+        self.options = replace(Options(**given), skipna=False, built_in=True)
         self.ds, self.table, self.member = ds, table, _member(ds, member)
         self.grids = Grids(ds, table, radius, periodic, self.member)
         self.on_grid = self.grids.variables()

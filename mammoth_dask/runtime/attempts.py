@@ -21,7 +21,7 @@ class Attempt:
         self.facts: dict[str, Any] = {"kind": "task", "attempt": self.id, "run": run, "role": role, "block": block}
         self.facts |= {"part": False, "parts": 0, "waited": 0.0, "bytes": 0, "start": self._now()}
 
-    def drive(self, work: Work) -> Iterator[Any]:
+    def drive(self, work: Work, steady: bool) -> Iterator[Any]:
         return in_batches(work)
 
     def _now(self) -> float:

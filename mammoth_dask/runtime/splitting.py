@@ -55,8 +55,8 @@ class Splittable(Attempt):
         internals.add_handler(worker, f"{NAME}-claim", _claim)
         internals.add_handler(worker, f"{NAME}-deliver", _deliver)
 
-    def drive(self, work: Work) -> Iterator[Any]:
-        self.work, self.stop = work, len(work.cost) - 1
+    def drive(self, work: Work, steady: bool) -> Iterator[Any]:
+        self.work, self.steady, self.stop = work, steady, len(work.cost) - 1
         _running[self.id] = self
         try:
             yield from self._own_share()
@@ -67,8 +67,9 @@ class Splittable(Attempt):
 
     def _own_share(self) -> Iterator[Any]:
         cost = self.work.cost
-        # Cost is only a guess, so no batch takes so much that a slow stretch could not be shared.
-        budget, largest = cost[-1] / 256, min(cost[-1] / 8, self.work.ceiling)
+        # Where cost is only a guess, no batch takes so much that a slow stretch could not be shared.
+        first, most, growth = (1 / 32, 1, 32) if self.steady else (1 / 256, 1 / 8, 4)
+        budget, largest = cost[-1] * first, min(cost[-1] * most, self.work.ceiling)
         began = reported = time.monotonic()
         previous, freight = 0.0, 0
         while True:
@@ -82,7 +83,7 @@ class Splittable(Attempt):
             yield piece
             now, spent = time.monotonic(), cost[self.next] - cost[start]
             pace = max(now - before, 1e-6) / spent
-            budget = min(4 * spent, _BATCH_SECONDS / pace)
+            budget = min(growth * spent, _BATCH_SECONDS / pace)
             # The better of two batches, since one may have held a compilation.
             remaining = float(min(pace, previous) * (cost[self.stop] - cost[self.next]))
             if now - reported > self.interval and remaining:
@@ -140,7 +141,7 @@ class Splittable(Attempt):
                 self.shares[number], self.stop = _Share(start, self.stop), start
         share = self.shares[number]
         try:
-            return cloudpickle.dumps((self.work.share(share.start, share.stop), self.interval))
+            return cloudpickle.dumps((self.work.share(share.start, share.stop), self.steady, self.interval))
         except Exception:
             share.ended.set()
             raise
@@ -170,9 +171,9 @@ def run_part(address: str, attempt: str, number: int, among: int, label: tuple[s
         if (share := call("claim", among=among)) is None:
             return
         try:
-            work, part.interval = pickle.loads(share)
+            work, steady, part.interval = pickle.loads(share)
             part.facts["part"] = True
-            pieces = cloudpickle.dumps(list(part.drive(work)))
+            pieces = cloudpickle.dumps(list(part.drive(work, steady)))
         except Reschedule:
             raise
         except Exception:  # the straggler then meets the same error, and the user sees it as their own
