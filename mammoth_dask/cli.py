@@ -26,6 +26,7 @@ _TAKES = {
 }
 _KEYWORDS = set().union(*_TAKES.values())
 _NEEDS = {"optimal_interpolation": ("length_scale", "background_error"), "barnes": ("length_scale",)}
+_LISTS = ("drop_variables", "variables", "names", "missing")  # among the keywords for files
 
 
 def _value(text: str) -> Any:
@@ -36,18 +37,22 @@ def _value(text: str) -> Any:
 
 
 def _pairs(text: str) -> dict[str, Any]:
-    pairs = [pair.partition("=") for pair in ([text] if text.count("=") == 1 else text.split(","))]
+    pairs = [pair.partition("=") for pair in re.split(r",(?=[^,=]*=)", text)]  # other commas belong to values
     if not all(name.strip() and value for name, _, value in pairs):
         raise ValueError(f"{text!r} must look like NAME=VALUE or NAME=VALUE,NAME=VALUE")
     return {name.strip(): _value(value.strip()) for name, _, value in pairs}
 
 
+def _keywords(text: str) -> dict[str, Any]:
+    return {name: _values(str(value)) if name in _LISTS else value for name, value in _pairs(text).items()}
+
+
 def _radius(text: str) -> Any:
-    return _pairs(text) if "=" in text else _passes(text)
+    return _pairs(text) if "=" in text else _values(text)
 
 
-def _passes(text: str) -> Any:
-    """One distance, or a list of them for a method that makes several passes."""
+def _values(text: str) -> Any:
+    """One value, or a list of them."""
     return [_value(each) for each in _names(text)] if "," in text else _value(text)
 
 
@@ -71,8 +76,10 @@ def _inputs(command: Callable[..., None]) -> Callable[..., None]:
             pairs("--blocks", help="Block sizes, such as y=128,x=128."),
             pairs("--periodic", help="Periods, such as x=40."),
             pairs("--select", help="Indices of the background to keep, such as time=0."),
-            pairs("--open", "opening", help="Keywords of md.open_state, such as scale_rule=cf."),
-            pairs("--read", "reading", help="Keywords of md.read_observations, such as encoding=cp1252."),
+            pairs("--open", "opening", type=_keywords, help="Keywords of md.open_state, such as scale_rule=cf."),
+            pairs(
+                "--read", "reading", type=_keywords, help="Keywords of md.read_observations, such as encoding=cp1252."
+            ),
             click.option("--sample", type=click.Choice(["linear", "nearest"])),
             click.option(
                 "--scheduler", metavar="ADDRESS", help="A Dask scheduler. By default, this machine's threads."
@@ -182,7 +189,7 @@ def main() -> None:
 @click.option("--rtpp", type=float, help="Relaxation to the prior perturbations.")
 @click.option("--update", type=_names, metavar="NAME,...", help="The variables to update; by default all with members.")
 @click.option("--prior", metavar="STEM", help="Take priors from the columns STEM_1, STEM_2, ...")
-@click.option("--length-scale", type=_passes, metavar="DISTANCE")
+@click.option("--length-scale", type=_values, metavar="DISTANCE")
 @click.option("--background-error", type=_value, metavar="NUMBER|VARIABLE")
 @click.option("--elevation", metavar="NAME", help="The elevation, in the background and in the observations.")
 @click.option("--elevation-scale", type=float)

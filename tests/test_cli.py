@@ -119,6 +119,22 @@ def test_options_that_do_not_fit_the_method(options, message):
     assert message in result.output
 
 
+@pytest.mark.parametrize(
+    ("text", "reading"),
+    [
+        ("1,0,5\n2,0,-1\n0,0,-2\n", "names=x,y,value,missing=-1,-2"),
+        ("x;y;value;time\n1;0;5,000;Jan 2, 2020\n", "decimal=,,time_format=%b %d, %Y"),
+    ],
+)
+def test_keywords_for_files_may_be_lists_or_hold_commas(tmp_path, monkeypatch, text, reading):
+    monkeypatch.chdir(tmp_path)
+    xr.Dataset({name: (("y", "x"), [[0.0, 0, 0]]) for name in ("t", "u", "v")}).to_netcdf("in.nc")
+    (tmp_path / "obs.csv").write_text(text)
+    options = "analyse in.nc obs.csv --quiet -o out.nc --method cressman --radius 0.5 --open drop_variables=u,v"
+    result = CliRunner().invoke(main, [*options.split(), "--read", reading])
+    assert_wrote(result, xr.Dataset({"t": (("y", "x"), [[0, 5, 0]])}))
+
+
 def test_plan(pair):
     result = CliRunner().invoke(main, ["plan", *map(str, pair), "--radius", "300km", "--blocks", "latitude=29"])
     assert result.exit_code == 0

@@ -9,12 +9,12 @@ import xxhash
 from ..compiler.table import Table
 
 
-def table_digest(table: Table) -> np.uint64:
+def table_digest(table: Table) -> int:
     digest = xxhash.xxh64()
     for name, values in sorted(table.columns.items()):
         digest.update(json.dumps([name, values.shape, table.units.get(name)]).encode())
         digest.update(_bytes(values))
-    return np.uint64(digest.intdigest())
+    return digest.intdigest()
 
 
 def state_digest(ds: xr.Dataset) -> str:

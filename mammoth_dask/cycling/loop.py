@@ -21,6 +21,7 @@ from .digests import state_digest, table_digest
 from .store import Store
 
 _SPEED_ONLY = ("blocks", "order", "placement", "split")
+_END = object()
 
 
 def cycle(
@@ -95,6 +96,9 @@ class _Setup:
         ds, first = store.analysis(number), as_dataset(self.first)
         for name in ds.variables.keys() & first.variables.keys():
             ds.variables[name].encoding = dict(first.variables[name].encoding)
+            # Version 0.1.0 wrote such dates as NaT.
+            if first[name].dtype in ("M8[s]", "M8[ms]") and ds[name].isnull().all() and first[name].notnull().any():
+                raise ValueError(f"the store {store.path} has lost the dates of {name!r}: start again with another")
         return like(self.first, ds if cluster.active_client() else ds.load())
 
 
@@ -110,6 +114,7 @@ def _cycles(setup: _Setup, sets: Iterator[Any], store: Store | None) -> Iterator
         finished = _skip_finished(setup, described, sets, store) if store else 0
         state = setup.restored(store, finished - 1) if store else setup.first
         for number, observations in enumerate(sets, finished):
+            digest = _digest(observations, setup) if store else 0  # before the analysis can change them
             try:
                 state = _settled(setup.step(state, observations))
             except CancelledError:  # a worker took part of the state with it
@@ -119,12 +124,12 @@ def _cycles(setup: _Setup, sets: Iterator[Any], store: Store | None) -> Iterator
                     ) from None
                 state = _settled(setup.step(setup.restored(store, number - 1), observations))
             if store:
-                store.commit(as_dataset(state), number, _digest(observations, setup), described)
+                store.commit(as_dataset(state), number, digest, described)
             _forget_history(state)
             yield state.copy(deep=not cluster.active_client())  # so that the caller cannot change what comes next
 
 
-def _digest(observations: Any, setup: _Setup) -> np.uint64:
+def _digest(observations: Any, setup: _Setup) -> int:
     return table_digest(as_table({} if observations is None else observations, as_dataset(setup.first)))
 
 
@@ -155,20 +160,21 @@ def _skip_finished(setup: _Setup, described: dict[str, str], sets: Iterator[Any]
     return len(digests)
 
 
-_END = object()
-
-
 def _agree(ds: xr.Dataset, stored: xr.Dataset) -> bool:
     """To rounding, which differs between processors and between releases."""
     if ds.data_vars.keys() != stored.data_vars.keys() or ds.sizes != stored.sizes:
         return False
-    checks = {}
-    for name, values in stored.data_vars.items():
-        if values.dtype.kind == "f":
-            new, old = ds.variables[name], values.variable
-            tolerance = max(1e-11, 4 * float(np.finfo(old.dtype).eps)) * abs(old).max()
-            checks[name] = ((abs(new - old) <= tolerance) | (new.isnull() & old.isnull())).all()
+    numeric = [name for name, values in stored.data_vars.items() if values.dtype.kind in "biuf"]
+    checks = {name: _close(ds.variables[name], stored.variables[name]).all() for name in numeric}
     return all(xr.Dataset(checks).compute().values())
+
+
+def _close(new: xr.Variable, old: xr.Variable) -> xr.Variable:
+    if old.dtype.kind != "f":
+        return new == old
+    finite = old.where(abs(old) < np.inf)
+    tolerance = max(1e-11, 4 * float(np.finfo(old.dtype).eps)) * abs(finite).max()
+    return (new == old) | (abs(new - finite) <= tolerance) | (new.isnull() & old.isnull())
 
 
 def _settled(state: Any) -> Any:

@@ -19,6 +19,8 @@ import numpy as np
 import xarray as xr
 import zarr
 
+from . import times
+
 FORMAT = 1
 CYCLE = "cycle"
 _ABOUT = "mammoth_cycle"
@@ -63,20 +65,21 @@ class Store:
         return dict(about)
 
     def _open(self) -> xr.Dataset:
-        return xr.open_zarr(self.path, mask_and_scale=False, consolidated=True)  # type: ignore[no-any-return]
+        return xr.open_zarr(self.path, mask_and_scale=False, decode_times=False, consolidated=True)
 
     def digests(self) -> np.ndarray:
         """Of the observations of each finished cycle."""
         return self._open()[_DIGEST].values
 
     def analysis(self, cycle: int) -> xr.Dataset:
-        ds = self._open().drop_vars(_DIGEST).isel({CYCLE: cycle}).drop_encoding()
+        ds = self._open().drop_vars(_DIGEST).isel({CYCLE: cycle})
         about = json.loads(ds.attrs.pop(_ABOUT))
         ds = ds.assign_coords({name: ds[name + _LABELS].variable.compute() for name in about["moving"]})
-        variables, coordinates = ({name: ds.variables[name] for name in about[part]} for part in ("data", "coords"))
-        return xr.Dataset(variables, coordinates, ds.attrs)
+        variables = {name: times.decode(ds.variables[name]) for name in about["data"]}
+        coordinates = {name: times.decode(ds.variables[name]) for name in about["coords"]}
+        return xr.Dataset(variables, coordinates, ds.attrs).drop_encoding()
 
-    def commit(self, ds: xr.Dataset, cycle: int, digest: np.uint64, setup: dict[str, str]) -> None:
+    def commit(self, ds: xr.Dataset, cycle: int, digest: int, setup: dict[str, str]) -> None:
         shutil.rmtree(self.staging, ignore_errors=True)
         try:
             self._stage(ds, cycle, digest, setup)
@@ -87,18 +90,18 @@ class Store:
         finally:
             shutil.rmtree(self.staging, ignore_errors=True)
 
-    def _stage(self, ds: xr.Dataset, cycle: int, digest: np.uint64, setup: dict[str, str]) -> None:
+    def _stage(self, ds: xr.Dataset, cycle: int, digest: int, setup: dict[str, str]) -> None:
         if CYCLE in ds.variables or CYCLE in ds.dims:
             raise ValueError(f"the state has its own {CYCLE!r}, a name that the store needs: rename it")
         moving = [str(name) for name in ds.indexes if ds[name].size == 1]  # such as a time that the forecast advances
         about = {"format": FORMAT, **setup, "data": list(ds.data_vars), "coords": list(ds.coords), "moving": moving}
         earlier = _arrays(_metadata(self.path)) if cycle else {}
-        variables = {_DIGEST: xr.Variable(CYCLE, [digest])}
+        variables = {_DIGEST: xr.Variable(CYCLE, [np.uint64(digest)])}
         for key, values in ds.variables.items():
-            name = str(key) + _LABELS * (key in moving)
-            values = values.to_base_variable() if key in ds.indexes else values
-            values = values if key in ds.indexes and key not in moving else values.set_dims((CYCLE, *values.dims))
-            variables[name] = _exact(values, earlier.get(name), lazy=values.chunks is not None)
+            name, values = f"{key}{_LABELS}" if key in moving else str(key), values.to_base_variable()
+            if key in moving or key not in ds.indexes:
+                values = values.set_dims((CYCLE, *values.dims))
+            variables[name] = _exact(values, earlier.get(name))
         coordinates = {name: variables.pop(name) for name in map(str, ds.coords) if name in variables}
         staged = xr.Dataset(variables, coordinates, ds.attrs | {_ABOUT: json.dumps(about)})
         with warnings.catch_warnings():
@@ -141,19 +144,16 @@ class Store:
         os.replace(draft, folder / "zarr.json")
 
 
-def _exact(values: xr.Variable, stored: dict[str, Any] | None, lazy: bool) -> xr.Variable:
+def _exact(values: xr.Variable, stored: dict[str, Any] | None) -> xr.Variable:
     """Encoded as the first cycle was, and with no packing, so that a resumed run starts from the same bits."""
     first = [max(sizes) for sizes in values.chunks] if values.chunks else [max(size, 1) for size in values.shape]
     chunks = stored["chunk_grid"]["configuration"]["chunk_shape"] if stored else _bounded(first, values.dtype.itemsize)
     fits = len(chunks) == values.ndim
-    values = values.chunk(dict(zip(values.dims, chunks))) if lazy and fits else values.copy(deep=False)
+    values = values.chunk(dict(zip(values.dims, chunks))) if values.chunks and fits else values.copy(deep=False)
     values.encoding = {"chunks": tuple(chunks)} if fits else {}
     if values.dtype.kind == "f" and "_FillValue" not in values.attrs:
         values.encoding["_FillValue"] = None
-    if values.dtype.kind == "M" or (values.dtype == object and hasattr(values.values.flat[0], "calendar")):
-        unit = "nanoseconds" if values.dtype == "M8[ns]" else "microseconds"
-        values.encoding |= {"units": f"{unit} since 1970-01-01", "dtype": "int64"}
-    return values
+    return times.encode(values, stored) if times.is_time(values) else values
 
 
 def _bounded(chunks: list[int], itemsize: int) -> list[int]:

@@ -11,13 +11,9 @@ import dask
 import numpy as np
 import xarray as xr
 
-_PACKING = ("dtype", "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
-_CF = (*_PACKING, "units", "calendar", "coordinates", "bounds", "grid_mapping")
-_ZARR_CODECS = ("compressors", "filters", "serializer")
+from .packing import PACKING, ZARR_CODECS, drop_packing, guard_packing, is_packed
 
-
-class PackingError(ValueError):
-    """A value does not fit the integers that its variable is stored in."""
+_CF = (*PACKING, "units", "calendar", "coordinates", "bounds", "grid_mapping")
 
 
 def prepare(ds: xr.Dataset, *, zarr: bool, pack: bool) -> xr.Dataset:
@@ -37,10 +33,10 @@ def prepare(ds: xr.Dataset, *, zarr: bool, pack: bool) -> xr.Dataset:
             variable.data = variable.fillna(variable.encoding.pop("_FillValue")).values.astype("S")
             variable.encoding.pop("dtype", None)
         variable.encoding = _portable(variable, zarr, is_coordinate=name in ds.coords)
-        if _is_packed(variable) and not pack:
-            _unpack(variable)
-        elif _is_packed(variable):
-            _guard(name, variable)
+        if is_packed(variable) and not pack:
+            drop_packing(variable)
+        elif is_packed(variable):
+            guard_packing(name, variable)
         if zarr and variable.chunks and not all(map(_is_regular, variable.chunks)):
             variable.data = variable.data.rechunk([max(sizes) for sizes in variable.chunks])
     return ds
@@ -54,7 +50,7 @@ def _portable(variable: xr.Variable, zarr: bool, is_coordinate: bool) -> dict[Ha
     encoding = dict(variable.encoding)
     if zarr:
         # Only Zarr 3 records a serializer; the codecs of Zarr 2 are of no use to it.
-        keep = (*_CF, *_ZARR_CODECS) if "serializer" in encoding and variable.dtype.kind in "iuf" else _CF
+        keep = (*_CF, *ZARR_CODECS) if "serializer" in encoding and variable.dtype.kind in "iuf" else _CF
         encoding = {key: value for key, value in encoding.items() if key in keep}
     elif is_coordinate and "_FillValue" not in variable.attrs:
         encoding.setdefault("_FillValue", None)  # xarray would add one
@@ -67,50 +63,6 @@ def _portable(variable: xr.Variable, zarr: bool, is_coordinate: bool) -> dict[Ha
         encoding["_FillValue"] = np.ravel(missing)[0] if fill is None else fill
         del encoding["missing_value"]
     return encoding
-
-
-def _is_packed(variable: xr.Variable) -> bool:
-    if variable.dtype.kind not in "iuf":
-        return False
-    stored = np.dtype(variable.encoding.get("dtype", variable.dtype))
-    return stored.kind in "iu" and (stored != variable.dtype or "scale_factor" in variable.encoding)
-
-
-def _unpack(variable: xr.Variable) -> None:
-    if "scale_factor" in variable.encoding or "add_offset" in variable.encoding:
-        for key in ("valid_range", "valid_min", "valid_max"):  # in stored numbers
-            variable.attrs.pop(key, None)
-    variable.encoding = {
-        key: value for key, value in variable.encoding.items() if key not in (*_PACKING, *_ZARR_CODECS)
-    }
-
-
-def _guard(name: Hashable, variable: xr.Variable) -> None:
-    packing = {key: value for key, value in variable.encoding.items() if key in _PACKING and value is not None}
-    if variable.chunks:
-        variable.data = variable.data.map_blocks(_check_fit, str(name), packing, meta=variable.data._meta)
-    else:
-        _check_fit(variable.values, str(name), packing)
-
-
-def _check_fit(values: np.ndarray, name: str, packing: Mapping[Hashable, Any]) -> np.ndarray:
-    dtype = np.dtype(packing["dtype"])
-    if "_Unsigned" in packing:
-        dtype = np.dtype(f"{'u' if str(packing['_Unsigned']).lower() == 'true' else 'i'}{dtype.itemsize}")
-    fills = [np.array(packing[key]).astype(dtype) for key in ("_FillValue", "missing_value") if key in packing]
-    # In the values' own precision, as xarray will do it: at the ends of the range the rounding decides.
-    exact = np.array(values, dtype=values.dtype if values.dtype.kind == "f" else np.float64)
-    exact -= packing.get("add_offset", 0)
-    exact /= packing.get("scale_factor", 1)
-    stored = np.rint(exact).astype(np.float64)
-    fits = (stored >= np.iinfo(dtype).min) & (stored < np.iinfo(dtype).max + 1) & ~np.isin(stored, fills)
-    if "scale_factor" not in packing:
-        fits &= stored == exact  # whole numbers were no statement of precision
-    if fills:
-        fits |= np.isnan(exact)
-    if not fits.all():
-        raise PackingError(f"{name!r} has the value {np.asarray(values)[~fits][0]:g}, which its {dtype} cannot hold")
-    return values
 
 
 def _storable(attrs: Mapping[Any, Any], zarr: bool) -> dict[Any, Any]:

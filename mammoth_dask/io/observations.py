@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from .decoding import check_rule
@@ -92,14 +93,13 @@ def read_observations(
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
     wanted = [variables] if isinstance(variables, str) else list(variables) if variables else None
-    codes = [missing] if isinstance(missing, int | float) else missing
-    given = {"variables": wanted, "group": group, "scale_rule": scale_rule}
+    codes = [missing] if isinstance(missing, int | float | np.number) else missing
     file = Path(path).expanduser()
     with reading(file):
         kind = identify(file)
-        for option, value in (given | {"names": names, "decimal": decimal, "missing": codes}).items():
-            if value is not None and kind not in _APPLIES_TO[option]:
-                raise FileError(f"is {kind}, to which {option}= does not apply: leave it out")
+        _check_options(
+            kind, variables=wanted, group=group, scale_rule=scale_rule, names=names, decimal=decimal, missing=codes
+        )
         match kind:
             case "text":
                 return read_text(file, names, decimal, codes, encoding, time_format)
@@ -124,3 +124,9 @@ def read_observations(
             if group is None and not any(array.ndim for array in ds.data_vars.values()) and has_groups(file):
                 return read_arrays(open_hdf5(file, None, scale_rule), wanted, time_format)
             return read_arrays(ds, wanted, time_format)
+
+
+def _check_options(kind: str, **options: object) -> None:
+    for option, value in options.items():
+        if value is not None and kind not in _APPLIES_TO[option]:
+            raise FileError(f"is {kind}, to which {option}= does not apply: leave it out")

@@ -6,15 +6,16 @@ import os
 import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from pathlib import Path
 
 import dask
 import xarray as xr
+from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
-from .encoding import PackingError, prepare
+from .encoding import prepare
 from .formats import is_zarr
+from .packing import PackingError
 from .staging import stage
 
 
@@ -87,26 +88,37 @@ def _wants_zarr(path: Path) -> bool:
 
 
 def _store(ds: xr.Dataset, path: Path, *, zarr: bool, pack: bool) -> None:
-    scheduler = dask.base.get_scheduler() or dask.threaded.get
-    is_local = scheduler in (dask.threaded.get, dask.local.get_sync)
     with warnings.catch_warnings():
         # The first is checked value by value; the others are about Zarr readers in other languages.
         for message in (".*as an integer dtype without any _FillValue", "Consolidated metadata", ".*Zarr V3 spec"):
             warnings.filterwarnings("ignore", message=message)
         ds = prepare(ds, zarr=zarr, pack=pack)
         if zarr:
-            writes = ds.to_zarr(path, mode="w-", zarr_format=3, compute=False)
+            _compute(ds.to_zarr(path, mode="w-", zarr_format=3, compute=False))
+        elif _scheduler() in (dask.threaded.get, dask.local.get_sync):
+            _compute(ds.to_netcdf(path, engine="netcdf4", compute=False))
         else:
-            if not is_local:
-                ds, scheduler = stage(ds, path.with_suffix(".chunks")), dask.threaded.get
-            with nullcontext() if is_local else dask.config.set(scheduler="threads"):  # decides xarray's kind of lock
-                writes = ds.to_netcdf(path, engine="netcdf4", compute=False)
-        if scheduler is not dask.threaded.get:
-            writes.compute()
-            return
-        # After a failure, tasks on Dask's shared pool would write on while the draft is being removed.
-        with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
-            writes.compute(scheduler="threads", pool=pool)
+            staged = stage(ds, path.with_suffix(".chunks"))
+            with dask.config.set(scheduler="threads"):  # decides xarray's kind of lock
+                writes = staged.to_netcdf(path, engine="netcdf4", compute=False)
+            _compute_on_threads(writes)
+
+
+def _scheduler() -> object:
+    return dask.base.get_scheduler() or dask.threaded.get
+
+
+def _compute(writes: Delayed) -> None:
+    if _scheduler() is dask.threaded.get:
+        _compute_on_threads(writes)
+    else:
+        writes.compute()
+
+
+def _compute_on_threads(writes: Delayed) -> None:
+    # After a failure, tasks on Dask's shared pool would write on while the draft is being removed.
+    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+        writes.compute(scheduler="threads", pool=pool)
 
 
 def _publish(draft: Path, target: Path) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ def standardise(
     table = _join_time_parts(table.reset_index(drop=True), attrs)
     for role in ("latitude", "longitude", "time"):
         if (name := find(role, attrs)) is not None:
+            # Another column may hold the name, as a forecast's start holds "time": it takes its standard name.
             renamed = {role: attrs.get(role, {}).get("standard_name"), name: role}
             table = table.rename(columns=renamed)
             attrs = {renamed.get(column, column): own for column, own in attrs.items()}
@@ -61,6 +63,13 @@ def split_unit(heading: str) -> tuple[str, str | None]:
     """Split a heading such as "t2m [K]" or "t2m (K)" into a name and a unit."""
     match = re.fullmatch(r"(.+?)\s*(?:\[(.*)\]|\((.*)\))", heading.strip())
     return (match[1], (match[2] or match[3] or "").strip() or None) if match else (heading.strip(), None)
+
+
+def split_units(headings: Sequence[str]) -> list[tuple[str, str | None]]:
+    """Each column's name and unit. "t [K]" beside "t [degC]" can only be told apart by the whole heading."""
+    pairs = [split_unit(heading) for heading in headings]
+    uses = Counter(name for name, _ in pairs)
+    return [(name if uses[name] == 1 else heading.strip(), unit) for heading, (name, unit) in zip(headings, pairs)]
 
 
 def as_text(values: np.ndarray) -> Any:

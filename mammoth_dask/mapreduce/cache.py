@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 import xxhash
 
-from mammoth_dask.mapreduce.parts import Part
+from .parts import Part
 
 
 @dataclass

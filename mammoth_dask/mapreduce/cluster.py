@@ -14,11 +14,11 @@ from dask.task_spec import Task, TaskRef
 from distributed import Client, Future
 from distributed.protocol.pickle import dumps
 
-from mammoth_dask.mapreduce.cache import entries_for
-from mammoth_dask.mapreduce.graph import MAX_REDUCERS, STEPS, iteration_graph, step_key
-from mammoth_dask.mapreduce.parts import Part
-from mammoth_dask.mapreduce.placement import WorkerLost, load_parts, scatter, submit, worker_threads
-from mammoth_dask.mapreduce.steps import Job, Reduced
+from .cache import entries_for
+from .graph import MAX_REDUCERS, STEPS, iteration_graph, step_key
+from .parts import Part
+from .placement import WorkerLost, load_parts, scatter, submit, worker_threads
+from .steps import Job, Reduced
 
 WATCH_SECONDS = 0.5
 INLINE_BYTES = 8192

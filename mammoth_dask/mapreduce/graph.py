@@ -9,7 +9,7 @@ from uuid import uuid4
 from dask.task_spec import GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from mammoth_dask.mapreduce.steps import collect, map_part, reduce_buckets
+from .steps import collect, map_part, reduce_buckets
 
 # The shuffle has a task for each worker and reducer, so this bounds its cost on a large cluster.
 MAX_REDUCERS = 16

@@ -33,6 +33,7 @@ def loading_graph(loaders: Mapping[Key, Delayed]) -> dict[Key, GraphNode]:
     merged: dict[Key, Any] = {}
     for shared in {id(loader.dask): loader.dask for loader in loaders.values()}.values():
         merged.update(shared)
+    # Loaders may hold tuples, literals and futures, and Dask has no public way to make tasks of those.
     graph: dict[Key, GraphNode] = convert_legacy_graph(merged)
     inputs = {key for node in graph.values() if not isinstance(node, Alias) for key in node.dependencies}
     inputs.update(key for key, count in Counter(loader.key for loader in loaders.values()).items() if count > 1)

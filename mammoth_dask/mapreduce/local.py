@@ -5,11 +5,11 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 
-from mammoth_dask.mapreduce.cache import entries_for
-from mammoth_dask.mapreduce.graph import MAX_REDUCERS, iteration_graph
-from mammoth_dask.mapreduce.loading import Loaded, loading_graph, part_key
-from mammoth_dask.mapreduce.parts import Part
-from mammoth_dask.mapreduce.steps import Job, Reduced
+from .cache import entries_for
+from .graph import MAX_REDUCERS, iteration_graph
+from .loading import Loaded, loading_graph, part_key
+from .parts import Part
+from .steps import Job, Reduced
 
 HERE = "local"
 

@@ -12,12 +12,12 @@ import dask.threaded
 from dask.base import get_scheduler
 from distributed import Client, get_worker, worker_client
 
-from mammoth_dask.mapreduce.cache import Entry
-from mammoth_dask.mapreduce.cluster import ClusterRunner
-from mammoth_dask.mapreduce.local import LocalRunner
-from mammoth_dask.mapreduce.parts import Part, read_parts
-from mammoth_dask.mapreduce.steps import Job, Mapper, Reducer, join
-from mammoth_dask.runtime import events
+from ..runtime import events
+from .cache import Entry
+from .cluster import ClusterRunner
+from .local import LocalRunner
+from .parts import Part, read_parts
+from .steps import Job, Mapper, Reducer, join
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,8 @@ def iterate(
             start = time.perf_counter()
             outputs = runner.run(Job(mapper, combiner, reducer, broadcast, keys))
             loads = _count_loads(runner.entries, outputs[0].stamps)
-            outcome = Done(join(outputs)) if merge is None else merge(join(outputs), broadcast)
+            reduced = join(outputs)
+            outcome = Done(reduced) if merge is None else merge(reduced, broadcast)
             seconds, hits = time.perf_counter() - start, len(keys) - loads
             events.publish(
                 {"kind": "iteration", "iteration": iteration, "seconds": seconds, "cache_hits": hits, "loads": loads}

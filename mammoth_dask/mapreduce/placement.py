@@ -12,9 +12,9 @@ from dask.task_spec import GraphNode
 from dask.typing import Key
 from distributed import Client, Future, wait
 
-from mammoth_dask.mapreduce.cache import Entry
-from mammoth_dask.mapreduce.loading import Loaded, loading_graph, part_key
-from mammoth_dask.mapreduce.parts import Part
+from .cache import Entry
+from .loading import Loaded, loading_graph, part_key
+from .parts import Part
 
 
 class WorkerLost(Exception):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from mammoth_dask.mapreduce.loading import Loaded
-from mammoth_dask.mapreduce.shuffle import in_order, stable_hash
+from .loading import Loaded
+from .shuffle import in_order, stable_hash
 
 Mapper = Callable[[Any, Any, Any], Any]
 Reducer = Callable[[Any, list[Any]], Any]

@@ -126,6 +126,33 @@ def test_a_store_in_use_a_foreign_folder_and_a_changed_grid_are_refused(tmp_path
     assert xr.open_zarr(tmp_path / "moving").sizes["cycle"] == 1
 
 
+def add(state, observations):
+    return state.assign(t=state.t + observations["value"][0])
+
+
+def run(state, count, store, analysis=add, forecast=None):
+    return list(md.cycle(state, [{"value": [1]} for _ in range(count)], analysis, forecast, store))
+
+
+@pytest.mark.parametrize("values", [[0.0, np.inf, np.nan], [0, 1, 2]])
+def test_new_code_is_judged_on_infinities_and_integers_too(tmp_path, values):
+    state = xr.Dataset({"t": ("x", values)})
+    run(state, 1, tmp_path / "s")
+    with pytest.raises(ValueError, match="do not reproduce"):
+        run(state, 2, tmp_path / "s", lambda ds, observations: ds + 2)
+    assert len(run(state, 2, tmp_path / "s", lambda ds, observations: ds + 1)) == 1
+
+
+def test_a_store_knows_the_observations_as_they_came(tmp_path):
+    def correcting(state, observations):
+        observations["value"][0] -= 0.5
+        return add(state, observations)
+
+    state = xr.Dataset({"t": ("x", [0.0])})
+    run(state, 1, tmp_path / "s", correcting)
+    assert len(run(state, 2, tmp_path / "s", correcting)) == 1
+
+
 KILLED_AT_EACH_STEP = """
 import os, signal, sys, warnings
 from tests.cycling.test_cycle import cycles

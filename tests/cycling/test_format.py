@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 
 import mammoth_dask as md
@@ -25,14 +26,13 @@ def cycles(count, store=None):
         {"time": np.array(["2020-01-01"], "M8[ns]"), "x": [0, 1, 2, 3], "site": ("x", list("abcd"))},
     )
     sets = [
-        pd.DataFrame(
-            {"x": [0.5, 1], "time": time, "value": [285.0 + number, np.nan], "station": ["a", "é"]}
-        )
+        pd.DataFrame({"x": [0.5, 1], "time": time, "value": [285.0 + number, np.nan], "station": ["a", "é"]})
         for number, time in enumerate(pd.date_range("2020-01-01 06:00", periods=count, freq="6h"))
     ]
     return list(md.cycle(state, sets, partial(md.cressman, radius=1, variable="t"), forecast, store))
 
 
+@pytest.mark.filterwarnings("ignore:dropped")
 def test_a_store_of_format_1_opens_and_resumes(tmp_path):
     shutil.unpack_archive(FORMAT_1, store := tmp_path / "run.zarr")
     expected = cycles(3)

@@ -89,6 +89,13 @@ def test_packing_is_kept_where_it_fits(out):
     np.testing.assert_allclose(back, [-327.67, 327.67, np.nan, 1.23])
 
 
+def test_scaled_integers_with_no_stored_type_are_not_packed(out):
+    ds = state().astype(int)
+    ds.t.encoding = {"scale_factor": 0.5}
+    write(ds, out)
+    np.testing.assert_array_equal(open_state(out).t, range(12))
+
+
 @pytest.mark.parametrize("lazy", [True, False])
 @pytest.mark.parametrize(
     ("value", "encoding"),

@@ -3,6 +3,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from mammoth_dask.runtime import events
+from tests.mapreduce.jobs import Log
 
 
 @pytest.fixture(scope="module")
@@ -40,3 +41,8 @@ def heard():
     events.listeners.append(heard.append)
     yield heard
     events.listeners.remove(heard.append)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path / "log")

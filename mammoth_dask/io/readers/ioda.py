@@ -38,6 +38,7 @@ def read_ioda(path: Path, variables: Sequence[str] | None) -> pd.DataFrame:
             columns[column].attrs |= {"axis": "Z", "standard_name": "air_pressure"}
         elif group == "ObsError" and name in observed and "units" in arrays["ObsValue", name].attrs:
             columns[column].attrs.setdefault("units", arrays["ObsValue", name].attrs["units"])
+    # Only joins arrays of characters into text.
     ds = xr.decode_cf(
         xr.Dataset(columns), mask_and_scale=False, decode_times=False, decode_timedelta=False, decode_coords=False
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..errors import require
-from ..table import split_unit, standardise
+from ..table import split_units, standardise
 
 
 def read_parquet(path: Path, time_format: str | None) -> pd.DataFrame:
@@ -16,6 +16,6 @@ def read_parquet(path: Path, time_format: str | None) -> pd.DataFrame:
     declared = table.attrs.get("units", {})  # pandas stores attrs in the file
     if levels := [name for name in table.index.names if name is not None and name not in table]:
         table = table.reset_index(levels)
-    headings = {heading: split_unit(str(heading)) for heading in table.columns}
-    attrs = {name: {"units": unit or declared.get(heading)} for heading, (name, unit) in headings.items()}
-    return standardise(table.set_axis([name for name, _ in headings.values()], axis=1), attrs, time_format)
+    pairs = split_units(list(map(str, table.columns)))
+    attrs = {name: {"units": unit or declared.get(heading)} for heading, (name, unit) in zip(table.columns, pairs)}
+    return standardise(table.set_axis([name for name, _ in pairs], axis=1), attrs, time_format)

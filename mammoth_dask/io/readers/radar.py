@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import xarray as xr
 
 from ..errors import FileError, require
 from ..locks import NETCDF_LOCK
+from ..netcdf import open_cf
 
 _UNITS = {"latitude": "degrees_north", "longitude": "degrees_east", "azimuth": "degrees", "elevation": "degrees"}
 _UNITS |= dict.fromkeys(["altitude", "x", "y", "z", "range"], "m")
@@ -31,39 +33,40 @@ def read_radar(path: Path, layout: str, variables: Sequence[str] | None) -> pd.D
         raise FileError(f"has no variable {missing[0]!r}; it has {list(units)}")
     if not units:
         raise FileError("holds no radar sweeps")
-    if any(np.ptp(tree.dataset[name].values) > 1e-3 for name in ("latitude", "longitude")):
-        raise FileError("is from a moving radar, which is not supported: georeference it and save the gates as a table")
-    latitude, longitude, altitude = (float(tree[name].mean()) for name in ("latitude", "longitude", "altitude"))
+    site = _site(tree)
     turns = _azimuth_offsets(path) if layout == "odim" else [0.0] * len(sweeps)
-    table = pd.concat(
-        [
-            _echoes(sweep, turn, variables).assign(sweep=number)
-            for number, (sweep, turn) in enumerate(zip(sweeps, turns))
-        ],
-        ignore_index=True,
-    )
-    polar = (table[name].to_numpy() for name in ("range", "azimuth", "elevation"))
-    x, y, height = xradar.georeference.antenna_to_cartesian(*polar, site_altitude=altitude)
-    geodesic = require("pyproj", "radar", "Reading radar volumes").Geod(ellps="WGS84")
-    lon, lat, _ = geodesic.fwd(
-        np.full(x.size, longitude), np.full(x.size, latitude), table["azimuth"].to_numpy(), np.hypot(x, y)
-    )
-    place = pd.DataFrame(
-        {"latitude": lat, "longitude": lon, "altitude": height, "x": x, "y": y, "z": height - altitude}
-    )
-    table = pd.concat([place, table], axis=1)
+    echoes = [_echoes(sweep, turns[number], variables).assign(sweep=number) for number, sweep in enumerate(sweeps)]
+    gates = pd.concat(echoes, ignore_index=True)
+    table = pd.concat([_positions(xradar, gates, **site), gates], axis=1)
     table.attrs["units"] = _UNITS | {name: unit for name, unit in units.items() if unit and name in table}
-    table.attrs["site"] = {"latitude": latitude, "longitude": longitude, "altitude": altitude}
+    table.attrs["site"] = site
     return table
 
 
 def _load(xradar: Any, path: Path, layout: str) -> xr.DataTree:
-    opener = getattr(xradar.io, f"open_{layout}_datatree")
-    if layout != "cfradial1":  # these readers take xarray's plain lock, whichever they are given
-        with opener(str(path)) as tree:
+    if layout == "cfradial1":  # opened here, since xradar would read the metadata without a lock
+        with open_cf(path, "netCDF", None) as ds:
+            return xradar.transform.to_cfradial2(ds.load())
+    with warnings.catch_warnings():
+        # xradar 0.12, the last for Python 3.11, has no other way to open these.
+        warnings.filterwarnings("ignore", r".open_\w+_datatree. is deprecated")
+        with getattr(xradar.io, f"open_{layout}_datatree")(str(path)) as tree:
             return tree.load()
-    with NETCDF_LOCK, opener(str(path), lock=NETCDF_LOCK, engine="netcdf4") as tree:
-        return tree.load()
+
+
+def _site(tree: xr.DataTree) -> dict[str, float]:
+    if any(np.ptp(tree.dataset[name].values) > 1e-3 for name in ("latitude", "longitude")):
+        raise FileError("is from a moving radar, which is not supported: georeference it and save the gates as a table")
+    return {name: float(tree[name].mean()) for name in ("latitude", "longitude", "altitude")}
+
+
+def _positions(xradar: Any, gates: pd.DataFrame, latitude: float, longitude: float, altitude: float) -> pd.DataFrame:
+    """Where the gates lie on the Earth, and from the antenna."""
+    slant, azimuth, elevation = (gates[name].to_numpy() for name in ("range", "azimuth", "elevation"))
+    x, y, height = xradar.georeference.antenna_to_cartesian(slant, azimuth, elevation, site_altitude=altitude)
+    geodesic = require("pyproj", "radar", "Reading radar volumes").Geod(ellps="WGS84")
+    lon, lat, _ = geodesic.fwd(np.full(x.size, longitude), np.full(x.size, latitude), azimuth, np.hypot(x, y))
+    return pd.DataFrame({"latitude": lat, "longitude": lon, "altitude": height, "x": x, "y": y, "z": height - altitude})
 
 
 def _azimuth_offsets(path: Path) -> list[float]:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..errors import FileError
 from ..names import find, is_horizontal
-from ..table import split_unit, standardise
+from ..table import split_units, standardise
 from .text_layout import NUMBER, Layout, find_decimal, find_layout, is_comment, split_rows
 
 _SAMPLE_LINES = 2000
@@ -73,13 +73,8 @@ def _headings(path: Path, layout: Layout, names: Sequence[str] | None) -> tuple[
         )
     if len(headings) != layout.width:
         raise FileError(f"has {layout.width} columns, but names= has {len(headings)}")
-    pairs = [split_unit(heading) for heading in headings]
-    uses = Counter(name for name, _ in pairs)
-    # "t [K]" beside "t [degC]" can only be told apart by the whole heading.
-    columns = [
-        (name if uses[name] == 1 else heading.strip()) or f"unnamed_{index + 1}"
-        for index, ((name, _), heading) in enumerate(zip(pairs, headings))
-    ]
+    pairs = split_units(headings)
+    columns = [name or f"unnamed_{index + 1}" for index, (name, _) in enumerate(pairs)]
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
         raise FileError(f"has two columns called {repeated[0]!r}: rename one")
     below = [unit.strip("[]() -") or None for unit in layout.units or [""] * len(columns)]

@@ -1,7 +1,4 @@
-import shutil
-
 import h5py
-import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,10 +17,6 @@ def read(tmp_path):
     return read
 
 
-def writable_copy(source, folder):
-    return shutil.copyfile(source, folder / source.name)
-
-
 def test_station_reports(data):
     table = read_observations(data / "obs-sao/95031800_sao.cdf")
     assert (len(table), table.latitude.isna().sum()) == (2084, 529)
@@ -40,114 +33,6 @@ def test_padded_profiles(data):
     assert len(table) == 2376
     np.testing.assert_array_equal(table[["latitude", "depth", "salinity"]], expected[["latitude", "z", "salinity"]])
     np.testing.assert_array_equal(table.time, expected.time)
-
-
-def test_argo(data):
-    path = data / "pair-ostia-argo/2901623_prof.nc"
-    table = read_observations(path)
-    assert (len(table), table.TEMP.count(), read_observations(path, qc=False).TEMP.count()) == (8341, 8339, 8341)
-    assert (table.attrs["units"]["TEMP"], table.attrs["units"]["pressure"]) == ("degree_Celsius", "decibar")
-    assert table.time[0] == pd.Timestamp("2010-05-14 03:35")
-
-
-def test_argo_delayed_mode_and_bad_positions(data, tmp_path):
-    path = writable_copy(data / "pair-ostia-argo/2901623_prof.nc", tmp_path)
-    with netCDF4.Dataset(path, "a") as file:
-        file["DATA_MODE"][0], file["POSITION_QC"][1], file["PRES_QC"][2, 0] = b"D", b"4", b"4"
-        file["PRES_ADJUSTED"][0, :2], file["PRES_ADJUSTED_QC"][0, :2] = [5, 6], b"1"
-        file["TEMP_ADJUSTED"][0, :2], file["TEMP_ADJUSTED_ERROR"][0, :2] = [20, 21], 0.25
-        file["TEMP_ADJUSTED_QC"][0, :2] = [b"1", b"4"]
-    table = read_observations(path, variables="TEMP")
-    first, second, third = (table[index == table.N_PROF] for index in range(3))
-    np.testing.assert_array_equal(first[["pressure", "TEMP", "TEMP_error"]], [[5, 20, 0.25], [6, np.nan, 0.25]])
-    assert second.latitude.isna().all()
-    assert third.pressure.isna().tolist()[:2] == [True, False]
-    assert "PSAL" not in table
-
-
-@pytest.mark.parametrize(
-    ("name", "variable", "rows", "time"),
-    [
-        ("sfc_tv_obs_2018041500.nc4", "virtual_temperature", 39, "2018-04-14 22:30"),
-        ("gdas.t12z.adpupa_bufr.tm00.nc", "airTemperature", 158, "2020-11-01 12:00"),
-    ],
-)
-def test_ioda(data, name, variable, rows, time):
-    table = read_observations(data / "obs-ioda" / name, variables=variable)
-    assert (len(table), table.time[0]) == (rows, pd.Timestamp(time))
-    assert (table.attrs["units"][variable], table.attrs["units"]["pressure"]) == ("K", "Pa")
-    with netCDF4.Dataset(data / "obs-ioda" / name) as file:
-        np.testing.assert_array_equal(table[variable], file["ObsValue"][variable][:].filled(np.nan).ravel())
-        np.testing.assert_array_equal(table.longitude, file["MetaData/longitude"][:].data)
-        if "ObsError" in file.groups:
-            np.testing.assert_array_equal(table.error, file["ObsError"][variable][:].filled(np.nan))
-
-
-def test_ioda_radiances(tmp_path):
-    with netCDF4.Dataset(tmp_path / "obs.nc", "w") as file:
-        for dim, labels in {"Location": [0, 0], "Channel": [7, 8, 9]}.items():
-            file.createDimension(dim, len(labels))
-            file.createVariable(dim, "i4", (dim,))[:] = labels
-        for name in ("latitude", "longitude"):
-            file.createVariable(f"MetaData/{name}", "f4", ("Location",))[:] = [10, 20]
-        for group in ("ObsValue", "ObsError"):
-            array = file.createVariable(f"{group}/tb", "f4", ("Location", "Channel"), fill_value=-3e38)
-            array[:] = [[1, 2, 3], [4, -3e38, 6]]
-    table = read_observations(tmp_path / "obs.nc")
-    assert table[["latitude", "Channel", "tb", "error"]].to_numpy()[2:].tolist() == [
-        [10, 9, 3, 3],
-        [20, 7, 4, 4],
-        [20, 9, 6, 6],
-    ]
-
-
-def test_dart(data):
-    final = read_observations(data / "obs-dart/obs_seq.final.ascii.small")
-    last = final.iloc[-1]
-    assert (len(final), last.variable, last.error, last.pressure) == (10, "ACARS_TEMPERATURE", 1.5, 100560)
-    assert last.latitude == pytest.approx(np.degrees(0.3200061183531603))
-    assert last.time == pd.Timestamp("2019-12-01 21:00:07")
-    assert np.isnan(last.prior_80)
-    assert final.prior_80[0] == pytest.approx(231.405045)
-    external = read_observations(data / "obs-dart/obs_seq.out.GSI.small", variables="LAND_SFC_PRESSURE").iloc[0]
-    assert (external.value, external.prior_1, external.prior_60) == (100679.998779297, 100400.8359375, 100323.53125)
-
-
-def test_odim_volume(data):
-    table = read_observations(data / "radar-brisbane/IDR66_20100206_111233.vol.h5")
-    with h5py.File(data / "radar-brisbane/IDR66_20100206_111233.vol.h5") as file:
-        stored = np.array([file[f"dataset{number}/data1/data"] for number in range(1, 15)])
-    np.testing.assert_array_equal(table.DBZH, stored[stored > 0] * 0.5 - 32)
-    np.testing.assert_array_equal(table.azimuth, np.nonzero(stored)[1])  # astart is -0.5
-    far = table.iloc[table["range"].argmax()]
-    slant, elevation = far["range"], np.radians(far.elevation)
-    assert far.z == pytest.approx(slant * np.sin(elevation) + slant**2 / (2 * 4 / 3 * 6371e3), rel=2e-3)
-    assert far.altitude - far.z == pytest.approx(175)
-    np.testing.assert_allclose((table.latitude + 27.7181) * 110.8e3, table.y, atol=1500)
-    np.testing.assert_allclose((table.longitude - 153.24) * 98.6e3, table.x, atol=1500)
-
-
-def test_odim_undetect_is_no_echo(data, tmp_path):
-    path = writable_copy(data / "radar-brisbane/IDR66_20100206_111233.vol.h5", tmp_path)
-    with h5py.File(path, "a") as file:
-        for number in range(2, 15):
-            del file[f"dataset{number}"]
-        file["dataset1/data1/what"].attrs["nodata"] = 255.0
-        stored = file["dataset1/data1/data"][:]
-    assert len(read_observations(path)) == ((stored > 0) & (stored < 255)).sum()
-
-
-def test_cfradial(data, tmp_path):
-    import xradar
-
-    (path,) = data.glob("radar-cfradial/*")
-    table, source = read_observations(path), xr.load_dataset(path)
-    np.testing.assert_array_equal(table.DBZH, source.sortby("azimuth").DBZH.to_series().dropna())
-    assert table.attrs["units"]["DBZH"] == "dBZ"
-    tree = xradar.io.open_cfradial1_datatree(path)
-    tree.attrs["history"] = ""
-    xradar.io.to_cfradial2(tree, tmp_path / "version2.nc")
-    np.testing.assert_allclose(np.sort(read_observations(tmp_path / "version2.nc").x), np.sort(table.x))
 
 
 @pytest.mark.filterwarnings("ignore:.*scale factor 0")

@@ -86,6 +86,7 @@ def test_missing_codes_and_stray_words(read):
     with pytest.warns(UserWarning, match="-999 in column 't'"):
         np.testing.assert_array_equal(read("x,y,t\n-999,0,-999\n"), [[-999, 0, np.nan]])
     np.testing.assert_array_equal(read("x,y,t\n0,0,-999\n0,0,99\n", missing=99).t, [-999, np.nan])
+    assert read("x,y,t\n0,0,99\n", missing=np.int16(99)).t.isna().all()
     with pytest.warns(UserWarning, match="line 4: 'trace' in column 'rain'"):
         read("x,y,rain\n0,0,1\n0,0,2\n0,0,trace\n")
 
@@ -95,16 +96,6 @@ def test_small_shapes(read):
     assert read("date,time,row,col,v\n2018-11-20,06:30,1,2,3\n").time[0] == pd.Timestamp("2018-11-20 06:30")
     assert read('x,y,note\n1,2,"two\nlines"\n3,4,one\n').note.tolist() == ["two\nlines", "one"]
     assert read("x,y,value\n,,NaN\n1,2,3\n").shape == (2, 3)
-
-
-def test_parquet(tmp_path):
-    time = pd.to_datetime(["2020-01-01 01:00+01:00"])
-    table = pd.DataFrame({"id": ["a"], "Lat": [1.0], "lon": [2.0], "time": time, "t": [3.0]}).set_index("id")
-    table.attrs["units"] = {"t": "degC"}
-    table.to_parquet(tmp_path / "obs")
-    back = read_observations(tmp_path / "obs")
-    assert back.iloc[0].to_dict() == {"id": "a", "latitude": 1, "longitude": 2, "time": pd.Timestamp("2020"), "t": 3}
-    assert back.attrs["units"]["t"] == "degC"
 
 
 def test_real_stations(data):

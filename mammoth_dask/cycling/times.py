@@ -1,0 +1,33 @@
+"""Dates and durations in a store: whole numbers, in units that are the same for every cycle."""
+
+from typing import Any
+
+import xarray as xr
+
+_SINCE = " since 1970-01-01"
+
+
+def is_time(values: xr.Variable) -> bool:
+    return values.dtype.kind in "mM" or (values.dtype == object and hasattr(values.values.flat[0], "calendar"))
+
+
+def encode(values: xr.Variable, stored: dict[str, Any] | None) -> xr.Variable:
+    """Fix the units, which xarray would choose anew from each cycle's values. `stored` describes the earlier cycles."""
+    kind = values.dtype.kind
+    is_fine = values.dtype in ("M8[ns]", "m8[ns]")
+    units, dtype = ("nanoseconds" if is_fine else "microseconds") + ("" if kind == "m" else _SINCE), "int64"
+    if kind == "m" and stored and "units" in stored["attributes"]:
+        units, dtype = stored["attributes"]["units"], stored["data_type"]
+    # xarray writes NaT for values that are coarser than their units.
+    resolution = "ns" if is_fine or units == "nanoseconds" else "us"
+    result = values.copy(deep=False) if kind == "O" else values.astype(f"{kind}8[{resolution}]")
+    result.encoding = values.encoding | {"units": units, "dtype": dtype}
+    return result
+
+
+def decode(values: xr.Variable) -> xr.Variable:
+    """Undo `encode`. Times that the state held as numbers, in units of its own, stay numbers."""
+    if str(values.attrs.get("units")).startswith(("nanoseconds" + _SINCE, "microseconds" + _SINCE)):
+        use_cftime = values.attrs.get("calendar") != "proleptic_gregorian"
+        return xr.coders.CFDatetimeCoder(use_cftime or None, time_unit="us").decode(values)
+    return xr.coders.CFTimedeltaCoder(decode_via_units=False).decode(values)
