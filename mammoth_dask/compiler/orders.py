@@ -10,13 +10,15 @@ ORDERS = ("wavefront", "scan", "max_outdegree", "random")
 
 
 def ranks(order: str, shape: Sequence[int], is_layer: Sequence[bool], halos: Halos) -> np.ndarray:
-    """Each block's turn. Layers never exchange anything, so each is finished before the next."""
+    """Each block's turn. Layers never exchange anything, so they are swept one after another."""
     index = np.indices(shape).reshape(len(shape), -1)
     layers = [along for along, layer in zip(index, is_layer) if layer]
     # The longest side changes slowest, so that the front is short.
     spatial = [index[dim] for dim in np.argsort([-size for size in shape], kind="stable") if not is_layer[dim]]
     if order == "wavefront":
-        keys = [*layers, np.sum(spatial, axis=0), *spatial]
+        # The layers lie end to end, so the front enters one as it leaves the last, and its memory is used again.
+        layer = np.ravel_multi_index(layers, np.compress(is_layer, shape)) if layers else 0
+        keys = [layer * (spatial[0].max() + 1) + np.sum(spatial, axis=0), *layers, *spatial]
     elif order == "scan":
         keys = [*layers, *spatial]
     elif order == "max_outdegree":
