@@ -1,13 +1,14 @@
 """Mammoth against a shuffle, MPI and map_overlap, and with each optimisation on and off."""
 
 import argparse
+import os
+import shutil
 import tempfile
 import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import dask
 import dask.array as da
 import matplotlib.pyplot as plt
 import numpy as np
@@ -43,54 +44,54 @@ def same(first, second):
         assert np.abs(ours[layer] - theirs[layer]).max() < 1e-10, "the answers differ"
 
 
-def warm(client, job):
-    """Compile on every worker."""
+def cleared(output):
+    """So that nobody is timed while an earlier result is deleted or flushed."""
+    shutil.rmtree(output, ignore_errors=True)
+    os.sync()
+    return output
 
-    def work():
-        ds = xr.Dataset({"t": (("z", "y", "x", "member"), np.random.default_rng(0).random((1, 24, 24, job.values)))})
-        observed = xr.DataArray(observe((24, 24), "broad", 0)[None], dims=("z", "y", "x"))
-        with dask.config.set(scheduler="sync"):
-            job.analysis(ds, observed).compute()
 
-    client.run(work) if client else work()
+def warm_seconds(contender, job, output):
+    """One layer first, untimed, to compile and import on every worker."""
+    contender(replace(job, layers=1), output)
+    return timed(partial(contender, job, cleared(output)))[0]
 
 
 def against_dask(folder, size, layers):
-    with cluster(2) as client:
+    with cluster(2):
         for job in jobs(folder, size, layers):
-            warm(client, job)
-            ours = timed(partial(job.mammoth, folder / "ours"))[0]
-            print(f"{job}: {ours:.1f} s")
+            ours = warm_seconds(Job.mammoth, job, folder / "ours")
+            print(f"{job}: {ours:.1f} s", flush=True)
             for baseline in (dask_baselines.shuffle, dask_baselines.overlap):
-                theirs = timed(partial(baseline, job, folder / "theirs"))[0]
+                theirs = warm_seconds(baseline, job, folder / "theirs")
                 same(folder / "ours", folder / "theirs")
                 print(f"  {baseline.__name__}: {theirs:.1f} s; ours takes {ours / theirs:.2f} of that", flush=True)
 
 
 def against_mpi(folder, size, layers):
-    """Sized so that the default is a job of 20 s or more."""
-    per_point = Job(folder, 2, "", 2 * layers, round(VALUES[2] * size * 8), "per-point")
-    for each in (per_point, Job(folder, 1, "", 4 * layers, MEMBERS, "LETKF")):
+    per_point = Job(folder, 2, "", layers, round(VALUES[2] * size), "per-point")
+    for each in (per_point, Job(folder, 1, "", layers, MEMBERS, "LETKF")):
         for pattern in ("broad", "one-sided"):
             job = replace(each, pattern=pattern).write()
-            theirs = mpi.run(job, folder / "theirs")
-            warm(None, job)
+            theirs = mpi.run(job, cleared(folder / "theirs"))
             with cores(2):
-                ours = timed(lambda job=job: job.mammoth(folder / "ours"))[0]
+                ours = warm_seconds(Job.mammoth, job, folder / "ours")
             same(folder / "ours", folder / "theirs")
             print(f"{job}: MPI {theirs:.1f} s; two threads {ours:.1f} s, {ours / theirs:.2f} of that", flush=True)
+        for path in folder.glob("*.hdf"):
+            path.unlink()
 
 
 def optimisations(folder, size, layers):
-    with cluster(8) as client:
+    with cluster(8):
         for job in jobs(folder, size, layers):
-            warm(client, job)
+            job.mammoth(folder / "ours")
             shuffled = dask_baselines.shuffle(job, folder / "theirs")
             print(f"{job}: the shuffle moves {shuffled / 1e6:,.0f} MB")
             for name, keywords in list(VARIANTS.items())[: 1 if job.method == "LETKF" else None]:
-                sampler = MemorySampler()
+                sampler, output = MemorySampler(), cleared(folder / "ours")
                 with sampler.sample(name, measure="managed", interval=0.1), md.monitor(progress=False) as report:
-                    job.mammoth(folder / "ours", **keywords)
+                    job.mammoth(output, **keywords)
                 same(folder / "ours", folder / "theirs")
                 tasks = report.tasks
                 both = tasks.query("role == 'trigger'").stop.max() - tasks.query("role == 'aggregate'").start.min()
@@ -128,10 +129,11 @@ def sleeping(dataset, layers, split):
 
 def utilisation(folder, size, layers, picture=Path("paper-tasks.png")):
     figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), sharey=True, layout="constrained")
-    with cluster(20, processes=False):
+    with cluster(20):
+        sleeping(2, 1, True)
         for dataset, ax in zip(PATTERNS, axes):
             for split in (False, True):
-                report = sleeping(dataset, 3 * layers, split)
+                report = sleeping(dataset, layers, split)
                 seconds = report.tasks.query("role == 'trigger'").seconds
                 ax.ecdf(seconds, label=f"split={split}", color="#0072b2" if split else "#e69f00")
                 print(
@@ -148,8 +150,8 @@ def utilisation(folder, size, layers, picture=Path("paper-tasks.png")):
 def main():
     parts = {part.__name__: part for part in (against_dask, against_mpi, optimisations, utilisation)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.paper", description=__doc__)
-    parser.add_argument("--size", type=float, default=1 / 32, help="share of the paper's values a point (1/32)")
-    parser.add_argument("--layers", type=int, default=1, help="the paper has 12; some parts take a multiple (1)")
+    parser.add_argument("--size", type=float, default=1 / 8, help="share of the paper's values a point (1/8)")
+    parser.add_argument("--layers", type=int, default=12, help="the paper has 12")
     parser.add_argument("--only", choices=parts, action="append", help="run just this part")
     parser.add_argument("--scratch", help="where the files go")
     options = parser.parse_args()
