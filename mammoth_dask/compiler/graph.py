@@ -5,18 +5,16 @@ load(b) -> trigger(b) -> halo(b) -> aggregate(neighbours of b)
    `------------------------------> aggregate(b) -> analysis(b), one for each variable
 """
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 from operator import getitem
 from typing import Any, NamedTuple
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 from dask.typing import Key
@@ -30,13 +28,11 @@ from . import tasks
 from .blocks import Machine
 from .functions import Function
 from .loading import chunks_of, load
+from .nodes import Node, with_layer
 from .routes import grouped
 from .schedule import Schedule
 from .sealed import Sealed
 from .tasks import Attempt, Label, Observed, Phase, Points, Run
-
-STAGES = {"analysis": 0, "strip": 0, "halo": 0, "aggregate": 1, "trigger": 2}
-"""What frees memory or unblocks a neighbour goes first. Within a stage, blocks go by rank."""
 
 
 class Runtime(NamedTuple):
@@ -46,21 +42,6 @@ class Runtime(NamedTuple):
     supervise: Callable[[Label], AbstractContextManager[Attempt]]
     ship: Callable[[str, list[Any], int], list[Any]]
     """Given a name, values and their bytes: the values, or references to them where the graph would be too large."""
-
-
-class Node(Task):
-    """A task that Dask's optimiser leaves whole, so that the runtime still finds its label."""
-
-    __slots__ = ()
-
-    @property
-    def block_fusion(self) -> bool:
-        return True
-
-
-def _urgency(label: Label) -> int:
-    """Lower runs first."""
-    return STAGES[label.role] * math.prod(label.run.shape) + label.rank
 
 
 class Graph:
@@ -228,7 +209,8 @@ class Graph:
         for name, layer in names.items():
             values = layout.ds.variables[name]
             meta = np.empty((0,) * values.ndim, values.dtype)
-            arrays[name] = da.Array(self._extend(common, layer), layer, chunks_of(values, layout, blocks), meta=meta)
+            graph = with_layer(common, layer, self.layers[layer])
+            arrays[name] = da.Array(graph, layer, chunks_of(values, layout, blocks), meta=meta)
         return arrays
 
     def samples(self, count: int, shapes: Mapping[str, tuple[int, ...]]) -> Delayed:
@@ -237,17 +219,9 @@ class Graph:
         self.layers[key][key] = Task(key, tasks.by_row, count, shapes, *self.triggers.values())
         return Delayed(key, self._assemble())
 
-    def _assemble(self, exclude: set[str] = frozenset()) -> HighLevelGraph:  # type: ignore[assignment]
+    def _assemble(self, exclude: Container[str] = ()) -> HighLevelGraph:
         graph = HighLevelGraph.merge(*self.upstream)
-        for name in self.layers:  # in the order in which they were made, so each needs only earlier ones
+        for name, nodes in self.layers.items():  # in the order in which they were made, so each needs only earlier ones
             if name not in exclude:
-                graph = self._extend(graph, name)
+                graph = with_layer(graph, name, nodes)
         return graph
-
-    def _extend(self, graph: HighLevelGraph, name: str) -> HighLevelGraph:
-        nodes = self.layers[name]
-        needs = {key[0] if isinstance(key, tuple) else key for task in nodes.values() for key in task.dependencies}
-        priorities = {key: -_urgency(task.args[0]) for key, task in nodes.items() if isinstance(task, Node)}
-        annotations = {"priority": defaultdict(int, priorities).__getitem__} | dask.get_annotations()
-        layers = {**graph.layers, name: MaterializedLayer(nodes, annotations=annotations)}
-        return HighLevelGraph(layers, {**graph.dependencies, name: needs & graph.layers.keys()})

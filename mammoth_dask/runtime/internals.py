@@ -9,7 +9,7 @@ from dask.typing import Key
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
-from ..compiler.graph import Node
+from ..compiler.nodes import Node
 from ..compiler.tasks import Label
 
 RESOURCE = "mammoth@"

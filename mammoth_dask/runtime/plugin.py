@@ -124,7 +124,7 @@ class Mammoth(SchedulerPlugin):
             idle, threads = sum(load < 1 for load, _ in free), len(free) + 1
             shortest, bandwidth = parse_timedelta(settings["shortest-part"]), parse_bytes(settings["bandwidth"])
             rule = skew.Rule(settings["confidence"], settings["sensitivity"], shortest, bandwidth)
-            count = skew.parts(skew.Progress(*progress), sweep.phase(role), threads, idle, rule) - 1
+            count = skew.parts(skew.Progress(*progress), sweep.tally(role), threads, idle, rule) - 1
             for number, (_, helper) in enumerate(free[:count], cut):
                 node = Task(
                     (f"{role}-part-{token}", attempt, number), run_part, worker, attempt, number, cut + count, label

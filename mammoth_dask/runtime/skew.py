@@ -7,7 +7,7 @@ SHORTEST_MEAN = 0.05
 """Seconds. Beside tasks that take no time at all, everything would straggle."""
 
 
-class Phase(NamedTuple):
+class Tally(NamedTuple):
     """The triggers, or the aggregates, of one run. `finished` and `seconds` leave out tasks that were split."""
 
     tasks: int
@@ -32,7 +32,7 @@ class Rule(NamedTuple):
     bandwidth: float
 
 
-def parts(task: Progress, phase: Phase, threads: int, idle: int, rule: Rule) -> int:
+def parts(task: Progress, phase: Tally, threads: int, idle: int, rule: Rule) -> int:
     """Into how many parts the rest of a task should be cut. One leaves it whole.
 
     Nothing is judged until the share `confidence` (δ) of the first wave has finished, unless the phase has too

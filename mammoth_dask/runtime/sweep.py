@@ -8,7 +8,7 @@ import numpy as np
 from dask.typing import Key
 
 from ..compiler.tasks import Label, Run
-from .skew import Phase
+from .skew import Tally
 
 PHASES = ("trigger", "aggregate")
 STATUSES = ("passes through", "waiting", "trigger", "waits for halos", "aggregate", "done")
@@ -64,8 +64,8 @@ class Sweep:
             self.finished[event["role"]] += 1
             self.seconds[event["role"]] += event["stop"] - event["start"]
 
-    def phase(self, role: str) -> Phase:
-        return Phase(self.tasks[role], self.finished[role], self.seconds[role], len(self.unstarted[role]))
+    def tally(self, role: str) -> Tally:
+        return Tally(self.tasks[role], self.finished[role], self.seconds[role], len(self.unstarted[role]))
 
     def seconds_unstarted(self) -> float:
-        return sum(each.unstarted * each.seconds / max(each.finished, 1) for each in map(self.phase, PHASES))
+        return sum(each.unstarted * each.seconds / max(each.finished, 1) for each in map(self.tally, PHASES))

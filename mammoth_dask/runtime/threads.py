@@ -8,7 +8,7 @@ from typing import Any
 
 from dask.callbacks import Callback
 
-from ..compiler.graph import Node
+from ..compiler.nodes import Node
 
 
 def _sort_loaders(graph: dict[Any, Any], state: dict[str, Any]) -> None:

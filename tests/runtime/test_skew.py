@@ -1,23 +1,23 @@
 import pytest
 
-from mammoth_dask.runtime.skew import Phase, Progress, Rule, parts
+from mammoth_dask.runtime.skew import Progress, Rule, Tally, parts
 
 
 @pytest.mark.parametrize(
     ("task", "phase", "idle", "expected"),
     [
-        (Progress(1, 100, False), Phase(64, 3, 3.0, 0), 0, 1),  # under half of the first wave has finished
-        (Progress(1, 100, False), Phase(64, 4, 4.0, 0), 0, 8),  # capped by the threads
-        (Progress(1, 2.5, False), Phase(64, 60, 60.0, 0), 0, 3),  # the remaining time over the mean
-        (Progress(1, 0.9, False), Phase(64, 60, 60.0, 0), 7, 1),  # within twice the mean
-        (Progress(1, 2.5, False), Phase(64, 8, 8.0, 48), 0, 1),  # six more waves will hide it
-        (Progress(1, 7.5, False), Phase(64, 8, 8.0, 48), 0, 8),  # but not this
-        (Progress(0.02, 0.05, False), Phase(64, 60, 0.0, 0), 7, 1),  # instant tasks make no stragglers
-        (Progress(1, 0.35, False), Phase(64, 60, 0.0, 0), 7, 3),  # no part is too short
-        (Progress(1, 9, False), Phase(1, 0, 0.0, 0), 7, 8),  # a lone task has nothing to wait for
-        (Progress(1, 9, True), Phase(64, 60, 6.0, 0), 0, 1),  # a part splits again only for idle threads
-        (Progress(1, 9, True), Phase(64, 60, 6.0, 0), 2, 3),
-        (Progress(1, 100, False, freight=1e8), Phase(64, 60, 6.0, 0), 7, 1),  # cheaper to do than to move
+        (Progress(1, 100, False), Tally(64, 3, 3.0, 0), 0, 1),  # under half of the first wave has finished
+        (Progress(1, 100, False), Tally(64, 4, 4.0, 0), 0, 8),  # capped by the threads
+        (Progress(1, 2.5, False), Tally(64, 60, 60.0, 0), 0, 3),  # the remaining time over the mean
+        (Progress(1, 0.9, False), Tally(64, 60, 60.0, 0), 7, 1),  # within twice the mean
+        (Progress(1, 2.5, False), Tally(64, 8, 8.0, 48), 0, 1),  # six more waves will hide it
+        (Progress(1, 7.5, False), Tally(64, 8, 8.0, 48), 0, 8),  # but not this
+        (Progress(0.02, 0.05, False), Tally(64, 60, 0.0, 0), 7, 1),  # instant tasks make no stragglers
+        (Progress(1, 0.35, False), Tally(64, 60, 0.0, 0), 7, 3),  # no part is too short
+        (Progress(1, 9, False), Tally(1, 0, 0.0, 0), 7, 8),  # a lone task has nothing to wait for
+        (Progress(1, 9, True), Tally(64, 60, 6.0, 0), 0, 1),  # a part splits again only for idle threads
+        (Progress(1, 9, True), Tally(64, 60, 6.0, 0), 2, 3),
+        (Progress(1, 100, False, freight=1e8), Tally(64, 60, 6.0, 0), 7, 1),  # cheaper to do than to move
     ],
 )
 def test_algorithm_1(task, phase, idle, expected):
