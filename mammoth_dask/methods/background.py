@@ -77,4 +77,4 @@ def unusable(
 ) -> Fields:
     """By reason, where `sigma` is the background's error."""
     lacking = {"no background error": ~np.isfinite(noise(error, sigma)), "no elevation": ~np.isfinite(heights)}
-    return screen(innovation, error, sigma**2, outlier) | lacking
+    return screen(innovation, np.hypot(error, sigma), outlier) | lacking

@@ -203,7 +203,7 @@ def _reasons(problem: Problem, columns: Fields, background: Background | None, o
     table = problem.table
     innovation, error = columns["innovation"], columns.get("error", np.zeros(len(table)))
     if background is None:
-        return screen(innovation, error, np.nan_to_num(columns["prior_spread"]) ** 2, outlier)
+        return screen(innovation, np.hypot(error, np.nan_to_num(columns["prior_spread"])), outlier)
     sigma = background.error_in(as_batch(*dask.compute(*problem.sample(background.sampled, table))))
     return unusable(innovation, error, sigma, table.columns[HEIGHT], outlier)
 

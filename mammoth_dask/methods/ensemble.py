@@ -9,13 +9,14 @@ import xarray as xr
 
 from ..compiler.layout import Layout
 from ..compiler.radius import Radius
-from ..compiler.table import Table
+from ..compiler.table import Table, warn
 from ..core import RunKeywords, updated
 from ..inputs import Observations, as_dataset, as_table
 from ..kernels.records import Fields, Lazy
 from . import keywords
 from .callbacks import callback
 from .measurements import given_priors
+from .observation_space import Serial
 from .priors import GIVEN, Source, priors, screen
 from .problem import Problem
 from .tapers import Localisation, Taper
@@ -88,7 +89,7 @@ def analyse(
     outlier: float | None,
     more: EnsembleKeywords,
     kernel: Update,
-    serial: Callable[[Layout, Table, Localisation], Callable[..., dict[str, Any]]] | None = None,
+    serial: Callable[[Layout, Table, Localisation], Serial] | None = None,
 ) -> xr.Dataset:
     rest: Any = dict(more)
     update, bounds, most = rest.pop("update", None), rest.pop("bounds", None), rest.pop("max_observations", None)
@@ -96,6 +97,8 @@ def analyse(
     if about.get("error", "") is None:
         raise TypeError("error=None: an ensemble filter needs a standard deviation, or the name of a column of them")
     factor = keywords.positive("inflation", inflation) ** 0.5
+    if factor**2 < 0.5:
+        warn(f"inflation={inflation!r} is a factor, and shrinks the covariance: for 5% more, write 1.05")
     rtps, rtpp = keywords.relaxation("rtps", rtps, 2), keywords.relaxation("rtpp", rtpp, 1)
     outlier, dataset = keywords.optional_positive("outlier", outlier), as_dataset(ds)
     problem = Problem(dataset, as_table(observations, dataset), radius, member, rest)
@@ -187,9 +190,9 @@ def _trigger(
         prior = priors(state, obs, sources, members)
         mean = prior.mean(axis=1)
         perturbations, innovation = prior - mean[:, None], obs.value - mean
-        variance = (perturbations**2).sum(axis=1) / (members[0] - 1) if outlier else 0.0
+        deviation = np.hypot(obs.error, np.sqrt((perturbations**2).sum(axis=1) / (members[0] - 1)))
     fields = {"perturbations": perturbations * factor, "innovation": innovation, "error": obs.error}
-    return fields | localisation.carried(obs) | {"drop": screen(innovation, obs.error, variance, outlier)}
+    return fields | localisation.carried(obs) | {"drop": screen(innovation, deviation, outlier)}
 
 
 def _aggregate(

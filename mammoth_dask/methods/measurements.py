@@ -114,7 +114,9 @@ def warn_of_contradictions(ds: xr.Dataset, table: Table) -> None:
     for name, label in single.items() if len(table) else ():
         # A forecast's `time` is when it began, and its `valid_time` what it is for.
         labels = [single.get("valid_time", label), label] if name == "time" else [label]
-        if (column := table.find(name)) and all(_contradicts(each, column, table) for each in labels):
+        aliases = ["time"] * (name == "valid_time" and "time" not in single)
+        aliases += ["pressure"] * (name.startswith("isobaric") or name == "plev")
+        if (column := table.find(name, *aliases)) and all(_contradicts(each, column, table) for each in labels):
             warn(
                 f"ds is at {name}={labels[0].values.ravel()[0]}, which the column {column!r} of observations "
                 f"contradicts. All rows are used all the same: select those that belong, or drop the column"

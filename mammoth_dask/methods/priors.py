@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import distributed
 import numpy as np
 
 from ..compiler.functions import Function
@@ -12,6 +13,9 @@ from .measurements import QUANTITY
 NO_PRIOR, OUTLIER = "no prior", "outlier"
 GIVEN = "_prior"
 """The column of priors that were computed elsewhere."""
+
+_ABSURD = 50
+"""Standard deviations. No weather is so far off, and °C against K is further."""
 
 Source = str | Function
 """A variable that is observed directly, or an operator."""
@@ -40,12 +44,20 @@ def _operate(operator: Function, state: Lazy, obs: Lazy, rows: np.ndarray, membe
     return call(operator, batch, members, "one value for each member")
 
 
-def screen(
-    innovation: np.ndarray, error: np.ndarray | float, variance: np.ndarray | float, outlier: float | None
-) -> dict[str, np.ndarray]:
-    """The observations that cannot be used, by reason."""
+def screen(innovation: np.ndarray, deviation: np.ndarray | None, outlier: float | None) -> dict[str, np.ndarray]:
+    """The observations that cannot be used, by reason. `deviation` is the innovations' expected size, if known."""
     columns = innovation.reshape(len(innovation), -1 if len(innovation) else 1)
     reasons = {NO_PRIOR: ~np.isfinite(columns).all(axis=1)}
+    if deviation is None:
+        return reasons
+    size = np.abs(columns.mean(axis=1))
     if outlier is not None:
-        reasons[OUTLIER] = np.abs(columns.mean(axis=1)) > outlier * np.hypot(error, np.sqrt(variance))
+        reasons[OUTLIER] = size > outlier * deviation
+    absurd = (size > _ABSURD * deviation)[~reasons[NO_PRIOR] & (deviation > 0)]
+    # With `outlier`, a few are what it is for. The text is fixed, so that Python shows it once.
+    if absurd.any() if outlier is None else len(absurd) >= 10 and absurd.all():
+        distributed.warn(
+            f"observations lie over {_ABSURD} standard deviations from the background. If they are in another unit, "
+            f"declare it, as in table.attrs['units'] = {{'value': 'degC'}}; if they are fill values, set outlier="
+        )
     return reasons

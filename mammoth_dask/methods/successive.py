@@ -153,7 +153,7 @@ def _observed(table: Table, variable: str | None, value: str) -> dict[str, str |
 
 def _trigger(state: Lazy, obs: Lazy, name: str, creating: bool) -> dict[str, Any]:
     innovation = obs.value if creating else (obs.value - state[name].T).T
-    return {"innovation": innovation, "drop": screen(innovation, 0.0, 0.0, None)}
+    return {"innovation": innovation, "drop": screen(innovation, None, None)}
 
 
 def _aggregate(transitions: Lazy, state: Lazy, name: str, decay: float, creating: bool) -> Fields:

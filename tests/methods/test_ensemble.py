@@ -146,3 +146,8 @@ def test_pdaf_cycled(data, name, method):
     for step, analysis in zip((9, 18), cycles, strict=True):
         expected = read_members(folder, f"expected/{name}/ens_*_step{step:02}_ana.txt")
         np.testing.assert_allclose(analysis.t, expected.t, rtol=0, atol=1e-10)
+
+
+def test_inflation_given_as_a_share_warns():
+    with pytest.warns(UserWarning, match="write 1.05"):
+        md.letkf(*case(), radius=4, inflation=0.05)

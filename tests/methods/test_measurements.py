@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import xarray as xr
 
@@ -26,3 +27,16 @@ def test_a_column_of_values_prefers_its_own_errors():
     ds, table = case()
     several = table.assign(salt=table.value, salt_error=table.error, error=99.0)
     xr.testing.assert_identical(md.letkf(ds, several, radius=4, value="salt"), md.letkf(ds, table, radius=4))
+
+
+@pytest.mark.parametrize(
+    ("coordinate", "column"),
+    [
+        ({"isobaricInhPa": 500}, {"pressure": 850}),
+        ({"valid_time": np.datetime64("2024-01-01", "ns")}, {"time": "2023-01-01"}),
+    ],
+)
+def test_so_does_one_under_its_usual_name(coordinate, column):
+    ds, table = case()
+    with pytest.warns(UserWarning, match="contradicts"):
+        md.letkf(ds.assign_coords(coordinate), table.assign(**column), radius=4)
