@@ -4,18 +4,17 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 import dask.array as da
-import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
 
 from .compiler.functions import Function, prepare
 from .compiler.graph import Graph, Runtime
 from .compiler.layout import Grids, Layout
+from .compiler.losses import warn_of_losses
 from .compiler.plan import Plan
-from .compiler.positions import OUTSIDE_LAYERS
 from .compiler.radius import Radius
-from .compiler.schedule import OUT_OF_REACH, Options, Schedule, make_schedule
-from .compiler.table import Table, warn, warn_of_missing
+from .compiler.schedule import Options, make_schedule
+from .compiler.table import Table
 from .inputs import Observations, State, as_dataset, as_table, like
 from .runtime import cluster
 from .runtime.events import publish
@@ -137,7 +136,7 @@ def plan(
     schedule = make_schedule(
         layout, table, Options(blocks, sample, skipna, order, placement, split), cluster.machine(), per_point=per_point
     )
-    _warn_of_losses(schedule)
+    warn_of_losses(schedule)
     return Plan(schedule)
 
 
@@ -168,7 +167,7 @@ def compile_run(
     schedule = make_schedule(layout, table, options, runtime.machine, per_point=trigger.per_point, sampled=sampled)
     graph = Graph(schedule, runtime, trigger, aggregate, pending, counted)
     if counted:
-        _warn_of_losses(schedule)
+        warn_of_losses(schedule)
         publish({"kind": "run", "run": graph.token, "of": graph.run.summary()})
     return graph.analysis()
 
@@ -186,17 +185,3 @@ def updated(ds: xr.Dataset, arrays: Mapping[str, da.Array]) -> xr.Dataset:
                     k: v for k, v in variable.encoding.items() if k not in ("chunks", "shards", "preferred_chunks")
                 }
     return result
-
-
-def _warn_of_losses(schedule: Schedule) -> None:
-    table, axes = schedule.table, schedule.layout.frame.axes
-    warn_of_missing(table)
-    elsewhere = len(table) + table.dropped[OUT_OF_REACH] + table.dropped[OUTSIDE_LAYERS]
-    if elsewhere and not (schedule.location.inside().any() if schedule.sampled else len(table)):
-        spans = ", ".join(f"{a.name} {np.nanmin(a.values.values):g} to {np.nanmax(a.values.values):g}" for a in axes)
-        swapped = "latitude and longitude" if schedule.layout.frame.sphere else "the position columns"
-        layers = "".join(f", or {layer.column!r} beyond the layers" for layer in schedule.layout.layers)
-        warn(
-            f"every observation is outside the grid ({spans}), where the state is NaN, or covers no point. "
-            f"Are {swapped} swapped or in another unit{layers}, or is the radius too small?"
-        )

@@ -198,7 +198,7 @@ def _in_own_unit(cutoff: Cutoff, name: str, unit: str | None, is_angle: bool) ->
     if is_angle and cutoff.unit in ("km", "m"):
         raise ValueError(
             f"radius along {name!r} is in {cutoff.unit}, which needs latitude and longitude together: write "
-            f"radius='{cutoff.size:g} {cutoff.unit}', and keep both as dimensions, as ds.isel(lat=[0]) does"
+            f"radius='{cutoff.size:g} {cutoff.unit}'. A single row or column must keep both, as ds.isel(lat=[0]) does"
         )
     if cutoff.unit in (None, LOG) or (is_angle and cutoff.unit == "deg" and not unit):
         return cutoff.size

@@ -12,8 +12,9 @@ from ..kernels.compiled import Compiled, chosen_options
 from ..kernels.literals import literal_names
 from ..kernels.speeds import Batched, Plain, Speed, batched
 from .identity import fingerprint
-from .inspection import accepts, mentioned
+from .inspection import accepts, mentioned, returns_nothing
 from .snapshot import snapshot
+from .table import warn
 
 _FORMS = {"trigger": "trigger(state, obs) or trigger(state, obs, reach)", "aggregate": "aggregate(transitions, state)"}
 _SWAPPED = {"trigger": ("transitions", "obs"), "aggregate": ("state",)}
@@ -35,7 +36,10 @@ def prepare(function: Callable[..., Any], role: str) -> Function:
     inner = function.function if isinstance(function, batched) else function
     if isinstance(inner, partial) and is_jitted(inner.func):
         raise TypeError(f"{role} is a partial of a numba.njit function, which Numba cannot call: use a closure instead")
-    per_point, token = _takes_reach(getattr(inner, "py_func", inner), role), fingerprint(function)
+    plain = getattr(inner, "py_func", inner)
+    per_point, token = _takes_reach(plain, role), fingerprint(function)
+    if inspect.isfunction(plain) and returns_nothing(plain.__code__):
+        warn(f"{role} returns nothing, so the state will not change: end it with return {{'name': value}}")
     inner = snapshot(inner)
     if isinstance(function, batched):
         if is_jitted(inner):

@@ -8,6 +8,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -81,6 +82,17 @@ def writes(code: CodeType) -> bool:
 def rebinds(code: CodeType) -> bool:
     """Whether it assigns to a `global` or `nonlocal` name."""
     return bool(operands(code, "STORE_GLOBAL") or set(operands(code, "STORE_DEREF")) & set(code.co_freevars))
+
+
+def returns_nothing(code: CodeType) -> bool:
+    """Whether it returns, and only ever None."""
+    nothing = []
+    for before, step in pairwise(dis.get_instructions(code)):
+        if step.opname == "RETURN_CONST":  # since Python 3.12
+            nothing.append(step.argval is None)
+        elif step.opname == "RETURN_VALUE":
+            nothing.append(before.opname == "LOAD_CONST" and before.argval is None and not step.is_jump_target)
+    return bool(nothing) and all(nothing)
 
 
 def surroundings(function: FunctionType) -> dict[str, Any]:

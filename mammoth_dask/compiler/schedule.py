@@ -67,6 +67,8 @@ class Schedule:
     """The order of the dimensions, where the aggregate goes along the rows of a lattice."""
     sampled: tuple[str, ...]
     """The variables that the trigger sees."""
+    stranded: int
+    """Observations inside the grid that cover no point."""
 
     @cached_property
     def members(self) -> dict[int, np.ndarray]:
@@ -169,16 +171,17 @@ def make_schedule(
     blocks = choose_blocks(layout, options.blocks, machine, searching=rows is None)
     table, coordinates, sites = place(layout, table)
     location, embedded = locate(grid, coordinates, linear), grid.embedded
-    boxes = block_boxes(embedded, blocks)
+    boxes, stranded = block_boxes(embedded, blocks), 0
     if not sampling_only and not (covered := covering(grid, embedded, blocks, boxes, sites, location)).all():
         table, sites = table.without(~covered, OUT_OF_REACH), sites[covered]
+        stranded = int(np.count_nonzero(location.inside() & ~covered))
         location = location.take(np.flatnonzero(covered))
     # The later block triggers, so that the strips it needs come from blocks that the wavefront has loaded.
     home = blocks.holding(np.maximum(location.lower, location.upper))
     halos = find_halos(grid, boxes[:0] if sampling_only else boxes, sites, home)
     sampled = tuple(layout.variables) if sampled is None else sampled
     schedule = Schedule(
-        layout, options, machine, blocks, boxes, table, sites, location, home, halos, per_point, rows, sampled
+        layout, options, machine, blocks, boxes, table, sites, location, home, halos, per_point, rows, sampled, stranded
     )
     schedule.check_limits()
     return schedule

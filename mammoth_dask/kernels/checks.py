@@ -1,5 +1,6 @@
 """Telling a user's function what it returned and what was expected."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,13 @@ import numpy as np
 from .records import Batch
 
 RESERVED = ("distance", "scaled_distance")
+
+
+def say_where(error: Exception, where: str) -> None:
+    error.add_note(where)
+    # Under `.values` or `float()`, xarray replaces it with "'DataArray' object has no attribute 'values'".
+    if isinstance(error, AttributeError):
+        logging.getLogger("mammoth_dask").error("AttributeError %s: %s", where, error)
 
 
 def as_mapping(result: Any, role: str) -> Mapping[str, Any]:

@@ -1,6 +1,5 @@
 """Calling a user's `numba.njit` function for a batch, in a loop that is compiled around it."""
 
-import keyword
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -73,7 +72,7 @@ class Compiled:
             value = values[name]
             return self._mentioned(value, {}) if isinstance(value, Lazy) else _typed(value)
 
-        return Lazy(filter(_is_field, self.mentioned.intersection(dir(values))), make)
+        return Lazy(self.mentioned.intersection(dir(values)), make)
 
     def _once(self, *records: Record) -> Any:
         with _lock:
@@ -136,10 +135,6 @@ def _outputs(batch: Batch, example: Any) -> Fields:
                 raise ValueError("one entry is needed for each covered point")
             outputs[name] = room((int(batch.starts[-1]), *value.shape[1:]), value.dtype)
     return outputs
-
-
-def _is_field(name: str) -> bool:
-    return name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("_")
 
 
 def _typed(values: np.ndarray) -> np.ndarray:

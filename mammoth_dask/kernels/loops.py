@@ -1,5 +1,6 @@
 """The loop that is compiled around a user's function. Numba cannot loop over fields, so it is written out."""
 
+import keyword
 import operator
 from collections import namedtuple
 from functools import cache
@@ -90,7 +91,13 @@ def _put(target: np.ndarray, values: np.ndarray, flags: np.ndarray) -> bool:
 
 @cache
 def _record_type(names: tuple[str, ...]) -> type:
-    return namedtuple("Fields", names or ("nothing",), module=__name__)  # type: ignore[misc]
+    return namedtuple("Fields", map(_field, names or ("nothing",)), module=__name__)  # type: ignore[misc]
+
+
+def _field(name: str) -> str:
+    """A namedtuple takes only identifiers, so "wind speed" is spelled out."""
+    usable = name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("_")
+    return name if usable else f"named_{name.encode().hex()}"
 
 
 def as_tuple(record: Record) -> Any:
@@ -102,7 +109,11 @@ def as_tuple(record: Record) -> Any:
 def _field_by_name(record: Any, name: Any) -> Any:
     """`state["t"]`, as in plain Python."""
     ours = isinstance(record, types.NamedTuple | types.NamedUniTuple) and record.instance_class.__module__ == __name__
-    if ours and isinstance(name, types.StringLiteral) and name.literal_value in record.fields:
-        index = record.fields.index(name.literal_value)
-        return lambda record, name: record[index]
-    return None
+    if not (ours and isinstance(name, types.StringLiteral) and _field(name.literal_value) in record.fields):
+        return None
+    index = record.fields.index(_field(name.literal_value))
+
+    def get(record: Any, name: Any) -> Any:  # Numba wants the same signature, annotations included
+        return record[index]
+
+    return get

@@ -1,5 +1,6 @@
 """Calling a user's function for a batch: `batched` takes it whole, and plain Python one item at a time."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import update_wrapper
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from .checks import as_mapping, as_numbers, cast, check_alike, check_entries, check_shape, expected_shape
+from .checks import as_mapping, as_numbers, cast, check_alike, check_entries, check_shape, expected_shape, say_where
 from .records import Argument, Batch, Lazy, Outcome, Record
 
 NO_TRANSITION = "no transition"
@@ -54,11 +55,19 @@ class Batched:
     compiled: ClassVar[bool] = False
 
     def __call__(self, batch: Batch) -> Outcome:
+        arguments = list(map(whole, batch.arguments))
         try:
-            return self._checked(self.function(*map(whole, batch.arguments)), batch)
+            outcome = self._checked(self.function(*arguments), batch)
         except Exception as error:
-            error.add_note(f"in {batch.role}, for a batch of {batch.size} that begins with {batch.describe(0)}")
+            say_where(error, f"in {batch.role}, for a batch of {batch.size} that begins with {batch.describe(0)}")
             raise
+        if batch.role == "aggregate" and _pools(arguments[0], batch.arguments[0].values):
+            warnings.warn(
+                "the batched aggregate reads transitions but not transitions.starts, so it cannot tell which point "
+                "each belongs to: sum with np.add.reduceat(values, transitions.starts[:-1]), or remove md.batched",
+                stacklevel=1,
+            )
+        return outcome
 
     def _checked(self, result: Any, batch: Batch) -> Outcome:
         role = batch.role
@@ -79,6 +88,11 @@ class Batched:
             else:
                 check_entries(values, int(batch.starts[-1]), name, role, _entry(role))
         return Outcome(fields, dropped)
+
+
+def _pools(transitions: Lazy, fields: Lazy) -> bool:
+    """Whether a function took the transitions of all its points for one point's. A `Lazy` keeps what was read."""
+    return "starts" not in vars(transitions) and any(name in fields for name in vars(transitions))
 
 
 def _entry(role: str) -> str:
@@ -106,7 +120,7 @@ class Plain:
                 if (result := self.function(*arguments)) is not None:
                     stack.add(item, result)
             except Exception as error:
-                error.add_note(f"in {batch.role}, for {batch.describe(item)}")
+                say_where(error, f"in {batch.role}, for {batch.describe(item)}")
                 raise
         return stack.outcome()
 

@@ -52,7 +52,8 @@ def monitor(progress: bool = True) -> Iterator[Report]:
         listeners.remove(listen)
         bar.close()
         report.seconds = time.monotonic() - began
-    report.threads = cluster.machine().threads
+    alone = {event["thread"] for event in report._attempts.values()} == {threading.get_ident()} and not client
+    report.threads = 1 if alone else cluster.machine().threads
     if client := cluster.active_client():
         after = cluster.bytes_received(client)
         report.bytes_moved += sum(count - before.get(worker, 0) for worker, count in after.items())

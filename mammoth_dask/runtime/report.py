@@ -96,13 +96,15 @@ class Report:
 
     def _rows(self) -> dict[str, str]:
         rows, tasks = {"time": format_time(self.seconds)}, self.tasks
+        if not len(tasks) and not self.iterations:
+            rows["tasks"] = "none ran; results are lazy, so call .compute() inside the with block"
         if self._runs or not self.iterations:
             for role, each in tasks[~tasks["part"].astype(bool)].groupby("role", sort=False)["seconds"]:
                 rows[f"{role}s"] = (
                     f"{len(each):,}; median {format_time(each.median())}, longest {format_time(each.max())}"
                 )
             rows["splits"] = f"{self.splits:,}" + f", giving {tasks['part'].sum():,} parts" * bool(self.splits)
-            rows["utilisation"] = f"{self.utilisation:.0%} of {self.threads:,} threads"
+            rows["utilisation"] = f"{self.utilisation:.0%} of {self.threads:,} thread" + "s" * (self.threads != 1)
             rows |= {"observations used": f"{self.used:,}", "dropped": by_reason(self.dropped)}
         if self.iterations:
             rows |= {"iterations": f"{self.iterations:,}", "cache hits": f"{self.cache_hits:,}"}

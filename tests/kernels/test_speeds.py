@@ -150,3 +150,59 @@ def test_a_record_says_which_names_it_has():
     assert run(lambda state, obs: {"value": ("serial" in obs) + 2 * ("error" in obs)}).t.sum() == 3
     with pytest.raises(AttributeError, match="no 'error' here; the names are serial, value, x"):
         run(lambda state, obs: {"value": obs.error})
+
+
+@pytest.mark.parametrize("speed", [plain, njit])
+def test_any_name_can_be_read_as_an_item(speed):
+    table = TABLE | {"wind speed": [10.0, 20.0, 30.0], "class": 100}
+    result = md.run(
+        STATE.rename(t="2 m"),
+        speed(lambda state, obs: {"the sum": obs["value"] + obs["wind speed"] + obs["class"]}),
+        speed(lambda arrived, state: {"2 m": state["2 m"] + arrived["the sum"][0]}),
+        radius=0.5,
+        observations=table,
+    )
+    assert result["2 m"].values.tolist() == [111, 122, 133]
+
+
+@pytest.mark.parametrize("speed", [plain, md.batched])
+def test_a_misspelt_name_is_shown_where_xarray_hides_it(speed, caplog):
+    lazy = md.run(STATE, speed(lambda state, obs: {"value": obs.valeu}), aggregate, radius=1, observations=TABLE)
+    with pytest.raises(AttributeError):
+        float(lazy.t.sum())
+    assert "no 'valeu' here" in caplog.text
+
+
+@pytest.mark.parametrize("speed", [plain, njit, md.batched])
+def test_a_missing_return_warns(speed):
+    def forgetful(arrived, state):
+        if state.t.size:
+            {"t": arrived.value[0]}
+
+    with pytest.warns(UserWarning, match="aggregate returns nothing"):
+        md.run(STATE, trigger, speed(forgetful), radius=1, observations=TABLE)
+
+
+@pytest.mark.filterwarnings("error")
+def test_returning_nothing_sometimes_is_no_mistake():
+    assert run(lambda state, obs: (obs.x == 1 and {"value": obs.value}) or None).t.sum() == 2
+
+
+def test_a_function_of_one_point_that_is_marked_as_batched_warns():
+    with pytest.warns(UserWarning, match="not transitions.starts"):
+        run(aggregate=md.batched(lambda arrived, state: {"t": state.t + arrived.value.mean()}))
+
+
+def test_a_compiled_function_may_turn_its_bounds_checks_off():
+    def peek(state, obs):
+        return {"value": np.arange(5.0)[:2][3]}
+
+    assert run(njit(boundscheck=False)(peek)).t.sum() == 9
+    with pytest.raises(IndexError):
+        run(njit(peek))
+
+
+def test_a_compiled_function_is_not_held_to_the_shapes_of_an_earlier_run():
+    functions = njit(lambda state, obs: {"value": np.ones(obs.size)}), lambda arrived, state: {"t": arrived.value.sum()}
+    for size in (2, 5):
+        assert md.run(STATE, *functions, radius=0.5, observations={"x": [1], "size": size}).t[1].values == size
