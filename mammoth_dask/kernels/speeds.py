@@ -92,7 +92,8 @@ class Batched:
 
 def _pools(transitions: Lazy, fields: Lazy) -> bool:
     """Whether a function took the transitions of all its points for one point's. A `Lazy` keeps what was read."""
-    return "starts" not in vars(transitions) and any(name in fields for name in vars(transitions))
+    read = vars(transitions)
+    return "starts" in transitions and "starts" not in read and any(name in fields for name in read)
 
 
 def _entry(role: str) -> str:

@@ -15,7 +15,7 @@ def test_a_period_shorter_than_the_grid_is_refused():
 def test_a_radius_along_latitude_and_longitude():
     ds, table = GRID.rename(y="lat", x="lon"), {"lat": [0], "lon": [10], "value": [1]}
     assert copied(ds, table, {"lat": "3 deg", "lon": "10 deg"}) == [[1, 1, 1], [0, 0, 0]]
-    with pytest.raises(ValueError, match="keep both as dimensions"):
+    with pytest.raises(ValueError, match="must keep both"):
         copied(ds.isel(lat=0), table, "300 km")
 
 

@@ -65,6 +65,7 @@ def test_a_function_may_still_keep_a_log():
     def trigger(state, obs):
         counts["calls"] += 1
         seen.append(obs.x)
+        return {"k": 1}
 
     result(trigger).compute()
     assert (counts, seen) == ({"calls": 1}, [0])

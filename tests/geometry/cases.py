@@ -27,9 +27,10 @@ def sampled(ds, table, name="t", **keywords):
 
     def trigger(state, obs):
         seen[int(obs.row)] = state[name]
+        return {}
 
     rows = range(len(next(iter(table.values()))))
-    md.run(ds, trigger, lambda t, s: None, observations=table | {"row": rows}, **keywords).compute()
+    md.run(ds, trigger, lambda t, s: {}, observations=table | {"row": rows}, **keywords).compute()
     return np.array([seen.get(row, np.nan) for row in rows])
 
 

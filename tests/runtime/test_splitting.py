@@ -58,7 +58,7 @@ def test_built_in_methods_split(threaded, name):
     ds = xr.Dataset(
         {"t": (("member", "y", "x"), rng.normal(size=(40 if name in ("letkf", "ensrf") else 5, size, size)))}
     )
-    table = dict(zip(("y", "x", "value"), rng.uniform(0, size - 1, (3, count))))
+    table = dict(zip("yx", rng.uniform(0, size - 1, (2, count))), value=rng.normal(size=count))
     call = lambda: getattr(md, name)(ds, table, radius=radius, blocks={"y": size, "x": size}, **keywords)
     with dask.config.set(scheduler="sync"):
         whole = call().compute()
