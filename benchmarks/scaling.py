@@ -40,7 +40,7 @@ def ten_times():
     ):
         with cores(1):
             times, _ = best(
-                *(lambda each=each, call=call: call(*each, radius=10).compute() for each in (small, large)), repeat=2
+                *(lambda each=each, call=call: call(*each, radius=10).compute() for each in (small, large)), repeat=4
             )
             tracemalloc.start()
             call(*large, radius=10).compute()
@@ -85,7 +85,7 @@ def planning():
     for name, call in (("planning", md.plan), ("planning and building", md.cressman)):
         with cores(1):
             times, _ = best(
-                *(lambda each=each, call=call: bool(call(each[0], **each[1])) for each in (small, large)), repeat=2
+                *(lambda each=each, call=call: bool(call(each[0], **each[1])) for each in (small, large)), repeat=4
             )
         print(
             f"{name}, 10 million observations in 10,000 blocks: "

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 import dask.array as da
 import xarray as xr
 from dask.delayed import Delayed
+from dask.utils import disable_gc
 
 from .compiler.functions import Function, prepare
 from .compiler.graph import Graph, Runtime
@@ -165,11 +166,13 @@ def compile_run(
 ) -> dict[str, da.Array]:
     """The new, lazy values of one grid's variables. Of several runs over one table, only one is `counted`."""
     schedule = make_schedule(layout, table, options, runtime.machine, per_point=trigger.per_point, sampled=sampled)
-    graph = Graph(schedule, runtime, trigger, aggregate, pending, counted)
+    with disable_gc():  # a graph is many small objects and no garbage, and each collection would visit them all
+        graph = Graph(schedule, runtime, trigger, aggregate, pending, counted)
+        analysis = graph.analysis()
     if counted:
         warn_of_losses(schedule)
         publish({"kind": "run", "run": graph.token, "of": graph.run.summary()})
-    return graph.analysis()
+    return analysis
 
 
 def updated(ds: xr.Dataset, arrays: Mapping[str, da.Array]) -> xr.Dataset:

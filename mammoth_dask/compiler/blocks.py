@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from numbers import Integral
 from typing import NamedTuple
 
@@ -42,8 +43,8 @@ class Blocks:
         return tuple(map(len, self.chunks))
 
     @cached_property
-    def edges(self) -> list[np.ndarray]:
-        return [np.cumsum((0, *sizes)) for sizes in self.chunks]
+    def edges(self) -> list[list[int]]:
+        return [[0, *accumulate(sizes)] for sizes in self.chunks]
 
     @cached_property
     def indices(self) -> list[tuple[int, ...]]:
@@ -53,18 +54,19 @@ class Blocks:
         return math.prod(self.shape)
 
     def slices(self, block: int) -> tuple[slice, ...]:
-        return tuple(slice(int(edges[at]), int(edges[at + 1])) for edges, at in zip(self.edges, self.indices[block]))
+        return tuple(slice(edges[at], edges[at + 1]) for edges, at in zip(self.edges, self.indices[block]))
 
     def window(self, block: int) -> Window:
-        parts, whole = self.slices(block), tuple(int(edges[-1]) for edges in self.edges)
+        parts, whole = self.slices(block), tuple(edges[-1] for edges in self.edges)
         return Window(tuple(part.start for part in parts), tuple(part.stop - part.start for part in parts), whole)
 
     def holding(self, index: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         """The block of each point."""
         block = np.zeros(len(index[0]), np.int32)
-        for along, sizes in zip(index, self.chunks):
+        for dim, sizes in enumerate(self.chunks):
             if len(sizes) > 1:
-                block = block * len(sizes) + np.repeat(np.arange(len(sizes), dtype=np.int32), sizes).take(along)
+                numbers = np.arange(len(sizes), dtype=np.int32) * math.prod(self.shape[dim + 1 :])
+                block += np.repeat(numbers, sizes)[index[dim]]
         return block
 
 

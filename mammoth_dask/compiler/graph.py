@@ -20,6 +20,7 @@ from dask.tokenize import tokenize
 from dask.typing import Key
 
 from ..geometry.grid import crop
+from ..geometry.locate import Location
 from ..kernels.reach import Neighbour
 from ..kernels.transitions import Region
 from ..settings import setting
@@ -65,16 +66,20 @@ class Graph:
         }
         self.targets = {block: schedule.halos.target[at] for block, at in grouped(schedule.halos.source).items()}
         split = dict(setting("split")) if options.split else None
-        dropped = dict(schedule.table.dropped)
+        dropped, arranged = dict(schedule.table.dropped), schedule.homes.arranged
+        self.rows = arranged(schedule.table.rows)
+        self.columns = {name: arranged(values) for name, values in schedule.table.fields.items()}
+        if len(schedule.homes.spans) == 1:  # these may still be the caller's own arrays
+            self.columns = {name: values.copy() for name, values in self.columns.items()}
         self.token = tokenize(
             repr(
                 (__version__, options, split, dropped, counted, schedule.sampled, layout.variables, layout.grid.metric)
             ),
             (self.loaded.name, trigger.token, aggregate and aggregate.token, pending is not None and pending.key),
-            (schedule.table.fields, schedule.table.rows, schedule.sites, layout.grid.coordinates, self.coordinates),
+            (self.columns, self.rows, schedule.sites, layout.grid.coordinates, self.coordinates),
             schedule.fine_halos,
         )
-        count = len(schedule.members) + len(self.sources)
+        count = len(schedule.homes.spans) + len(self.sources)
         movable = self.loaded.cut_from_chunks
         self.run = Run(self.token, schedule.blocks.shape, count, dropped, counted, options.placement, split, movable)
         self.upstream = [self.loaded.graph, *([] if pending is None else [pending.dask])]
@@ -108,23 +113,20 @@ class Graph:
 
     def _observed(self) -> list[Any]:
         schedule, blocks = self.schedule, self.schedule.blocks
-        table, reached = schedule.table, self.sources if schedule.per_point else ()
+        reached = self.sources if schedule.per_point else ()
         neighbours = {b: Neighbour(b, schedule.layout.grid.part(blocks.slices(b)), blocks.window(b)) for b in reached}
+        location = schedule.location.take(np.arange(0))
+        if schedule.sampled:
+            location = Location(*(schedule.homes.arranged(part, axis=1) for part in vars(schedule.location).values()))
 
-        def observed_in(block: int, rows: np.ndarray) -> Observed:
-            def own(values: np.ndarray) -> np.ndarray:
-                return values if len(rows) == len(values) else values.take(rows, axis=0)
-
-            # The columns are copied in any case, since they may be the caller's own arrays.
-            columns = {name: values.take(rows, axis=0) for name, values in table.fields.items()}
-            location = schedule.location.take(rows if schedule.sampled else slice(0))
+        def observed_in(block: int, span: slice) -> Observed:
+            columns = {name: values[span] for name, values in self.columns.items()}
             around = [neighbours[target] for target in self.targets[block].tolist()] if neighbours else ()
-            return Observed(
-                own(table.rows), own(schedule.sites), own(schedule.halos.leaving), columns, location, around
-            )
+            sites, leaving = schedule.sites[span], schedule.halos.leaving[span]
+            return Observed(self.rows[span], sites, leaving, columns, location.take(span), around)
 
-        observed = [observed_in(block, rows) for block, rows in schedule.members.items()]
-        size = 2 * schedule.sites.nbytes + sum(values.nbytes for values in table.fields.values())
+        observed = [observed_in(block, span) for block, span in schedule.homes.spans.items()]
+        size = 2 * schedule.sites.nbytes + sum(values.nbytes for values in self.columns.values())
         return self.runtime.ship(f"observations-{self.token}", observed, size)
 
     def _triggers(self, function: Function, pending: Delayed | None) -> dict[int, TaskRef]:
@@ -136,11 +138,11 @@ class Graph:
             for block, points in schedule.strips.points.items()
         }
         triggers = {}
-        for (block, rows), observed in zip(schedule.members.items(), self._observed()):
+        for (block, span), observed in zip(schedule.homes.spans.items(), self._observed()):
             more: Any = {}
             if pending is not None:
                 more = TaskRef(key := self._key("priors", block))
-                self.layers[key[0]][key] = Task(key, tasks.rows_of, TaskRef(pending.key), schedule.table.rows[rows])
+                self.layers[key[0]][key] = Task(key, tasks.rows_of, TaskRef(pending.key), self.rows[span])
             needed = [strips[owner] for owner in schedule.strips.needs.get(block, ())]
             arguments = phase, schedule.blocks.window(block), observed, more, self._state(block), *needed
             triggers[block] = self._add("trigger", block, tasks.trigger, *arguments)

@@ -34,9 +34,9 @@ class Plan:
         self.spatial, self.ride_along = layout.spatial, layout.riding()
         self.layers = tuple(layer.dim for layer in layout.layers)
         self.blocks = dict(zip(layout.dims, map(max, blocks.chunks)))
-        self.observations_per_block = np.bincount(schedule.home, minlength=len(blocks)).reshape(blocks.shape)
+        self.observations_per_block = schedule.homes.counts.reshape(blocks.shape)
         self.dropped: dict[str, int] = dict(schedule.table.dropped)
-        self.tasks = len(schedule.members) + len(np.unique(schedule.halos.target))
+        self.tasks = len(schedule.homes.spans) + len(np.unique(schedule.halos.target))
         self.memory = schedule.memory
         self._sizes, self._machine = dict(layout.ds.sizes), schedule.machine
         self._block_bytes, self._chunks = schedule.block_bytes, dict(zip(layout.dims, blocks.chunks))

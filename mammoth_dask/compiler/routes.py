@@ -1,11 +1,12 @@
 """Which blocks need what from which: halos of transitions, and strips of state."""
 
 from collections import defaultdict
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from ..geometry.boxes import candidates, count_candidates
+from ..geometry.boxes import candidates, near_boxes
 from ..geometry.cover import Cover
 from ..geometry.grid import Grid
 from ..geometry.jit import kernel
@@ -14,9 +15,11 @@ from ..geometry.metric import covers
 from ..geometry.rows import is_lattice
 from ..settings import setting
 from .blocks import Blocks
+from .homes import Homes
 
-_ENTRIES = 2**24
-"""The most pairs of a block and an observation that are listed at once."""
+_SITES = 2**15
+_ENTRIES = 2**26
+"""The most pairs of a block and an observation that could be listed at once."""
 
 
 class Halos(NamedTuple):
@@ -83,38 +86,40 @@ def _half_diagonal(grid: Grid, embedded: list[np.ndarray]) -> float:
     return 0.51 * float(np.linalg.norm(sides))
 
 
-def find_halos(grid: Grid, boxes: np.ndarray, sites: np.ndarray, home: np.ndarray) -> Halos:
+def find_halos(grid: Grid, boxes: np.ndarray, sites: np.ndarray, homes: Homes) -> Halos:
+    """`sites` are as `homes` arranges them. They are taken a few blocks at a time, which stay in the cache."""
     space, found, total, leaving = grid.metric.space, [np.empty((3, 0), np.int32)], 0, np.zeros(len(sites), bool)
-    sample = np.ascontiguousarray(sites[:: len(sites) // 1000 + 1])
-    entries = count_candidates(space, boxes, sample).sum() * len(sites) // max(len(sample), 1)
-    for targets in (
-        np.array_split(np.arange(len(boxes)), min(entries // _ENTRIES + 1, len(boxes))) if len(boxes) else ()
-    ):
-        near = candidates(space, boxes[targets], sites)
-        found.append(_tally(near.starts, near.index, home, len(boxes), targets[0], leaving))
-        if (total := total + found[-1].shape[1]) > (limit := setting("limits.halos")):
-            raise ValueError(
-                f"the radius reaches across so many blocks that there would be over {limit:,} halos: "
-                f"choose larger blocks or a smaller radius, or raise mammoth.limits.halos"
-            )
-    return Halos(*np.concatenate(found, axis=1), leaving=leaving)  # type: ignore[misc]
+    for _, group in groupby(homes.spans, key=lambda block: homes.spans[block].start // _SITES):
+        sources = np.fromiter(group, np.int32)
+        span = slice(homes.spans[sources[0]].start, homes.spans[sources[-1]].stop)
+        home, around = np.repeat(sources, homes.counts[sources]), near_boxes(space, boxes, sites[span])
+        step = _ENTRIES // len(home) + 1
+        for targets in (around[start : start + step] for start in range(0, len(around), step)):
+            found.append(_tally(*candidates(space, boxes[targets], sites[span]), home, targets, leaving[span]))
+            if (total := total + found[-1].shape[1]) > (limit := setting("limits.halos")):
+                raise ValueError(
+                    f"the radius reaches across so many blocks that there would be over {limit:,} halos: "
+                    f"choose larger blocks or a smaller radius, or raise mammoth.limits.halos"
+                )
+    halos = np.concatenate(found, axis=1)
+    return Halos(*halos[:, np.argsort(halos[1], kind="stable")], leaving=leaving)  # type: ignore[misc]
 
 
 @kernel
 def _tally(
-    starts: np.ndarray, index: np.ndarray, home: np.ndarray, blocks: int, first: int, leaving: np.ndarray
+    starts: np.ndarray, index: np.ndarray, home: np.ndarray, targets: np.ndarray, leaving: np.ndarray
 ) -> np.ndarray:
-    halos, counts, size = np.empty((min(len(index), blocks * len(starts)), 3), np.int32), np.zeros(blocks, np.int32), 0
-    for target in range(len(starts) - 1):
-        begin = size
-        for site in index[starts[target] : starts[target + 1]]:
-            if counts[home[site]] == 0:
-                halos[size, 0], halos[size, 1] = home[site], first + target
+    """Each target lists its sites in order, so those of one source come together."""
+    halos, size = np.empty((min(len(index), (home[-1] - home[0] + 1) * len(targets)), 3), np.int32), 0
+    for number, target in enumerate(targets):
+        source = -1
+        for site in index[starts[number] : starts[number + 1]]:
+            if home[site] != source:
+                source = home[site]
+                halos[size, 0], halos[size, 1], halos[size, 2] = source, target, 0
                 size += 1
-            counts[home[site]] += 1
-            leaving[site] |= home[site] != first + target
-        for halo in range(begin, size):
-            halos[halo, 2], counts[halos[halo, 0]] = counts[halos[halo, 0]], 0
+            halos[size - 1, 2] += 1
+            leaving[site] |= source != target
     return halos[:size].T.copy()
 
 
@@ -139,9 +144,6 @@ def find_strips(blocks: Blocks, location: Location, home: np.ndarray, shape: tup
 
 def grouped(blocks: np.ndarray) -> dict[int, np.ndarray]:
     """The positions at which each block appears, in order."""
-    if len(blocks) and (blocks == blocks[0]).all():
-        return {int(blocks[0]): np.arange(len(blocks))}
-    small = blocks.astype(np.uint16) if blocks.max(initial=0) < 2**16 else blocks  # these get a radix sort
-    order, counts = np.argsort(small, kind="stable"), np.bincount(blocks)
+    order, counts = np.argsort(blocks, kind="stable"), np.bincount(blocks)
     ends = np.cumsum(counts).tolist()
     return {block: order[ends[block] - counts[block] : ends[block]] for block in np.flatnonzero(counts).tolist()}

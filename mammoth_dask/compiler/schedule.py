@@ -14,10 +14,11 @@ from ..geometry.rows import row_order
 from ..kernels.work import BATCH_BYTES
 from ..settings import setting
 from .blocks import Blocks, Machine, choose_blocks, stored_chunks
+from .homes import Homes
 from .layout import Layout
 from .orders import ORDERS, front, ranks
 from .positions import place
-from .routes import Halos, Strips, block_boxes, covering, find_halos, find_strips, grouped
+from .routes import Halos, Strips, block_boxes, covering, find_halos, find_strips
 from .table import Table
 
 OUT_OF_REACH = "out of reach"
@@ -50,7 +51,10 @@ class Options:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Schedule:
-    """The observations that are used, the block that triggers each, and what travels between blocks."""
+    """The observations that are used, the block that triggers each, and what travels between blocks.
+
+    `table` and `location` are in input order. `sites` and `halos.leaving` are as `homes` arranges them.
+    """
 
     layout: Layout
     options: Options
@@ -60,7 +64,7 @@ class Schedule:
     table: Table
     sites: np.ndarray
     location: Location
-    home: np.ndarray
+    homes: Homes
     halos: Halos
     per_point: bool
     rows: tuple[int, ...] | None
@@ -71,14 +75,10 @@ class Schedule:
     """Observations inside the grid that cover no point."""
 
     @cached_property
-    def members(self) -> dict[int, np.ndarray]:
-        return grouped(self.home)
-
-    @cached_property
     def strips(self) -> Strips:
         if not self.sampled:
             return Strips({}, {})
-        return find_strips(self.blocks, self.location, self.home, self.layout.grid.shape)
+        return find_strips(self.blocks, self.location, self.homes.blocks, self.layout.grid.shape)
 
     @cached_property
     def rank(self) -> np.ndarray:
@@ -90,10 +90,10 @@ class Schedule:
         """Transitions for each observation: one, or as many as the points that it covers."""
         if not self.per_point or not len(self.table):
             return 1
-        block = int(np.bincount(self.home).argmax())
-        rows = self.members[block]
+        block = int(self.homes.counts.argmax())
+        sites = self.sites[self.homes.spans[block]]
         _, positions = self.layout.grid.part(self.blocks.slices(block)).walk()
-        pairs = Cover(self.layout.grid.metric.space, positions, self.sites[rows[:: len(rows) // 16 + 1]]).pairs
+        pairs = Cover(self.layout.grid.metric.space, positions, sites[:: len(sites) // 16 + 1].copy()).pairs
         return int(np.bincount(pairs.index, minlength=1).max())
 
     @cached_property
@@ -177,11 +177,25 @@ def make_schedule(
         stranded = int(np.count_nonzero(location.inside() & ~covered))
         location = location.take(np.flatnonzero(covered))
     # The later block triggers, so that the strips it needs come from blocks that the wavefront has loaded.
-    home = blocks.holding(np.maximum(location.lower, location.upper))
-    halos = find_halos(grid, boxes[:0] if sampling_only else boxes, sites, home)
+    homes = Homes(blocks.holding(np.maximum(location.lower, location.upper)), len(blocks))
+    sites = homes.arranged(sites)
+    halos = find_halos(grid, boxes[:0] if sampling_only else boxes, sites, homes)
     sampled = tuple(layout.variables) if sampled is None else sampled
     schedule = Schedule(
-        layout, options, machine, blocks, boxes, table, sites, location, home, halos, per_point, rows, sampled, stranded
+        layout,
+        options,
+        machine,
+        blocks,
+        boxes,
+        table,
+        sites,
+        location,
+        homes,
+        halos,
+        per_point,
+        rows,
+        sampled,
+        stranded,
     )
     schedule.check_limits()
     return schedule

@@ -1,0 +1,46 @@
+"""Observations, put side by side by the block that triggers them."""
+
+import numpy as np
+
+from ..geometry.jit import kernel
+from ..kernels.work import cumulative
+
+
+class Homes:
+    """`blocks` gives each observation's block, in input order."""
+
+    def __init__(self, blocks: np.ndarray, count: int) -> None:
+        self.blocks, self.counts = blocks, np.bincount(blocks, minlength=count)
+        starts = cumulative(self.counts)
+        self.spans = {
+            block: slice(*starts[block : block + 2].tolist()) for block in np.flatnonzero(self.counts).tolist()
+        }
+        self._slots = _slots(blocks, starts) if len(self.spans) > 1 else None
+
+    def arranged(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
+        """By block, and within a block in input order. With one block, these are the same values and no copy.
+
+        One pass deals them out: picking each block's own would miss the cache at every row.
+        """
+        if self._slots is None:
+            return values
+        arranged = np.empty(values.shape, values.dtype)
+        for source, target in zip(values, arranged) if axis else [(values, arranged)]:
+            _rows(target)[self._slots] = _rows(np.ascontiguousarray(source))
+        return arranged
+
+
+def _rows(values: np.ndarray) -> np.ndarray:
+    """Each row as one item, which NumPy moves far faster."""
+    if values.ndim == 1 or values.dtype.hasobject or not values.size:
+        return values
+    return values.reshape(len(values), -1).view(f"V{values[0].nbytes}")[:, 0]
+
+
+@kernel
+def _slots(blocks: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    slots, cursors = np.empty(len(blocks), np.int64), starts.copy()
+    for row, block in enumerate(blocks):
+        slots[row] = cursors[block]
+        cursors[block] += 1
+    return slots
