@@ -118,13 +118,14 @@ class Mammoth(SchedulerPlugin):
         task, (token, role, block) = self.scheduler.tasks.get(key), label
         if task is None or task.processing_on is None or task.processing_on.address != worker:
             return {"abort": True}
-        count = 0
+        count, slack = 0, 0.0
         if progress and (sweep := self.sweeps.get(token)) and (settings := sweep.run.split):
             free = self._free_threads(task.processing_on)
             idle, threads = sum(load < 1 for load, _ in free), len(free) + 1
             shortest, bandwidth = parse_timedelta(settings["shortest-part"]), parse_bytes(settings["bandwidth"])
             rule = skew.Rule(settings["confidence"], settings["sensitivity"], shortest, bandwidth)
-            count = skew.parts(skew.Progress(*progress), sweep.tally(role), threads, idle, rule) - 1
+            case = skew.Progress(*progress), sweep.tally(role), threads
+            count, slack = skew.parts(*case, idle, rule) - 1, skew.slack(*case, rule)
             for number, (_, helper) in enumerate(free[:count], cut):
                 node = Task(
                     (f"{role}-part-{token}", attempt, number), run_part, worker, attempt, number, cut + count, label
@@ -139,6 +140,7 @@ class Mammoth(SchedulerPlugin):
         return {
             "abort": False,
             "parts": count,
+            "slack": slack,
             "alive": [n for n, part in known if part and part.state == "processing"],
         }
 

@@ -15,6 +15,10 @@ class Tally(NamedTuple):
     seconds: float
     unstarted: int
 
+    @property
+    def mean(self) -> float:
+        return max(self.seconds / max(self.finished, 1), SHORTEST_MEAN)
+
 
 class Progress(NamedTuple):
     elapsed: float
@@ -39,16 +43,19 @@ def parts(task: Progress, phase: Tally, threads: int, idle: int, rule: Rule) -> 
     few tasks to fill half the threads. A task straggles if it will take 1 + γ times the mean. γ is `sensitivity`
     plus the waves still to start, since those would hide a straggler.
     """
-    confidence, sensitivity, shortest, bandwidth = rule
-    if task.freight > bandwidth:  # moving the work would take longer than doing it
+    if task.freight > rule.bandwidth:  # moving the work would take longer than doing it
         return 1
     if task.split_before:  # its parts are longer than the mean by design, so only an idle thread is a reason
-        return max(1, min(idle + 1, math.floor(task.remaining / shortest)))
-    if phase.finished < confidence * min(threads, phase.tasks) and 2 * phase.tasks > threads:
+        return max(1, min(idle + 1, math.floor(task.remaining / rule.shortest)))
+    if phase.finished < rule.confidence * min(threads, phase.tasks) and 2 * phase.tasks > threads:
         return 1
-    mean = max(phase.seconds / max(phase.finished, 1), SHORTEST_MEAN)
-    gamma = sensitivity + phase.unstarted / threads
-    if task.remaining <= (1 + gamma) * mean - task.elapsed:
+    if slack(task, phase, threads, rule) >= 0:
         return 1
-    wanted = max(math.ceil(task.remaining / mean), idle + 1)
-    return max(1, min(wanted, threads, math.floor(task.remaining / shortest)))
+    wanted = max(math.ceil(task.remaining / phase.mean), idle + 1)
+    return max(1, min(wanted, threads, math.floor(task.remaining / rule.shortest)))
+
+
+def slack(task: Progress, phase: Tally, threads: int, rule: Rule) -> float:
+    """By how much a task could be longer and not straggle. As waves start, this shrinks by a second a second."""
+    gamma = rule.sensitivity + phase.unstarted / threads
+    return 0.0 if task.split_before else (1 + gamma) * phase.mean - task.elapsed - task.remaining

@@ -30,6 +30,8 @@ from .events import NAME
 
 _BATCH_SECONDS = 0.05
 _POLL_SECONDS = 0.5
+_MOST_INTERVALS = 5
+"""A task that is far from straggling reports less often, but must still hear soon that it is cancelled."""
 _CLOSING = (Status.closing, Status.closed, Status.failed)
 
 _running: dict[str, "Splittable"] = {}
@@ -49,7 +51,7 @@ class Splittable(Attempt):
     def __init__(self, run: str, role: str, block: int, worker: Worker, interval: float) -> None:
         super().__init__(run, role, block, worker)
         self.label, self.key, self.interval = (run, role, block), worker.get_current_task(), interval
-        self.lock = threading.Lock()
+        self.lock, self.quiet = threading.Lock(), 0.0
         self.next = self.stop = self.cut = 0
         self.shares: dict[int, _Share] = {}
         internals.add_handler(worker, f"{NAME}-claim", _claim)
@@ -83,10 +85,10 @@ class Splittable(Attempt):
             yield piece
             now, spent = time.monotonic(), cost[self.next] - cost[start]
             pace = max(now - before, 1e-6) / spent
-            budget = min(growth * spent, _BATCH_SECONDS / pace)
+            budget = min(growth * spent, max(_BATCH_SECONDS, self.quiet / 4) / pace)
             # The better of two batches, since one may have held a compilation.
             remaining = float(min(pace, previous) * (cost[self.stop] - cost[self.next]))
-            if now - reported > self.interval and remaining:
+            if now - reported > max(self.interval, self.quiet) and remaining:
                 self.ask((now - began, remaining, bool(self.cut or self.facts["part"]), freight / (now - began)))
                 reported = time.monotonic()
             previous = pace
@@ -112,6 +114,7 @@ class Splittable(Attempt):
         if reply["abort"]:
             raise Reschedule  # ignored if the task was cancelled, and right if it has been asked for again since
         self.cut += reply["parts"]
+        self.quiet = min(reply["slack"] / 2, _MOST_INTERVALS * self.interval)
         return list(reply["alive"])
 
     def call(self, request: Callable[[], Awaitable[Any]], meanwhile: Callable[[], Any] = list) -> Any:
