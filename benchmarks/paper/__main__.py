@@ -7,6 +7,7 @@ import tempfile
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import dask.array as da
@@ -57,7 +58,7 @@ def warm_seconds(contender, job, output):
     return timed(partial(contender, job, cleared(output)))[0]
 
 
-def against_dask(folder, size, layers):
+def against_dask(folder, size=1 / 32, layers=12):
     with cluster(2):
         for job in jobs(folder, size, layers):
             ours = warm_seconds(Job.mammoth, job, folder / "ours")
@@ -68,7 +69,7 @@ def against_dask(folder, size, layers):
                 print(f"  {baseline.__name__}: {theirs:.1f} s; ours takes {ours / theirs:.2f} of that", flush=True)
 
 
-def against_mpi(folder, size, layers):
+def against_mpi(folder, size=1 / 8, layers=12):
     per_point = Job(folder, 2, "", layers, round(VALUES[2] * size), "per-point")
     for each in (per_point, Job(folder, 1, "", layers, MEMBERS, "LETKF")):
         for pattern in ("broad", "one-sided"):
@@ -82,7 +83,7 @@ def against_mpi(folder, size, layers):
             path.unlink()
 
 
-def optimisations(folder, size, layers):
+def optimisations(folder, size=1 / 32, layers=1):
     with cluster(8):
         for job in jobs(folder, size, layers):
             job.mammoth(folder / "ours")
@@ -127,17 +128,20 @@ def sleeping(dataset, layers, split):
     return report
 
 
-def utilisation(folder, size, layers, picture=Path("paper-tasks.png")):
+def utilisation(folder, size=None, layers=12, picture=Path("paper-tasks.png")):
+    """The picture is of one layer, since a hot block is left whole while later layers would hide it."""
     figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), sharey=True, layout="constrained")
     with cluster(20):
         sleeping(2, 1, True)
         for dataset, ax in zip(PATTERNS, axes):
-            for split in (False, True):
-                report = sleeping(dataset, layers, split)
+            for count, split in product(sorted({1, layers}), (False, True)):
+                report = sleeping(dataset, count, split)
                 seconds = report.tasks.query("role == 'trigger'").seconds
-                ax.ecdf(seconds, label=f"split={split}", color="#0072b2" if split else "#e69f00")
+                if count == 1:
+                    ax.ecdf(seconds, label=f"split={split}", color="#0072b2" if split else "#e69f00")
                 print(
-                    f"dataset {dataset}, split={split}: {report.seconds:.1f} s, {report.utilisation:.0%} utilisation; "
+                    f"dataset {dataset}, {count} layers, split={split}: "
+                    f"{report.seconds:.1f} s, {report.utilisation:.0%} utilisation; "
                     f"trigger median {seconds.median():.2f} s, longest {seconds.max():.2f} s",
                     flush=True,
                 )
@@ -150,15 +154,16 @@ def utilisation(folder, size, layers, picture=Path("paper-tasks.png")):
 def main():
     parts = {part.__name__: part for part in (against_dask, against_mpi, optimisations, utilisation)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.paper", description=__doc__)
-    parser.add_argument("--size", type=float, default=1 / 8, help="share of the paper's values a point (1/8)")
-    parser.add_argument("--layers", type=int, default=12, help="the paper has 12")
+    parser.add_argument("--size", type=float, help="share of the paper's values a point (1/32; against MPI 1/8)")
+    parser.add_argument("--layers", type=int, help="12, as in the paper; for the optimisations, 1")
     parser.add_argument("--only", choices=parts, action="append", help="run just this part")
     parser.add_argument("--scratch", help="where the files go")
     options = parser.parse_args()
+    given = {name: value for name in ("size", "layers") if (value := getattr(options, name))}
     for name in options.only or parts:
         print(f"== {name}", flush=True)
         with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
-            parts[name](Path(folder), options.size, options.layers)
+            parts[name](Path(folder), **given)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ import weakref
 import numpy as np
 
 _SMALLEST = 2**20
-_MOST_SPARE = 2**28
+_SPARE = 2**28
+"""Bytes, beside a quarter of those in use: a front swells and shrinks by about that along each diagonal."""
 
 _lock = threading.RLock()  # a slab can come back inside `_lend`, from the garbage collector
 _spare: list[np.ndarray] = []
@@ -46,5 +47,5 @@ def _take_back(slab: np.ndarray) -> None:
     with _lock:
         _lent -= len(slab)
         _spare.append(slab)
-        while sum(map(len, _spare)) > min(_MOST_SPARE, _lent):
+        while sum(map(len, _spare)) > min(_SPARE + _lent // 4, _lent):
             del _spare[0]
