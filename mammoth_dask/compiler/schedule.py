@@ -144,12 +144,21 @@ class Schedule:
                 f"one block would receive about {self.most_transitions:,} transitions, past the limit of {limit:,}: "
                 f"choose blocks smaller than {sizes} or a smaller radius, or thin the observations with md.thin"
             )
-        if self.task_bytes > self.machine.worker_memory:
+        if self.task_bytes > (memory := self.machine.worker_memory):
             raise ValueError(
                 f"one block of {sizes} needs about {format_bytes(self.task_bytes)} of memory, and a worker has "
-                f"{format_bytes(int(self.machine.worker_memory))}: choose smaller blocks, select fewer variables, "
+                f"{format_bytes(int(memory))}: choose smaller blocks, select fewer variables, "
                 f"or use larger workers"
             )
+        for name in self.layout.variables:
+            values = self.layout.ds.variables[name]
+            # A chunk of a file is read whole. Others may take no room, as those of `da.zeros` do.
+            from_file = values.chunks and values.encoding.keys() & {"source", "preferred_chunks"}
+            if from_file and (size := math.prod(values.data.chunksize) * values.dtype.itemsize) > memory:
+                raise ValueError(
+                    f"a chunk of {name!r} is {format_bytes(size)}, and a worker has {format_bytes(int(memory))}: "
+                    f"open the file with smaller chunks, such as chunks={sizes}, or use larger workers"
+                )
 
 
 def make_schedule(
