@@ -23,7 +23,12 @@ def test_dates_and_durations_advance_and_resume(tmp_path, unit, lazy):
     state, store = state.chunk() if lazy else state, tmp_path / "s"
     expected = cycles(state, 3, None, forecast)
     cycles(state, 2, store, forecast)
-    xr.testing.assert_identical(cycles(state, 3, store, forecast)[0], expected[2])
+    resumed, time = (
+        cycles(state, 3, store, forecast)[0],
+        expected[2].time.astype("M8[ns]" if unit == "ns" else "M8[us]"),
+    )
+    assert resumed.time.dtype == time.dtype
+    xr.testing.assert_identical(resumed, expected[2].assign_coords(time=time.values))
     np.testing.assert_array_equal(xr.open_zarr(store).seen, [each.seen for each in expected])
 
 
