@@ -50,7 +50,7 @@ def test_classic_netcdf_short_of_its_last_value(tmp_path, version, length, names
         (b"", "empty"),
         (b"GRIB\0\0\0\2", "GRIB"),
         (b"<!DOCTYPE html><p>Not found", "HTML"),
-        (gzip.compress(b"lat,lon\n"), "gzip"),
+        (gzip.compress(b"lat,lon\n", mtime=0), "gzip"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not netCDF"),
         (b"PAR1 and no more", "Parquet"),
     ],
