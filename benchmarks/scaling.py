@@ -40,7 +40,7 @@ def ten_times():
     ):
         with cores(1):
             times, _ = best(
-                *(lambda each=each, call=call: call(*each, radius=10).compute() for each in (small, large)), repeat=4
+                *(lambda each=each, call=call: call(*each, radius=10).compute() for each in (small, large)), repeat=2
             )
             tracemalloc.start()
             call(*large, radius=10).compute()

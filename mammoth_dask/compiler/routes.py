@@ -18,12 +18,13 @@ from .blocks import Blocks
 from .homes import Homes
 
 _SITES = 2**15
+"""About as many as stay in the cache while their halos are found."""
 _ENTRIES = 2**26
 """The most pairs of a block and an observation that could be listed at once."""
 
 
 class Halos(NamedTuple):
-    """`count` observations of the block `source` can reach the block `target`. Sorted by target."""
+    """`count` observations of the block `source` can reach the block `target`."""
 
     source: np.ndarray
     target: np.ndarray
@@ -87,7 +88,7 @@ def _half_diagonal(grid: Grid, embedded: list[np.ndarray]) -> float:
 
 
 def find_halos(grid: Grid, boxes: np.ndarray, sites: np.ndarray, homes: Homes) -> Halos:
-    """`sites` are as `homes` arranges them. They are taken a few blocks at a time, which stay in the cache."""
+    """`sites` are as `homes` arranges them. They are taken a few blocks at a time."""
     space, found, total, leaving = grid.metric.space, [np.empty((3, 0), np.int32)], 0, np.zeros(len(sites), bool)
     for _, group in groupby(homes.spans, key=lambda block: homes.spans[block].start // _SITES):
         sources = np.fromiter(group, np.int32)
@@ -101,8 +102,7 @@ def find_halos(grid: Grid, boxes: np.ndarray, sites: np.ndarray, homes: Homes) -
                     f"the radius reaches across so many blocks that there would be over {limit:,} halos: "
                     f"choose larger blocks or a smaller radius, or raise mammoth.limits.halos"
                 )
-    halos = np.concatenate(found, axis=1)
-    return Halos(*halos[:, np.argsort(halos[1], kind="stable")], leaving=leaving)  # type: ignore[misc]
+    return Halos(*np.concatenate(found, axis=1), leaving=leaving)  # type: ignore[misc]
 
 
 @kernel
