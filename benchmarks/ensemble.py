@@ -21,8 +21,8 @@ def workload(variables=1, size=200, members=40, count=4000):
     return ds, pd.DataFrame({"y": y, "x": x, "value": rng.normal(size=count), "error": 1.0, "variable": "v0"})
 
 
-def gaspari_cohn(distance):
-    z = np.maximum(2 * distance / RADIUS, 1e-100)
+def gaspari_cohn(scaled_distance):
+    z = np.maximum(2 * scaled_distance, 1e-100)
     inner = (((0.5 - 0.25 * z) * z + 0.625) * z - 5 / 3) * z * z + 1
     outer = ((((z / 12 - 0.5) * z + 0.625) * z + 5 / 3) * z - 5) * z + 4 - 2 / (3 * z)
     return np.maximum(np.where(z <= 1, inner, outer), 0)
@@ -44,7 +44,7 @@ def numpy_letkf(ds, table, batch=256):
     size = state.shape[2]
     spread, innovations = priors - priors.mean(1, keepdims=True), table.value.values - priors.mean(1)
     pairs = cKDTree(points).sparse_distance_matrix(cKDTree(sites), RADIUS, output_type="coo_matrix").tocsr()
-    weights = gaspari_cohn(pairs.data) / table.error.values[pairs.indices] ** 2
+    weights = gaspari_cohn(pairs.data / RADIUS) / table.error.values[pairs.indices] ** 2
     for start in range(0, len(points), batch):
         starts = pairs.indptr[start : start + batch + 1]
         slots = starts[:-1, None] + np.arange(np.diff(starts).max())
@@ -74,7 +74,7 @@ def numpy_ensrf(ds, table):
     starts, index, weights = (
         np.searchsorted(pairs["i"], np.arange(len(sites) + 1)),
         pairs["j"].copy(),
-        gaspari_cohn(pairs["v"]),
+        gaspari_cohn(pairs["v"] / RADIUS),
     )
     for row, (value, error) in enumerate(zip(table.value, table.error)):
         near, seen = index[starts[row] : starts[row + 1]], spread[len(points) + row].copy()

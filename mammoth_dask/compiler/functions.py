@@ -1,4 +1,4 @@
-"""Checking a user's trigger or aggregate, and choosing the speed at which it runs."""
+"""Checking a user's function, and choosing the speed at which it runs."""
 
 import inspect
 from collections.abc import Callable
@@ -16,51 +16,71 @@ from .inspection import accepts, mentioned, returns_nothing
 from .snapshot import snapshot
 from .table import warn
 
-_FORMS = {"trigger": "trigger(state, obs) or trigger(state, obs, reach)", "aggregate": "aggregate(transitions, state)"}
+_FORMS = {
+    "trigger": "trigger(state, obs) or trigger(state, obs, reach)",
+    "aggregate": "aggregate(transitions, state)",
+    "operator": "operator(state, obs) or operator(state)",
+    "taper": "taper(transitions, state)",
+    "transform": "transform(local)",
+}
+_ARGUMENTS = {"trigger": (2,), "aggregate": (2,), "operator": (2, 1), "taper": (2,), "transform": (1,)}
 _SWAPPED = {"trigger": ("transitions", "obs"), "aggregate": ("state",)}
+_RESULTS = {"trigger": "{'name': value}", "aggregate": "{'name': value}", "transform": "and the matrix"}
 
 
 @dataclass(frozen=True)
 class Function:
     speed: Speed
     token: str
-    per_point: bool
+    arguments: int = 2
+    steady: bool = False
+    """Whether its time follows the amount of its input, so that a task can run it in large batches."""
+
+    @property
+    def per_point(self) -> bool:
+        """Whether it is a trigger that takes `reach`."""
+        return self.arguments == 3
 
     def __dask_tokenize__(self) -> str:
         return self.token
 
 
+def vectorised(trigger: Callable[..., Any]) -> Function:
+    """A batched trigger of the package's own, which needs no checks and no snapshot."""
+    return Function(Batched(trigger), fingerprint(trigger), steady=True)
+
+
 def prepare(function: Callable[..., Any], role: str) -> Function:
     if not callable(function):
-        raise TypeError(f"{role}={function!r} must be a function: {_FORMS[role]}")
+        raise TypeError(f"{role}={function!r:.60} must be a function: {_FORMS[role]}")
     inner = function.function if isinstance(function, batched) else function
-    if isinstance(inner, partial) and is_jitted(inner.func):
+    if isinstance(inner, partial) and is_jitted(inner.func) and role in _RESULTS:
         raise TypeError(f"{role} is a partial of a numba.njit function, which Numba cannot call: use a closure instead")
     plain = getattr(inner, "py_func", inner)
-    per_point, token = _takes_reach(plain, role), fingerprint(function)
-    if inspect.isfunction(plain) and returns_nothing(plain.__code__):
-        warn(f"{role} returns nothing, so the state will not change: end it with return {{'name': value}}")
-    inner = snapshot(inner)
+    arguments, token = _count_arguments(plain, role), fingerprint(function)
+    if role in _RESULTS and inspect.isfunction(plain) and returns_nothing(plain.__code__):
+        warn(f"{role} returns nothing, so the state will not change: end it with return {_RESULTS[role]}")
+    inner, logs = snapshot(inner)
     if isinstance(function, batched):
         if is_jitted(inner):
             raise TypeError(
                 f"{role} is both batched and numba.njit: keep one, or call a Numba function on arrays "
                 f"from inside the batched one"
             )
-        return Function(Batched(inner), token, per_point)
+        return Function(Batched(inner, logs), token, arguments)
     if not is_jitted(inner):
-        return Function(Plain(inner), token, per_point)
+        return Function(Plain(inner, logs), token, arguments)
     speed = Compiled(token, inner.py_func, mentioned(inner), literal_names(inner.py_func, role), chosen_options(inner))
-    return Function(speed, token, per_point)
+    return Function(speed, token, arguments, steady=True)
 
 
-def _takes_reach(function: Callable[..., Any], role: str) -> bool:
+def _count_arguments(function: Callable[..., Any], role: str) -> int:
     signature = inspect.signature(function)
     names = list(signature.parameters)
-    per_point = role == "trigger" and names[2:3] == ["reach"]
+    counts = (3,) if role == "trigger" and names[2:3] == ["reach"] else _ARGUMENTS[role]
     described = f"{role} is {getattr(function, '__name__', 'a function')}({', '.join(names)}); expected {_FORMS[role]}"
-    if not accepts(signature, 2 + per_point):
+    if not (accepted := [count for count in counts if accepts(signature, count)]):
         raise TypeError(described + ". A third parameter must be named 'reach'" * (role == "trigger"))
-    if names[0] in _SWAPPED[role]:
+    if names[0] in _SWAPPED.get(role, ()):
         raise TypeError(f"{described}. Are the functions, or their parameters, swapped?")
-    return per_point
+    return accepted[0]

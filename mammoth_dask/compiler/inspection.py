@@ -18,7 +18,7 @@ from numba.extending import is_jitted
 PACKAGE = str(Path(__file__).parents[1]) + os.sep
 ATOMS = (str, int, float, bool, bytes, type(None))
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), PACKAGE, "<frozen")
-_WRITERS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove"}
+_WRITERS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"}
 _OWN_WAYS = ("__del__", "__getstate__", "__reduce__", "__reduce_ex__", "__dask_tokenize__")
 """A class with one of these holds a resource, or says itself what an object is."""
 
@@ -34,7 +34,10 @@ def is_users(value: CodeType | ModuleType | type) -> bool:
 
 def is_plain_object(value: Any) -> bool:
     """Whether it is of a user's class, and is no more than its attributes."""
-    kind = type(value)
+    return is_plain_class(type(value))
+
+
+def is_plain_class(kind: type) -> bool:
     if kind.__new__ is not object.__new__ or not is_users(kind):
         return False
     return not any(name in vars(base) for base in kind.__mro__[:-1] for name in _OWN_WAYS)
@@ -74,14 +77,10 @@ def names_in(code: CodeType) -> tuple[str, ...]:
 
 
 def writes(code: CodeType) -> bool:
-    """Whether it may keep a log or a count in something that it was given."""
+    """Whether it may keep a log or a count outside itself. This is a guess, which must never decide what it reads."""
     stores = any(operands(code, operation) for operation in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR"))
-    return stores or not _WRITERS.isdisjoint(names_in(code))
-
-
-def rebinds(code: CodeType) -> bool:
-    """Whether it assigns to a `global` or `nonlocal` name."""
-    return bool(operands(code, "STORE_GLOBAL") or set(operands(code, "STORE_DEREF")) & set(code.co_freevars))
+    rebinds = operands(code, "STORE_GLOBAL") or set(operands(code, "STORE_DEREF")) & set(code.co_freevars)
+    return stores or bool(rebinds) or not _WRITERS.isdisjoint(names_in(code))
 
 
 def returns_nothing(code: CodeType) -> bool:

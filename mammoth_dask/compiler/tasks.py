@@ -15,6 +15,7 @@ from ..kernels import state as reading
 from ..kernels import transitions as routing
 from ..kernels.aggregate import AggregateWork, apply, costs
 from ..kernels.arrivals import receive
+from ..kernels.logs import kept_logs
 from ..kernels.reach import Neighbour, Surroundings
 from ..kernels.records import Fields
 from ..kernels.state import Sampler, Strip, Variable, Window
@@ -117,7 +118,7 @@ def rows_of(columns: Fields, rows: np.ndarray) -> Fields:
 def trigger(
     label: Label, phase: Phase, window: Window, observed: Observed, pending: Fields, state: Fields, *strips: Strip
 ) -> list[Transitions]:
-    with phase.supervise(label) as attempt:
+    with phase.supervise(label) as attempt, kept_logs():
         sampler = Sampler(state, phase.variables, window, strips, observed.location)
         around = Surroundings.of(observed.neighbours, observed.sites) if observed.neighbours else None
         rows, sites, columns = observed.rows, observed.sites, observed.columns | pending
@@ -137,7 +138,7 @@ def halo(label: Label, parcels: Sequence[Transitions], region: Region) -> list[T
 def aggregate(
     label: Label, phase: Phase, window: Window, block: Points, state: Fields, *arrived: Sequence[Transitions]
 ) -> Fields:
-    with phase.supervise(label) as attempt:
+    with phase.supervise(label) as attempt, kept_logs():
         speed, parcels = phase.function.speed, [parcel for parcels in arrived for parcel in parcels]
         received = receive(parcels, block.grid, label.block, block.rows, gathers=not phase.built_in)
         if received is None:

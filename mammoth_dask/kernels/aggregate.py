@@ -74,7 +74,9 @@ class AggregateWork:
         for mask in skipped.values():
             if mask.any():
                 points, fields = points[~mask], {name: values[~mask] for name, values in fields.items()}
-        return Aggregated(points, {name: cast(values, self.state[name].dtype, name) for name, values in fields.items()})
+        return Aggregated(
+            points, {name: cast(values, self.state[name].dtype, name, "aggregate") for name, values in fields.items()}
+        )
 
 
 def costs(entry_bytes: np.ndarray | int, count: int, point_bytes: int) -> np.ndarray:

@@ -9,20 +9,30 @@ import numpy as np
 from .records import Batch
 
 RESERVED = ("distance", "scaled_distance")
+BARE = ("operator", "taper", "transform")
+"""These functions may return a bare array, which is then named after them."""
+
+
+def is_named(result: Any) -> bool:
+    return isinstance(result, Mapping) or (isinstance(result, tuple) and hasattr(result, "_fields"))
 
 
 def say_where(error: Exception, where: str) -> None:
-    error.add_note(where)
+    """Name the observation or point. A complaint about a transform's result says it in its own sentence."""
+    if isinstance(error, ValueError | TypeError) and str(error).startswith("transform returned"):
+        error.args = (f"{where}: {error}",)
+    else:
+        error.add_note(where)
     # Under `.values` or `float()`, xarray replaces it with "'DataArray' object has no attribute 'values'".
     if isinstance(error, AttributeError):
         logging.getLogger("mammoth_dask").error("AttributeError %s: %s", where, error)
 
 
 def as_mapping(result: Any, role: str) -> Mapping[str, Any]:
-    if isinstance(result, Mapping):
-        return result
-    if isinstance(result, tuple) and hasattr(result, "_fields"):
-        return dict(zip(result._fields, result))
+    if is_named(result):
+        return result if isinstance(result, Mapping) else dict(zip(result._fields, result))
+    if role in BARE:
+        return {role: result}
     raise TypeError(
         f"{role} returned {type(result).__name__} {_short(result)}; expected a mapping or NamedTuple "
         f"of numbers or arrays, such as {{'name': value}}, or None"
@@ -66,10 +76,31 @@ def check_alike(shapes: Mapping[str, tuple[int, ...]], earlier: Mapping[str, tup
         check_shape(shape, earlier[name], name, "trigger", "as for another observation")
 
 
+def check_point_shape(shape: tuple[int, ...], batch: Batch, name: str, stacked: bool = False) -> None:
+    """Check what an aggregate or a transform returned for one point or, if `stacked`, for all of a batch."""
+    why = "its shape in state" if stacked else "its shape at one point"
+    if batch.role == "transform":
+        why = "a row and a column for each member" if name == "transform" else "one number"
+        why += " at each point of the batch" * stacked
+    check_shape(shape, (batch.size,) * stacked + expected_shape(batch, name), name, batch.role, why)
+
+
+def check_names(result: Mapping[str, Any], batch: Batch) -> None:
+    for name in result:
+        expected_shape(batch, name)
+    if batch.role == "transform" and "transform" not in result:
+        raise ValueError(f"transform returned the names {list(result)}; expected 'transform', its matrix, among them")
+
+
 def expected_shape(batch: Batch, name: str) -> tuple[int, ...]:
-    """The shape at one point of a variable that an aggregate returned."""
+    """The shape at one point of something that an aggregate or a transform returned."""
     if name in batch.shapes:
         return batch.shapes[name]
+    if batch.role == "transform":
+        raise ValueError(
+            f"transform returned {name!r}, which is not declared; expected some of {list(batch.shapes)}. "
+            f"To make it a new variable, pass outputs={{{name!r}: float}}"
+        )
     if batch.current is not None and name in batch.current:
         raise ValueError(
             f"aggregate returned {name!r}, which is a coordinate or is shared by several layers or points; "
@@ -77,11 +108,11 @@ def expected_shape(batch: Batch, name: str) -> tuple[int, ...]:
         )
     raise ValueError(
         f"aggregate returned {name!r}, which is no variable of ds on this grid; expected some of "
-        f"{list(batch.shapes)}. To create it, add the variable to ds first, for example filled with NaN"
+        f"{list(batch.shapes)}. To create it, pass outputs={{{name!r}: float}}, or add the variable to ds first"
     )
 
 
-def cast(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
+def cast(values: np.ndarray, dtype: np.dtype, name: str, role: str) -> np.ndarray:
     """Values in their variable's type. Floats may round; nothing else may change."""
     if values.dtype == dtype or dtype.kind == "c" or (dtype.kind == "f" and values.dtype.kind != "c"):
         return values.astype(dtype, copy=False)
@@ -89,7 +120,7 @@ def cast(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
         converted = values.real.astype(dtype)
     if (lost := converted != values).any():
         raise TypeError(
-            f"aggregate returned {name!r} as {values.dtype} {values[lost][0]}; expected a value that {dtype}, "
+            f"{role} returned {name!r} as {values.dtype} {values[lost][0]}; expected a value that {dtype}, "
             f"the variable's type, can hold. Round it, or convert the variable first with astype"
         )
     return converted

@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 from numba.core.errors import NumbaError
 
-from .checks import as_mapping, as_numbers, check_shape, expected_shape
+from .checks import as_mapping, as_numbers, check_names, check_point_shape
 from .literals import TuplePipeline
 from .loops import Call, as_tuple, loop_around
 from .records import Argument, Batch, Fields, Lazy, Outcome, Record
@@ -123,11 +123,13 @@ class Compiled:
 
 def _outputs(batch: Batch, example: Any) -> Fields:
     """Room for a batch of results like this one."""
-    role, outputs = batch.role, {}
-    for name, value in as_mapping(example, role).items():
+    role, outputs, result = batch.role, {}, as_mapping(example, batch.role)
+    if batch.current is not None:
+        check_names(result, batch)
+    for name, value in result.items():
         value = as_numbers(value, name, role)
-        if role == "aggregate":
-            check_shape(value.shape, expected_shape(batch, name), name, role, "its shape at one point")
+        if batch.current is not None:
+            check_point_shape(value.shape, batch, name)
         if batch.starts is None:
             outputs[name] = np.zeros((batch.size, *value.shape), value.dtype)
         else:

@@ -3,6 +3,7 @@
 import keyword
 import operator
 from collections import namedtuple
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from numba import njit, types
 from numba.extending import overload
 
-from .checks import as_mapping
+from .checks import as_mapping, is_named
 from .records import Batch, Lazy, Record
 from .scattered import Scattered, fetch
 
@@ -19,6 +20,7 @@ class Call:
     """The arguments of one item, as source text over the arrays in `inputs` and the records in `layouts`."""
 
     def __init__(self, batch: Batch) -> None:
+        self.role = batch.role
         self.inputs: list[np.ndarray] = []
         self.layouts: list[tuple[str, ...]] = []
         arguments = (self._record(each.values, each.starts() if each.starts else None) for each in batch.arguments)
@@ -47,11 +49,12 @@ class Call:
     def source(self, example: Any, literal: bool) -> str:
         """The loop returns False at a result that is unlike `example`. It sets `flags` to the item and to NaN."""
         body = ["flags[0] = i", f"result = function({self.arguments})", "if result is None: continue"]
-        fields, is_dict = as_mapping(example, ""), not literal and not isinstance(example, tuple)
+        fields, is_dict = as_mapping(example, self.role), not literal and isinstance(example, Mapping)
         if is_dict:
             body.append(f"if len(result) != {len(fields)}: return False")
         for number, (name, value) in enumerate(fields.items()):
             got = f"result[{number}]" if literal else f"result[{name!r}]" if is_dict else f"result.{name}"
+            got = got if is_named(example) else "result"
             if is_dict:
                 body.append(f"if {name!r} not in result: return False")
             if np.ndim(value):

@@ -67,7 +67,8 @@ class Argument(NamedTuple):
 class Batch(NamedTuple):
     """Many calls of one function: of a trigger for observations, or of an aggregate for points.
 
-    A method's operator is called like a trigger, and its taper like a trigger with `reach`.
+    A method's operator is called like a trigger, its taper like a trigger with `reach`, and its transform like an
+    aggregate.
     """
 
     role: str

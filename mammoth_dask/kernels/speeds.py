@@ -2,21 +2,32 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import update_wrapper
 from itertools import pairwise, repeat
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from .checks import as_mapping, as_numbers, cast, check_alike, check_entries, check_shape, expected_shape, say_where
+from .checks import (
+    as_mapping,
+    as_numbers,
+    cast,
+    check_alike,
+    check_entries,
+    check_names,
+    check_point_shape,
+    check_shape,
+    say_where,
+)
+from .logs import Logs
 from .records import Argument, Batch, Lazy, Outcome, Record
 
 NO_TRANSITION = "no transition"
 
 
 class batched:
-    """Mark a trigger or an aggregate that takes many observations or points at once.
+    """Mark a trigger, an aggregate or a transform that takes many observations or points at once.
 
     Every field gains a leading axis. Transitions, and a trigger's `reach`, are flat: item `i` has the entries
     `starts[i]:starts[i + 1]`, and at least one. A trigger may also return `"drop"`: a boolean for each
@@ -52,9 +63,11 @@ class Speed(Protocol):
 @dataclass(frozen=True)
 class Batched:
     function: Callable[..., Any]
+    logs: Logs = field(default_factory=Logs)
     compiled: ClassVar[bool] = False
 
     def __call__(self, batch: Batch) -> Outcome:
+        self.logs.touch()
         arguments = list(map(whole, batch.arguments))
         try:
             outcome = self._checked(self.function(*arguments), batch)
@@ -80,9 +93,11 @@ class Batched:
         for mask in dropped.values():
             check_shape(mask.shape, (batch.size,), "drop", role, "one boolean for each observation")
         fields = {name: as_numbers(value, name, role) for name, value in result.items()}
+        if batch.current is not None:
+            check_names(fields, batch)
         for name, values in fields.items():
-            if role == "aggregate":
-                check_shape(values.shape, (batch.size, *expected_shape(batch, name)), name, role, "its shape in state")
+            if batch.current is not None:
+                check_point_shape(values.shape, batch, name, stacked=True)
             elif batch.starts is None:
                 check_entries(values, batch.size, name, role, "observation")
             else:
@@ -111,9 +126,11 @@ def whole(argument: Argument) -> Lazy:
 @dataclass(frozen=True)
 class Plain:
     function: Callable[..., Any]
+    logs: Logs = field(default_factory=Logs)
     compiled: ClassVar[bool] = False
 
     def __call__(self, batch: Batch) -> Outcome:
+        self.logs.touch()
         stack = _Transitions(batch) if batch.current is None else _Updates(batch, batch.current)
         calls = zip(*(items(argument.values, argument.starts, batch.size) for argument in batch.arguments))
         for item, arguments in enumerate(calls):
@@ -185,23 +202,26 @@ class _Transitions:
 
 
 class _Updates:
-    """Collects what an aggregate returns. Each point may change other variables."""
+    """Collects what an aggregate or a transform returns. Each point may change other variables."""
 
     def __init__(self, batch: Batch, current: Lazy) -> None:
         self.batch, self.current = batch, current
         self.fields: dict[str, np.ndarray] = {}
 
     def add(self, item: int, result: Any) -> None:
-        for name, value in (result if type(result) is dict else as_mapping(result, "aggregate")).items():
-            shape = expected_shape(self.batch, name)
+        batch = self.batch
+        result = result if type(result) is dict else as_mapping(result, batch.role)
+        if not result or result.keys() != self.fields.keys():
+            check_names(result, batch)
+        for name, value in result.items():
             if name not in self.fields:
                 self.fields[name] = self.current[name]
-            field = self.fields[name]
-            if not (isinstance(value, float) and not shape and field.dtype.kind == "f"):
-                value = as_numbers(value, name, "aggregate")
-                check_shape(value.shape, shape, name, "aggregate", "its shape at one point")
-                value = cast(value, field.dtype, name)
-            field[item] = value
+            values = self.fields[name]
+            if not (isinstance(value, float) and values.ndim == 1 and values.dtype.kind == "f"):
+                value = as_numbers(value, name, batch.role)
+                check_point_shape(value.shape, batch, name)
+                value = cast(value, values.dtype, name, batch.role)
+            values[item] = value
 
     def outcome(self) -> Outcome:
         return Outcome(self.fields, {})

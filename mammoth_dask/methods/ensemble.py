@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from ..compiler.functions import prepare
 from ..compiler.layout import Layout
 from ..compiler.radius import Radius
 from ..compiler.table import Table, warn
@@ -14,7 +15,6 @@ from ..core import RunKeywords, updated
 from ..inputs import Observations, as_dataset, as_table
 from ..kernels.records import Fields, Lazy
 from . import keywords
-from .callbacks import callback
 from .measurements import given_priors
 from .observation_space import Serial
 from .priors import GIVEN, Source, priors, screen
@@ -70,8 +70,8 @@ def observe(
         return Observing((), [], members)
     if operator is not None and not isinstance(operator, Mapping):
         problem.measure("operated", value, error, (), ["operated"])
-        return Observing((callback(operator, "operator"),), problem.on_grid, members)
-    operators = {name: callback(function, "operator") for name, function in (operator or {}).items()}
+        return Observing((prepare(operator, "operator"),), problem.on_grid, members)
+    operators = {name: prepare(function, "operator") for name, function in (operator or {}).items()}
     names = problem.measure(variable, value, error, choices, operators)
     sources = tuple(operators.get(name, name) for name in names)
     return Observing(sources, problem.on_grid if operators.keys() & set(names) else list(names), members)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..compiler.functions import Function
+from ..compiler.functions import Function, prepare
 from ..compiler.table import Table
 from ..geometry.jit import kernel
 from ..kernels.records import Argument, Batch, Fields, Lazy
-from .callbacks import call, callback
+from .callbacks import call
 
 Taper = str | Callable[..., Any]
 _COLUMN = "column "
@@ -32,7 +32,7 @@ class Localisation:
             return cls(taper, most, {})
         if not callable(taper):
             raise ValueError(f"taper={taper!r} must be 'gaspari_cohn', 'box', or a function taper(transitions, state)")
-        return cls(callback(taper, "taper"), most, _labels(table))
+        return cls(prepare(taper, "taper"), most, _labels(table))
 
     @property
     def is_users(self) -> bool:
