@@ -13,6 +13,8 @@ _HOMES = {
     "batched": "kernels.speeds",
     "letkf": "methods.letkf",
     "ensrf": "methods.ensrf",
+    "ensemble_filter": "methods.custom",
+    "observe": "methods.observing",
     "optimal_interpolation": "methods.interpolation",
     "cressman": "methods.successive",
     "barnes": "methods.successive",
@@ -36,10 +38,12 @@ __all__ = [
     "cressman",
     "cycle",
     "diagnose",
+    "ensemble_filter",
     "ensrf",
     "iterate",
     "letkf",
     "monitor",
+    "observe",
     "open_state",
     "optimal_interpolation",
     "plan",
@@ -54,10 +58,12 @@ if TYPE_CHECKING:
     from .io import open_state, read_observations
     from .kernels.speeds import batched
     from .mapreduce import Done, NotConverged, iterate
+    from .methods.custom import ensemble_filter
     from .methods.diagnostics import diagnose
     from .methods.ensrf import ensrf
     from .methods.interpolation import optimal_interpolation
     from .methods.letkf import letkf
+    from .methods.observing import observe
     from .methods.successive import barnes, cressman
     from .methods.thinning import thin
     from .runtime.monitor import monitor

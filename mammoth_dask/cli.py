@@ -14,11 +14,11 @@ import click
 
 import mammoth_dask as md
 
-_OBSERVED = {"variable", "value"}
+_OBSERVED = {"variable", "value", "prior", "outputs"}
 _SOLVED = _OBSERVED | {"error", "outlier", "max_observations"}
-_ENSEMBLE = _SOLVED | {"member", "taper", "inflation", "rtps", "rtpp", "update", "prior"}
+_ENSEMBLE = _SOLVED | {"member", "taper", "inflation", "rtps", "rtpp", "update"}
 _TAKES = {
-    "letkf": _ENSEMBLE,
+    "letkf": _ENSEMBLE | {"stride"},
     "ensrf": _ENSEMBLE,
     "optimal_interpolation": _SOLVED | {"length_scale", "background_error", "elevation", "elevation_scale"},
     "cressman": _OBSERVED,
@@ -188,7 +188,9 @@ def main() -> None:
 @click.option("--rtps", type=float, help="Relaxation to the prior spread.")
 @click.option("--rtpp", type=float, help="Relaxation to the prior perturbations.")
 @click.option("--update", type=_names, metavar="NAME,...", help="The variables to update; by default all with members.")
-@click.option("--prior", metavar="STEM", help="Take priors from the columns STEM_1, STEM_2, ...")
+@click.option("--prior", metavar="STEM", help="Take priors from the column STEM, or from STEM_1, STEM_2, ...")
+@click.option("--stride", type=int, help="Make the LETKF's matrix at every so many points, and interpolate it.")
+@click.option("--outputs", type=_names, metavar="NAME,...", help="Add count or, for optimal interpolation, error.")
 @click.option("--length-scale", type=_values, metavar="DISTANCE")
 @click.option("--background-error", type=_value, metavar="NUMBER|VARIABLE")
 @click.option("--elevation", metavar="NAME", help="The elevation, in the background and in the observations.")

@@ -1,22 +1,22 @@
 """`run` and `plan`: the compiler and the runtime, put together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
-import dask.array as da
 import xarray as xr
-from dask.delayed import Delayed
 from dask.utils import disable_gc
 
 from .compiler.functions import Function, prepare
-from .compiler.graph import Graph, Runtime
+from .compiler.graph import Graph, Runtime, Serial
 from .compiler.layout import Grids, Layout
 from .compiler.losses import warn_of_losses
+from .compiler.outputs import MARK, cleared, declared
 from .compiler.plan import Plan
 from .compiler.radius import Radius
-from .compiler.schedule import Options, make_schedule
+from .compiler.schedule import Options, Use, make_schedule
 from .compiler.table import Table
 from .inputs import Observations, State, as_dataset, as_table, like
+from .kernels.aggregate import UsersAggregate
 from .runtime import cluster
 from .runtime.events import publish
 
@@ -40,6 +40,7 @@ def run(
     *,
     radius: Radius,
     observations: Observations | None = None,
+    outputs: Mapping[str, Any] | None = None,
     blocks: Mapping[str, int] | None = None,
     periodic: Mapping[str, float] | None = None,
     sample: str | None = None,
@@ -66,6 +67,9 @@ def run(
         `{"row": 5, "col": 5}` or `{"horizontal": "300 km", "level": 200}`.
     observations : DataFrame, mapping of columns, xarray object or path, optional
         By default, the variables `obs` and `obs_NAME` of `ds`.
+    outputs : mapping, optional
+        New variables with one number a point, and their types, such as `{"hits": int}`. The aggregate returns them
+        by name. Where it does not they are NaN, or 0 for integers. With any, the result is always a Dataset.
     blocks : mapping, optional
         Block size by dimension. It changes only speed and memory.
     periodic : mapping, optional
@@ -95,15 +99,17 @@ def run(
     array([5., 5., 5., 0.])
     """
     options = Options(blocks, sample, skipna, order, placement, split)
-    functions = prepare(trigger, "trigger"), prepare(aggregate, "aggregate")
-    dataset = as_dataset(ds)
+    triggering, aggregating, new = prepare(trigger, "trigger"), prepare(aggregate, "aggregate"), declared(outputs)
+    dataset = cleared(as_dataset(ds), new)
     layout, table = _read(dataset, observations, radius, periodic, skipna)
-    if not any(variable.writable for variable in layout.variables.values()):
+    if not new and not any(variable.writable for variable in layout.variables.values()):
         raise ValueError(
             f"ds has no numeric variable on the grid {layout.dims} for aggregate to change; it has "
-            f"{list(dataset.data_vars)}. Add the variable first, for example filled with NaN"
+            f"{list(dataset.data_vars)}. Add the variable first, or declare it, as in outputs={{'name': float}}"
         )
-    return like(ds, updated(dataset, compile_run(layout, table, *functions, options, cluster.runtime())))
+    calling = UsersAggregate(aggregating.speed, aggregating.token)
+    use = Use(layout, tuple(layout.variables), aggregate=calling, outputs=new)
+    return like(ds, updated(dataset, compile_run([use], table, triggering, options, cluster.runtime())), bool(new))
 
 
 def plan(
@@ -134,11 +140,13 @@ def plan(
         raise TypeError(f"plan's second argument is a trigger, not a {type(trigger).__name__}: write observations=...")
     layout, table = _read(as_dataset(ds), observations, radius, periodic, skipna)
     per_point = trigger is not None and prepare(trigger, "trigger").per_point
+    options = Options(blocks, sample, skipna, order, placement, split)
     schedule = make_schedule(
-        layout, table, Options(blocks, sample, skipna, order, placement, split), cluster.machine(), per_point=per_point
+        [Use(layout, tuple(layout.variables))], table, options, cluster.machine(), per_point=per_point
     )
+    planned = Plan(schedule)
     warn_of_losses(schedule)
-    return Plan(schedule)
+    return planned
 
 
 def _read(
@@ -153,33 +161,35 @@ def _read(
 
 
 def compile_run(
-    layout: Layout,
+    uses: Sequence[Use],
     table: Table,
     trigger: Function,
-    aggregate: Function,
     options: Options,
     runtime: Runtime,
     *,
-    sampled: tuple[str, ...] | None = None,
-    pending: Delayed | None = None,
+    serial: Serial | None = None,
     counted: bool = True,
-) -> dict[str, da.Array]:
-    """The new, lazy values of one grid's variables. Of several runs over one table, only one is `counted`."""
-    schedule = make_schedule(layout, table, options, runtime.machine, per_point=trigger.per_point, sampled=sampled)
+) -> dict[str, xr.Variable]:
+    """The new, lazy values of the updated variables and the outputs. One run over a table is `counted`."""
+    # In a serial step, an observation that covers no point still acts on those that do.
+    keep = serial is not None
+    schedule = make_schedule(uses, table, options, runtime.machine, per_point=trigger.per_point, keep_unreached=keep)
     with disable_gc():  # a graph is many small objects and no garbage, and each collection would visit them all
-        graph = Graph(schedule, runtime, trigger, aggregate, pending, counted)
+        graph = Graph(schedule, runtime, trigger, serial, counted)
         analysis = graph.analysis()
     if counted:
         warn_of_losses(schedule)
-        publish({"kind": "run", "run": graph.token, "of": graph.run.summary()})
+        publish({"kind": "run", "run": graph.token, "of": graph.home.run.summary()})
     return analysis
 
 
-def updated(ds: xr.Dataset, arrays: Mapping[str, da.Array]) -> xr.Dataset:
-    result = ds.copy()
-    for name, array in arrays.items():
+def updated(ds: xr.Dataset, new: Mapping[str, xr.Variable]) -> xr.Dataset:
+    """The state with these values. Those that it has no variable for are outputs."""
+    outputs = {name: xr.Variable(each.dims, each.data, MARK) for name, each in new.items() if name not in ds.variables}
+    result = (ds.assign(outputs) if outputs else ds).copy()
+    for name, values in new.items():
         variable = result.variables[name]
-        variable.data = array
+        variable.data = array = values.data
         # Zarr refuses to write blocks that straddle the chunks of the store that the state came from.
         for hint in ("chunks", "shards"):
             sizes = variable.encoding.get(hint) or ()

@@ -24,13 +24,13 @@ def as_dataset(ds: xr.Dataset | xr.DataArray) -> xr.Dataset:
     return ds
 
 
-def like(original: State, result: xr.Dataset) -> State:
-    """A DataArray for a DataArray."""
-    if isinstance(original, xr.DataArray):
+def like(original: State, result: xr.Dataset, has_outputs: bool = False) -> State:
+    """A DataArray for a DataArray, unless there are outputs beside it."""
+    if isinstance(original, xr.DataArray) and not has_outputs:
         array = result[_name(original)]
         array.name = original.name
         return array
-    return result
+    return result  # type: ignore[return-value]
 
 
 def _name(array: xr.DataArray) -> str:

@@ -10,8 +10,10 @@ from benchmarks.paper.workloads import RADIUS, combine, push
 from mammoth_dask.geometry.cover import Cover
 from mammoth_dask.geometry.grid import Grid
 from mammoth_dask.geometry.metric import Axis, Metric
-from mammoth_dask.kernels.records import Record
-from mammoth_dask.methods.letkf import _update
+from mammoth_dask.kernels.block import PointState
+from mammoth_dask.methods.filtering.applying import Members, Rules, Updated
+from mammoth_dask.methods.filtering.weighing import Local
+from mammoth_dask.methods.letkf import Letkf
 from mammoth_dask.methods.tapers import gaspari_cohn
 
 STENCIL = np.argwhere(np.hypot(*np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1]) <= RADIUS) - RADIUS
@@ -79,11 +81,13 @@ def reports(state, observed, top=0):
 
 def filter_points(members, starts, index, scaled_distance, rows):
     """`rows` end with the innovation and the perturbations."""
-    size = members.shape[1]
-    shared = Record(
-        innovation=rows[:, -size - 1].copy(), perturbations=rows[:, -size:].copy(), error=np.ones(len(rows))
-    )
-    _update(Record(starts=starts, index=index, shared=shared), gaspari_cohn(scaled_distance), members[:, None], 1.0)
+    (count, size), points = members.shape, np.arange(len(members))
+    fields = {"innovation": rows[:, -size - 1], "perturbations": rows[:, -size:], "error": np.ones(len(rows))}
+    state = PointState(points, {"t": members}, (count,), points, ())
+    local = Local(starts, index, gaspari_cohn(scaled_distance), fields, points, state)
+    in_place = Members(Rules({"t": Updated(0, -np.inf, np.inf)}, size, 0.0, 0.0), state, state.views, {})
+    factors = np.pad(np.ones(count), (0, -count % 8))
+    in_place.act(0, count, factors, lambda perturbations: Letkf().update(local, perturbations, in_place.scratch))
     return members
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..kernels.state import Window
 from ..settings import setting
+from .coordinates import twins
 from .layout import Layout
 
 _LARGEST_BYTES = 2**27
@@ -122,11 +123,15 @@ def _checked(layout: Layout, given: Mapping[str, int] | None) -> dict[str, int]:
         if not isinstance(size, Integral) or isinstance(size, bool) or (int(size) < 1 and size != -1):
             raise ValueError(f"blocks[{dim!r}]={size!r} must be a positive whole number of points, as in {example}")
     # A staggered grid is cut like its twin.
-    sizes = {dim: size for dim in layout.dims for name, size in (given or {}).items() if dim.startswith(name + "_")}
+    sizes = {dim: size for dim in layout.dims for name, size in (given or {}).items() if _is_twin(layout, dim, name)}
     sizes |= {dim: size for dim, size in (given or {}).items() if dim in layout.dims}
     return {
         dim: layout.ds.sizes[dim] if size == -1 else min(int(size), layout.ds.sizes[dim]) for dim, size in sizes.items()
     }
+
+
+def _is_twin(layout: Layout, dim: str, name: str) -> bool:
+    return dim.startswith(name + "_") or (name not in layout.dims and twins(layout.ds, name, dim))
 
 
 def _even(length: int, size: int) -> tuple[int, ...]:

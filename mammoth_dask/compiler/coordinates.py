@@ -64,10 +64,10 @@ def named(ds: xr.Dataset, name: str) -> xr.Variable:
 def staggered(ds: xr.Dataset, values: xr.Variable, dims: Sequence[Hashable]) -> xr.Variable:
     """A coordinate moved onto the staggered twins of its dimensions, where `dims` has those instead."""
     for dim in map(str, values.dims):
-        twins = [other for other in map(str, dims) if other not in values.dims and _twins(ds, dim, other)]
-        if dim in dims or not twins:
+        alike = [other for other in map(str, dims) if other not in values.dims and twins(ds, dim, other)]
+        if dim in dims or not alike:
             continue
-        twin = twins[0]
+        twin = alike[0]
         if values.ndim == 1 and twin in ds.variables and ds[twin].attrs.get("units") == values.attrs.get("units"):
             return ds.variables[twin]
         if ds.sizes[twin] != ds.sizes[dim]:
@@ -79,7 +79,7 @@ def staggered(ds: xr.Dataset, values: xr.Variable, dims: Sequence[Hashable]) -> 
     return values
 
 
-def _twins(ds: xr.Dataset, dim: str, other: str) -> bool:
+def twins(ds: xr.Dataset, dim: str, other: str) -> bool:
     """Such as bottom_top and bottom_top_stag, lev and ilev, s_rho and s_w, or deptht and depthw."""
     short, long = sorted((dim, other), key=len)
     alike = long.startswith(short + "_") or short in (long[1:], long[:-1]) or short[:-1] == long[:-1] != ""

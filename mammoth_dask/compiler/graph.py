@@ -3,16 +3,21 @@
 load(b) -> trigger(b) -> halo(b) -> aggregate(neighbours of b)
    |           `------------------> aggregate(b)
    `------------------------------> aggregate(b) -> analysis(b), one for each variable
+
+Triggers run at the blocks of the home grid. Any other grid has its own loads, halos and aggregates, and sends the
+triggers strips. A serial step stands between all triggers and all halos.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
+from functools import cached_property
 from operator import getitem
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
+import xarray as xr
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
@@ -21,76 +26,110 @@ from dask.typing import Key
 
 from ..geometry.grid import crop
 from ..geometry.locate import Location
+from ..kernels.block import Nodes, Points
 from ..kernels.reach import Neighbour
-from ..kernels.transitions import Region
+from ..kernels.records import Fields
+from ..kernels.state import Variable, Window
+from ..kernels.transitions import Region, Route, Transitions
 from ..settings import setting
 from ..version import __version__
-from . import tasks
+from . import reloading, tasks
 from .blocks import Machine
+from .budget import Budget
 from .functions import Function
-from .loading import chunks_of, load
+from .loading import Loaded, chunks_of, load
 from .nodes import Node, with_layer
-from .routes import grouped
-from .schedule import Schedule
+from .routes import find_strips, grouped
+from .schedule import Schedule, Sheet
 from .sealed import Sealed
-from .tasks import Attempt, Label, Observed, Phase, Points, Run
+from .tasks import Aggregating, Label, Observed, Run, Sampled, Supervise, Triggering
+
+Serial = Callable[[Transitions], Fields]
+"""Given all transitions in input order, with their sites on the first grid, it returns their new fields."""
 
 
 class Runtime(NamedTuple):
     """What the compiler needs of whatever will run the graph."""
 
     machine: Machine
-    supervise: Callable[[Label], AbstractContextManager[Attempt]]
+    supervise: Supervise
     ship: Callable[[str, list[Any], int], list[Any]]
     """Given a name, values and their bytes: the values, or references to them where the graph would be too large."""
 
 
+class _Pass(NamedTuple):
+    """One sweep over the blocks of one grid. The runtime follows each as a run of its own."""
+
+    sheet: Sheet
+    run: Run
+    loaded: Loaded
+
+    def key(self, name: str, block: int, *more: int) -> Any:
+        return (f"{name}-{self.run.token}", *self.sheet.blocks.indices[block], *more)
+
+    def state(self, block: int) -> TaskRef:
+        return TaskRef(self.loaded.keys[block])
+
+
 class Graph:
-    """The nodes of one run. `pending` is more columns of the table, by input row, that are still to be computed."""
+    """The nodes of one run. A run that is not `counted` is over observations that another accounts for."""
 
     def __init__(
         self,
         schedule: Schedule,
         runtime: Runtime,
         trigger: Function,
-        aggregate: Function | None,
-        pending: Delayed | None = None,
+        serial: Serial | None = None,
         counted: bool = True,
     ) -> None:
-        self.schedule, self.runtime, self.aggregate = schedule, runtime, aggregate
-        layout, options = schedule.layout, schedule.options
-        self.loaded = load(layout, schedule.blocks)
-        self.coordinates = layout.coordinates()
-        self.sources = {
-            block: schedule.halos.source[at].tolist() for block, at in grouped(schedule.halos.target).items()
+        self.schedule, self.runtime, self.serial, self.counted = schedule, runtime, serial, counted
+        self.budgets = {sheet: Budget(schedule, sheet) for sheet in schedule.sheets}
+        for budget in self.budgets.values():
+            budget.check_limits()
+        self.whole = {sheet: load(sheet.layout, sheet.blocks) for sheet in schedule.sheets if sheet.use.aggregate}
+        # No block may wait in memory for a serial step, so it is loaded once for the triggers and once after it.
+        self.twice = [each for each, loaded in self.whole.items() if serial and reloading.pays(each, loaded)]
+        first = {
+            sheet: self.whole[sheet]
+            if sheet in self.whole and sheet not in self.twice
+            else load(sheet.layout.only(sheet.use.sampled), sheet.blocks)
+            for sheet in schedule.sheets
         }
-        self.targets = {block: schedule.halos.target[at] for block, at in grouped(schedule.halos.source).items()}
-        split = dict(setting("split")) if options.split else None
-        dropped, arranged = dict(schedule.table.dropped), schedule.homes.arranged
-        self.rows = arranged(schedule.table.rows)
-        self.columns = {name: arranged(values) for name, values in schedule.table.fields.items()}
+        self.coordinates = {sheet: sheet.layout.coordinates() for sheet in self.whole}
+        self.columns = {name: schedule.homes.arranged(values) for name, values in schedule.table.fields.items()}
         if len(schedule.homes.spans) == 1:  # these may still be the caller's own arrays
             self.columns = {name: values.copy() for name, values in self.columns.items()}
+        self.routes, self.routed = _routes(schedule)
+        self.split = dict(setting("split")) if schedule.options.split else None
         self.token = tokenize(
-            repr(
-                (__version__, options, split, dropped, counted, schedule.sampled, layout.variables, layout.grid.metric)
-            ),
-            (self.loaded.name, trigger.token, aggregate and aggregate.token, pending is not None and pending.key),
-            (self.columns, self.rows, schedule.sites, layout.grid.coordinates, self.coordinates),
-            schedule.fine_halos,
+            repr((__version__, schedule.options, self.split, schedule.reaching.dropped, counted)),
+            (trigger.token, serial, self.columns, self.routed),
+            [self._described(sheet, loaded) for sheet, loaded in first.items()],
         )
-        count = len(schedule.homes.spans) + len(self.sources)
-        movable = self.loaded.cut_from_chunks
-        self.run = Run(self.token, schedule.blocks.shape, count, dropped, counted, options.placement, split, movable)
-        self.upstream = [self.loaded.graph, *([] if pending is None else [pending.dask])]
+        self.upstream = [loaded.graph for loaded in first.values()]
         self.layers: dict[str, dict[Key, Task]] = defaultdict(dict)
-        self.triggers = self._triggers(trigger, pending)
+        self.passes = {sheet: self._pass(sheet, loaded, late=False) for sheet, loaded in first.items()}
+        self.home = self.passes[schedule.home]
+        self.triggers = self._triggers(trigger)
 
-    def _key(self, name: str, block: int, *more: int) -> Any:
-        return (f"{name}-{self.token}", *self.schedule.blocks.indices[block], *more)
+    def _described(self, sheet: Sheet, first: Loaded) -> Any:
+        use, layout, loads = sheet.use, sheet.layout, (first.name, self.whole.get(sheet, first).name)
+        plain = use.sampled, use.outputs, use.stride, layout.variables, layout.grid.metric, loads
+        arrays = layout.grid.coordinates, self.coordinates.get(sheet), use.needed, self.budgets[sheet].fine_halos
+        return repr(plain), use.aggregate, arrays
+
+    def _pass(self, sheet: Sheet, loaded: Loaded, late: bool) -> _Pass:
+        schedule, triggering = self.schedule, sheet is self.schedule.home and not late
+        aggregating = sheet in self.whole and late == (sheet in self.twice)
+        token = self.token if triggering else tokenize(self.token, schedule.sheets.index(sheet), late)
+        count = triggering * len(schedule.homes.spans) + aggregating * len(np.unique(sheet.halos.target))
+        dropped, counted = dict(schedule.reaching.dropped), self.counted and triggering
+        placing = schedule.options.placement, self.split, loaded.cut_from_chunks
+        return _Pass(sheet, Run(token, sheet.blocks.shape, count, dropped, counted, *placing), loaded)
 
     def _add(
         self,
+        at: _Pass,
         role: str,
         block: int,
         function: Callable[..., Any],
@@ -98,127 +137,170 @@ class Graph:
         key: Any = None,
         beside: TaskRef | None = None,
     ) -> TaskRef:
-        key, anchor = key or self._key(role, block), beside or self._state(block)
-        label = Label(self.run, role, block, int(self.schedule.rank[block]), anchor.key)
-        self.layers[key[0]][key] = Node(key, function, label, *args)
+        key, anchor = key or at.key(role, block), beside or at.state(block)
+        label = Label(at.run, role, block, int(at.sheet.rank[block]), anchor.key)
+        self.layers[key[0] if isinstance(key, tuple) else key][key] = Node(key, function, label, *args)
         return TaskRef(key)
 
-    def _state(self, block: int) -> TaskRef:
-        return TaskRef(self.loaded.keys[block])
+    def _strips(self, at: _Pass, name: str, names: Sequence[str], points: dict[int, np.ndarray]) -> dict[int, TaskRef]:
+        variables, strips = {each: at.sheet.layout.variables[each] for each in names}, {}
+        for block, own in points.items():
+            arguments = at.state(block), variables, at.sheet.blocks.window(block), own
+            strips[block] = self._add(at, "strip", block, tasks.strip, *arguments, key=at.key(name, block))
+        return strips
 
-    def _phase(self, function: Function, names: Sequence[str]) -> Phase:
-        layout, options = self.schedule.layout, self.schedule.options
-        variables, size = {name: layout.variables[name] for name in names}, layout.point_bytes(names)
-        return Phase(self.runtime.supervise, Sealed(function.speed), variables, size, options.skipna, options.built_in)
-
-    def _observed(self) -> list[Any]:
-        schedule, blocks = self.schedule, self.schedule.blocks
-        reached = self.sources if schedule.per_point else ()
-        neighbours = {b: Neighbour(b, schedule.layout.grid.part(blocks.slices(b)), blocks.window(b)) for b in reached}
-        location = schedule.location.take(np.arange(0))
-        if schedule.sampled:
-            location = Location(*(schedule.homes.arranged(part, axis=1) for part in vars(schedule.location).values()))
+    def _observed(self, sampled: Sequence[Sheet]) -> list[Any]:
+        schedule, home, arranged = self.schedule, self.schedule.home, self.schedule.homes.arranged
+        neighbours, targets = {}, {}
+        if schedule.per_point:
+            blocks, grid, targets = home.blocks, home.layout.grid, _targets(home)
+            neighbours = {b: Neighbour(b, grid.part(blocks.slices(b)), blocks.window(b)) for b in _sources(home)}
+        locations = [Location(*(arranged(part, axis=1) for part in vars(each.location).values())) for each in sampled]
+        counted = None if schedule.unreached is None else arranged(~schedule.unreached)
 
         def observed_in(block: int, span: slice) -> Observed:
-            columns = {name: values[span] for name, values in self.columns.items()}
-            around = [neighbours[target] for target in self.targets[block].tolist()] if neighbours else ()
-            sites, leaving = schedule.sites[span], schedule.halos.leaving[span]
-            return Observed(self.rows[span], sites, leaving, columns, location.take(span), around)
+            routes, columns = ({k: v[span] for k, v in part.items()} for part in (self.routed, self.columns))
+            around = [neighbours[target] for target in targets[block].tolist()] if neighbours else ()
+            own = None if counted is None else counted[span]
+            return Observed(routes, own, columns, [each.take(span) for each in locations], around)
 
         observed = [observed_in(block, span) for block, span in schedule.homes.spans.items()]
-        size = 2 * schedule.sites.nbytes + sum(values.nbytes for values in self.columns.values())
+        size = (1 + len(sampled)) * home.sites.nbytes + sum(values.nbytes for values in self.columns.values())
         return self.runtime.ship(f"observations-{self.token}", observed, size)
 
-    def _triggers(self, function: Function, pending: Delayed | None) -> dict[int, TaskRef]:
-        schedule, phase = self.schedule, self._phase(function, self.schedule.sampled)
-        strips = {
-            block: self._add(
-                "strip", block, tasks.strip, self._state(block), phase.variables, schedule.blocks.window(block), points
-            )
-            for block, points in schedule.strips.points.items()
-        }
+    def _triggers(self, function: Function) -> dict[int, TaskRef]:
+        schedule, home = self.schedule, self.home
+        sampled = [sheet for sheet in schedule.sheets if sheet.use.sampled]
+        grids = [_sampled(sheet, sheet is schedule.home) for sheet in sampled]
+        size = sum(sheet.layout.point_bytes(sheet.use.sampled) for sheet in sampled)
+        supervise, skipna = self.runtime.supervise, schedule.options.skipna
+        phase = Triggering(supervise, Sealed(function.speed), function.steady, grids, size, skipna)
+        strips = {s: self._strips(self.passes[s], "strip", s.use.sampled, s.strips.points) for s in sampled}
         triggers = {}
-        for (block, span), observed in zip(schedule.homes.spans.items(), self._observed()):
-            more: Any = {}
-            if pending is not None:
-                more = TaskRef(key := self._key("priors", block))
-                self.layers[key[0]][key] = Task(key, tasks.rows_of, TaskRef(pending.key), self.rows[span])
-            needed = [strips[owner] for owner in schedule.strips.needs.get(block, ())]
-            arguments = phase, schedule.blocks.window(block), observed, more, self._state(block), *needed
-            triggers[block] = self._add("trigger", block, tasks.trigger, *arguments)
+        for block, observed in zip(schedule.homes.spans, self._observed(sampled)):
+            needed = [strips[sheet][owner] for sheet in sampled for owner in sheet.strips.needs.get(block, ())]
+            arguments = phase, home.sheet.blocks.window(block), observed, home.state(block), *needed
+            triggers[block] = self._add(home, "trigger", block, tasks.trigger, *arguments)
         return triggers
 
-    def _halos(self) -> dict[tuple[int, int], TaskRef]:
-        """What each aggregate reads of each trigger that reaches it."""
-        schedule, halos = self.schedule, {}
-        for source, targets in self.targets.items():
-            halos[source, source] = self.triggers[source]
-            others = targets[targets != source]
-            for number, group in enumerate(
-                others[:, None] if schedule.fine_halos[source] else [others] * bool(len(others))
-            ):
-                region = Region(schedule.layout.grid.metric.space, group, schedule.boxes[group])
-                key, trigger = self._key("halo", source, number), self.triggers[source]
-                node = self._add("halo", source, tasks.halo, trigger, region, key=key, beside=trigger)
-                halos |= {(source, target): node for target in group.tolist()}
+    def _halos(self, at: _Pass) -> dict[int, list[TaskRef]]:
+        """What each aggregate reads of the triggers that reach it."""
+        sheet, route, halos = at.sheet, self.routes[at.sheet], defaultdict(list)
+        fine, space = self.budgets[sheet].fine_halos, sheet.layout.grid.metric.space
+        for source, targets in _targets(sheet).items():
+            trigger, others = self.triggers[source], targets[targets != sheet.halos.partners[source]]
+            if len(others) < len(targets):
+                halos[int(sheet.halos.partners[source])].append(trigger)
+            for number, group in enumerate(others[:, None] if fine[source] else [others] * bool(len(others))):
+                key = (f"halo-{at.run.token}", *self.home.sheet.blocks.indices[source], number)
+                arguments = trigger, route, Region(space, group, sheet.boxes[group])
+                node = self._add(self.home, "halo", source, tasks.halo, *arguments, key=key, beside=trigger)
+                for target in group.tolist():
+                    halos[target].append(node)
         return halos
 
-    def _aggregates(self) -> dict[int, TaskRef]:
-        assert self.aggregate
-        layout, blocks = self.schedule.layout, self.schedule.blocks
-        phase, halos = self._phase(self.aggregate, list(layout.variables)), self._halos()
-        located_by = tuple(dim for dim in layout.dims if dim in self.coordinates)
-        points = [
-            Points(
-                layout.grid.part(window),
-                {k: crop(v, window) for k, v in self.coordinates.items()},
-                located_by,
-                self.schedule.rows,
-            )
-            for window in map(blocks.slices, self.sources)
+    @cached_property
+    def _stepped(self) -> TaskRef:
+        last = max(self.triggers, key=self.home.sheet.rank.__getitem__)
+        arguments = Sealed(self.serial), list(self.triggers), *self.triggers.values()
+        key = f"serial-{self.token}"
+        return self._add(self.home, "serial", last, tasks.serial, *arguments, key=key, beside=self.triggers[last])
+
+    def _dealt(self, at: _Pass) -> dict[int, list[TaskRef]]:
+        """What each aggregate reads of the serial step."""
+        sheet, dealt = at.sheet, {}
+        for block, sources in _sources(sheet).items():
+            region = Region(sheet.layout.grid.metric.space, np.array([block]), sheet.boxes[[block]])
+            arguments = self._stepped, sources.tolist(), self.routes[sheet], region
+            dealt[block] = [self._add(at, "halo", block, tasks.deal, *arguments, beside=self._stepped)]
+        return dealt
+
+    def _again(self, sheet: Sheet) -> _Pass:
+        """The second pass over a grid, whose loads wait for the serial step."""
+        first, names = self.passes[sheet], sheet.use.sampled
+        seen = sorted({*sheet.strips.points, *(self.triggers if first is self.home and names else ())})
+        digests = [
+            self._add(first, "strip", b, reloading.digest, first.state(b), names, key=first.key("digest", b))
+            for b in seen
         ]
-        size = sum(values.nbytes for values in (*layout.grid.coordinates, *self.coordinates.values()))
+        arguments, key = (self._stepped, seen, *digests), f"gate-{first.run.token}"
+        gate = self._add(first, "serial", 0, reloading.gate, *arguments, key=key, beside=self._stepped)
+        loaded, layer = reloading.after(gate, self.whole[sheet], names)
+        self.layers[loaded.name] = layer
+        return self._pass(sheet, loaded, late=True)
+
+    def _aggregates(self, at: _Pass) -> dict[int, TaskRef]:
+        sheet, use, layout, coordinates = at.sheet, at.sheet.use, at.sheet.layout, self.coordinates[at.sheet]
+        arrived = dict(sorted((self._dealt if self.serial else self._halos)(at).items()))
+        variables = layout.variables | dict.fromkeys(use.outputs, Variable(tuple(range(len(layout.dims)))))
+        phase = Aggregating(self.runtime.supervise, Sealed(use.aggregate), variables, use.outputs, self.routes[sheet])
+        if use.stride > 1 and use.read_at_nodes and arrived:
+            self._add_rims(at, arrived)
+        size = sum(values.nbytes for values in (*layout.grid.coordinates, *coordinates.values()))
+        places = self.runtime.ship(f"points-{at.run.token}", [_places(sheet, b, coordinates) for b in arrived], size)
         aggregates = {}
-        for (block, sources), own in zip(self.sources.items(), self.runtime.ship(f"points-{self.token}", points, size)):
-            arguments = phase, blocks.window(block), own, self._state(block), *(halos[each, block] for each in sources)
-            aggregates[block] = self._add(
-                "aggregate", block, tasks.aggregate, *arguments, beside=self.triggers.get(block)
-            )
+        for (block, needed), own in zip(arrived.items(), places):
+            arguments = phase, sheet.blocks.window(block), own, at.state(block), *needed
+            beside = self.triggers.get(block) if at is self.home else None
+            aggregates[block] = self._add(at, "aggregate", block, tasks.aggregate, *arguments, beside=beside)
         return aggregates
 
-    def analysis(self) -> dict[str, da.Array]:
-        """The new state of each variable that an aggregate may change."""
-        layout, blocks = self.schedule.layout, self.schedule.blocks
-        aggregates, names = self._aggregates(), {}
-        for name, variable in layout.variables.items():
-            if not variable.writable:
-                continue
-            names[name] = layer = f"analysis-{name}-{self.token}"
-            dims = [layout.dims.index(dim) if dim in layout.dims else None for dim in layout.ds.variables[name].dims]
-            for block, index in enumerate(blocks.indices):
-                if variable.surface:
-                    part = blocks.slices(block)[variable.surface[0]]
-                    if not part.start <= variable.surface[1] < part.stop:
-                        continue
-                key: Any = (layer, *(0 if dim is None else index[dim] for dim in dims))
-                if block in aggregates:
-                    self._add(
-                        "analysis", block, tasks.output, aggregates[block], name, key=key, beside=aggregates[block]
-                    )
-                else:
-                    self.layers[layer][key] = Task(key, getitem, self._state(block), name)
-        arrays, common = {}, self._assemble(exclude=set(names.values()))
-        for name, layer in names.items():
-            values = layout.ds.variables[name]
-            meta = np.empty((0,) * values.ndim, values.dtype)
-            graph = with_layer(common, layer, self.layers[layer])
-            arrays[name] = da.Array(graph, layer, chunks_of(values, layout, blocks), meta=meta)
-        return arrays
+    def _add_rims(self, at: _Pass, arrived: dict[int, list[TaskRef]]) -> None:
+        """Send each aggregate the state at those of its nodes that lie in other blocks."""
+        nodes = [at.sheet.lattice(block).location().lower for block in arrived]
+        index, readers = np.concatenate(nodes, axis=1), np.repeat(list(arrived), [each.shape[1] for each in nodes])
+        location, foreign = Location(index, index, np.zeros(index.shape)), at.sheet.blocks.holding(index) != readers
+        rims = find_strips(at.sheet.blocks, location, foreign, readers, at_home=False)
+        strips = self._strips(at, "rim", at.sheet.use.read_at_nodes, rims.points)
+        for block, owners in rims.needs.items():
+            arrived[block] += [strips[owner] for owner in owners]
 
-    def samples(self, count: int, shapes: Mapping[str, tuple[int, ...]]) -> Delayed:
-        """The fields of all transitions, by input row. A row without one is NaN."""
-        key = f"samples-{self.token}"
-        self.layers[key][key] = Task(key, tasks.by_row, count, shapes, *self.triggers.values())
+    def analysis(self) -> dict[str, xr.Variable]:
+        """The new values of each variable that an aggregate may change, and of each output."""
+        made: dict[str, tuple[str, Sheet, xr.Variable]] = {}
+        for sheet in self.whole:
+            if sheet not in self.twice:
+                at = self.passes[sheet]
+            elif self.triggers:
+                at = self._again(sheet)
+            else:
+                at = self.passes[sheet]._replace(loaded=self.whole[sheet])
+                self.upstream.append(at.loaded.graph)
+            layout, aggregates = sheet.layout, self._aggregates(at)
+            written = {name: layout.ds.variables[name] for name, each in layout.variables.items() if each.writable}
+            for name, dtype in sheet.use.outputs.items():
+                written[name] = xr.Variable(layout.dims, np.broadcast_to(np.zeros((), dtype), layout.grid.shape))
+            made |= {name: (self._results(at, aggregates, name, each), sheet, each) for name, each in written.items()}
+        variables, common = {}, self._assemble(exclude={layer for layer, _, _ in made.values()})
+        for name, (layer, sheet, values) in made.items():
+            graph, chunks = with_layer(common, layer, self.layers[layer]), chunks_of(values, sheet.layout, sheet.blocks)
+            meta = np.empty((0,) * values.ndim, values.dtype)
+            variables[name] = xr.Variable(values.dims, da.Array(graph, layer, chunks, meta=meta))
+        return variables
+
+    def _results(self, at: _Pass, aggregates: dict[int, TaskRef], name: str, values: xr.Variable) -> str:
+        """Add the chunks of one variable, and return the name of their layer."""
+        layout, blocks, layer = at.sheet.layout, at.sheet.blocks, f"analysis-{name}-{at.run.token}"
+        dims = [layout.dims.index(dim) if dim in layout.dims else None for dim in values.dims]
+        surface = name in layout.variables and layout.variables[name].surface
+        for block, index in enumerate(blocks.indices):
+            if surface and not (part := blocks.slices(block)[surface[0]]).start <= surface[1] < part.stop:
+                continue
+            key: Any = (layer, *(0 if dim is None else index[dim] for dim in dims))
+            if block in aggregates:
+                self._add(
+                    at, "analysis", block, tasks.output, aggregates[block], name, key=key, beside=aggregates[block]
+                )
+            elif name in layout.variables:
+                self.layers[layer][key] = Task(key, getitem, at.state(block), name)
+            else:
+                self.layers[layer][key] = Task(key, tasks.unreached_output, blocks.window(block).shape, values.dtype)
+        return layer
+
+    def transitions(self) -> Delayed:
+        """All transitions in input order, or None if there are none."""
+        key = f"transitions-{self.token}"
+        self.layers[key][key] = Task(key, tasks.gather, *self.triggers.values())
         return Delayed(key, self._assemble())
 
     def _assemble(self, exclude: Container[str] = ()) -> HighLevelGraph:
@@ -227,3 +309,49 @@ class Graph:
             if name not in exclude:
                 graph = with_layer(graph, name, nodes)
         return graph
+
+
+def _targets(sheet: Sheet) -> dict[int, np.ndarray]:
+    return {block: sheet.halos.target[at] for block, at in grouped(sheet.halos.source).items()}
+
+
+def _sources(sheet: Sheet) -> dict[int, np.ndarray]:
+    return {block: sheet.halos.source[at] for block, at in grouped(sheet.halos.target).items()}
+
+
+def _routes(schedule: Schedule) -> tuple[dict[Sheet, Route], Fields]:
+    """The route to each updated grid, and the columns that they name. Staggered grids share their sites."""
+    routes: dict[Sheet, Route] = {}
+    columns = {"row": schedule.homes.arranged(schedule.table.rows)}
+    for number, sheet in enumerate(each for each in schedule.sheets if each.use.updated):
+        alike = (
+            route.site for each, route in routes.items() if np.array_equal(each.sites, sheet.sites, equal_nan=True)
+        )
+        route = routes[sheet] = Route(next(alike, f"site {number}"), f"leaving {number}") if number else Route()
+        columns |= {route.site: sheet.sites, route.leaving: sheet.halos.leaving}
+    return routes, columns
+
+
+def _sampled(sheet: Sheet, is_home: bool) -> Sampled:
+    layout = sheet.layout.only(sheet.use.sampled)
+    if is_home:
+        return Sampled(layout.variables, None)
+    point = {}
+    for name in layout.variables:
+        values = layout.ds.variables[name]
+        point[name] = np.zeros([1 if dim in layout.dims else size for dim, size in values.sizes.items()], values.dtype)
+    off_the_grid = Window((-1,) * len(layout.dims), (1,) * len(layout.dims), layout.grid.shape)
+    return Sampled(layout.variables, (point, off_the_grid))
+
+
+def _places(sheet: Sheet, block: int, coordinates: Fields) -> tuple[Points, Nodes | None]:
+    """Where a block's points lie and, with a stride, its nodes."""
+    grid, window = sheet.layout.grid, sheet.blocks.slices(block)
+    located_by = tuple(dim for dim in sheet.layout.dims if dim in coordinates)
+    points = Points(grid.part(window), {name: crop(values, window) for name, values in coordinates.items()}, located_by)
+    if sheet.use.stride == 1:
+        return points, None
+    lattice = sheet.lattice(block)
+    grid = replace(grid, shape=lattice.shape, coordinates=tuple(map(lattice.pick, grid.coordinates)))
+    at_nodes = Points(grid, {name: lattice.pick(values) for name, values in coordinates.items()}, located_by)
+    return points, Nodes(lattice, at_nodes, sheet.use.read_at_nodes)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Real
 from typing import Any
@@ -38,6 +38,14 @@ class Layout:
     @property
     def spatial(self) -> tuple[str, ...]:
         return tuple(dim for dim in self.dims if all(dim != layer.dim for layer in self.layers))
+
+    @property
+    def horizontal(self) -> tuple[str, ...]:
+        spans = {dim for axis in self.frame.axes if axis.kind != "vertical" for dim in axis.span}
+        return tuple(dim for dim in self.dims if dim in spans)
+
+    def only(self, names: Iterable[str]) -> "Layout":
+        return replace(self, variables={name: self.variables[name] for name in names})
 
     def riding(self, names: Iterable[str] | None = None) -> tuple[str, ...]:
         dims = (str(dim) for name in names or self.variables for dim in self.ds.variables[name].dims)
@@ -78,6 +86,11 @@ class Grids:
         frames = Frames(ds, self.cutoffs, self.periodic, table, lambda dim: bool(self._layer(dim)), members)
         self._frame = cache(frames.of)
         self._loads: dict[Any, Any] = {}
+        self._given = table, radius, periodic, member
+
+    def on(self, ds: xr.Dataset) -> "Grids":
+        """Those of another state, as the same radius and table see them."""
+        return Grids(ds, *self._given)
 
     def frame_of(self, name: str) -> Frame | None:
         values = self.ds.variables[name]

@@ -23,6 +23,7 @@ class Loaded(NamedTuple):
     keys: list[Any]
     """By block."""
     cut_from_chunks: bool
+    in_memory: bool
 
 
 def load(layout: Layout, blocks: Blocks) -> Loaded:
@@ -61,7 +62,7 @@ def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variabl
     layer = {
         key: Task(key, pack, tuple(variables), *chunks, _data_producer=True) for key, chunks in zip(keys, arguments)
     }
-    return Loaded(HighLevelGraph({name: MaterializedLayer(layer)}, {name: set()}), name, keys, False)
+    return Loaded(HighLevelGraph({name: MaterializedLayer(layer)}, {name: set()}), name, keys, False, True)
 
 
 def _from_dask(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]) -> Loaded:
@@ -91,4 +92,4 @@ def _from_dask(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]
         align_arrays=False,
         meta=np.empty((0,) * (len(layout.dims) + len(riding))),
     )
-    return Loaded(packed.dask, name, [(name, *index, *[0] * len(riding)) for index in blocks.indices], cut)
+    return Loaded(packed.dask, name, [(name, *index, *[0] * len(riding)) for index in blocks.indices], cut, False)

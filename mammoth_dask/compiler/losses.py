@@ -4,17 +4,18 @@ import numpy as np
 import xarray as xr
 
 from .positions import OUTSIDE_LAYERS
-from .schedule import OUT_OF_REACH, Schedule
+from .schedule import OUT_OF_REACH, Schedule, Sheet
 from .table import warn, warn_of_missing
 
 
 def warn_of_losses(schedule: Schedule) -> None:
-    table, layout, dropped = schedule.table, schedule.layout, schedule.table.dropped
+    table, layout, dropped = schedule.reaching, schedule.home.layout, schedule.reaching.dropped
+    sampled = [sheet for sheet in schedule.sheets if sheet.use.sampled]
     warn_of_missing(table)
     if dropped[OUTSIDE_LAYERS] and not len(table) + dropped[OUT_OF_REACH]:
         spans = ", ".join(_span(layer.column, layer.labels) for layer in layout.layers)
         warn(f"every observation is outside the grid's layers ({spans}). Are they of another date, or in another unit?")
-    elif len(table) + dropped[OUT_OF_REACH] and not (schedule.location.inside().any() if schedule.sampled else table):
+    elif len(table) + dropped[OUT_OF_REACH] and not (table and (not sampled or any(map(_is_inside, sampled)))):
         spans = ", ".join(_span(axis.name, axis.values) for axis in layout.frame.axes)
         swapped = "latitude and longitude" if layout.frame.sphere else "the position columns"
         warn(
@@ -26,6 +27,10 @@ def warn_of_losses(schedule: Schedule) -> None:
             f"{schedule.stranded:,} observations lie inside the grid but cover no point, and only {len(table):,} "
             f"are used. Is the radius, {layout.frame.radius:g}, too small or in another unit?"
         )
+
+
+def _is_inside(sheet: Sheet) -> bool:
+    return bool(sheet.location.inside().any())
 
 
 def _span(name: str, coordinate: xr.Variable) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .routes import Halos
+from .routes import Halos, Strips
 
 ORDERS = ("wavefront", "scan", "max_outdegree", "random")
 
@@ -26,6 +26,15 @@ def ranks(order: str, shape: Sequence[int], is_layer: Sequence[bool], halos: Hal
     else:
         keys = [np.random.default_rng(0).permutation(index.shape[1])]
     return np.argsort(np.lexsort(keys[::-1]))
+
+
+def following(home_rank: np.ndarray, count: int, halos: Halos, strips: Strips) -> np.ndarray:
+    """The turn of each block of another grid: that of the first trigger to sample it, or of the last to reach it."""
+    rank = np.zeros(count, int)
+    np.maximum.at(rank, halos.target, home_rank[halos.source])
+    for block in sorted(strips.needs, key=home_rank.__getitem__, reverse=True):
+        rank[strips.needs[block]] = home_rank[block]
+    return rank
 
 
 def front(rank: np.ndarray, halos: Halos) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from ..display import as_html, as_text, by_reason, pyplot
+from .budget import Budget
 from .schedule import Schedule
 
 
@@ -29,17 +30,18 @@ class Plan:
     """
 
     def __init__(self, schedule: Schedule) -> None:
-        layout, blocks = schedule.layout, schedule.blocks
+        layout, blocks, budget = schedule.home.layout, schedule.home.blocks, Budget(schedule, schedule.home)
+        budget.check_limits()
         self.variables = tuple(layout.variables)
         self.spatial, self.ride_along = layout.spatial, layout.riding()
         self.layers = tuple(layer.dim for layer in layout.layers)
         self.blocks = dict(zip(layout.dims, map(max, blocks.chunks)))
         self.observations_per_block = schedule.homes.counts.reshape(blocks.shape)
         self.dropped: dict[str, int] = dict(schedule.table.dropped)
-        self.tasks = len(schedule.homes.spans) + len(np.unique(schedule.halos.target))
-        self.memory = schedule.memory
+        self.tasks = len(schedule.homes.spans) + len(np.unique(schedule.home.halos.target))
+        self.memory = budget.memory
         self._sizes, self._machine = dict(layout.ds.sizes), schedule.machine
-        self._block_bytes, self._chunks = schedule.block_bytes, dict(zip(layout.dims, blocks.chunks))
+        self._block_bytes, self._chunks = budget.block_bytes, dict(zip(layout.dims, blocks.chunks))
 
     def _rows(self) -> dict[str, str]:
         def sized(dims: tuple[str, ...]) -> str:

@@ -1,27 +1,55 @@
 """Reading each observation's position from its table, in the units of the grid."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from ..geometry.grid import Grid
+from ..geometry.locate import Location, locate
 from ..units import convert
 from .frames import Spatial
 from .layers import BEYOND, MISSING, layer_of
 from .layout import Layout
-from .table import NO_POSITION, Table
+from .table import Table
 
 OUTSIDE_LAYERS = "outside the layers"
 
 
-def place(layout: Layout, table: Table) -> tuple[Table, list[np.ndarray], np.ndarray]:
-    """The observations that have a position, that position along each axis of the grid, and their sites."""
+class Placed(NamedTuple):
+    """Observations along each axis of one grid, and those that have no place on it."""
+
+    coordinates: list[np.ndarray]
+    radii: np.ndarray | None
+    missing: np.ndarray
+    beyond: np.ndarray
+
+    def take(self, index: np.ndarray) -> "Placed":
+        radii = None if self.radii is None else self.radii[index]
+        return Placed([each[index] for each in self.coordinates], radii, self.missing[index], self.beyond[index])
+
+    @property
+    def lost(self) -> np.ndarray:
+        return np.asarray(self.missing | self.beyond)
+
+    def on(self, grid: Grid, linear: bool) -> tuple[np.ndarray, Location]:
+        """Their sites and locations. One that is lost covers no point and lies outside, as near as can be told."""
+        coordinates, lost = self.coordinates, self.lost
+        if lost.any():
+            firsts = [values.flat[np.isfinite(values).argmax()] for values in grid.coordinates]
+            coordinates = [np.where(np.isfinite(each), each, first) for each, first in zip(coordinates, firsts)]
+        sites, location = grid.metric.sites(coordinates, self.radii), locate(grid, coordinates, linear)
+        if lost.any():
+            sites[lost, :-2], sites[lost, -2], location.fraction[:, lost] = np.nan, -1, np.nan
+        return sites, location
+
+
+def place(layout: Layout, table: Table) -> Placed:
     coordinates = [_along(axis, table) for axis in layout.frame.axes]
     layers = [layer_of(layer, table) if len(table) else np.empty(0) for layer in layout.layers]
     missing = np.logical_or.reduce([~np.isfinite(each) for each in coordinates] + [each == MISSING for each in layers])
     beyond = np.logical_or.reduce([np.zeros(len(table), bool)] + [each == BEYOND for each in layers])
-    table = table.without(missing, NO_POSITION).without(beyond[~missing], OUTSIDE_LAYERS)
-    coordinates += [each.astype(float) for each in layers]
-    if len(table) < len(missing):
-        coordinates = [each[~(missing | beyond)] for each in coordinates]
-    return table, coordinates, layout.grid.metric.sites(coordinates, _radii(table, layout.frame.radius))
+    coordinates += [np.where(each < 0, np.nan, each) for each in layers]
+    return Placed(coordinates, _radii(table, layout.frame.radius), missing, beyond)
 
 
 def _along(axis: Spatial, table: Table) -> np.ndarray:

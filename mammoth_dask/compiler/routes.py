@@ -1,6 +1,7 @@
 """Which blocks need what from which: halos of transitions, and strips of state."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -24,13 +25,15 @@ _ENTRIES = 2**26
 
 
 class Halos(NamedTuple):
-    """`count` observations of the block `source` can reach the block `target`."""
+    """`count` observations of the home grid's block `source` can reach the block `target`."""
 
     source: np.ndarray
     target: np.ndarray
     count: np.ndarray  # type: ignore[assignment]
+    partners: np.ndarray
+    """For each source, the target that reads its trigger whole: on the home grid itself, else one where it lies."""
     leaving: np.ndarray
-    """For each observation, whether it can reach any block but its own."""
+    """For each observation, whether it can reach any block but that."""
 
 
 class Strips(NamedTuple):
@@ -39,14 +42,20 @@ class Strips(NamedTuple):
     needs: dict[int, list[int]]
 
 
-def block_boxes(embedded: list[np.ndarray], blocks: Blocks) -> np.ndarray:
+def block_boxes(embedded: list[np.ndarray], blocks: Blocks, strides: Sequence[int]) -> np.ndarray:
+    """The box around each block and, with a stride, around the nodes that its points lie between."""
     boxes = np.empty((*blocks.shape, 2, len(embedded)))
+    spans = []
+    for edges, stride in zip(map(np.array, blocks.edges), strides):
+        lasts = np.minimum(-(-(edges[1:] - 1) // stride) * stride, edges[-1] - 1)
+        spans.append(np.stack([edges[:-1] // stride * stride, lasts], axis=1))
     for axis, values in enumerate(embedded):
         for side, (extreme, empty) in enumerate(((np.fmin, np.inf), (np.fmax, -np.inf))):
             bounds = values
-            for dim, edges in reversed(list(enumerate(blocks.edges))):
+            for dim, span in reversed(list(enumerate(spans))):
                 if values.shape[dim] > 1:
-                    bounds = extreme.reduceat(bounds, edges[:-1], axis=dim)
+                    but_last = extreme.reduceat(bounds, span.ravel(), axis=dim).take(range(0, span.size, 2), axis=dim)
+                    bounds = extreme(but_last, bounds.take(span[:, 1], axis=dim))
             boxes[..., side, axis] = np.where(np.isnan(bounds), empty, bounds)
     return boxes.reshape(-1, 2, len(embedded))
 
@@ -87,7 +96,7 @@ def _half_diagonal(grid: Grid, embedded: list[np.ndarray]) -> float:
     return 0.51 * float(np.linalg.norm(sides))
 
 
-def find_halos(grid: Grid, boxes: np.ndarray, sites: np.ndarray, homes: Homes) -> Halos:
+def find_halos(grid: Grid, boxes: np.ndarray, sites: np.ndarray, homes: Homes, partners: np.ndarray) -> Halos:
     """`sites` are as `homes` arranges them. They are taken a few blocks at a time."""
     space, found, total, leaving = grid.metric.space, [np.empty((3, 0), np.int32)], 0, np.zeros(len(sites), bool)
     for _, group in groupby(homes.spans, key=lambda block: homes.spans[block].start // _SITES):
@@ -96,18 +105,24 @@ def find_halos(grid: Grid, boxes: np.ndarray, sites: np.ndarray, homes: Homes) -
         home, around = np.repeat(sources, homes.counts[sources]), near_boxes(space, boxes, sites[span])
         step = _ENTRIES // len(home) + 1
         for targets in (around[start : start + step] for start in range(0, len(around), step)):
-            found.append(_tally(*candidates(space, boxes[targets], sites[span]), home, targets, leaving[span]))
+            near = candidates(space, boxes[targets], sites[span])
+            found.append(_tally(*near, home, targets, partners, leaving[span]))
             if (total := total + found[-1].shape[1]) > (limit := setting("limits.halos")):
                 raise ValueError(
                     f"the radius reaches across so many blocks that there would be over {limit:,} halos: "
                     f"choose larger blocks or a smaller radius, or raise mammoth.limits.halos"
                 )
-    return Halos(*np.concatenate(found, axis=1), leaving=leaving)  # type: ignore[misc]
+    return Halos(*np.concatenate(found, axis=1), partners=partners, leaving=leaving)  # type: ignore[misc]
 
 
 @kernel
 def _tally(
-    starts: np.ndarray, index: np.ndarray, home: np.ndarray, targets: np.ndarray, leaving: np.ndarray
+    starts: np.ndarray,
+    index: np.ndarray,
+    home: np.ndarray,
+    targets: np.ndarray,
+    partners: np.ndarray,
+    leaving: np.ndarray,
 ) -> np.ndarray:
     """Each target lists its sites in order, so those of one source come together."""
     halos, size = np.empty((min(len(index), (home[-1] - home[0] + 1) * len(targets)), 3), np.int32), 0
@@ -119,19 +134,21 @@ def _tally(
                 halos[size, 0], halos[size, 1], halos[size, 2] = source, target, 0
                 size += 1
             halos[size - 1, 2] += 1
-            leaving[site] |= source != target
+            leaving[site] |= partners[source] != target
     return halos[:size].T.copy()
 
 
-def find_strips(blocks: Blocks, location: Location, home: np.ndarray, shape: tuple[int, ...]) -> Strips:
-    astride = np.flatnonzero(blocks.holding(location.lower) != blocks.holding(location.upper))
-    if not len(astride):
+def find_strips(blocks: Blocks, location: Location, needed: np.ndarray, home: np.ndarray, at_home: bool) -> Strips:
+    """For the `needed` locations, each read by its block in `home`: one of these blocks, if `at_home`."""
+    if at_home:
+        needed = needed & (blocks.holding(location.lower) != blocks.holding(location.upper))
+    if not len(rows := np.flatnonzero(needed)):
         return Strips({}, {})
-    location, home = location.take(astride), home[astride]
+    location, home, shape = location.take(rows), home[rows], tuple(edges[-1] for edges in blocks.edges)
     owners, points, links = [], [], []
     for index, _ in location.corners(range(len(shape))):
         owner = blocks.holding(index)
-        foreign = owner != home
+        foreign = owner != home if at_home else slice(None)
         owners.append(owner[foreign])
         points.append(np.ravel_multi_index(index, shape)[foreign])
         links.append(home[foreign].astype(np.int64) * len(blocks) + owner[foreign])

@@ -10,17 +10,15 @@ from weakref import WeakValueDictionary
 
 import cloudpickle
 
-from ..kernels.speeds import Speed
-
 
 class Sealed:
     """It is pickled once for a graph, passes through the scheduler as bytes, and is opened once on each worker."""
 
-    def __init__(self, speed: Speed) -> None:
-        self.speed = speed
+    def __init__(self, contents: Any) -> None:
+        self.contents = contents
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (cloudpickle.dumps(self.speed),)
+        return _arrive, (cloudpickle.dumps(self.contents),)
 
 
 class _Arrived(Sealed):
@@ -28,8 +26,8 @@ class _Arrived(Sealed):
         self.pickled = pickled
 
     @cached_property
-    def speed(self) -> Speed:  # type: ignore[override]
-        return pickle.loads(self.pickled)  # type: ignore[no-any-return]
+    def contents(self) -> Any:  # type: ignore[override]
+        return pickle.loads(self.pickled)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _arrive, (self.pickled,)

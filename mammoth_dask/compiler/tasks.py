@@ -9,17 +9,16 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from dask.typing import Key
 
-from ..geometry.grid import Grid
 from ..geometry.locate import Location
 from ..kernels import state as reading
 from ..kernels import transitions as routing
-from ..kernels.aggregate import AggregateWork, apply, costs
-from ..kernels.arrivals import receive
+from ..kernels.aggregate import Aggregate, assemble, unreached
+from ..kernels.block import Block, Nodes, Points
 from ..kernels.logs import kept_logs
 from ..kernels.reach import Neighbour, Surroundings
 from ..kernels.records import Fields
-from ..kernels.state import Sampler, Strip, Variable, Window
-from ..kernels.transitions import Region, Transitions
+from ..kernels.state import Sampler, Samplers, Strip, Variable, Window
+from ..kernels.transitions import Region, Route, Transitions
 from ..kernels.trigger import TriggerWork, stitch
 from ..kernels.work import Work
 from .sealed import Sealed
@@ -69,35 +68,53 @@ class Attempt(Protocol):
         """Get all of the work done, and yield its pieces in order. The time of `steady` work follows its cost."""
 
 
-class Phase(NamedTuple):
-    """What all triggers, or all aggregates, of a run share."""
+Supervise = Callable[[Label], AbstractContextManager[Attempt]]
 
-    supervise: Callable[[Label], AbstractContextManager[Attempt]]
-    function: Sealed
+
+class Sampled(NamedTuple):
+    """The variables that triggers sample from one grid."""
+
     variables: Mapping[str, Variable]
+    absent: tuple[Fields, Window] | None
+    """Away from the home grid, what stands in for a trigger's own block: strips bring all that it needs."""
+
+
+class Triggering(NamedTuple):
+    """What all triggers of a run share."""
+
+    supervise: Supervise
+    function: Sealed
+    steady: bool
+    grids: Sequence[Sampled]
     point_bytes: int
     skipna: bool
-    built_in: bool
+
+
+class Aggregating(NamedTuple):
+    """What all aggregates of one grid share."""
+
+    supervise: Supervise
+    aggregate: Sealed
+    variables: Mapping[str, Variable]
+    outputs: Mapping[str, np.dtype]
+    route: Route
 
 
 class Observed(NamedTuple):
-    """The observations of one block."""
+    """The observations of one block, with their location on each sampled grid."""
 
-    rows: np.ndarray
-    sites: np.ndarray
-    leaving: np.ndarray
+    routes: Fields
+    counted: np.ndarray | None
     columns: Fields
-    location: Location
+    locations: Sequence[Location]
     neighbours: Sequence[Neighbour]
 
 
-class Points(NamedTuple):
-    """The points of one block."""
+class Stepped(NamedTuple):
+    """All transitions after a serial step, and the places among them of those that each block triggered."""
 
-    grid: Grid
-    coordinates: Fields
-    dims: tuple[str, ...]
-    rows: tuple[int, ...] | None
+    transitions: Transitions
+    by_source: Mapping[int, np.ndarray]
 
 
 def pack(names: Sequence[str], *chunks: np.ndarray) -> Fields:
@@ -111,53 +128,88 @@ def strip(label: Label, state: Fields, variables: Mapping[str, Variable], window
     return reading.strip(state, variables, window, points)
 
 
-def rows_of(columns: Fields, rows: np.ndarray) -> Fields:
-    return {name: values[rows] for name, values in columns.items()}
-
-
 def trigger(
-    label: Label, phase: Phase, window: Window, observed: Observed, pending: Fields, state: Fields, *strips: Strip
+    label: Label, phase: Triggering, window: Window, observed: Observed, state: Fields, *strips: Strip
 ) -> list[Transitions]:
     with phase.supervise(label) as attempt, kept_logs():
-        sampler = Sampler(state, phase.variables, window, strips, observed.location)
-        around = Surroundings.of(observed.neighbours, observed.sites) if observed.neighbours else None
-        rows, sites, columns = observed.rows, observed.sites, observed.columns | pending
-        speed, leaving = phase.function.speed, observed.leaving
-        work = TriggerWork(speed, phase.skipna, rows, sites, leaving, columns, sampler, phase.point_bytes, around)
-        pieces = list(attempt.drive(work, steady=phase.built_in or speed.compiled))
+        samplers = []
+        for (variables, absent), location in zip(phase.grids, observed.locations):
+            own, where = absent or (state, window)
+            arrived = [each for each in strips if each.values.keys() == variables.keys()]
+            samplers.append(Sampler(own, variables, where, arrived, location))
+        routes, counted, columns, _, neighbours = observed
+        around = Surroundings.of(neighbours, routes["site"]) if neighbours else None
+        work = TriggerWork(
+            phase.function.contents,
+            phase.skipna,
+            routes,
+            counted,
+            columns,
+            Samplers(samplers),
+            phase.point_bytes,
+            around,
+        )
+        pieces = list(attempt.drive(work, phase.steady))
         attempt.facts["dropped"] = dict(sum((piece.dropped for piece in pieces), Counter()))
-        attempt.facts["used"] = len(rows) - sum(attempt.facts["dropped"].values())
+        attempt.facts["used"] = sum(piece.used for piece in pieces)
         attempt.facts["dropped_transitions"] = sum(piece.dropped_transitions for piece in pieces)
         return stitch(pieces)
 
 
-def halo(label: Label, parcels: Sequence[Transitions], region: Region) -> list[Transitions]:
-    return routing.halo(parcels, region)
+def halo(label: Label, parcels: Sequence[Transitions], route: Route, region: Region) -> list[Transitions]:
+    return routing.halo([parcel.along(route) for parcel in parcels], region)
+
+
+def gather(*triggered: Sequence[Transitions]) -> Transitions | None:
+    """All transitions, in input order."""
+    parcels = [parcel for parcels in triggered for parcel in parcels]
+    return routing.join(parcels) if parcels else None
+
+
+def serial(label: Label, step: Sealed, sources: Sequence[int], *triggered: Sequence[Transitions]) -> Stepped | None:
+    if (joined := gather(*triggered)) is None:
+        return None
+    rows = [np.concatenate([np.arange(0), *(parcel.routes["row"] for parcel in parcels)]) for parcels in triggered]
+    by_source = {source: np.searchsorted(joined.routes["row"], own) for source, own in zip(sources, rows)}
+    with kept_logs():
+        return Stepped(Transitions(step.contents(joined), joined.routes), by_source)
+
+
+def deal(
+    label: Label, stepped: Stepped | None, sources: Sequence[int], route: Route, region: Region
+) -> list[Transitions]:
+    """After a serial step, the transitions that reach one block."""
+    if stepped is None:
+        return []
+    transitions = stepped.transitions.along(route)
+    near = np.sort(np.concatenate([stepped.by_source[source] for source in sources]))
+    near = near[region.covered_by(transitions.routes["site"].take(near, axis=0))]
+    return [transitions.take(near)] if len(near) else []
 
 
 def aggregate(
-    label: Label, phase: Phase, window: Window, block: Points, state: Fields, *arrived: Sequence[Transitions]
+    label: Label,
+    phase: Aggregating,
+    window: Window,
+    where: tuple[Points, Nodes | None],
+    state: Fields,
+    *arrived: Sequence[Transitions] | Strip,
 ) -> Fields:
     with phase.supervise(label) as attempt, kept_logs():
-        speed, parcels = phase.function.speed, [parcel for parcels in arrived for parcel in parcels]
-        received = receive(parcels, block.grid, label.block, block.rows, gathers=not phase.built_in)
-        if received is None:
+        state = state | unreached(window.shape, phase.outputs)
+        strips = [each for each in arrived if isinstance(each, Strip)]
+        parcels = [parcel.along(phase.route) for each in arrived if not isinstance(each, Strip) for parcel in each]
+        if not parcels:
             return state
-        points, entry_bytes, arrivals = received
-        views = block.coordinates | {name: each.on_grid(state[name]) for name, each in phase.variables.items()}
-        writable = tuple(name for name, each in phase.variables.items() if each.writable)
-        cost = costs(entry_bytes, len(points), phase.point_bytes)
-        work = AggregateWork(speed, points, cost, arrivals, views, window.shape, points, writable, block.dims)
-        return apply(attempt.drive(work, steady=phase.built_in or speed.compiled), state, phase.variables, window)
+        block = Block(label.block, window, where[0], phase.variables, state, where[1], strips)
+        method: Aggregate = phase.aggregate.contents
+        work, filled = method.begin(block, parcels)
+        return assemble(attempt.drive(work, method.steady) if work else (), block, filled)
 
 
 def output(label: Label, state: Fields, name: str) -> np.ndarray:
     return state[name]
 
 
-def by_row(count: int, shapes: Mapping[str, tuple[int, ...]], *triggered: Sequence[Transitions]) -> Fields:
-    fields = {name: np.full((count, *shape), np.nan) for name, shape in shapes.items()}
-    for parcel in (parcel for parcels in triggered for parcel in parcels):
-        for name, values in parcel.fields.items():
-            fields[name][parcel.routes["row"]] = values
-    return fields
+def unreached_output(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return unreached(shape, {"": dtype})[""]

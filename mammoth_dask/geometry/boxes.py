@@ -33,7 +33,7 @@ def count_candidates(space: Space, boxes: np.ndarray, sites: np.ndarray) -> np.n
 def near_boxes(space: Space, boxes: np.ndarray, sites: np.ndarray) -> np.ndarray:
     """The boxes within reach of the box around some sites. Along a periodic axis, all count as near."""
     low, high = bound(np.ascontiguousarray(sites.T), len(sites))[0]
-    near, reach = np.ones(len(boxes), bool), math.sqrt(high[-2]) * (1 + 1e-9)
+    near, reach = np.ones(len(boxes), bool), math.sqrt(max(high[-2], 0)) * (1 + 1e-9)
     for axis in np.flatnonzero(np.isinf(space.periods)):
         near &= (boxes[:, 0, axis] - high[axis] <= reach) & (low[axis] - boxes[:, 1, axis] <= reach)
     return np.flatnonzero(near)

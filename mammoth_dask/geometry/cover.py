@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .boxes import Candidates, bound, candidates, count_candidates
-from .jit import kernel
-from .lanes import ALL, WIDTH, at_most, groups, load, splat, store, store_at
+from .jit import helper, kernel
+from .lanes import ALL, WIDTH, at_most, groups, load, splat, store, store_at, where_at_most
 from .metric import Space, squared_distance
 
 TILE = 32
@@ -34,10 +34,11 @@ class Cover:
     """The points that at least one site covers, and on demand every such pair.
 
     `points` has a column for each point, and neighbours should be consecutive. `covered` says which are kept.
+    With `most`, a point is paired with only that many sites: the nearest by scaled distance, ties in input order.
     """
 
-    def __init__(self, space: Space, points: np.ndarray, sites: np.ndarray) -> None:
-        self.space, self.sites = space, sites
+    def __init__(self, space: Space, points: np.ndarray, sites: np.ndarray, most: int | None = None) -> None:
+        self.space, self.sites, self.most = space, sites, most
         self.points = np.full((len(points), groups(points.shape[1]) * WIDTH), np.nan)
         self.points[:, : points.shape[1]] = points
         self.candidates = candidates(space, bound(self.points, TILE), sites)
@@ -45,10 +46,22 @@ class Cover:
 
     @cached_property
     def pairs(self) -> Pairs:
-        starts, index, squared = _pairs(self.space, self.points, self.sites, self.candidates, self.covered)
+        return self.pairs_of(self.covered)
+
+    def pairs_of(self, points: np.ndarray) -> Pairs:
+        """The pairs of some points, whose indices should ascend."""
+        most = min(self.most or len(self.sites), len(self.sites))
+        starts, index, squared = _pairs(self.space, self.points, self.sites, self.candidates, points, most)
+        return Pairs(starts, index, *_distances(squared, index, self.sites, self._shared_radius))
+
+    @cached_property
+    def _shared_radius(self) -> float:
         radii = self.sites[:, -1]
-        shared_radius = radii[0] if len(radii) and (radii == radii[0]).all() else 0.0
-        return Pairs(starts, index, *_distances(squared, index, self.sites, shared_radius))
+        return radii[0] if len(radii) and (radii == radii[0]).all() else 0.0
+
+    def counts(self) -> np.ndarray:
+        """How many sites cover each point, and after them the padding."""
+        return _counts(self.space, self.points, self.sites, self.candidates)
 
     def reaching(self) -> np.ndarray:
         """Whether each site covers a point."""
@@ -91,44 +104,103 @@ def _reaching(space: Space, points: np.ndarray, sites: np.ndarray, near: Candida
 
 
 @kernel
+def _counts(space: Space, points: np.ndarray, sites: np.ndarray, near: Candidates) -> np.ndarray:
+    axes, stride = len(space.periods), points.shape[1] // WIDTH
+    counts = np.empty(points.shape[1])
+    for group in range(stride):
+        tile, count = group * WIDTH // TILE, splat(0.0)
+        for site in near.index[near.starts[tile] : near.starts[tile + 1]]:
+            squared = squared_distance(space, points, group, stride, sites, site)
+            count = count + where_at_most(squared, splat(sites[site, axes]), splat(1.0), splat(0.0))
+        store(counts, group, count)
+    return counts
+
+
+@kernel
 def _pairs(
-    space: Space, points: np.ndarray, sites: np.ndarray, near: Candidates, covered: np.ndarray
+    space: Space, points: np.ndarray, sites: np.ndarray, near: Candidates, chosen: np.ndarray, most: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     axes = len(space.periods)
-    most, room = 0, 1
-    for point in covered:
+    longest, room = 0, 1
+    for point in chosen:
         size = near.starts[point // TILE + 1] - near.starts[point // TILE]
-        most, room = max(most, size), room + size
-    stride = groups(most)
-    tile_sites, squared, here = np.zeros((axes + 1, stride * WIDTH)), np.empty(stride * WIDTH), np.empty((1, axes))
-    hits = np.empty((stride + 1) * WIDTH)
-    starts, index, distance = np.zeros(len(covered) + 1, np.int64), np.empty(room, np.int64), np.empty(room)
-    tile, nearby, count = -1, near.index[:0], np.uint64(0)
-    for slot in range(len(covered)):
-        point = covered[slot]
+        longest, room = max(longest, size), room + min(size, most)
+    stride = groups(longest)
+    tile_sites, squared, here = np.zeros((axes + 2, stride * WIDTH)), np.empty(stride * WIDTH), np.empty((1, axes))
+    hits, scaled = np.empty((stride + 1) * WIDTH), np.empty((2, longest))
+    starts, index, distance = np.zeros(len(chosen) + 1, np.int64), np.empty(room, np.int64), np.empty(room)
+    tile, nearby, count, share = -1, near.index[:0], np.uint64(0), 1.0
+    for slot in range(len(chosen)):
+        point = chosen[slot]
         if point // TILE != tile:
             tile = point // TILE
             nearby = near.index[near.starts[tile] : near.starts[tile + 1]]
             for entry in range(len(nearby)):
-                for axis in range(axes + 1):
-                    tile_sites[axis, entry] = sites[nearby[entry], axis]
+                for axis in range(axes + 2):
+                    tile_sites[axis, entry] = sites[np.uint32(nearby[entry]), axis]
             for entry in range(len(nearby), groups(len(nearby)) * WIDTH):
                 tile_sites[axes, entry] = -1.0
         for axis in range(axes):
             here[0, axis] = points[axis, point]
-        found = 0
-        for group in range(groups(len(nearby))):  # without a branch, which would be a coin toss
-            squares = squared_distance(space, tile_sites, group, stride, here, 0)
-            mask = at_most(squares, load(tile_sites, axes * stride + group))
-            store(squared, group, squares)
-            store_at(hits, found, load(_SET_BITS, mask) + splat(float(group * WIDTH)))
-            found += _BIT_COUNTS[np.uint8(mask)]
+        # The search first tries the share of the squared radius that held the last point's nearest, and a margin.
+        while True:
+            found = 0
+            for group in range(groups(len(nearby))):  # without a branch, which would be a coin toss
+                squares = squared_distance(space, tile_sites, group, stride, here, 0)
+                mask = at_most(squares, load(tile_sites, axes * stride + group) * splat(share))
+                store(squared, group, squares)
+                store_at(hits, found, load(_SET_BITS, mask) + splat(float(group * WIDTH)))
+                found += _BIT_COUNTS[np.uint8(mask)]
+            furthest = 1.0
+            if found > most:
+                found, furthest = _keep_nearest(hits, found, squared, tile_sites[axes + 1], most, scaled)
+            if share == 1 or furthest * furthest * (1 + 1e-9) < share:
+                share = min(1.0, max(1.5 * furthest * furthest, 1e-6))
+                break
+            share = min(1.0, 2 * share)
         for hit in range(found):
             at = np.uint32(np.int32(hits[hit]))
             index[count], distance[count] = nearby[at], squared[at]
             count += np.uint64(1)
         starts[slot + 1] = count
     return starts, index[: starts[-1]], distance[: starts[-1]]
+
+
+@helper
+def _keep_nearest(
+    hits: np.ndarray, found: int, squared: np.ndarray, radii: np.ndarray, most: int, scaled: np.ndarray
+) -> tuple[int, float]:
+    """Move the `most` nearest hits to the front, in their order. Return their number and the largest distance."""
+    for hit in range(found):
+        at = np.uint32(np.int32(hits[hit]))
+        scaled[0, hit] = scaled[1, hit] = min(np.sqrt(squared[at]), radii[at]) / radii[at]
+    furthest, ties, kept = _select(scaled[1], found, most - 1), most, 0
+    for hit in range(found):
+        ties -= scaled[0, hit] < furthest
+    for hit in range(found):
+        tied = scaled[0, hit] == furthest
+        hits[kept] = hits[hit]
+        kept += (scaled[0, hit] < furthest) | (tied & (ties > 0))
+        ties -= tied
+    return kept, furthest
+
+
+@helper
+def _select(values: np.ndarray, count: int, rank: int) -> float:
+    """The value that sorting the first `count` would put at `rank`, by Hoare's selection. It reorders them."""
+    low, high = 0, count - 1
+    while low < high:
+        pivot, i, j = values[rank], low, high
+        while i <= j:
+            while values[i] < pivot:
+                i += 1
+            while pivot < values[j]:
+                j -= 1
+            if i <= j:
+                values[i], values[j] = values[j], values[i]
+                i, j = i + 1, j - 1
+        low, high = i if j < rank else low, j if rank < i else high
+    return values[rank]  # type: ignore[no-any-return]
 
 
 @kernel

@@ -44,6 +44,10 @@ class Grid:
         """The axes that share their dimensions with another."""
         return [axis for axis, span in enumerate(self.spans) if len(span) > 1 or self.spans.count(span) > 1]
 
+    @property
+    def unstructured(self) -> bool:
+        return bool(self.irregular) and len(self.spans[self.irregular[0]]) != 2
+
     def part(self, window: Sequence[slice]) -> "Grid":
         shape = tuple(part.stop - part.start for part in window)
         return Grid(self.metric, shape, tuple(crop(values, window) for values in self.coordinates), self.spans)
@@ -71,11 +75,13 @@ class Grid:
             steps.append(float(np.nan_to_num(np.linalg.norm(ends[:, -1] - ends[:, 0]))))
         return steps
 
-    def walk(self) -> tuple[np.ndarray, np.ndarray]:
-        """The flat index and the position of every point, in an order in which neighbours are consecutive."""
-        positions = self.positions()
-        if self.size <= TILE * 2:
+    def walk(self, by_rows: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The flat index and the position of every point, in an order in which neighbours are consecutive.
+
+        They come in compact patches, which suits the search, or `by_rows` where there are rows, which suits memory.
+        """
+        positions, unstructured = self.positions(), len(self.shape) < len(self.spans)
+        if self.size <= TILE * 2 or (by_rows and not unstructured):
             return np.arange(self.size), positions
-        unstructured = len(self.shape) < len(self.spans)
         order = scattered_order(positions) if unstructured else lattice_order(self.shape, self.steps)
         return order, positions.take(order, axis=1)

@@ -10,7 +10,7 @@ from numba import njit
 from numba.core.caching import FunctionCache
 
 # Numba's cache watches only a kernel's own file. These are the files whose helpers other files compile in.
-_SOURCES = (files(__package__) / name for name in ("lanes.py", "metric.py", "rows.py", "jit.py"))
+_SOURCES = (files(__package__) / name for name in ("lanes.py", "tiles.py", "metric.py", "rows.py", "jit.py"))
 _HELPERS = xxhash.xxh64_hexdigest(b"".join(source.read_bytes() for source in _SOURCES))
 
 

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
@@ -38,21 +39,23 @@ class _LanesModel(models.PrimitiveModel):
 _lanes = _LanesType()
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    """For intrinsics: a pointer to eight values of an array, from a flat index on."""
     data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+    vector = ir.VectorType(context.get_value_type(kind.dtype), WIDTH)
+    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 
 def _holds_lanes(array: Any) -> bool:
-    return array.dtype == types.float64 and array.layout == "C"
+    return array.dtype in (types.float32, types.float64) and array.layout == "C"
 
 
 @intrinsic
 def load_at(typing: Any, array: Any, index: Any) -> Any:
-    """Eight values of a C-contiguous float64 array, from a flat index on."""
+    """Eight values of a C-contiguous float32 or float64 array, from a flat index on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args), align=8)
+        return builder.fpext(builder.load(address(context, builder, array, *args), align=4), _VECTOR)
 
     return (_lanes(array, types.int64), emit) if _holds_lanes(array) else None
 
@@ -60,10 +63,33 @@ def load_at(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store_at(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, array, *args[:2]), align=8)
+        rounded = builder.fptrunc(args[2], ir.VectorType(context.get_value_type(array.dtype), WIDTH))
+        builder.store(rounded, address(context, builder, array, *args[:2]), align=4)
         return context.get_dummy_value()
 
     return (types.none(array, types.int64, _lanes), emit) if _holds_lanes(array) else None
+
+
+@intrinsic
+def prefetch(typing: Any, location: Any) -> Any:
+    """Start to bring the bytes at an address into the cache. A wrong address does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        to_read, keep, as_data = map(cgutils.int32_t, (0, 3, 1))
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, to_read, keep, as_data])
+
+    return types.none(types.int64), emit
+
+
+def zeros(*shape: int) -> np.ndarray:
+    """Room for vectors, with a last axis of eight. It starts on a cache line: a vector across two costs double."""
+    count = math.prod(shape) * WIDTH
+    room = np.zeros(count + WIDTH)
+    first = -room.ctypes.data % 64 // 8
+    return room[first : first + count].reshape(*shape, WIDTH)
 
 
 @njit(forceinline=True, _nrt=False)  # type: ignore[call-overload]
@@ -97,7 +123,7 @@ def _llvm(name: str, arity: int) -> Any:
     return _operation(_lanes(*[_lanes] * arity), emit)
 
 
-def _splat(builder: Any, value: Any) -> Any:
+def broadcast(builder: Any, value: Any) -> Any:
     first = builder.insert_element(ir.Constant(_VECTOR, None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None))
 
@@ -119,7 +145,7 @@ def _exponent(builder: Any, value: Any) -> Any:
 
 _binary = _lanes(_lanes, _lanes)
 
-splat = _operation(_lanes(types.float64), _splat)
+splat = _operation(_lanes(types.float64), broadcast)
 total = _operation(types.float64(_lanes), _total)
 sqrt, absolute, copysign, fma = _llvm("sqrt", 1), _llvm("fabs", 1), _llvm("copysign", 2), _llvm("fmuladd", 3)
 # Like the instructions they become, these two give their second argument where either is NaN.

@@ -1,18 +1,19 @@
 """The aggregate of one block: from the transitions that reached its points to their new state."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from .arrivals import Arrivals, PerPoint
+from .arrivals import PerPoint, Shared, per_point, shared
+from .block import Block, PointState
 from .checks import cast
-from .moves import gather, scatter
-from .records import Argument, Batch, Fields, Lazy
+from .moves import scatter
+from .records import Argument, Batch, Fields
 from .speeds import Speed
-from .state import Variable, Window
-from .work import batch_bytes, cumulative
+from .transitions import Transitions
+from .work import BATCH_BYTES, batch_bytes, cumulative
 
 
 class Aggregated(NamedTuple):
@@ -20,84 +21,119 @@ class Aggregated(NamedTuple):
     values: Fields
 
 
+class Shareable(Protocol):
+    def share(self, start: int, stop: int) -> Self:
+        """What a range of the points needs, and no more."""
+
+
 @dataclass(frozen=True)
 class AggregateWork:
-    function: Speed
-    points: np.ndarray
-    """Flat indices in the block."""
-    cost: np.ndarray
-    arrivals: Arrivals
-    state: Fields
-    """Variables and coordinates, as views that broadcast against `shape`. `slots` finds the points in them."""
-    shape: tuple[int, ...]
-    slots: np.ndarray
-    writable: tuple[str, ...]
-    located_by: tuple[str, ...]
+    """`update(arrivals, state, start, stop)` does a range of the points."""
 
-    @property
-    def ceiling(self) -> float:
-        return batch_bytes(isinstance(self.arrivals, PerPoint), self.function.compiled)
+    update: Callable[[Any, Any, int, int], Aggregated]
+    arrivals: Shareable
+    state: Shareable
+    cost: np.ndarray
+    ceiling: float = BATCH_BYTES
 
     def freight(self, start: int, stop: int, piece: Aggregated) -> int:
         return int(self.cost[stop] - self.cost[start]) if isinstance(self.arrivals, PerPoint) else 0
 
     def share(self, start: int, stop: int) -> "AggregateWork":
-        return replace(
-            self,
-            points=self.points[start:stop],
-            cost=self.cost[start : stop + 1] - self.cost[start],
-            arrivals=self.arrivals.share(start, stop),
-            state={name: gather(view, self.shape, self.slots[start:stop]) for name, view in self.state.items()},
-            shape=(stop - start,),
-            slots=np.arange(stop - start),
-        )
+        cost = self.cost[start : stop + 1] - self.cost[start]
+        return replace(self, arrivals=self.arrivals.share(start, stop), state=self.state.share(start, stop), cost=cost)
 
     def run(self, start: int, stop: int) -> Aggregated:
-        covered, transitions = self.arrivals.batch(start, stop)
-        points, slots = self.points[covered], self.slots[covered]
-        if not len(points):
+        return self.update(self.arrivals, self.state, start, stop)
+
+
+class Aggregate(Protocol):
+    """What is done at each block that transitions reach: a user's function, or a method's arithmetic."""
+
+    @property
+    def steady(self) -> bool:
+        """Whether its time follows its cost."""
+
+    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork | None, Fields]:
+        """The work, and any new arrays of the block that it fills in place instead of returning their values."""
+
+
+@dataclass(frozen=True)
+class UsersAggregate:
+    function: Speed
+    token: str
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    @property
+    def steady(self) -> bool:
+        return self.function.compiled
+
+    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
+        size, grid = sum(values[:1].nbytes for values in parcels[0].fields.values()), block.points.grid
+        arrivals: Shared | PerPoint
+        if parcels[0].shared:
+            points, counts, arrivals = shared(parcels, grid)
+            size = 8 + size // 3  # a patch has about three times as many candidates as a point has transitions
+        else:
+            points, counts, arrivals = per_point(parcels, grid, block.number)
+            size += 48
+        state, ceiling = block.at(points), batch_bytes(not parcels[0].shared, self.function.compiled)
+        writable = tuple(name for name, each in block.variables.items() if each.writable)
+        update = _Calling(self.function, writable)
+        return AggregateWork(update, arrivals, state, costs(counts * size, block), ceiling), {}
+
+
+class _Calling(NamedTuple):
+    function: Speed
+    writable: tuple[str, ...]
+
+    def __call__(self, arrivals: Shared | PerPoint, state: PointState, start: int, stop: int) -> Aggregated:
+        covered, transitions = arrivals.batch(start, stop)
+        state = state.take(covered)
+        if not len(points := state.points):
             return Aggregated(points, {})
-
-        def read(name: str) -> np.ndarray:
-            return gather(self.state[name], self.shape, slots)
-
-        def describe(item: int) -> str:
-            return "the point at " + ", ".join(f"{name}={read(name)[item]}" for name in self.located_by)
-
+        shapes = {name: state.views[name].shape[len(state.shape) :] for name in self.writable}
+        arguments = transitions, Argument(state.lazy())
         # `current` reads afresh, since the function may have scribbled on its own copy.
-        current = Lazy(self.state, read)
-        shapes = {name: self.state[name].shape[len(self.shape) :] for name in self.writable}
-        arguments = transitions, Argument(Lazy(self.state, read))
         fields, skipped, _ = self.function(
-            Batch("aggregate", len(points), arguments, describe, current=current, shapes=shapes)
+            Batch("aggregate", len(points), arguments, state.describe, current=state.lazy(), shapes=shapes)
         )
         for mask in skipped.values():
             if mask.any():
                 points, fields = points[~mask], {name: values[~mask] for name, values in fields.items()}
         return Aggregated(
-            points, {name: cast(values, self.state[name].dtype, name, "aggregate") for name, values in fields.items()}
+            points, {name: cast(values, state.views[name].dtype, name, "aggregate") for name, values in fields.items()}
         )
 
 
-def costs(entry_bytes: np.ndarray | int, count: int, point_bytes: int) -> np.ndarray:
-    """The `cost` of some points: the bytes that a batch would gather."""
-    if isinstance(entry_bytes, int):
-        return np.arange(0, (count + 1) * (each := max(entry_bytes, point_bytes)), each)
+def point_bytes(block: Block) -> int:
+    views = (each.on_grid(block.state[name]) for name, each in block.variables.items())
+    return sum(view[(0,) * len(block.window.shape)].nbytes for view in views)
+
+
+def costs(entry_bytes: np.ndarray, block: Block) -> np.ndarray:
+    """The `cost` of some points: the bytes that a batch would gather, which is also a fair guess at their time."""
     # The state is discounted: each variable costs a few calls a batch, so many variables need many points.
-    return cumulative(entry_bytes + (point_bytes // 2 + 256))
+    return cumulative(entry_bytes + (point_bytes(block) // 2 + 256))
 
 
-def apply(pieces: Iterable[Aggregated], state: Fields, variables: Mapping[str, Variable], window: Window) -> Fields:
+def unreached(shape: tuple[int, ...], outputs: Mapping[str, np.dtype]) -> Fields:
+    """Outputs as they are where nothing reaches: NaN, or zero for integers."""
+    return {name: np.full(shape, np.nan if dtype.kind in "fc" else 0, dtype) for name, dtype in outputs.items()}
+
+
+def assemble(pieces: Iterable[Aggregated], block: Block, filled: Fields) -> Fields:
     """The block's new state. Only the variables that change are copied."""
-    changed: Fields = {}
+    changed, window = dict(filled), block.window
     for piece in pieces:
         for name, values in piece.values.items():
-            variable, points = variables[name], piece.points
+            variable, points = block.variables[name], piece.points
             if variable.surface:
-                dim, level = variable.surface
-                lowest = np.unravel_index(points, window.shape)[dim] == level - window.start[dim]
+                lowest = variable.at_surface(points, window)
                 points, values = points[lowest], values[lowest]
             if name not in changed:
-                changed[name] = np.array(state[name], order="C")
+                changed[name] = np.array(block.state[name], order="C")
             scatter(variable.on_grid(changed[name]), window.shape, points, values)
-    return state | changed
+    return block.state | {name: values.astype(block.state[name].dtype, copy=False) for name, values in changed.items()}

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..geometry.jit import kernel
+from ..geometry.lanes import prefetch
 from .slabs import room
 
 
@@ -61,7 +61,7 @@ def fetch(addresses: np.ndarray, target: int, size: int) -> None:
     for entry in range(len(addresses)):
         if entry + 4 < len(addresses):
             for offset in range(0, min(size, 512), 64):
-                _prefetch(addresses[entry + 4] + offset)
+                prefetch(addresses[entry + 4] + offset)
         _copy_bytes(target + size * entry, addresses[entry], size)
 
 
@@ -71,15 +71,3 @@ def _copy_bytes(typing: Any, target: Any, source: Any, size: Any) -> Any:
         cgutils.raw_memcpy(builder, *(builder.inttoptr(each, cgutils.voidptr_t) for each in args[:2]), args[2], 1)
 
     return types.none(types.int64, types.int64, types.int64), emit
-
-
-@intrinsic
-def _prefetch(typing: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        to_read, keep, as_data = map(cgutils.int32_t, (0, 3, 1))
-        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, to_read, keep, as_data])
-
-    return types.none(types.int64), emit

@@ -26,6 +26,12 @@ class Variable(NamedTuple):
         view = values.transpose([*own, *(axis for axis in range(values.ndim) if axis not in own)])
         return view[tuple(None if axis is None else slice(None) for axis in self.axes)]
 
+    def at_surface(self, points: np.ndarray, window: "Window") -> np.ndarray:
+        """Which points of a block update a variable without the vertical dimension."""
+        assert self.surface
+        dim, level = self.surface
+        return np.asarray(np.unravel_index(points, window.shape)[dim] == level - window.start[dim])
+
 
 class Strip(NamedTuple):
     """The points of one block that its neighbours interpolate from, by sorted flat index in the whole grid."""
@@ -69,16 +75,14 @@ class Sampler:
         self, state: Fields, variables: Mapping[str, Variable], window: Window, strips: Sequence[Strip], at: Location
     ) -> None:
         self.state, self.variables, self.window, self.strips, self.location = state, variables, window, strips, at
-        self.names = tuple(variables)
 
     def sample(self, name: str, rows: slice) -> np.ndarray:
         """Weights are renormalised over the corners that are not NaN. Outside the grid the result is NaN."""
         variable, location = self.variables[name], self.location.take(rows)
-        view = variable.on_grid(self.state[name])
-        dtype = np.result_type(view.dtype, np.float64)
+        dtype = np.result_type(self.state[name].dtype, np.float64)
         sums, weights = 0.0, 0.0
         for index, weight in location.corners([dim for dim, axis in enumerate(variable.axes) if axis is not None]):
-            values = self._corner(name, view, index).astype(dtype, copy=False)
+            values = self.at_points(name, index).astype(dtype, copy=False)
             weight = weight.reshape(-1, *[1] * (values.ndim - 1))
             if not (np.isfinite(values).all() and weight.all()):
                 unused = np.isnan(values) | (weight == 0)
@@ -87,9 +91,10 @@ class Sampler:
         with np.errstate(invalid="ignore"):
             return np.asarray(sums / weights)
 
-    def _corner(self, name: str, view: np.ndarray, index: list[np.ndarray]) -> np.ndarray:
+    def at_points(self, name: str, index: list[np.ndarray]) -> np.ndarray:
+        """By their indices in the whole grid."""
         points, foreign = self.window.from_grid(index)
-        values = gather(view, self.window.shape, points)
+        values = gather(self.variables[name].on_grid(self.state[name]), self.window.shape, points)
         if len(rows := np.flatnonzero(foreign)):
             wanted = np.ravel_multi_index([along[rows] for along in index], self.window.grid_shape)
             for each in self.strips:
@@ -97,6 +102,17 @@ class Sampler:
                 held = each.points[slots] == wanted
                 values[rows[held]] = each.values[name][slots[held]]
         return values
+
+
+class Samplers:
+    """The variables of several grids, each from its own sampler."""
+
+    def __init__(self, samplers: Sequence[Sampler]) -> None:
+        self.by_name = {name: sampler for sampler in samplers for name in sampler.variables}
+        self.names = tuple(self.by_name)
+
+    def sample(self, name: str, rows: slice) -> np.ndarray:
+        return self.by_name[name].sample(name, rows)
 
 
 class Sampled:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,13 @@ from .scattered import Column
 
 POINT_BITS = 32
 """A `target` is a block's number, shifted by this, plus the flat index of a point in that block."""
+
+
+class Route(NamedTuple):
+    """The names under which a trigger's transitions hold their site on one grid, and whether they are leaving."""
+
+    site: str = "site"
+    leaving: str = "leaving"
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,15 @@ class Transitions:
     def shared(self) -> bool:
         return "site" in self.routes
 
+    def along(self, route: Route) -> "Transitions":
+        """With the routes to one grid alone, under their plain names. Those of a halo are so already."""
+        if not self.shared or route.leaving not in self.routes:
+            return self
+        routes = self.routes
+        return Transitions(
+            self.fields, {"row": routes["row"], "site": routes[route.site], "leaving": routes[route.leaving]}
+        )
+
     def take(self, index: np.ndarray) -> "Transitions":
         fields, routes = ({k: v.take(index, axis=0) for k, v in part.items()} for part in (self.fields, self.routes))
         return Transitions(fields, routes)
@@ -57,9 +74,13 @@ class Region:
             wanted = np.zeros(self.blocks.max() + 2, bool)
             wanted[self.blocks] = True
             return leaving[wanted.take(transitions.routes["target"][leaving] >> POINT_BITS, mode="clip")]
-        reached = np.zeros(len(leaving), bool)
-        reached[candidates(self.space, self.boxes, transitions.routes["site"].take(leaving, axis=0)).index] = True
-        return leaving[reached]
+        return leaving[self.covered_by(transitions.routes["site"].take(leaving, axis=0))]
+
+    def covered_by(self, sites: np.ndarray) -> np.ndarray:
+        """Whether each site can reach the region."""
+        reached = np.zeros(len(sites), bool)
+        reached[candidates(self.space, self.boxes, sites).index] = True
+        return reached
 
 
 def halo(parcels: Sequence[Transitions], region: Region) -> list[Transitions]:

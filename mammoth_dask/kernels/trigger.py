@@ -12,7 +12,7 @@ import numpy as np
 from .reach import Surroundings
 from .records import Argument, Batch, Fields, Lazy, Outcome
 from .speeds import Speed
-from .state import Sampled, Sampler
+from .state import Sampled, Samplers
 from .transitions import Transitions, check_parcels
 from .work import batch_bytes, cumulative
 
@@ -21,6 +21,7 @@ NAN = "NaN in transition"
 
 class Triggered(NamedTuple):
     transitions: Transitions
+    used: int
     dropped: Counter[str]
     """Observations, by reason."""
     dropped_transitions: int
@@ -30,14 +31,23 @@ class Triggered(NamedTuple):
 class TriggerWork:
     function: Speed
     skipna: bool
-    rows: np.ndarray
-    sites: np.ndarray
-    leaving: np.ndarray
+    routes: Fields
+    """Those of shared transitions: each observation's row, and for each grid its site and whether it is leaving."""
+    counted: np.ndarray | None
+    """Which observations are to be counted, if the call has already counted some."""
     columns: Fields
-    state: Sampler | Sampled
+    state: Samplers | Sampled
     point_bytes: int
     """The size of the state at a point, which stands in for the size of a transition."""
     surroundings: Surroundings | None = None
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.routes["row"]
+
+    @property
+    def sites(self) -> np.ndarray:
+        return self.routes["site"]
 
     @cached_property
     def cost(self) -> np.ndarray:
@@ -56,9 +66,8 @@ class TriggerWork:
         part = slice(start, stop)
         return replace(
             self,
-            rows=self.rows[part],
-            sites=self.sites[part],
-            leaving=self.leaving[part],
+            routes={name: values[part] for name, values in self.routes.items()},
+            counted=None if self.counted is None else self.counted[part],
             columns={name: values[part] for name, values in self.columns.items()},
             state=Sampled({name: self.state.sample(name, part) for name in self.state.names}),
             surroundings=self.surroundings and self.surroundings.near(self.sites[part]),
@@ -66,25 +75,25 @@ class TriggerWork:
 
     def run(self, start: int, stop: int) -> Triggered:
         part = slice(start, stop)
-        rows = self.rows[part]
         arguments = (
             Argument(Lazy(self.state.names, lambda name: self.state.sample(name, part))),
             Argument(Lazy(self.columns, lambda name: self.columns[name][part].copy())),
         )
         batch = Batch("trigger", stop - start, arguments, lambda item: self._describe(start + item))
-        routes, counts = {"row": rows, "leaving": self.leaving[part], "site": self.sites[part]}, None
+        routes, counts = {name: values[part] for name, values in self.routes.items()}, None
         if self.surroundings:
             reach = self.surroundings.reach(self.sites[part])
             batch = batch._replace(arguments=(*arguments, reach.argument), starts=reach.starts)
             counts = np.diff(reach.starts)
-            routes = {"row": np.repeat(rows, counts), "leaving": np.repeat(self.leaving[part], counts), **reach.routes}
-        return self._sift(self.function(batch), routes, counts, batch.size)
+            routes = {name: np.repeat(routes[name], counts) for name in ("row", "leaving")} | reach.routes
+        counted = np.ones(batch.size, bool) if self.counted is None else self.counted[part]
+        return self._sift(self.function(batch), routes, counts, counted)
 
-    def _sift(self, outcome: Outcome, routes: Fields, counts: np.ndarray | None, size: int) -> Triggered:
+    def _sift(self, outcome: Outcome, routes: Fields, counts: np.ndarray | None, counted: np.ndarray) -> Triggered:
         """Drop what the function declined and what holds a NaN. An observation is counted under its first reason."""
-        made, used, dropped = Transitions(outcome.fields, routes), np.ones(size, bool), Counter[str]()
+        made, used, dropped = Transitions(outcome.fields, routes), np.ones(len(counted), bool), Counter[str]()
         for reason, mask in outcome.dropped.items():
-            dropped[reason] = int(np.count_nonzero(mask & used))
+            dropped[reason] = int(np.count_nonzero(mask & used & counted))
             used &= ~mask
         offered = used if counts is None else np.repeat(used, counts)
         kept = offered.copy()
@@ -92,9 +101,10 @@ class TriggerWork:
             if values.dtype.kind in "fc" and values.size and np.isnan(values.min()):
                 kept &= ~np.isnan(values).reshape(len(values), -1).any(axis=1)
         left = kept if counts is None else np.logical_or.reduceat(kept, cumulative(counts)[:-1])
-        dropped[NAN] = int(np.count_nonzero(used & ~left))
+        dropped[NAN] = int(np.count_nonzero(used & ~left & counted))
         transitions = made if kept.all() else made.take(np.flatnonzero(kept))
-        return Triggered(transitions, +dropped, int(np.count_nonzero(offered & ~kept)))
+        made_use = int(np.count_nonzero(counted)) - dropped.total()
+        return Triggered(transitions, made_use, +dropped, int(np.count_nonzero(offered & ~kept)))
 
     def _describe(self, item: int) -> str:
         shown = [f"{name}={values[item]}" for name, values in self.columns.items() if values.ndim == 1][:12]

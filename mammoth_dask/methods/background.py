@@ -1,14 +1,14 @@
-"""What optimal interpolation is told of the background's errors, and which observations that leaves usable."""
+"""What optimal interpolation is told of the background's errors."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.records import Fields, Lazy
+from ..compiler.table import Table
+from ..kernels.records import Lazy
 from ..units import convert
+from .call import Call
 from .keywords import optional_positive, positive
-from .priors import screen
-from .problem import Problem
 
 HEIGHT = "_height"
 """The column of elevations, in elevation scales."""
@@ -18,6 +18,7 @@ class Background(NamedTuple):
     error: float | str
     """A standard deviation, or the variable that holds it."""
     elevation: str
+    elevation_column: str
     elevation_scale: float | None
 
     @property
@@ -34,47 +35,38 @@ class Background(NamedTuple):
 
 
 def read_background(
-    problem: Problem, error: float | str, elevation: str | tuple[str, str], elevation_scale: float | None
+    call: Call, table: Table, error: float | str, elevation: str | tuple[str, str], elevation_scale: float | None
 ) -> Background:
-    """Check the keywords, and give the problem's table its heights."""
     error = error if isinstance(error, str) else positive("background_error", error)
     scale = optional_positive("elevation_scale", elevation_scale)
     ground, column = (elevation, elevation) if isinstance(elevation, str) else elevation
     if isinstance(error, str):
-        _check_variable(problem, "background_error", error)
-    if scale and ground not in problem.ds.coords:
-        _check_variable(problem, "elevation", ground)
-    heights = _elevations(problem, ground, column) / scale if scale else np.zeros(len(problem.table))
-    problem.table = problem.table.assign(**{HEIGHT: heights})
-    return Background(error, ground, scale)
+        _check_variable(call, table, "background_error", error)
+    if scale and ground not in call.ds.coords:
+        _check_variable(call, table, "elevation", ground)
+    return Background(error, ground, column, scale)
 
 
-def _check_variable(problem: Problem, keyword: str, name: str) -> None:
-    if name not in problem.on_grid:
-        raise ValueError(f"{keyword}={name!r} is no variable on the grid: use one of {problem.on_grid}")
-    if len(problem.table) and (riders := problem.grids.riding(name)):
+def _check_variable(call: Call, table: Table, keyword: str, name: str) -> None:
+    if name not in call.on_grid:
+        raise ValueError(f"{keyword}={name!r} is no variable on the grid: use one of {call.on_grid}")
+    if len(table) and (riders := call.grids.riding(name)):
         raise ValueError(
             f"{keyword}={name!r} has the dimension {riders[0]!r}, but must be one number at each point: "
             f"select along it, as in ds[{name!r}].isel({riders[0]}=0)"
         )
 
 
-def _elevations(problem: Problem, ground: str, column: str) -> np.ndarray:
-    table = problem.table
-    column = table.require([column], "of elevations; name it with elevation=(variable, column)")
-    units = table.units.get(column), problem.ds.variables[ground].attrs.get("units")
-    return convert(table.numbers(column), *units, what=f"the column {column!r}")
+def heights(call: Call, table: Table, background: Background) -> np.ndarray:
+    """Each observation's elevation, in elevation scales."""
+    if not background.elevation_scale:
+        return np.zeros(len(table))
+    column = table.require([background.elevation_column], "of elevations; name it with elevation=(variable, column)")
+    units = table.units.get(column), call.ds.variables[background.elevation].attrs.get("units")
+    return convert(table.numbers(column), *units, what=f"the column {column!r}") / background.elevation_scale
 
 
 def noise(error: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:
     """The variance of each observation's error, over the background's."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return (error / sigma) ** 2
-
-
-def unusable(
-    innovation: np.ndarray, error: np.ndarray, sigma: np.ndarray | float, heights: np.ndarray, outlier: float | None
-) -> Fields:
-    """By reason, where `sigma` is the background's error."""
-    lacking = {"no background error": ~np.isfinite(noise(error, sigma)), "no elevation": ~np.isfinite(heights)}
-    return screen(innovation, np.hypot(error, sigma), outlier) | lacking

@@ -4,33 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..compiler.functions import prepare
-from ..compiler.layout import placing
+from ..compiler.functions import vectorised
 from ..compiler.radius import Radius
-from ..compiler.schedule import make_schedule
-from ..compiler.table import Table, as_frame
+from ..compiler.schedule import Use
+from ..compiler.table import Table
 from ..core import compile_run
 from ..display import as_html, as_text, by_reason, pyplot
 from ..inputs import Observations, as_dataset, as_table
 from ..kernels.records import Fields, Lazy
-from ..kernels.speeds import batched
-from .background import HEIGHT, Background, read_background, unusable
-from .ensemble import Observing, Operator, observe
-from .keywords import by_pass, optional_positive
-from .measurements import error_names
-from .observation_space import as_batch
-from .priors import GIVEN, priors, screen
-from .problem import Problem
+from .call import Call
+from .counting import COUNT, counting
+from .observing import Reading
+from .prepared import Operator
 
-_COUNT = "observation_count"
 _ORANGE, _BLUE = "#e69f00", "#0072b2"
-_SOLVER_ONLY = {"taper", "inflation", "rtps", "rtpp", "update", "bounds", "max_observations", "length_scale"}
-"""Keywords of the methods that reject nothing. They are accepted, so that one mapping serves both calls."""
 
 
 class Diagnostics:
@@ -152,85 +143,41 @@ def diagnose(
     1    NaN        NaN  out of reach
     """
     before, after = as_dataset(background), as_dataset(analysis)
-    given, outlier = as_table(observations, before), optional_positive("outlier", outlier)
-    running: Any = {name: each for name, each in keywords.items() if name not in _SOLVER_ONLY}
-    # Of several passes, the first says what is rejected.
-    first: Any = next(iter(by_pass(radius)), radius)
-    problem, later = (Problem(ds, given, first, member, running) for ds in (before, after))
-    described = None
-    if background_error is not None:
-        described = read_background(problem, background_error, elevation, elevation_scale)
-    choices = _observable(problem, described.read if described else [])
-    if error == "error" and outlier is None and not given.find(*error_names("error", value)):
-        error = None
-    observing = observe(problem, choices, variable, value, error, operator, prior)
-    columns = _statistics(problem, later, observing)
-    name = next((source for source in observing.sources if isinstance(source, str)), choices[0])
-    used = _used(problem, name, _reasons(problem, columns, described, outlier))
-    frame = as_frame(given.columns).set_axis(given.rows)
-    frame = frame.assign(**{k: pd.Series(v, problem.table.rows) for k, v in columns.items()}, rejected="")
-    for reason, rows in used.rejected:
-        frame.loc[rows, "rejected"] = reason
-    return Diagnostics(frame, _count(problem, name, used), (before[name], after[name]), problem.member)
+    keywords |= {"member": member, "outlier": outlier, "background_error": background_error, "variable": variable}
+    keywords |= {"value": value, "error": error, "operator": operator, "prior": prior}
+    keywords |= {"elevation": elevation, "elevation_scale": elevation_scale}
+    reading = Reading.of(before, as_table(observations, before), radius, keywords)
+    seen, name = reading.seen(reading.call), reading.updated[0]
+    posteriors = _posteriors(reading, after) if prior is None else seen.priors * np.nan
+    columns = _statistics(reading.observed.table.columns["value"], seen.priors, posteriors)
+    frame, count = reading.frame(columns, seen.used), _count(reading.call, name, seen.used)
+    return Diagnostics(frame, count, (before[name], after[name]), reading.call.member)
 
 
-def _observable(problem: Problem, besides: list[str]) -> list[str]:
-    names = [name for name in problem.floats() if name not in besides]
-    return [name for name in names if not problem.member or problem.member in problem.ds.variables[name].dims]
-
-
-def _statistics(problem: Problem, later: Problem, observing: Observing) -> Fields:
-    if lacking := [name for name in observing.sampled if name not in later.on_grid]:
+def _posteriors(reading: Reading, analysis: xr.Dataset) -> np.ndarray:
+    later, observed = reading.call.on(analysis), reading.observed
+    # Nothing is checked the second time, so the background's errors are not needed.
+    observed = replace(observed, observer=replace(observed.observer, background=None, has_errors=False))
+    if lacking := [name for name in observed.sampled() if name not in later.on_grid]:
         raise ValueError(f"analysis lacks {lacking[0]!r}, which background has: pass the whole result of the method")
-    table = problem.table
-    samples = dask.compute(*(each.sample(observing.sampled, table) for each in (problem, later)))
-    columns: Fields = {name: table.columns[name] for name in ("value", "error") if name in table.columns}
-    for stage, sample in zip(("prior", "posterior"), samples):
-        members = priors(as_batch(*sample), as_batch(table.columns), observing.sources, observing.members)
-        members = members.reshape(len(table), *observing.members or [1])
-        if stage == "prior":
-            below = (columns["value"] > members.T).sum(axis=0)
-            columns["rank"] = np.where(np.isnan(members).any(axis=1), np.nan, below)
-        elif GIVEN in table.columns:
-            members = members * np.nan
+    updated = [name for name in reading.updated if name in later.on_grid]
+    return reading._replace(observed=observed, updated=updated).seen(later).priors
+
+
+def _statistics(values: np.ndarray, priors: np.ndarray, posteriors: np.ndarray) -> Fields:
+    before, after = (each if each.ndim > 1 else each[:, None] for each in (priors, posteriors))
+    columns = {"rank": np.where(np.isnan(before).any(axis=1), np.nan, (values > before.T).sum(axis=0))}
+    for stage, members in (("prior", before), ("posterior", after)):
         columns[stage] = members.mean(axis=1)
-        columns[f"{stage}_spread"] = members.std(axis=1, ddof=1) if observing.members else np.full(len(table), np.nan)
-    return columns | {"innovation": columns["value"] - columns["prior"]}
+        columns[f"{stage}_spread"] = members.std(axis=1, ddof=1) if priors.ndim > 1 else np.full(len(values), np.nan)
+    return columns | {"innovation": values - columns["prior"]}
 
 
-def _reasons(problem: Problem, columns: Fields, background: Background | None, outlier: float | None) -> Fields:
-    """What the method's trigger drops."""
-    table = problem.table
-    innovation, error = columns["innovation"], columns.get("error", np.zeros(len(table)))
-    if background is None:
-        return screen(innovation, np.hypot(error, np.nan_to_num(columns["prior_spread"])), outlier)
-    sigma = background.error_in(as_batch(*dask.compute(*problem.sample(background.sampled, table))))
-    return unusable(innovation, error, sigma, table.columns[HEIGHT], outlier)
-
-
-def _used(problem: Problem, name: str, reasons: Fields) -> Table:
-    """The observations that cover a point of the variable, and that no reason drops."""
-    table, layout = problem.table, problem.grids.layout([name])
-    used = make_schedule(layout, table, problem.options, problem.runtime.machine, sampled=()).table
-    for reason, mask in reasons.items():
-        used = used.without(mask[np.searchsorted(table.rows, used.rows)], reason)
-    return used
-
-
-def _count(problem: Problem, name: str, used: Table) -> xr.DataArray:
-    layout = problem.grids.layout([name])
-    zeros = xr.Variable(layout.dims, np.broadcast_to(0, layout.grid.shape))
-    ds = problem.ds.assign({_COUNT: zeros})
-    layout = replace(layout, ds=ds, variables={_COUNT: placing(zeros, layout.dims)})
-    functions = prepare(batched(_mark), "trigger"), prepare(batched(_tally), "aggregate")
-    used = replace(used, carried=())
-    arrays = compile_run(layout, used, *functions, problem.options, problem.runtime, sampled=(), counted=False)
-    return ds[_COUNT].copy(data=arrays[_COUNT])
+def _count(call: Call, name: str, used: Table) -> xr.DataArray:
+    use = counting(Use(call.grids.layout([name]).only(())))
+    new = compile_run([use], used, vectorised(_mark), call.options, call.runtime, counted=False)
+    return call.ds.assign(new)[COUNT]
 
 
 def _mark(state: Lazy, obs: Lazy) -> Fields:
     return {}
-
-
-def _tally(transitions: Lazy, state: Lazy) -> Fields:
-    return {_COUNT: np.diff(transitions.starts)}

@@ -82,12 +82,15 @@ def estimates(
     decay: float,
     largest: int,
 ) -> np.ndarray:
-    """cᵀ (C + R)^-1 d for eight points side by side. Zeros pad a lane with fewer observations, and change no bit."""
+    """cᵀ (C + R)^-1 d at each point, and in a last column cᵀ (C + R)^-1 c, the share of the variance that it removes.
+
+    Eight points go side by side. Zeros pad a lane with fewer observations, and change no bit.
+    """
     count, columns, room = len(starts) - 1, observed.innovations.shape[1], groups(2 * largest + 32) * WIDTH
     slot_of, positions = np.full(len(observed.sites), -1), np.zeros((len(space.periods) + 1, room))
     memo, used = _Memo(slot_of, np.zeros(room, np.int64), positions, np.empty((room, room))), 0
     a, slots = np.zeros(((largest + columns + 4) * largest, WIDTH)), np.empty(largest, np.uint64)
-    pivots, w, increments = np.empty((largest, WIDTH)), np.empty((largest + 1, WIDTH)), np.empty((count, columns))
+    pivots, w, increments = np.empty((largest, WIDTH)), np.empty((largest + 1, WIDTH)), np.empty((count, columns + 1))
     for first in range(0, count, WIDTH):
         lanes, order = min(WIDTH, count - first), 0
         for lane in range(lanes):
@@ -111,11 +114,11 @@ def estimates(
         for j in range(order):
             store(a, order * order + j, exp(load(a, order * order + j)))
         _eliminate(a, order, order + 1 + columns, pivots, w)
-        for column in range(columns):
-            increment = splat(0.0)
+        for column in range(columns + 1):
+            increment, row = splat(0.0), order + (1 + column) % (columns + 1)
             for j in range(order):
                 weight = load(a, order * order + j) * load(pivots, j)
-                increment = fma(weight, load(a, (order + 1 + column) * order + j), increment)
+                increment = fma(weight, load(a, row * order + j), increment)
             store(w, 0, increment)
             for lane in range(lanes):
                 increments[first + lane, column] = w[0, lane]

@@ -1,21 +1,34 @@
 """Optimal interpolation with Gaussian background correlations, solved at each point."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
-import dask.array as da
 import numpy as np
+import xarray as xr
 
+from ..compiler.functions import vectorised
+from ..compiler.outputs import MARK, check_free, cleared
 from ..compiler.radius import Radius, in_unit_of
-from ..core import RunKeywords, updated
+from ..core import RunKeywords, compile_run, updated
+from ..geometry.jit import read_only
 from ..inputs import Observations, State, as_dataset, as_table, like
+from ..kernels.aggregate import Aggregated, AggregateWork, costs
+from ..kernels.arrivals import Shared, shared
+from ..kernels.block import Block, PointState
 from ..kernels.records import Fields, Lazy
-from .background import HEIGHT, Background, noise, read_background, unusable
+from ..kernels.transitions import Transitions
+from .background import HEIGHT, Background, noise, read_background
+from .call import Call
+from .counting import COUNT, chosen_outputs, counting, with_count
 from .estimates import Observed, estimates
-from .keywords import most_observations, optional_positive
-from .problem import Problem
-from .tapers import keep_nearest
+from .keywords import most_observations
+from .prepared import About, Prepared, correctable, prepared
+from .priors import Observer
 
+_KEPT = "_kept"
+"""The output that holds the analysis's error as a share of the background's."""
 _MOST = 2000
 """Observations at one point. Their matrix takes 64 bytes an entry."""
 
@@ -34,6 +47,8 @@ def optimal_interpolation(
     elevation: str | tuple[str, str] = "elevation",
     elevation_scale: float | None = None,
     max_observations: int | None = None,
+    prior: str | None = None,
+    outputs: Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> State:
     """Correct a background with the best linear unbiased estimate from the observations that cover each point.
@@ -46,12 +61,14 @@ def optimal_interpolation(
         L in the background errors' correlation exp(-d² / 2L²), with a unit or in that of the radius.
     background_error : float or str
         Their standard deviation in the variable's unit, or a variable of `ds` that holds it.
-    outlier, variable, value, error, max_observations
+    outlier, variable, value, error, max_observations, prior
         As for `letkf`.
     elevation_scale : float, optional
         H in a further factor exp(-Δh² / 2H²), in the unit of the state's elevation.
     elevation : str or pair of str
         The name of the elevation in `ds` and in the table, or the two names.
+    outputs : list of str, optional
+        "count" adds `observation_count`, and "error" adds `NAME_error`, the analysis's standard deviation.
 
     Examples
     --------
@@ -62,65 +79,92 @@ def optimal_interpolation(
     """
     if error is None:
         raise TypeError("error=None: optimal interpolation needs a standard deviation, or the name of a column of them")
-    dataset = as_dataset(ds)
-    problem = Problem(dataset, as_table(observations, dataset), radius, None, keywords)
-    decay = 0.5 / in_unit_of(length_scale, problem.grids.cutoffs[0], "length_scale") ** 2
-    outlier, most = optional_positive("outlier", outlier), most_observations(max_observations)
-    background = read_background(problem, background_error, elevation, elevation_scale)
-    for name, own in problem.by_variable(variable, value, error, background.read):
-        dataset = updated(dataset, _solve(own, name, background, decay, outlier, most))
-    return like(ds, dataset)
+    wanted = chosen_outputs(outputs, ("count", "error"))
+    dataset = cleared(as_dataset(ds), [COUNT] * ("count" in wanted))
+    table = as_table(observations, dataset)
+    call = Call.of(dataset, table, radius, None, keywords)
+    decay = 0.5 / in_unit_of(length_scale, call.grids.cutoffs[0], "length_scale") ** 2
+    most = most_observations(max_observations)
+    background = read_background(call, table, background_error, elevation, elevation_scale)
+    about = About(variable, value, error, None, prior, outlier)
+    observed = prepared(call, table, about, correctable(call, variable, background.read), background)
+    check_free(dataset, [f"{name}_error" for name in observed.names if "error" in wanted])
+    for name, own in observed.by_variable():
+        new = _solve(call, own, _Estimating(name, background, decay, most, "error" in wanted), "count" in wanted)
+        if _KEPT in new:
+            error_of = _analysis_error(new.pop(_KEPT), new[name], call.ds, name, background)
+            dataset = dataset.assign({f"{name}_error": error_of})
+        dataset = updated(dataset, with_count(dataset, new))
+    return like(ds, dataset, bool(wanted))
 
 
-def _solve(
-    problem: Problem, name: str, background: Background, decay: float, outlier: float | None, most: int | None
-) -> dict[str, da.Array]:
-    read = [each for each in background.read if each in problem.on_grid]
-    if apart := sorted(set(read) - set(problem.beside(name, read))):
+def _solve(call: Call, observed: Prepared, aggregate: "_Estimating", counts: bool) -> dict[str, xr.Variable]:
+    name, read = aggregate.name, [each for each in aggregate.background.read if each in call.on_grid]
+    if apart := sorted(set(read) - set(call.beside(name, read))):
         raise ValueError(
-            f"{apart[0]!r} has the dimensions {problem.ds[apart[0]].dims}, so it has no one value at each point of "
-            f"{name!r}, which has {problem.ds[name].dims}: select or interpolate it onto those"
+            f"{apart[0]!r} has the dimensions {call.ds[apart[0]].dims}, so it has no one value at each point of "
+            f"{name!r}, which has {call.ds[name].dims}: select or interpolate it onto those"
         )
-    return problem.solve(
-        partial(_trigger, name=name, background=background, outlier=outlier),
-        lambda layout: partial(_aggregate, name=name, background=background, decay=decay, most=most),
-        sampled=[name, *background.sampled],
-        update=[name],
-        read=read,
-        columns=[HEIGHT],
-    )
+    (use,) = call.uses([name], observed.sampled(), read)
+    use = replace(use, aggregate=aggregate, outputs={_KEPT: np.dtype(float)} if aggregate.with_error else {})
+    use, trigger = counting(use, aggregate.most) if counts else use, partial(_trigger, observer=observed.observer)
+    return compile_run([use], observed.carrying(), vectorised(trigger), call.options, call.runtime)
 
 
-def _trigger(state: Lazy, obs: Lazy, name: str, background: Background, outlier: float | None) -> dict[str, Any]:
+def _analysis_error(
+    kept: xr.Variable, analysis: xr.Variable, ds: xr.Dataset, name: str, background: Background
+) -> xr.Variable:
+    """Where nothing reaches it is the background's, and where there is no analysis it is NaN."""
+    sigma = ds.variables[background.error].copy() if isinstance(background.error, str) else background.error
+    known = analysis.notnull().any([dim for dim in analysis.dims if dim not in kept.dims])
+    error = (kept.fillna(1) * sigma).where(known).astype(analysis.dtype)
+    units = {key: value for key, value in ds.variables[name].attrs.items() if key == "units"}
+    return xr.Variable(error.dims, error.data, MARK | units)
+
+
+def _trigger(state: Lazy, obs: Lazy, observer: Observer) -> dict[str, Any]:
     """Everything is in units of the background error, which leaves correlations alone to solve."""
-    sigma, innovation = background.error_in(state), (obs.value - state[name].T).T
+    assert observer.background
+    sigma, priors = observer.background.error_in(state), observer.priors(state, obs)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        fields = {"innovation": (innovation.T / sigma).T, "noise": noise(obs.error, sigma), "height": obs[HEIGHT]}
-    return fields | {"drop": unusable(innovation, obs.error, sigma, obs[HEIGHT], outlier)}
+        innovation = ((obs.value - priors.T) / sigma).T
+    fields = {"innovation": innovation, "noise": noise(obs.error, sigma), "height": obs[HEIGHT]}
+    return fields | {"drop": observer.unusable(state, obs, priors)}
 
 
-def _aggregate(
-    transitions: Lazy, state: Lazy, name: str, background: Background, decay: float, most: int | None
-) -> Fields:
-    starts, index, distance = _nearest(transitions, most)
-    if (largest := np.diff(starts).max()) > _MOST:
-        raise ValueError(
-            f"{largest:,} observations cover one point, past the limit of {_MOST:,} for optimal interpolation: "
-            f"set max_observations=, thin them with md.thin, or choose a smaller radius"
+@dataclass(frozen=True)
+class _Estimating:
+    name: str
+    background: Background
+    decay: float
+    most: int | None
+    with_error: bool
+    steady = True
+
+    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
+        points, counts, arrivals = shared(parcels, block.points.grid)
+        return AggregateWork(self._update, arrivals, block.at(points), costs(8 * counts, block)), {}
+
+    def _update(self, arrivals: Shared, at: PointState, start: int, stop: int) -> Aggregated:
+        cover, fields = arrivals.search(start, stop, self.most)
+        at, (starts, index, distance, _) = at.take(start + cover.covered), cover.pairs
+        if not len(at.points):
+            return Aggregated(at.points, {})
+        if (largest := np.diff(starts).max()) > _MOST:
+            raise ValueError(
+                f"{largest:,} observations cover one point, past the limit of {_MOST:,} for optimal interpolation: "
+                f"set max_observations=, thin them with md.thin, or choose a smaller radius"
+            )
+        state, background, scale = at.lazy(), self.background, self.background.elevation_scale
+        heights = state[background.elevation].astype(float) / scale if scale else np.zeros(len(at.points))
+        innovations = read_only(fields["innovation"].reshape(len(cover.sites), -1))
+        observed = Observed(cover.sites, read_only(fields["height"]), read_only(fields["noise"]), innovations)
+        solved, old = (
+            estimates(cover.space, starts, index, distance, heights, observed, self.decay, largest),
+            state[self.name],
         )
-    shared, cover, scale = transitions.shared, transitions._cover, background.elevation_scale
-    heights = state[background.elevation].astype(float) / scale if scale else np.zeros(len(starts) - 1)
-    observed = Observed(cover.sites, shared.height, shared.noise, shared.innovation.reshape(len(cover.sites), -1))
-    increments = estimates(cover.space, starts, index, distance, heights, observed, decay, largest)
-    increments = (increments.T * background.error_in(state)).T.reshape(state[name].shape)
-    return {name: np.where(np.isnan(increments), state[name], state[name] + increments)}
-
-
-def _nearest(transitions: Lazy, most: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The starts, index and distance of each point's `most` nearest transitions."""
-    starts, index, distance = transitions.starts, transitions.index, transitions.distance
-    if most is None:
-        return starts, index, distance
-    kept = np.ones(len(index))
-    keep_nearest(starts, transitions.scaled_distance, kept, most)
-    return np.r_[0, np.minimum(np.diff(starts), most).cumsum()], index[kept > 0], distance[kept > 0]
+        increments = (solved[:, :-1].T * background.error_in(state)).T.reshape(old.shape)
+        new = {self.name: np.where(np.isnan(increments), old, old + increments).astype(old.dtype, copy=False)}
+        return Aggregated(
+            at.points, new | ({_KEPT: np.sqrt(np.maximum(1 - solved[:, -1], 0))} if self.with_error else {})
+        )

@@ -1,15 +1,18 @@
 """The local ensemble transform Kalman filter of Hunt, Kostelich and Szunyogh (2007)."""
 
+from dataclasses import dataclass
 from typing import Unpack
 
 import numpy as np
 
 from ..compiler.radius import Radius
-from ..inputs import Observations, State, like
-from ..kernels.records import Lazy
-from .ensemble import EnsembleKeywords, analyse
+from ..inputs import Observations, State
+from .filtering.analysis import EnsembleKeywords, analyse
+from .filtering.scratch import Scratch
+from .filtering.weighing import BuiltIn, Local, padded
+from .precise import transform_precisely
 from .tapers import Taper
-from .transform import Local, multiply_each, quadrature, scale, transform_lanes
+from .transform import OCTAVES, Scaled, quadrature, room_for, scale, transform_lanes
 
 
 def letkf(
@@ -23,6 +26,7 @@ def letkf(
     rtps: float = 0,
     rtpp: float = 0,
     outlier: float | None = None,
+    stride: int = 1,
     **more: Unpack[EnsembleKeywords],
 ) -> State:
     """Update an ensemble with the local ensemble transform Kalman filter.
@@ -59,6 +63,11 @@ def letkf(
         The lowest and highest value of a variable, such as `{"q": (0, None)}`. Covered points are clipped.
     max_observations : int, optional
         Use only this many at each point, the nearest.
+    stride : int
+        On a structured grid, make the matrix at every so many points along each horizontal dimension, and
+        interpolate it between them. This is an approximation, which saves time on deep states.
+    outputs : list of str, optional
+        "count" adds `observation_count`: how many observations are used at each point of the main grid.
 
     Returns
     -------
@@ -71,54 +80,25 @@ def letkf(
     >>> round(float(letkf(ds, {"x": [0], "value": [4]}, error=1, radius=1).t.mean()), 9)
     2.0
     """
-    return like(ds, analyse(ds, observations, radius, member, taper, inflation, rtps, rtpp, outlier, more, _update))
+    return analyse(ds, observations, radius, Letkf(), member, taper, inflation, rtps, rtpp, outlier, stride, more)
 
 
-def _update(transitions: Lazy, weights: np.ndarray, members: np.ndarray, factor: float) -> None:
-    shared, (count, vectors, size) = transitions.shared, members.shape
-    local = Local(transitions.starts, transitions.index, weights, shared.perturbations, shared.innovation)
-    bounds, sizes = scale(local, shared.error)
-    if vectors <= 2 * size:
-        _transform(local, bounds, sizes, members, factor)
-        return
-    # The update is linear in the members, so for many vectors it is cheaper to update the identity, and multiply.
-    matrices = np.tile(np.eye(size), (count, 1, 1))
-    _transform(local, bounds, sizes, matrices, factor)
-    multiply_each(members, matrices, (sizes > 0) | (factor != 1))
-
-
-def _transform(local: Local, bounds: np.ndarray, sizes: np.ndarray, members: np.ndarray, factor: float) -> None:
-    """The path depends on the point alone, so that its neighbours in a batch cannot change its result."""
-    vectors, size = members.shape[1:]
-    rule = quadrature()
-    stiff = ~(bounds < 2.0 ** len(rule.terms))
-    # Roughly, in multiplications: forming and reducing the matrix, then applying it to each vector.
-    reduced = sizes**2 * (size / 2 + sizes) + (vectors + 1) * sizes * (2 * size + 2 * sizes + 40)
-    smaller = reduced < size**2 * (sizes / 2 + size) + (vectors + 1) * size * (2 * size + 40)
-    for in_observation_space in (True, False):
-        points = np.flatnonzero((sizes > 0) & ~stiff & (smaller == in_observation_space))
-        if len(points):
-            points = points[np.argsort(sizes[points], kind="stable")]
-            transform_lanes(local, rule, points, bounds, sizes, in_observation_space, members, factor)
-    for point in np.flatnonzero(stiff).tolist():
-        _transform_by_svd(local, point, members[point], factor)
-    if factor != 1 and not sizes.all():
-        idle = members[sizes == 0]
-        mean = idle.mean(axis=2, keepdims=True)
-        members[sizes == 0] = np.where(np.isfinite(mean), mean + factor * (idle - mean), idle)
-
-
-def _transform_by_svd(local: Local, point: int, members: np.ndarray, factor: float) -> None:
-    """Where forming SᵀS would lose too many digits."""
-    entries = slice(local.starts[point], local.starts[point + 1])
-    index, roots = local.index[entries], local.roots[entries]
-    order = np.argsort(-roots, kind="stable")  # with its largest rows first, the SVD keeps the small ones accurate
-    index, roots = index[order], roots[order]
-    left, singular, right = np.linalg.svd(local.perturbations[index] * roots[:, None], full_matrices=False)
-    singular[singular < singular[0] * len(singular) * 2.0**-52] = 0
-    root = np.hypot(1, singular)
-    shift = ((local.innovations[index] * roots) @ left * (singular / root / root)) @ right
-    finite = np.isfinite(members).all(axis=1)
-    mean = members[finite].mean(axis=1, keepdims=True)
-    spread = (members[finite] - mean) * factor
-    members[finite] = mean + spread @ shift[:, None] + spread + (spread @ right.T * (1 / root - 1)) @ right
+@dataclass(frozen=True)
+class Letkf(BuiltIn):
+    def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
+        """The path depends on the point alone, so that its neighbours in a batch cannot change its result."""
+        fields, size, vectors = local.fields, local.fields["perturbations"].shape[1], perturbations.shape[1]
+        innovations, errors = (np.array(fields[name], float) for name in ("innovation", "error"))
+        scaled = Scaled(local.starts, local.index, local.weights, padded(fields["perturbations"]), innovations, size)
+        bounds, sizes = scale(scaled, errors)
+        precise, room = ~(bounds < 2.0**OCTAVES), scratch.once(room_for, size)
+        # Roughly, in multiplications: forming and reducing the matrix, then applying it to each vector.
+        reduced = sizes**2 * (size / 2 + sizes) + (vectors + 1) * sizes * (2 * size + 2 * sizes + 40)
+        smaller = (sizes <= size) & (reduced < size**2 * (sizes / 2 + size) + (vectors + 1) * size * (2 * size + 40))
+        for in_observation_space in (True, False):
+            points = np.flatnonzero((sizes > 0) & ~precise & (smaller == in_observation_space))
+            if len(points):
+                points = points[np.argsort(sizes[points], kind="stable")] if in_observation_space else points
+                transform_lanes(scaled, quadrature(), points, bounds, sizes, in_observation_space, perturbations, room)
+        if precise.any():
+            transform_precisely(scaled, np.flatnonzero(precise), perturbations)

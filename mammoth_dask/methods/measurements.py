@@ -91,8 +91,8 @@ def _converted(
     return values
 
 
-def given_priors(table: Table, name: str, members: int) -> np.ndarray:
-    """From one column with a value for each member, or from the columns NAME_1, NAME_2 and so on."""
+def given_priors(table: Table, name: str, members: tuple[int, ...]) -> np.ndarray:
+    """From one column with a value for each member, if there are any, or from the columns NAME_1, NAME_2 and so on."""
     numbered = {
         int(match[1]): match[0] for k in table.columns if (match := re.fullmatch(re.escape(name) + r"_(\d+)", k))
     }
@@ -100,11 +100,12 @@ def given_priors(table: Table, name: str, members: int) -> np.ndarray:
         priors = np.stack([table.numbers(numbered[number]) for number in sorted(numbered)], axis=1)
     else:
         column = table.require([name], f"of priors, nor {name}_1, {name}_2 and so on")
-        priors = table.columns[column] if len(table) else np.empty((0, members))
-    if priors.shape[1:] != (members,):
-        raise ValueError(
-            f"prior={name!r} has the shape {priors.shape}; expected {(len(table), members)}, a value for each member"
-        )
+        priors = table.columns[column] if len(table) else np.empty((0, *members))
+    if not members and priors.shape[1:] == (1,):
+        priors = priors[:, 0]
+    if priors.shape[1:] != members:
+        each = "a value for each member" if members else "one value a row"
+        raise ValueError(f"prior={name!r} has the shape {priors.shape}; expected {(len(table), *members)}, {each}")
     return priors.astype(float, order="C")
 
 

@@ -5,20 +5,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
+from ..compiler.functions import vectorised
+from ..compiler.outputs import cleared
 from ..compiler.radius import Radius, in_unit_of, parse_radius
 from ..compiler.table import Table
-from ..core import RunKeywords, updated
-from ..geometry.jit import read_only
+from ..core import RunKeywords, compile_run, updated
+from ..geometry.rows import row_order
 from ..inputs import Observations, State, as_dataset, as_table, like
-from ..kernels.records import Fields, Lazy
+from ..kernels.records import Lazy
+from .call import Call
+from .correction import Correction
+from .counting import COUNT, chosen_outputs, counting, with_count
 from .keywords import by_pass
-from .priors import screen
-from .problem import Problem
-from .weighted_means import gathered_mean, scattered_mean
+from .prepared import About, Prepared, correctable, prepared
+from .priors import Observer
 
 Length = float | str
 
@@ -30,6 +33,8 @@ def cressman(
     radius: Radius | Sequence[Radius],
     variable: str | None = None,
     value: str = "value",
+    prior: str | None = None,
+    outputs: Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> State:
     """Add the weighted mean of innovations, with the weights (R² - d²) / (R² + d²).
@@ -46,13 +51,19 @@ def cressman(
         variable is named after its column of values.
     value : str
         The column of values.
+    prior : str, optional
+        The column of priors for the first pass, if they were computed elsewhere.
+    outputs : list of str, optional
+        "count" adds `observation_count`: how many observations the first pass used at each point.
 
     Examples
     --------
     >>> cressman(xr.Dataset(coords={"x": [0, 1, 2, 9]}), {"x": [0, 2], "value": [1, 3]}, radius=2).value.values
     array([ 1.,  2.,  3., nan])
     """
-    return like(ds, _correct(as_dataset(ds), observations, radius, None, variable, value, keywords))
+    return _correct(
+        ds, observations, _passes(radius, None), About(variable, value, None, None, prior), outputs, keywords
+    )
 
 
 def barnes(
@@ -63,6 +74,8 @@ def barnes(
     length_scale: Length | Sequence[Length],
     variable: str | None = None,
     value: str = "value",
+    prior: str | None = None,
+    outputs: Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> State:
     """Like `cressman`, with the weights exp(-d² / 2L²).
@@ -71,7 +84,8 @@ def barnes(
     """
     if length_scale is None:
         raise TypeError("length_scale=None is no distance: give a number, or one with a unit such as '100 km'")
-    return like(ds, _correct(as_dataset(ds), observations, radius, length_scale, variable, value, keywords))
+    about = About(variable, value, None, None, prior)
+    return _correct(ds, observations, _passes(radius, length_scale), about, outputs, keywords)
 
 
 def _passes(radius: Any, length_scale: Any) -> list[tuple[Radius, float]]:
@@ -88,35 +102,39 @@ def _passes(radius: Any, length_scale: Any) -> list[tuple[Radius, float]]:
 
 
 def _correct(
-    ds: xr.Dataset,
+    state: State,
     observations: Observations | None,
-    radius: Any,
-    length_scale: Any,
-    variable: str | None,
-    value: str,
+    passes: list[tuple[Radius, float]],
+    about: About,
+    outputs: Sequence[str] | None,
     keywords: RunKeywords,
-) -> xr.Dataset:
-    passes, table = _passes(radius, length_scale), as_table(observations, ds)
-    for number, (each, decay) in enumerate(passes):
-        problem = Problem(ds, _within(table, each) if number else table, each, None, keywords)
+) -> State:
+    counts, variable = bool(chosen_outputs(outputs)), about.variable
+    ds = cleared(as_dataset(state), [COUNT] * counts)
+    given = as_table(observations, ds)
+    for number, (radius, decay) in enumerate(passes):
+        table = _within(given, radius) if number else given
+        call = Call.of(ds, table, radius, None, keywords)
         # A grid may come with a mask, which is nothing to correct.
-        if creating := not problem.on_grid or bool(variable and variable not in ds and not problem.floats()):
-            ds = _with_empty(problem, variable, value)
-            problem = Problem(ds, problem.table, each, None, keywords)
-        problem.options = replace(problem.options, along_rows=True)
-        for name, own in problem.by_variable(variable, value, None):
-            ds = updated(ds, _solve(own, name, decay, creating, counted=not number))
-    return ds
+        if creating := not call.on_grid or bool(variable and variable not in ds and not call.floats()):
+            ds = _with_empty(call, table, variable, about.value)
+            call = Call.of(ds, table, radius, None, keywords)
+        observed = prepared(call, table, about._replace(prior=None) if number else about, correctable(call, variable))
+        for name, own in observed.by_variable():
+            new = _solve(call, own, name, decay, creating, first=not number, counts=counts and not number)
+            ds = updated(ds, with_count(ds, new))
+    return like(state, ds, counts)
 
 
-def _solve(problem: Problem, name: str, decay: float, creating: bool, counted: bool) -> dict[str, da.Array]:
-    return problem.solve(
-        partial(_trigger, name=name, creating=creating),
-        lambda layout: partial(_aggregate, name=name, decay=decay, creating=creating),
-        sampled=[] if creating else [name],
-        update=[name],
-        counted=counted,
-    )
+def _solve(
+    call: Call, observed: Prepared, name: str, decay: float, creating: bool, first: bool, counts: bool
+) -> dict[str, xr.Variable]:
+    (use,) = call.uses([name], {} if creating else observed.sampled())
+    rows = row_order(use.layout.grid)
+    use = replace(use, aggregate=Correction(name, decay, creating, rows), searches=rows is None or counts)
+    trigger = vectorised(partial(_trigger, observer=observed.observer, creating=creating))
+    uses = [counting(use) if counts else use]
+    return compile_run(uses, observed.carrying(), trigger, call.options, call.runtime, counted=first)
 
 
 def _within(table: Table, radius: Radius) -> Table:
@@ -126,15 +144,15 @@ def _within(table: Table, radius: Radius) -> Table:
     return table.assign(**{column: np.minimum(table.numbers(column), parse_radius(radius)[0].size)})
 
 
-def _with_empty(problem: Problem, variable: str | None, value: str) -> xr.Dataset:
+def _with_empty(call: Call, table: Table, variable: str | None, value: str) -> xr.Dataset:
     """The grid, with what is observed as variables of NaN."""
-    layout, units = problem.grids.layout(), _observed(problem.table, variable, value)
-    if taken := [name for name in units if name in problem.ds.variables]:
+    layout, units = call.grids.layout(), _observed(table, variable, value)
+    if taken := [name for name in units if name in call.ds.variables]:
         raise ValueError(
             f"ds already has {taken[0]!r}, which is no variable on its grid: drop it, or give another variable="
         )
     empty = np.broadcast_to(np.nan, layout.grid.shape)
-    return problem.ds.assign(
+    return call.ds.assign(
         {name: xr.Variable(layout.dims, empty, {"units": unit} if unit else {}) for name, unit in units.items()}
     )
 
@@ -151,20 +169,8 @@ def _observed(table: Table, variable: str | None, value: str) -> dict[str, str |
     return units
 
 
-def _trigger(state: Lazy, obs: Lazy, name: str, creating: bool) -> dict[str, Any]:
-    innovation = obs.value if creating else (obs.value - state[name].T).T
-    return {"innovation": innovation, "drop": screen(innovation, None, None)}
-
-
-def _aggregate(transitions: Lazy, state: Lazy, name: str, decay: float, creating: bool) -> Fields:
-    innovations, mean_of = transitions.shared.innovation, partial(_mean, transitions, decay)
-    mean = mean_of(innovations) if innovations.ndim == 1 else np.stack(list(map(mean_of, innovations.T)), axis=1)
-    return {name: mean if creating else np.where(np.isnan(mean), state[name], state[name] + mean)}
-
-
-def _mean(transitions: Lazy, decay: float, values: np.ndarray) -> np.ndarray:
-    if "_span" in transitions:
-        return scattered_mean(*transitions._span, read_only(values), decay)
-    cover = transitions._cover
-    means = gathered_mean(cover.space, cover.points, cover.sites, cover.candidates, read_only(values), decay)
-    return means[cover.covered]
+def _trigger(state: Lazy, obs: Lazy, observer: Observer, creating: bool) -> dict[str, Any]:
+    if creating:
+        return {"innovation": obs.value}
+    priors = observer.priors(state, obs)
+    return {"innovation": (obs.value - priors.T).T, "drop": observer.unusable(state, obs, priors)}

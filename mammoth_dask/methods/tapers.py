@@ -10,8 +10,12 @@ import pandas as pd
 
 from ..compiler.functions import Function, prepare
 from ..compiler.table import Table
+from ..geometry.cover import Pairs
 from ..geometry.jit import kernel
+from ..kernels.arrivals import as_argument
 from ..kernels.records import Argument, Batch, Fields, Lazy
+from ..kernels.speeds import whole
+from ..kernels.work import cumulative
 from .callbacks import call
 
 Taper = str | Callable[..., Any]
@@ -49,17 +53,21 @@ class Localisation:
             columns[name] = pd.Index(self.labels[name]).get_indexer(columns[name].ravel()).reshape(columns[name].shape)
         return {_COLUMN + name: values for name, values in columns.items() if values.dtype.kind in _NUMBERS}
 
-    def weights(self, transitions: Lazy, state: Lazy) -> np.ndarray:
-        scaled = transitions.scaled_distance
-        if isinstance(self.taper, Function):
-            weights = self._users(self.taper, transitions, state)
-        else:
-            weights = np.ones(len(scaled)) if self.taper == "box" else gaspari_cohn(scaled)
-        if self.most:
-            keep_nearest(transitions.starts, scaled, weights, self.most)
-        return weights
+    @property
+    def most_in_search(self) -> int | None:
+        """A user's taper sees all transitions first, since those that it gives no weight do not count."""
+        return None if self.is_users else self.most
 
-    def _users(self, taper: Function, transitions: Lazy, state: Lazy) -> np.ndarray:
+    def weighted(
+        self, pairs: Pairs, fields: Fields, state: Lazy, describe: Callable[[int], str]
+    ) -> tuple[Pairs, np.ndarray]:
+        """The pairs that are used, out of those that the search found, and their weights."""
+        if not isinstance(self.taper, Function) or not len(pairs.index):
+            return pairs, np.ones(len(pairs.index)) if self.taper == "box" else gaspari_cohn(pairs.scaled_distance)
+        weights = self._users(self.taper, whole(as_argument(fields, lambda: pairs)), state, describe)
+        return _nearest(pairs, weights, self.most) if self.most else (pairs, weights)
+
+    def _users(self, taper: Function, transitions: Lazy, state: Lazy, describe: Callable[[int], str]) -> np.ndarray:
         def read(name: str) -> np.ndarray:
             values = transitions[name if name in distances else _COLUMN + name]
             return np.array(self.labels[name][values] if name in self.labels and name not in distances else values)
@@ -70,11 +78,11 @@ class Localisation:
             Argument(Lazy(dict.fromkeys(names), read), lambda: starts),
             Argument(Lazy(dir(state), lambda name: state[name].copy())),
         )
-        batch = Batch("taper", len(starts) - 1, arguments, lambda item: "one of its points", starts)
+        batch = Batch("taper", len(starts) - 1, arguments, describe, starts)
         weights = call(taper, batch, (), "one weight")
         if not (valid := (weights >= 0) & (weights < np.inf)).all():
             raise ValueError(f"taper returned the weight {weights[~valid][0]}; expected a finite number, zero or more")
-        return weights
+        return weights.copy()  # it may be the user's own array
 
 
 def _labels(table: Table) -> Fields:
@@ -98,13 +106,10 @@ def gaspari_cohn(scaled_distance: np.ndarray) -> np.ndarray:
     return weights
 
 
-@kernel
-def keep_nearest(starts: np.ndarray, distance: np.ndarray, weights: np.ndarray, most: int) -> None:
-    """Zero all but the `most` nearest weights of each point that are not zero already. Ties go by input order."""
-    for point in range(len(starts) - 1):
-        kept = 0
-        if starts[point + 1] - starts[point] > most:
-            for entry in np.argsort(distance[starts[point] : starts[point + 1]], kind="mergesort"):
-                kept += weights[starts[point] + entry] > 0
-                if kept > most:
-                    weights[starts[point] + entry] = 0.0
+def _nearest(pairs: Pairs, weights: np.ndarray, most: int) -> tuple[Pairs, np.ndarray]:
+    """Each point's `most` nearest pairs, those with a weight first. Ties go by input order."""
+    counts = np.diff(pairs.starts)
+    point = np.repeat(np.arange(len(counts)), counts)
+    order = np.lexsort((pairs.scaled_distance, weights == 0, point))
+    kept = np.sort(order[np.arange(len(order)) - pairs.starts[point] < most])
+    return Pairs(cumulative(np.minimum(counts, most)), *(each[kept] for each in pairs[1:])), weights[kept]

@@ -1,10 +1,10 @@
 """The LETKF's arithmetic, with no eigendecomposition, for eight points side by side.
 
-With S the scaled perturbations of the local observations, δ their scaled innovations and A = I + SᵀS, the new
-members are mean + (A^-½ x')·(A^-½ Sᵀδ) + A^-½ x'. A is reduced to tridiagonal form, where A^-½ is a short sum
+With S the scaled perturbations of the local observations, δ their scaled innovations and A = I + SᵀS, a vector of
+perturbations x becomes (A^-½ x)·(A^-½ Sᵀδ) + A^-½ x. A is reduced to tridiagonal form, where A^-½ is a short sum
 Σ w (A + s)^-1 (Hale, Higham and Trefethen 2008). With few observations the smaller B = I + SSᵀ is reduced instead:
 
-    A^-½ x' = x' - Sᵀ Σ w / (1 + s) (B + s)^-1 S x'        A^-½ Sᵀδ = Sᵀ B^-½ δ
+    A^-½ x = x - Sᵀ Σ w / (1 + s) (B + s)^-1 S x        A^-½ Sᵀδ = Sᵀ B^-½ δ
 
 A lane with fewer observations or terms than its neighbours is padded with zeros, which change no bit. Vectors go
 through four at a time, interleaved, which keeps the multipliers busy.
@@ -18,22 +18,42 @@ import numpy as np
 from scipy.special import ellipj, ellipkm1
 
 from ..geometry.jit import helper, kernel
-from ..geometry.lanes import WIDTH, copysign, fma, groups, load, splat, sqrt, store, where_at_most
+from ..geometry.lanes import WIDTH, Lanes, copysign, fma, groups, load, splat, sqrt, store, total, where_at_most, zeros
+from ..geometry.tiles import MANY_REGISTERS, product, transpose
 
-_OCTAVES = 20
-"""Rules reach a bound of 2**20 on A's eigenvalues. Beyond it, forming A loses more than 1e-10."""
-_CHUNK = 64
+OCTAVES = 24
+"""Rules reach a bound of 2**24 on A's eigenvalues. Beyond it, forming A can lose more than 1e-9."""
+CHUNK = 64
 """Observations added to A at a time, so that they stay in cache."""
 
+_ROWS = 8 if MANY_REGISTERS else 4
+_add_wide = product(_ROWS, 2, scalars=True, adding=True)
+_add_narrow = product(_ROWS, 1, scalars=True, adding=True)
 
-class Local(NamedTuple):
-    """The observations of a batch of points. `scale` turns `roots` from weights into each row's factor in S."""
+
+class Scaled(NamedTuple):
+    """The observations of a batch of points. Entry e is a row of S and of δ: row `index[e]` times `roots[e]`.
+
+    The perturbations are padded with zeros to whole vectors.
+    """
 
     starts: np.ndarray
     index: np.ndarray  # type: ignore[assignment]
     roots: np.ndarray
     perturbations: np.ndarray
     innovations: np.ndarray
+    size: int
+
+
+class Room(NamedTuple):
+    """Working memory. `a` and `s` hold a matrix each, `grams` one for each lane, and the others some vectors."""
+
+    a: np.ndarray
+    s: np.ndarray
+    grams: np.ndarray
+    factors: np.ndarray
+    rule: np.ndarray
+    vectors: np.ndarray
 
 
 class Rule(NamedTuple):
@@ -46,8 +66,8 @@ class Rule(NamedTuple):
 
 @cache
 def quadrature() -> Rule:
-    terms = np.array([math.ceil(5 + 3.9 * math.log10(2 ** (octave + 1))) for octave in range(_OCTAVES)])
-    shifts, weights = np.zeros((2, _OCTAVES, terms.max()))
+    terms = np.array([math.ceil(5 + 3.9 * math.log10(2 ** (octave + 1))) for octave in range(OCTAVES)])
+    shifts, weights = np.zeros((2, OCTAVES, terms.max()))
     for octave, count in enumerate(terms):
         ratio = 2.0 ** -(octave + 1)
         period = ellipkm1(ratio)
@@ -62,23 +82,34 @@ def quadrature() -> Rule:
     return Rule(terms, shifts, weights)
 
 
+def room_for(size: int) -> Room:
+    width, terms = -(-size // WIDTH) * WIDTH, quadrature().shifts.shape[1]
+    matrices = zeros((width + 2) * (width + 1)), zeros((width + 2) * max(width, CHUNK // WIDTH + 1))
+    grams = zeros(WIDTH, (width + 1) * width // WIDTH | 1)
+    return Room(*matrices, grams, zeros(2 * terms * width), zeros(3, terms), zeros(7, 4 * width + 1))
+
+
 @kernel
-def scale(local: Local, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each point, a bound on A's eigenvalues and the number of observations that have weight."""
-    size = local.perturbations.shape[1]
-    count = len(local.starts) - 1
-    bounds, sizes, norms = np.ones(count), np.zeros(count, np.int64), np.full(len(errors), -1.0)
+def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Turn `roots` from weights into roots. Return for each point a bound on A's eigenvalues, and the rows of S."""
+    starts, index, roots, perturbations, _, size = scaled
+    stride, count = groups(size), len(starts) - 1
+    bounds, sizes, norms = np.ones(count), np.zeros(count, np.int64), np.empty(len(errors))
+    for row in range(len(errors)):
+        squares = splat(0.0)
+        for group in range(row * stride, (row + 1) * stride):
+            squares = fma(load(perturbations, group), load(perturbations, group), squares)
+        norms[row] = total(squares)
+    precisions = np.where(norms > 0, 1 / (math.sqrt(size - 1) * errors), 0.0)
+    for entry in range(len(roots)):
+        roots[entry] = math.sqrt(roots[entry])
     for point in range(count):
-        for entry in range(local.starts[point], local.starts[point + 1]):
-            row = local.index[entry]
-            if norms[row] < 0:
-                norms[row] = 0.0
-                for member in range(size):
-                    norms[row] += local.perturbations[row, member] ** 2
-            root = math.sqrt(local.roots[entry] / (size - 1)) / errors[row] if norms[row] > 0 else 0.0
-            local.roots[entry] = root
-            bounds[point] += root * root * norms[row]
-            sizes[point] += root > 0
+        bound, rows = 1.0, 0
+        for entry in range(np.uint64(starts[point]), np.uint64(starts[point + 1])):
+            row = np.uint64(index[entry])
+            root = roots[entry] = roots[entry] * precisions[row]
+            bound, rows = bound + root * root * norms[row], rows + (root > 0)
+        bounds[point], sizes[point] = bound, rows
     return bounds, sizes
 
 
@@ -89,78 +120,131 @@ def _clear(array: np.ndarray, count: int) -> None:
 
 
 @helper
-def _read_rows(
-    local: Local,
-    lanes: np.ndarray,
-    cursors: np.ndarray,
-    count: int,
-    s: np.ndarray,
-    steps: tuple[int, int],
-    delta: np.ndarray,
-) -> None:
-    """The next `count` rows of each lane's S and δ. `steps` are those between rows and between members."""
-    size = local.perturbations.shape[1]
-    for lane in range(WIDTH):
-        entry, stop = cursors[lane], local.starts[lanes[lane] + 1]
-        for slot in range(count):
-            while entry < stop and local.roots[entry] == 0:
-                entry += 1
-            row, root = (local.index[entry], local.roots[entry]) if entry < stop else (local.index[stop - 1], 0.0)
-            entry += entry < stop
-            delta[slot, lane] = root * local.innovations[row]
-            for member in range(size):
-                s[np.uint64(slot * steps[0] + member * steps[1]), lane] = root * local.perturbations[row, member]
-        cursors[lane] = entry
+def _gram(scaled: Scaled, point: int, s: np.ndarray, gram: np.ndarray) -> None:
+    """The lower triangle of SᵀS for one point, with vectors along the members, and in one more row Sᵀδ."""
+    stride = groups(scaled.size)
+    width, entry, stop = stride * WIDTH, scaled.starts[point], scaled.starts[point + 1]
+    for i in range(width + 1):
+        for group in range(min(i // WIDTH + 1, stride)):
+            store(gram, i * stride + group, splat(0.0))
+    while entry < stop:
+        rows = 0
+        while rows < CHUNK and entry < stop:
+            root, row = scaled.roots[np.uint64(entry)], scaled.index[np.uint64(entry)]
+            delta = splat(root * scaled.innovations[np.uint64(row)])
+            for group in range(stride):
+                values = splat(root) * load(scaled.perturbations, row * stride + group)
+                store(s, rows * stride + group, values)
+                store(gram, width * stride + group, fma(delta, values, load(gram, width * stride + group)))
+            rows, entry = rows + (root > 0), entry + 1
+        for i in range(0, scaled.size, _ROWS):
+            end = (i // WIDTH + 1) * WIDTH
+            wide = end - end % (2 * WIDTH) if MANY_REGISTERS else 0
+            for j in range(0, wide, 2 * WIDTH):
+                _add_wide(gram, i * width + j, width, s, i, 1, width, s, j, width, rows)
+            for j in range(wide, end, WIDTH):
+                _add_narrow(gram, i * width + j, width, s, i, 1, width, s, j, width, rows)
 
 
 @helper
-def _add_products(a: np.ndarray, stride: int, order: int, s: np.ndarray, length: int) -> None:
-    """Add to the lower triangle of `a` the dot products of the rows of `s`. An odd order spills into padding."""
+def _form_a(scaled: Scaled, lanes: np.ndarray, used: int, room: Room, stride: int, g: np.ndarray) -> None:
+    """SᵀS in `a` and Sᵀδ in `g`, for eight points."""
+    width, step = groups(scaled.size) * WIDTH, room.grams[0].size
+    for lane in range(used):
+        _gram(scaled, lanes[lane], room.s, room.grams[lane])
+    for i in range(scaled.size):
+        for j in range(0, i + 1, WIDTH):
+            transpose(room.grams, i * width + j, step, room.a, (i * stride + j) * WIDTH, WIDTH)
+    for j in range(0, width, WIDTH):
+        transpose(room.grams, width * width + j, step, g, j * WIDTH, WIDTH)
+
+
+@helper
+def _form_b(scaled: Scaled, lanes: np.ndarray, order: int, room: Room, stride: int, delta: np.ndarray) -> None:
+    """S in `s`, SSᵀ in `a` and δ in `delta`, for eight points. An odd order spills into padding."""
+    a, s, size, vectors = room.a, room.s, scaled.size, groups(scaled.size)
+    width, step = vectors * WIDTH, room.grams[0].size
+    for lane in range(WIDTH):
+        entry, stop = scaled.starts[lanes[lane]], scaled.starts[lanes[lane] + 1]
+        for slot in range(order):
+            while entry < stop and scaled.roots[entry] == 0:
+                entry += 1
+            row, root = (scaled.index[entry], scaled.roots[entry]) if entry < stop else (scaled.index[stop - 1], 0.0)
+            entry += entry < stop
+            delta[slot, lane] = root * scaled.innovations[row]
+            for group in range(vectors):
+                values = splat(root) * load(scaled.perturbations, row * vectors + group)
+                store(room.grams[lane], slot * vectors + group, values)
+    for slot in range(order):
+        for j in range(0, width, WIDTH):
+            transpose(room.grams, slot * width + j, step, s, (slot * size + j) * WIDTH, WIDTH)
     for i in range(0, order, 2):
         for j in range(0, i + 1, 2):
-            at = i * stride + j
-            a00, a01, a10, a11 = load(a, at), load(a, at + 1), load(a, at + stride), load(a, at + stride + 1)
-            for k in range(length):
-                x0, x1 = load(s, i * length + k), load(s, (i + 1) * length + k)
-                y0, y1 = load(s, j * length + k), load(s, (j + 1) * length + k)
+            a00 = a01 = a10 = a11 = splat(0.0)
+            for k in range(size):
+                x0, x1 = load(s, i * size + k), load(s, (i + 1) * size + k)
+                y0, y1 = load(s, j * size + k), load(s, (j + 1) * size + k)
                 a00, a01, a10, a11 = fma(x0, y0, a00), fma(x0, y1, a01), fma(x1, y0, a10), fma(x1, y1, a11)
-            store(a, at, a00)
-            store(a, at + 1, a01)
-            store(a, at + stride, a10)
-            store(a, at + stride + 1, a11)
+            store(a, i * stride + j, a00)
+            store(a, i * stride + j + 1, a01)
+            store(a, (i + 1) * stride + j, a10)
+            store(a, (i + 1) * stride + j + 1, a11)
 
 
 @helper
-def _tridiagonalise(a: np.ndarray, stride: int, order: int, beside: np.ndarray, p: np.ndarray) -> None:
-    """Leaves the diagonal in place, the off-diagonal in `beside`, and in row c the u of the reflection I - uuᵀ."""
+def _updated(a: np.ndarray, at: int, ui: Lanes, pi: Lanes, uj: Lanes, pj: Lanes) -> Lanes:
+    """One entry of A += upᵀ + puᵀ."""
+    value = fma(ui, pj, fma(pi, uj, load(a, at)))
+    store(a, at, value)
+    return value
+
+
+@helper
+def _tridiagonalise(a: np.ndarray, stride: int, order: int, beside: np.ndarray, p: np.ndarray, q: np.ndarray) -> None:
+    """Leaves the diagonal in place, the off-diagonal in `beside`, and in row c the v of the reflection I - vvᵀ.
+
+    One pass over the matrix finishes the last reflection, whose vectors are u and p, and begins the next: q = Av.
+    """
     zero = splat(0.0)
-    for c in range(order - 1, 0, -1):
-        u, squares = c * stride, zero
+    for j in range(order):
+        store(p, j, zero)
+        store(a, order * stride + j, zero)
+    for c in range(order - 1, -1, -1):
+        u, v, squares = (c + 1) * stride, c * stride, zero
+        uc, pc = load(a, u + c), load(p, c)
         for j in range(c):
-            squares = fma(load(a, u + j), load(a, u + j), squares)
-        last = load(a, u + c - 1)
+            value = _updated(a, v + j, uc, pc, load(a, u + j), load(p, j))
+            squares = fma(value, value, squares)
+        _updated(a, v + c, uc, pc, uc, pc)
+        if c == 0:
+            break
+        last = load(a, v + c - 1)
         alpha = -copysign(sqrt(squares), last)
         half = squares - alpha * last
         store(beside, c - 1, alpha)
-        store(a, u + c - 1, last - alpha)
+        store(a, v + c - 1, last - alpha)
         unit = where_at_most(half, splat(1e-280), zero, splat(1.0) / sqrt(half))
         for j in range(c):
-            store(a, u + j, load(a, u + j) * unit)
-        for i in range(c):  # p = Au
-            ui, dot = load(a, u + i), zero
+            store(a, v + j, load(a, v + j) * unit)
+        if c % 2:
+            store(q, 0, _updated(a, 0, load(a, u), load(p, 0), load(a, u), load(p, 0)) * load(a, v))
+        for i in range(c % 2, c, 2):
+            u0, p0, v0 = load(a, u + i), load(p, i), load(a, v + i)
+            u1, p1, v1 = load(a, u + i + 1), load(p, i + 1), load(a, v + i + 1)
+            dot0, dot1, at = zero, zero, i * stride
             for j in range(i):
-                dot = fma(load(a, i * stride + j), load(a, u + j), dot)
-                store(p, j, fma(load(a, i * stride + j), ui, load(p, j)))
-            store(p, i, fma(load(a, i * stride + i), ui, dot))
+                uj, pj, vj = load(a, u + j), load(p, j), load(a, v + j)
+                a0, a1 = _updated(a, at + j, u0, p0, uj, pj), _updated(a, at + stride + j, u1, p1, uj, pj)
+                dot0, dot1 = fma(a0, vj, dot0), fma(a1, vj, dot1)
+                store(q, j, fma(a1, v1, fma(a0, v0, load(q, j))))
+            between = _updated(a, at + stride + i, u1, p1, u0, p0)
+            store(q, i, fma(between, v1, fma(_updated(a, at + i, u0, p0, u0, p0), v0, dot0)))
+            store(q, i + 1, fma(between, v0, fma(_updated(a, at + stride + i + 1, u1, p1, u1, p1), v1, dot1)))
         dot = zero
         for j in range(c):
-            dot = fma(load(p, j), load(a, u + j), dot)
+            dot = fma(load(q, j), load(a, v + j), dot)
         for j in range(c):
-            store(p, j, fma(dot * splat(0.5), load(a, u + j), -load(p, j)))
-        for i in range(c):  # A += upᵀ + puᵀ
-            ui, pi = load(a, u + i), load(p, i)
-            for j in range(i + 1):
-                store(a, i * stride + j, fma(ui, load(p, j), fma(pi, load(a, u + j), load(a, i * stride + j))))
+            store(p, j, fma(dot * splat(0.5), load(a, v + j), -load(q, j)))
 
 
 @helper
@@ -229,136 +313,97 @@ def _solve(
 
 
 @helper
-def _read_vectors(
-    members: np.ndarray, lanes: np.ndarray, first: int, factor: float, x: np.ndarray, means: np.ndarray
-) -> None:
+def _read_vectors(members: np.ndarray, lanes: np.ndarray, whole: bool, first: int, size: int, x: np.ndarray) -> None:
     """Four vectors of perturbations, interleaved. Those before the first and after the last are zero."""
-    vectors, size = members.shape[1:]
+    rows, pitch = members.shape[1], members.shape[2]
     for v in range(4):
-        present, mean = 0 <= first + v < vectors, splat(0.0)
-        for lane in range(WIDTH if present else 0):
+        present = 0 <= first + v < rows
+        if whole or not present:
+            at = ((lanes[0] >> 3) * rows + first + v) * pitch
             for member in range(size):
-                x[4 * member + v, lane] = members[np.uint64(lanes[lane]), np.uint64(first + v), member]
-        for member in range(size if present else 0):
-            mean = mean + load(x, 4 * member + v)
-        mean = mean / splat(float(size))
-        store(means, v, mean)
-        for member in range(size):
-            store(x, 4 * member + v, (load(x, 4 * member + v) - mean) * splat(factor) if present else splat(0.0))
+                store(x, 4 * member + v, load(members, at + member) if present else splat(0.0))
+            continue
+        for lane in range(WIDTH):
+            own, place = members[lanes[lane] >> 3, first + v], np.uint64(lanes[lane] & 7)
+            for member in range(size):
+                x[np.uint64(4 * member + v), lane] = own[np.uint64(member), place]
 
 
 @helper
 def _write_vectors(
-    members: np.ndarray, lanes: np.ndarray, used: int, first: int, x: np.ndarray, means: np.ndarray, shift: np.ndarray
+    members: np.ndarray, lanes: np.ndarray, whole: bool, first: int, size: int, x: np.ndarray, shift: np.ndarray
 ) -> None:
-    vectors, size = members.shape[1:]
+    rows, pitch = members.shape[1], members.shape[2]
     dots = _dot4(shift, 0, 1, size, x)
-    for v in range(max(0, -first), min(4, vectors - first)):
+    for v in range(max(0, -first), min(4, rows - first)):
+        at = ((lanes[0] >> 3) * rows + first + v) * pitch
         for member in range(size):
-            store(x, 4 * member + v, load(x, 4 * member + v) + (load(means, v) + dots[v]))
-        for lane in range(used):
-            for member in range(size if math.isfinite(means[v, lane]) else 0):
-                members[np.uint64(lanes[lane]), np.uint64(first + v), member] = x[4 * member + v, lane]
+            value = load(x, 4 * member + v) + dots[v]
+            if whole:
+                store(members, at + member, value)
+            else:
+                store(x, 4 * member + v, value)
+        for lane in range(0 if whole else WIDTH):
+            if lane and lanes[lane] == lanes[lane - 1]:
+                break
+            own, place = members[lanes[lane] >> 3, first + v], np.uint64(lanes[lane] & 7)
+            for member in range(size):
+                own[np.uint64(member), place] = x[np.uint64(4 * member + v), lane]
 
 
 @kernel
 def transform_lanes(
-    local: Local,
+    scaled: Scaled,
     rule: Rule,
     points: np.ndarray,
     bounds: np.ndarray,
     sizes: np.ndarray,
     in_observation_space: bool,
     members: np.ndarray,
-    factor: float,
+    room: Room,
 ) -> None:
-    """Update `members` at `points`, which are sorted by their number of observations."""
-    size = members.shape[2]
-    room, most_terms = size + size % 2, rule.shifts.shape[1]
-    a, s = np.zeros((room * room, WIDTH)), np.zeros((room * max(room, _CHUNK), WIDTH))
-    delta, g, shift = np.zeros((max(room, _CHUNK), WIDTH)), np.zeros((room, WIDTH)), np.zeros((room, WIDTH))
-    beside, p, factors = np.zeros((room, WIDTH)), np.zeros((room, WIDTH)), np.zeros((2 * most_terms * room, WIDTH))
-    shifts, weights, damped = (
-        np.zeros((most_terms, WIDTH)),
-        np.zeros((most_terms, WIDTH)),
-        np.zeros((most_terms, WIDTH)),
-    )
-    x, z, y = np.zeros((4 * room, WIDTH)), np.zeros((4 * room, WIDTH)), np.zeros((4 * room, WIDTH))
-    out, means = np.zeros((4 * room, WIDTH)), np.zeros((4, WIDTH))
-    lanes, cursors = np.zeros(WIDTH, np.int64), np.zeros(WIDTH, np.int64)
+    """Update the perturbations `members` at `points`, which in observation space are sorted by their rows of S."""
+    size, a, s, factors = scaled.size, room.a, room.s, room.factors
+    shifts, weights, damped = room.rule[0], room.rule[1], room.rule[2]
+    x, z, y, out = room.vectors[0], room.vectors[1], room.vectors[2], room.vectors[3]
+    g, shift, beside = room.vectors[4], room.vectors[5], room.vectors[6]
+    lanes = np.zeros(WIDTH, np.int64)
     for group in range(groups(len(points))):
-        used, terms = min(WIDTH, len(points) - group * WIDTH), 0
+        used, terms, whole = min(WIDTH, len(points) - group * WIDTH), 0, True
         for lane in range(WIDTH):
             point = lanes[lane] = points[group * WIDTH + min(lane, used - 1)]
-            cursors[lane], octave = local.starts[point], min(int(math.log2(bounds[point])), _OCTAVES - 1)
-            terms = max(terms, rule.terms[octave])
-            for term in range(most_terms):
+            octave = min(int(math.log2(bounds[point])), OCTAVES - 1)
+            terms, whole = max(terms, rule.terms[octave]), whole & (point == lanes[0] // WIDTH * WIDTH + lane)
+            for term in range(len(shifts)):
                 shifts[term, lane], weights[term, lane] = rule.shifts[octave, term], rule.weights[octave, term]
-        for term in range(terms):
-            store(damped, term, -load(weights, term) / (load(shifts, term) + splat(1.0)))
-        count = sizes[lanes[WIDTH - 1]]
-        order = count if in_observation_space else size
-        stride = order + order % 2
-        _clear(a, stride * stride)
-        _clear(g, room)
-        for done in range(0, count, count if in_observation_space else _CHUNK):
-            rows = count if in_observation_space else min(_CHUNK, count - done)
-            _read_rows(local, lanes, cursors, rows, s, (size, 1) if in_observation_space else (1, rows), delta)
-            _add_products(a, stride, order, s, size if in_observation_space else rows)
-            for row in range(0 if in_observation_space else rows):
-                for member in range(size):
-                    store(g, member, fma(load(s, member * rows + row), load(delta, row), load(g, member)))
-        _tridiagonalise(a, stride, order, beside, p)
+        order = sizes[lanes[WIDTH - 1]] if in_observation_space else size
+        stride = groups(order) * WIDTH + 1
+        if in_observation_space:
+            for term in range(terms):
+                store(damped, term, -load(weights, term) / (load(shifts, term) + splat(1.0)))
+            _form_b(scaled, lanes, order, room, stride, g)
+        else:
+            _form_a(scaled, lanes, used, room, stride, g)
+        _tridiagonalise(a, stride, order, beside, x, y)
         _factor(a, stride, order, beside, shifts, terms, factors)
 
         for first in range(-1, members.shape[1], 4):  # vector -1 is the one that shifts the mean
-            _read_vectors(members, lanes, first, factor, x, means)
-            for i in range(order):
-                dots = _dot4(s, i * size, 1, size if in_observation_space else 0, x)
-                for v in range(4):
-                    store(z, 4 * i + v, dots[v] if in_observation_space else load(x, 4 * i + v))
-                if first < 0:
-                    store(z, 4 * i, load(delta if in_observation_space else g, i))
+            _read_vectors(members, lanes, whole, first, size, x if in_observation_space else z)
+            for i in range(order if in_observation_space else 0):
+                for v, value in enumerate(_dot4(s, i * size, 1, size, x)):
+                    store(z, 4 * i + v, value)
+            for i in range(order if first < 0 else 0):
+                store(z, 4 * i, load(g, i))
             for c in range(order - 1, 0, -1):
                 _reflect(a, stride, c, z)
             others = damped if in_observation_space else weights
             _solve(factors, order, terms, weights if first < 0 else others, others, z, y, out)
             for c in range(1, order):
                 _reflect(a, stride, c, out)
-            for member in range(size):
-                dots = _dot4(s, member, size, order if in_observation_space else 0, out)
-                for v in range(4):
-                    at = 4 * member + v
-                    store(x, at, load(x, at) + dots[v] if in_observation_space else load(out, at))
-                if first < 0:
-                    store(shift, member, load(x, 4 * member))
-            _write_vectors(members, lanes, used, first, x, means, shift)
-
-
-@kernel
-def multiply_each(members: np.ndarray, matrices: np.ndarray, active: np.ndarray) -> None:
-    """members = mean + perturbations @ matrix at each active point, without BLAS, whose rounding varies."""
-    _, vectors, size = members.shape
-    stride = groups(size)
-    matrix, rows, out = np.zeros((size, stride * WIDTH)), np.zeros((4, size)), np.empty((4, stride * WIDTH))
-    means = np.zeros(4)
-    for point in np.flatnonzero(active):
-        for i in range(size):
-            for j in range(size):
-                matrix[i, j] = matrices[point, i, j]
-        for first in range(0, vectors, 4):
-            for v in range(min(4, vectors - first)):
-                means[v] = members[point, first + v].sum() / size
-                for i in range(size):
-                    rows[v, i] = members[point, first + v, i] - means[v]
-            for group in range(stride):
-                d0 = d1 = d2 = d3 = splat(0.0)
-                for i in range(size):
-                    m = load(matrix, i * stride + group)
-                    d0, d1 = fma(m, splat(rows[0, i]), d0), fma(m, splat(rows[1, i]), d1)
-                    d2, d3 = fma(m, splat(rows[2, i]), d2), fma(m, splat(rows[3, i]), d3)
-                for v, value in enumerate((d0, d1, d2, d3)):
-                    store(out, v * stride + group, value + splat(means[v]))
-            for v in range(min(4, vectors - first)):
-                for i in range(size if math.isfinite(means[v]) else 0):
-                    members[point, first + v, i] = out[v, i]
+            for member in range(size if in_observation_space else 0):
+                for v, value in enumerate(_dot4(s, member, size, order, out)):
+                    store(x, 4 * member + v, load(x, 4 * member + v) + value)
+            new = x if in_observation_space else out
+            for member in range(size if first < 0 else 0):
+                store(shift, member, load(new, 4 * member))
+            _write_vectors(members, lanes, whole, first, size, new, shift)

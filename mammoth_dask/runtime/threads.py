@@ -1,7 +1,8 @@
 """Order on Dask's local schedulers, which read no priorities.
 
 They run whatever has just become ready, and otherwise the next task of a list made at the start. Sorting the
-loaders in that list is therefore enough to sweep in order, and so to bound memory.
+loaders in that list is therefore enough to sweep in order, and so to bound memory. A serial step makes a
+whole pass ready at once, so the list is sorted again after it.
 """
 
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from dask.callbacks import Callback
 
 from ..compiler.nodes import Node
+
+_RANKS = "mammoth-ranks"
 
 
 def _sort_loaders(graph: dict[Any, Any], state: dict[str, Any]) -> None:
@@ -18,14 +21,25 @@ def _sort_loaders(graph: dict[Any, Any], state: dict[str, Any]) -> None:
     ):
         stack = [key]
         while stack:
-            ranks.setdefault(needed := stack.pop(), rank)
+            ranks.setdefault(needed := stack.pop(), -1 if graph[key].args[0].role == "serial" else rank)
             upstream = state["dependencies"].get(needed, ())
             stack += [each for each in upstream if each not in ranks and type(graph.get(each)) is not Node]
     if ranks:
-        state["ready"].sort(key=lambda key: -ranks.get(key, -1))  # it is taken from the end
+        state[_RANKS] = ranks
+        _sort(state)
 
 
-_CALLBACK = Callback(start_state=_sort_loaders)
+def _sort_after_serial(key: Any, result: Any, graph: dict[Any, Any], state: dict[str, Any], thread: Any) -> None:
+    if type(task := graph.get(key)) is Node and task.args[0].role == "serial" and _RANKS in state:
+        _sort(state)
+
+
+def _sort(state: dict[str, Any]) -> None:
+    ranks = state[_RANKS]
+    state["ready"].sort(key=lambda key: -ranks.get(key, -1))  # it is taken from the end
+
+
+_CALLBACK = Callback(start_state=_sort_loaders, posttask=_sort_after_serial)
 
 
 def install() -> None:

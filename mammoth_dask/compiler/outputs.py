@@ -1,0 +1,43 @@
+"""Outputs: new variables with one number a point, which a call adds to its result."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+MARK = {"source": "an output of mammoth_dask"}
+"""By this attribute a later call knows an output, and replaces it."""
+
+
+def declared(outputs: Any) -> dict[str, np.dtype]:
+    """Check a mapping of names to types."""
+    if not isinstance(outputs, Mapping | None):
+        raise TypeError(f"outputs={outputs!r} must map each new variable to its type, such as {{'ess': float}}")
+    return {name: _type_of(name, kind) for name, kind in (outputs or {}).items()}
+
+
+def _type_of(name: Any, kind: Any) -> np.dtype:
+    try:
+        dtype = np.dtype(kind)
+    except TypeError:
+        dtype = np.dtype(object)
+    if not isinstance(name, str) or kind is None or dtype.kind not in "biufc":
+        raise TypeError(f"outputs maps {name!r} to {kind!r}; expected a name and a type of numbers, as in 'ess': float")
+    return dtype.newbyteorder("=")
+
+
+def is_output(values: xr.Variable) -> bool:
+    return MARK.items() <= values.attrs.items()
+
+
+def check_free(ds: xr.Dataset, names: Iterable[str]) -> None:
+    for name in names:
+        if name in ds.dims or (name in ds.variables and not is_output(ds.variables[name])):
+            raise ValueError(f"outputs would add {name!r}, which ds already has: rename or drop that one first")
+
+
+def cleared(ds: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
+    """The state without the outputs of these names that an earlier call made."""
+    check_free(ds, names := list(names))
+    return ds.drop_vars(names, errors="ignore") if names else ds

@@ -1,0 +1,84 @@
+"""One block as an aggregate sees it, and the state at some of its points."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..geometry.grid import Grid
+from ..geometry.stride import Lattice
+from .moves import gather
+from .records import Fields, Lazy
+from .state import Sampler, Strip, Variable, Window
+
+
+@dataclass(frozen=True)
+class PointState:
+    """Variables and coordinates at some points, in the order of the work. Nothing is copied until it is read."""
+
+    points: np.ndarray
+    """Flat indices in the block."""
+    views: Fields
+    """They broadcast against `shape`, and `slots` finds the points in them."""
+    shape: tuple[int, ...]
+    slots: np.ndarray
+    located_by: tuple[str, ...]
+
+    def take(self, index: np.ndarray | slice) -> "PointState":
+        return PointState(self.points[index], self.views, self.shape, self.slots[index], self.located_by)
+
+    def read(self, name: str) -> np.ndarray:
+        return gather(self.views[name], self.shape, self.slots)
+
+    def lazy(self) -> Lazy:
+        return Lazy(self.views, self.read)
+
+    def describe(self, item: int) -> str:
+        return "the point at " + ", ".join(f"{name}={self.read(name)[item]}" for name in self.located_by)
+
+    def share(self, start: int, stop: int) -> "PointState":
+        """A range of the points, with a copy of their values alone."""
+        part = self.take(slice(start, stop))
+        views = {name: part.read(name) for name in self.views}
+        return replace(part, views=views, shape=(stop - start,), slots=np.arange(stop - start))
+
+
+class Points(NamedTuple):
+    """Where some points of a grid lie. `coordinates` broadcast against it."""
+
+    grid: Grid
+    coordinates: Fields
+    located_by: tuple[str, ...]
+
+
+class Nodes(NamedTuple):
+    """With a stride, the nodes that a block's points lie between. The outermost can belong to other blocks."""
+
+    lattice: Lattice
+    points: Points
+    variables: tuple[str, ...]
+    """Those that are read at the nodes. Strips bring them from other blocks."""
+
+
+class Block(NamedTuple):
+    number: int
+    window: Window
+    points: Points
+    variables: Mapping[str, Variable]
+    state: Fields
+    nodes: Nodes | None = None
+    strips: Sequence[Strip] = ()
+
+    def at(self, points: np.ndarray) -> PointState:
+        views = self.points.coordinates | {k: each.on_grid(self.state[k]) for k, each in self.variables.items()}
+        return PointState(points, views, self.window.shape, points, self.points.located_by)
+
+    def at_nodes(self) -> PointState:
+        assert self.nodes
+        lattice, (grid, views, located_by), names = self.nodes
+        sampler = Sampler(self.state, self.variables, self.window, self.strips, lattice.location())
+        for name in names:
+            values = sampler.at_points(name, list(sampler.location.lower))
+            views = views | {name: values.reshape(*grid.shape, *values.shape[1:])}
+        return PointState(np.arange(grid.size), views, grid.shape, np.arange(grid.size), located_by)

@@ -1,0 +1,90 @@
+"""One call of a built-in method: its state, that state's grids, and how the work is run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..compiler.coordinates import MEMBER_NAMES
+from ..compiler.graph import Runtime
+from ..compiler.layout import Grids
+from ..compiler.radius import Radius
+from ..compiler.schedule import Options, Use
+from ..compiler.table import Table
+from ..core import RunKeywords
+from ..runtime import cluster
+
+
+@dataclass(frozen=True)
+class Call:
+    ds: xr.Dataset
+    member: str | None
+    grids: Grids
+    on_grid: list[str]
+    """The numeric variables that lie on some grid."""
+    options: Options
+    runtime: Runtime
+
+    @classmethod
+    def of(cls, ds: xr.Dataset, table: Table, radius: Radius, member: str | None, keywords: RunKeywords) -> "Call":
+        given: dict[str, Any] = dict(keywords)
+        if unknown := given.keys() - RunKeywords.__annotations__.keys():
+            raise TypeError(f"unexpected keyword {min(unknown)!r}: see the method's help for those that it takes")
+        periodic = given.pop("periodic", None)
+        # The methods say themselves why an observation is dropped, and a taper's columns may hold NaN.
+        options, member = replace(Options(**given), skipna=False), _member(ds, member)
+        grids = Grids(ds, table, radius, periodic, member)
+        return cls(ds, member, grids, grids.variables(), options, cluster.runtime())
+
+    def on(self, ds: xr.Dataset) -> "Call":
+        """The same call on another state."""
+        grids = self.grids.on(ds)
+        return replace(self, ds=ds, grids=grids, on_grid=grids.variables())
+
+    def floats(self) -> list[str]:
+        return [name for name in self.on_grid if self.ds.variables[name].dtype.kind == "f"]
+
+    def with_members(self) -> list[str]:
+        return [name for name in self.floats() if self.member in self.ds.variables[name].dims]
+
+    def beside(self, name: str, others: Iterable[str]) -> list[str]:
+        """Those of `others` that can be read at each point of the variable `name`."""
+        grids = self.grids
+        return [k for k in others if len(grids.split([name, k])) == 1 and grids.layer_dims(k) <= grids.layer_dims(name)]
+
+    def uses(
+        self, update: Sequence[str], sampled: Mapping[str, np.ndarray | None], read: Iterable[str] = ()
+    ) -> list[Use]:
+        """The grids of the variables in `update`, the main one first, and then any others that are sampled.
+
+        `sampled` gives the rows that need each variable, or None for all. Those of `read` that lie on an updated
+        grid can be read at its points.
+        """
+        updated, left, uses = self.grids.split(update, by_layers=True), list(sampled), []
+        for group in updated:
+            own = self.beside(group[0], left)
+            if len(updated) > 1:  # a row without a layer must still find a variable without one
+                own = [name for name in own if self.grids.layer_dims(name) == self.grids.layer_dims(group[0])]
+            left = [name for name in left if name not in own]
+            layout = self.grids.layout(list(dict.fromkeys([*group, *own, *self.beside(group[0], read)])))
+            variables = {k: v if k in group else v._replace(writable=False) for k, v in layout.variables.items()}
+            uses.append(Use(replace(layout, variables=variables), tuple(own), _needed(sampled, own)))
+        for group in self.grids.split(left, by_layers=True):
+            uses.append(Use(self.grids.layout(group), tuple(group), _needed(sampled, group), updated=False))
+        return uses
+
+
+def _needed(sampled: Mapping[str, np.ndarray | None], names: Sequence[str]) -> np.ndarray | None:
+    rows = [each for name in names if (each := sampled[name]) is not None]
+    return np.logical_or.reduce(rows) if rows and len(rows) == len(names) else None
+
+
+def _member(ds: xr.Dataset, member: str | None) -> str | None:
+    if member is not None and member not in ds.dims:
+        raise ValueError(f"member={member!r} is no dimension of ds: use one of {list(ds.dims)}")
+    found = [member] if member else [str(dim) for dim in ds.dims if str(dim).casefold() in MEMBER_NAMES]
+    if len(found) > 1:
+        raise ValueError(f"the dimensions {found} could each be the members: choose one with member=")
+    return found[0] if found else None

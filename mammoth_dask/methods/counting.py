@@ -1,0 +1,62 @@
+"""The outputs that the built-in methods know by name, and the one that they all share: the count."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..compiler.schedule import Use
+from ..geometry.cover import PATCH, Cover
+from ..kernels.aggregate import Aggregate, AggregateWork
+from ..kernels.block import Block
+from ..kernels.records import Fields
+from ..kernels.transitions import Transitions
+
+COUNT = "observation_count"
+_POINTS = 16 * PATCH
+"""Searched at a time."""
+
+
+def chosen_outputs(outputs: Any, known: Sequence[str] = ("count",)) -> list[str]:
+    names = [] if outputs is None else [outputs] if isinstance(outputs, str) else outputs
+    if isinstance(names, Mapping) or not isinstance(names, Iterable) or any(k not in known for k in list(names)):
+        raise ValueError(f"outputs={outputs!r} must list some of {list(known)}, which are what this method can add")
+    return list(names)
+
+
+def counting(use: Use, most: int | None = None) -> Use:
+    """The same use, with the count of observations at each point as one more output."""
+    return replace(use, aggregate=_Counting(use.aggregate, most), outputs={**use.outputs, COUNT: np.dtype(np.int64)})
+
+
+def with_count(ds: xr.Dataset, new: dict[str, xr.Variable]) -> dict[str, xr.Variable]:
+    """For a method that corrects one variable after another: the count includes that of the earlier ones."""
+    if COUNT not in new or COUNT not in ds.variables:
+        return new
+    if (earlier := ds.variables[COUNT]).dims != new[COUNT].dims:
+        raise ValueError(
+            f"outputs=['count'] needs one grid, but the observed variables lie on {earlier.dims} and on "
+            f"{new[COUNT].dims}: make one call for each"
+        )
+    return new | {COUNT: earlier + new[COUNT]}
+
+
+@dataclass(frozen=True)
+class _Counting:
+    inner: Aggregate | None
+    most: int | None
+
+    @property
+    def steady(self) -> bool:
+        return self.inner is None or self.inner.steady
+
+    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork | None, Fields]:
+        grid, sites = block.points.grid, np.concatenate([parcel.routes["site"] for parcel in parcels])
+        (points, positions), counts = grid.walk(), np.empty(grid.size, np.int64)
+        for start in range(0, grid.size, _POINTS):
+            part = slice(start, start + _POINTS)
+            counts[points[part]] = Cover(grid.metric.space, positions[:, part], sites).counts()[: len(points[part])]
+        work, filled = self.inner.begin(block, parcels) if self.inner else (None, {})
+        return work, filled | {COUNT: counts.clip(max=self.most or len(sites)).reshape(grid.shape)}

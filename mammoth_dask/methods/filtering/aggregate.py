@@ -1,0 +1,60 @@
+"""The aggregate of every ensemble filter: *weigh*, and then *apply*."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ...kernels.aggregate import Aggregated, AggregateWork
+from ...kernels.arrivals import shared
+from ...kernels.block import Block
+from ...kernels.records import Fields
+from ...kernels.transitions import Transitions
+from ...kernels.work import cumulative
+from .applying import Members, Rules
+from .members import pitch_of
+from .stride import BetweenNodes
+from .weighing import BuiltIn, EveryPoint, Weigher
+
+_BATCH_BYTES = 2**22
+"""Of pairs, matrices and members together."""
+
+
+@dataclass(frozen=True)
+class Filtering:
+    weigher: Weigher
+    rules: Rules
+    fields: int
+    """At one point. It is counted for the whole grid, so that every block takes the same path."""
+
+    @property
+    def steady(self) -> bool:
+        return self.weigher.transform.steady
+
+    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
+        weigher, size = self.weigher, self.weigher.size
+        # With few fields it is cheaper to update each of them than to form the matrix.
+        direct = isinstance(weigher.transform, BuiltIn) and not block.nodes and self.fields <= 1.5 * size
+        weighing: EveryPoint | BetweenNodes
+        if block.nodes:
+            points, counts, weighing = BetweenNodes.of(block, parcels)
+        else:
+            points, counts, transitions = shared(parcels, block.points.grid, by_rows=not direct)
+            weighing = EveryPoint(transitions)
+        members, new = Members.of(self.rules, block, points, weigher.outputs)
+        pair_bytes = 8 if isinstance(weigher.transform, BuiltIn) else 8 + 3 * size
+        cost = cumulative(counts * pair_bytes + 8 * pitch_of(size) * (2 * self.fields if direct else size))
+        ceiling = max(_BATCH_BYTES, 32 * np.diff(cost).mean()) if len(points) else _BATCH_BYTES
+        return AggregateWork(self._directly if direct else self._by_matrices, weighing, members, cost, ceiling), new
+
+    def _by_matrices(self, weighing: EveryPoint | BetweenNodes, members: Members, start: int, stop: int) -> Aggregated:
+        weighed = weighing.weigh(self.weigher, members.state, start, stop, members.scratch)
+        members.multiply(start, stop, weighed)
+        return members.finish(start, stop, weighed.outputs)
+
+    def _directly(self, weighing: EveryPoint, members: Members, start: int, stop: int) -> Aggregated:
+        local, transform = weighing.local(self.weigher, members.state, start, stop), self.weigher.transform
+        assert isinstance(transform, BuiltIn)
+        members.act(start, stop, self.weigher.factors(local), partial(transform.update, local, scratch=members.scratch))
+        return members.finish(start, stop, {})

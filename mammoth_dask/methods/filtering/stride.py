@@ -1,0 +1,85 @@
+"""Weighing at the nodes of a stride alone, and interpolating their matrices (Yang et al. 2009)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...geometry.cover import TILE, workload
+from ...geometry.lanes import WIDTH, groups
+from ...kernels.aggregate import unreached
+from ...kernels.arrivals import Shared
+from ...kernels.block import Block, PointState
+from ...kernels.records import Fields
+from ...kernels.transitions import Transitions, join
+from .members import blend, from_lanes, pitch_of
+from .scratch import Scratch
+from .weighing import Weighed, Weigher
+
+
+class BetweenNodes:
+    """Each point has its nodes in `corners`, and their `weights`. A node's matrix is kept until its last point."""
+
+    def __init__(self, transitions: Shared, state: PointState, corners: np.ndarray, weights: np.ndarray) -> None:
+        self.transitions, self.state, self.corners, self.weights = transitions, state, corners, weights
+        count = len(state.points)
+        self.last_use = np.zeros(count, np.int64)
+        np.maximum.at(self.last_use, corners, np.arange(len(corners))[:, None])
+        self.slots, self.factors, self.pool = np.full(count, -1), np.zeros(count), np.empty((0, 0, 0))
+        self.outputs: Fields = {}
+
+    @classmethod
+    def of(cls, block: Block, parcels: Sequence[Transitions]) -> tuple[np.ndarray, np.ndarray, "BetweenNodes"]:
+        """The points beside a node that may be covered, each one's share of the nodes' transitions, and this."""
+        assert block.nodes
+        grid, transitions, (corners, weights) = block.nodes.points.grid, join(parcels), block.nodes.lattice.corners()
+        space, positions = grid.metric.space, grid.positions()
+        counts = workload(space, positions, transitions.routes["site"], TILE)[corners].max(axis=1)
+        points = np.flatnonzero(counts)
+        between = cls(Shared(space, positions, transitions), block.at_nodes(), corners[points], weights[points])
+        return points, counts[points] * grid.size // len(corners), between
+
+    def share(self, start: int, stop: int) -> "BetweenNodes":
+        nodes, corners = np.unique(self.corners[start:stop], return_inverse=True)
+        state = self.state.take(nodes).share(0, len(nodes))
+        return BetweenNodes(self.transitions.at(nodes), state, corners, self.weights[start:stop])
+
+    def weigh(self, weigher: Weigher, state: PointState, start: int, stop: int, scratch: Scratch) -> Weighed:
+        corners, weights, count = self.corners[start:stop], self.weights[start:stop], stop - start
+        self.slots[self.last_use < start] = -1
+        if len(lacking := np.unique(corners[self.slots[corners] < 0])):
+            self._make(weigher, lacking, scratch)
+        padding = (0, groups(count) * WIDTH - count), (0, 0)
+        matrices = scratch.lanes("matrices", groups(count), weigher.size, pitch_of(weigher.size))
+        room = scratch.lanes("blended", self.pool[0].size)
+        blend(self.pool, np.pad(self.slots[corners], padding), np.pad(weights, padding), room, matrices)
+        # A node that nothing covers has the identity, so it adds nothing, and it has no outputs.
+        weights = np.where(self.factors[corners] > 0, weights, 0)
+        factors = np.where(weights.any(axis=1), 1 + (weights * (self.factors[corners] - 1)).sum(axis=1), 0)
+        outputs = {name: _interpolated(values[corners], weights) for name, values in self.outputs.items()}
+        return Weighed(matrices, np.pad(factors, padding[0]), outputs)
+
+    def _make(self, weigher: Weigher, nodes: np.ndarray, scratch: Scratch) -> None:
+        size, width = weigher.size, pitch_of(weigher.size) - 1
+        cover, fields = self.transitions.at(nodes).search(0, len(nodes), weigher.localisation.most_in_search)
+        made = weigher.weigh(weigher.local(cover, fields, self.state.take(nodes)), scratch)
+        free = np.setdiff1d(np.arange(len(self.pool)), self.slots)
+        if len(free) < len(nodes):
+            free = np.r_[free, len(self.pool) : len(self.pool) + len(nodes)]
+            self.pool = np.concatenate([self.pool.reshape(-1, size, width), np.empty((len(nodes), size, width))])
+        self.slots[nodes], self.factors[nodes] = free[: len(nodes)], made.factors[: len(nodes)]
+        by_point = scratch.lanes("by point", len(made.factors), size, width // WIDTH).reshape(-1, size, width)
+        from_lanes(made.increments, by_point)
+        self.pool[self.slots[nodes]] = by_point[: len(nodes)]
+        self.outputs = self.outputs or unreached(self.slots.shape, weigher.outputs)
+        for name, values in made.outputs.items():
+            self.outputs[name][nodes] = values
+
+
+def _interpolated(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Over the covered nodes. An integer is that of the nearest."""
+    if values.dtype.kind not in "fc":
+        return np.where(weights.any(axis=1), values[np.arange(len(values)), weights.argmax(axis=1)], 0).astype(
+            values.dtype
+        )
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.where(weights > 0, weights * values, 0).sum(axis=1) / weights.sum(axis=1), values.dtype)

@@ -1,0 +1,165 @@
+"""The *observe* step by itself: each observation's prior, and whether a method would use it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..compiler.functions import vectorised
+from ..compiler.graph import Graph
+from ..compiler.losses import warn_of_losses
+from ..compiler.radius import Radius
+from ..compiler.schedule import Schedule, make_schedule
+from ..compiler.table import Table, as_frame
+from ..inputs import Observations, as_dataset, as_table
+from ..kernels.records import Fields, Lazy
+from .background import read_background
+from .call import Call
+from .filtering.analysis import chosen_variables
+from .keywords import by_pass
+from .measurements import QUANTITY, error_names
+from .prepared import About, Prepared, correctable, prepared
+from .priors import Observer
+
+_SOLVER_ONLY = ("taper", "inflation", "rtps", "rtpp", "bounds", "max_observations", "length_scale", "stride", "outputs")
+"""Keywords of the methods that reject nothing. They are accepted, so that one mapping serves every call."""
+_PRIORS = "_priors"
+
+
+def observe(
+    ds: xr.Dataset | xr.DataArray,
+    observations: Observations | None = None,
+    *,
+    radius: Radius | Sequence[Radius],
+    **keywords: Any,
+) -> pd.DataFrame:
+    """Compute each observation's prior, and say whether a method would use it.
+
+    Parameters
+    ----------
+    ds, observations, radius, **keywords
+        Those that the method is given. The state is read at once, but only where observations lie.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The input's rows and columns, with `value` and `error` in the state's units; `prior_1` to `prior_N`, or
+        `prior` without members; and `rejected`, the reason why a row would not be used, or "". A method that is
+        given this table and `prior="prior"` has the same result as with the input.
+
+    Examples
+    --------
+    >>> ds = xr.Dataset({"t": (("member", "x"), [[0.0, 2.0], [4.0, 8.0]])})
+    >>> observe(ds, {"x": [0.5, 9], "value": [3, 3]}, error=1, radius=2)
+         x  value  error  prior_1  prior_2      rejected
+    0  0.5    3.0    1.0      1.0      6.0
+    1  9.0    3.0    1.0      NaN      NaN  out of reach
+    """
+    dataset = as_dataset(ds)
+    reading = Reading.of(dataset, as_table(observations, dataset), radius, keywords)
+    seen = reading.seen(reading.call)
+    warn_of_losses(seen.schedule)
+    priors = (
+        {"prior": seen.priors} if seen.priors.ndim == 1 else {f"prior_{n}": v for n, v in enumerate(seen.priors.T, 1)}
+    )
+    frame = reading.frame(priors, seen.used, stale=r"prior(_\d+)?")
+    return frame.set_axis(observations.index) if isinstance(observations, pd.DataFrame) else frame
+
+
+class Seen(NamedTuple):
+    schedule: Schedule
+    priors: np.ndarray
+    """For each row of the prepared table."""
+    used: Table
+
+
+class Reading(NamedTuple):
+    """A method's keywords, read as far as they bear on the observations."""
+
+    call: Call
+    given: Table
+    observed: Prepared
+    updated: list[str]
+    """The variables whose points an observation must reach. The first that is observed comes first."""
+
+    @classmethod
+    def of(cls, ds: xr.Dataset, given: Table, radius: Any, keywords: Mapping[str, Any]) -> "Reading":
+        rest: Any = {name: each for name, each in keywords.items() if name not in _SOLVER_ONLY}
+        about = About(**{name: rest.pop(name) for name in About._fields if name in rest})
+        update, member, sigma = (rest.pop(name, None) for name in ("update", "member", "background_error"))
+        elevation = rest.pop("elevation", "elevation"), rest.pop("elevation_scale", None)
+        first = next(iter(by_pass(radius)), radius)  # of several passes, the first says what is rejected
+        call = Call.of(ds, given, first, member, rest)
+        background = None if sigma is None else read_background(call, given, sigma, *elevation)
+        if about.error == "error" and about.outlier is None and not given.find(*error_names("error", about.value)):
+            about = about._replace(error=None)
+        choices = correctable(call, about.variable, background.read if background else ())
+        if is_ensemble := bool(
+            not background and about.variable in (None, *call.with_members()) and call.with_members()
+        ):
+            choices = call.with_members()
+        observed = prepared(call, given, about, () if is_ensemble and about.prior is not None else choices, background)
+        direct = [name for name in observed.names if name in choices]
+        updated = (
+            chosen_variables(call, update) if is_ensemble and ds.sizes[str(call.member)] > 1 else direct or choices
+        )
+        return cls(call, given, observed, sorted(updated, key=lambda name: name not in direct[:1]))
+
+    def seen(self, call: Call) -> Seen:
+        """Observe the state of this call, or another on the same grids."""
+        observed, observer = self.observed, self.observed.observer
+        uses = call.uses(self.updated, observed.sampled())
+        schedule = make_schedule(uses, observed.carrying(), call.options, call.runtime.machine, keep_unreached=True)
+        trigger = vectorised(partial(_trigger, observer=observer))
+        found = Graph(schedule, call.runtime, trigger, counted=False).transitions().compute()
+        used, fields = schedule.reaching, dict(found.fields) if found else {}
+        sampled = fields.pop(_PRIORS, np.empty((0, *observer.members)))
+        priors = np.full((len(observed.table), *sampled.shape[1:]), np.nan)
+        priors[np.searchsorted(observed.table.rows, schedule.table.rows)] = sampled
+        for reason, mask in fields.items():
+            used = used.without(mask[np.searchsorted(schedule.table.rows, used.rows)], reason)
+        return Seen(schedule, priors, replace(used, carried=()))
+
+    def frame(self, columns: Fields, used: Table, stale: str = "") -> pd.DataFrame:
+        """The input's rows, with these columns of the prepared ones. Those of the input that are `stale` go."""
+        given, table = self.given, self.observed.table
+        kept = {name: values for name, values in given.columns.items() if not (stale and re.fullmatch(stale, name))}
+        measured = {name: table.columns[name] for name in ("value", "error")[: 1 + self.observed.observer.has_errors]}
+        if "error" in measured and (preferred := given.find("value_error")):  # a method would read it before `error`
+            measured[preferred] = measured["error"]
+        rejected = np.full(len(given), "", object)
+        for reason, rows in used.rejected:
+            rejected[rows] = reason
+        spread = {name: _by_input_row(values, table.rows, len(given)) for name, values in (measured | columns).items()}
+        frame = as_frame(kept | spread | {"rejected": rejected})
+        self._declare_units(frame, list(measured))
+        return frame
+
+    def _declare_units(self, frame: pd.DataFrame, measured: list[str]) -> None:
+        """So that a method does not convert the values again."""
+        given, table, targets = self.given, self.observed.table, self.observed.units
+        units = {name: unit for name, unit in given.units.items() if name not in measured and name in frame}
+        if len(set(targets)) == 1 and targets[0] is not None:
+            units |= dict.fromkeys(measured, targets[0])
+        if column := given.find("units"):
+            own = np.array(targets, object)[table.columns[QUANTITY]]
+            labels = given.columns[column].astype(object)
+            labels[table.rows] = np.where(pd.isna(own), labels[table.rows], own)
+            frame[column] = labels
+        frame.attrs = {"units": units} | ({"thinned": given.thinned} if given.thinned else {})
+
+
+def _by_input_row(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    column = np.full(count, np.nan)
+    column[rows] = values
+    return column
+
+
+def _trigger(state: Lazy, obs: Lazy, observer: Observer) -> Fields:
+    priors = observer.priors(state, obs)
+    return {_PRIORS: priors} | observer.unusable(state, obs, priors)
