@@ -4,7 +4,9 @@ Dask computes each key once and holds it until its last use, so the second load 
 other keys. Its first tasks wait for a gate, or they would all run while the serial step does.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import dask.array as da
@@ -24,11 +26,22 @@ from .tasks import Label
 
 _FEW_BLOCKS = 16
 """A front holds most of so few blocks anyway."""
+_once = ContextVar("once", default=False)
+
+
+@contextmanager
+def loading_once() -> Iterator[None]:
+    """Calls made within this hold the state through a serial step, and never compute it twice."""
+    token = _once.set(True)
+    try:
+        yield
+    finally:
+        _once.reset(token)
 
 
 def pays(sheet: Sheet, loaded: Loaded) -> bool:
     """Not for a state that is in memory or on the workers, nor one from an analysis or from annotated tasks."""
-    if loaded.in_memory or len(sheet.blocks) <= _FEW_BLOCKS:
+    if _once.get() or loaded.in_memory or len(sheet.blocks) <= _FEW_BLOCKS:
         return False
     layers = loaded.graph.layers.values()
     stored = (task for layer in layers if layer.is_materialized() for task in layer.values())

@@ -206,7 +206,7 @@ class _Copier:
         self.may_write |= any(writes(code) for member in members.values() if (code := _code(member)))
         kind, (attributes, slots) = self._class(type(value), names), attributes_of(value)
         if id(value) not in self.copies:
-            copy = self._remember(value, object.__new__(kind))
+            copy: Any = self._remember(value, object.__new__(kind))
             self.containers.append((Attributes(value, slots), Attributes(copy, slots)))
             self.containers += [(vars(value), vars(copy))] if hasattr(value, "__dict__") else []
         copy = self.copies[id(value)][1]

@@ -15,6 +15,7 @@ import xarray as xr
 from distributed import futures_of, wait
 
 from ..compiler.identity import fingerprint
+from ..compiler.reloading import loading_once
 from ..inputs import State, as_dataset, as_table, like
 from ..runtime import cluster, internals
 from .digests import state_digest, table_digest
@@ -80,7 +81,8 @@ class _Setup:
     def step(self, state: Any, observations: Any) -> Any:
         if self.forecast:
             state = _checked(self.forecast(state), "forecast")
-        return _checked(self.analysis(state, observations=observations), "analysis")
+        with loading_once():  # a cycle holds its whole state anyway, and a lazy forecast may draw random numbers
+            return _checked(self.analysis(state, observations=observations), "analysis")
 
     def describe(self) -> dict[str, str]:
         analysis = self.analysis

@@ -85,7 +85,8 @@ class UsersAggregate:
         return AggregateWork(update, arrivals, state, costs(counts * size, block), ceiling), {}
 
 
-class _Calling(NamedTuple):
+@dataclass(frozen=True)
+class _Calling:
     function: Speed
     writable: tuple[str, ...]
 

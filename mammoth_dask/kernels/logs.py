@@ -93,7 +93,8 @@ class Logs:
 @contextmanager
 def kept_logs() -> Iterator[None]:
     """Around a task: at its end, write back for each function that ran."""
-    outer, _task.logs = getattr(_task, "logs", set()), set()
+    outer: set[Logs] = getattr(_task, "logs", set())
+    _task.logs = set()
     try:
         yield
     finally:

@@ -60,10 +60,8 @@ class Correction:
         jumps = np.abs(np.diff(transitions.routes["site"][:1000, :-2], axis=0, prepend=0)).max(axis=1)
         in_sequence = np.median(jumps) < grid.metric.radius
         each = max(BATCH_BYTES // max(2**18, len(transitions) * int(in_sequence)), point_bytes(block))
-        along, state = (
-            _AlongRows(as_rows(grid, self.rows), 0, transitions),
-            block.at(reduce(np.add.outer, steps).ravel()),
-        )
+        along = _AlongRows(as_rows(grid, self.rows), 0, transitions)
+        state = block.at(reduce(np.add.outer, steps).ravel())
         return AggregateWork(self._along_rows, along, state, np.arange(0, (grid.size + 1) * each, each)), {}
 
     def _searching(self, arrivals: Shared, state: PointState, start: int, stop: int) -> Aggregated:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..compiler.layout import Layout
 from ..compiler.schedule import Use
 from ..geometry.cover import PATCH, Cover
 from ..kernels.aggregate import Aggregate, AggregateWork
@@ -29,6 +30,13 @@ def chosen_outputs(outputs: Any, known: Sequence[str] = ("count",)) -> list[str]
 def counting(use: Use, most: int | None = None) -> Use:
     """The same use, with the count of observations at each point as one more output."""
     return replace(use, aggregate=_Counting(use.aggregate, most), outputs={**use.outputs, COUNT: np.dtype(np.int64)})
+
+
+def beside_variable(new: dict[str, xr.Variable], layout: Layout, name: str) -> dict[str, xr.Variable]:
+    """The outputs of a method that corrects one variable lie where it does: for a surface variable, at the surface."""
+    surface = layout.variables[name].surface
+    level = {layout.dims[surface[0]]: surface[1]} if surface else {}
+    return {each: values.isel(level, missing_dims="ignore") for each, values in new.items()}
 
 
 def with_count(ds: xr.Dataset, new: dict[str, xr.Variable]) -> dict[str, xr.Variable]:

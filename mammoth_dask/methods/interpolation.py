@@ -21,7 +21,7 @@ from ..kernels.records import Fields, Lazy
 from ..kernels.transitions import Transitions
 from .background import HEIGHT, Background, noise, read_background
 from .call import Call
-from .counting import COUNT, chosen_outputs, counting, with_count
+from .counting import COUNT, beside_variable, chosen_outputs, counting, with_count
 from .estimates import Observed, estimates
 from .keywords import most_observations
 from .prepared import About, Prepared, correctable, prepared
@@ -108,7 +108,8 @@ def _solve(call: Call, observed: Prepared, aggregate: "_Estimating", counts: boo
     (use,) = call.uses([name], observed.sampled(), read)
     use = replace(use, aggregate=aggregate, outputs={_KEPT: np.dtype(float)} if aggregate.with_error else {})
     use, trigger = counting(use, aggregate.most) if counts else use, partial(_trigger, observer=observed.observer)
-    return compile_run([use], observed.carrying(), vectorised(trigger), call.options, call.runtime)
+    new = compile_run([use], observed.carrying(), vectorised(trigger), call.options, call.runtime)
+    return beside_variable(new, use.layout, name)
 
 
 def _analysis_error(
@@ -159,12 +160,10 @@ class _Estimating:
         heights = state[background.elevation].astype(float) / scale if scale else np.zeros(len(at.points))
         innovations = read_only(fields["innovation"].reshape(len(cover.sites), -1))
         observed = Observed(cover.sites, read_only(fields["height"]), read_only(fields["noise"]), innovations)
-        solved, old = (
-            estimates(cover.space, starts, index, distance, heights, observed, self.decay, largest),
-            state[self.name],
-        )
+        solved = estimates(cover.space, starts, index, distance, heights, observed, self.decay, largest)
+        old = state[self.name]
         increments = (solved[:, :-1].T * background.error_in(state)).T.reshape(old.shape)
         new = {self.name: np.where(np.isnan(increments), old, old + increments).astype(old.dtype, copy=False)}
-        return Aggregated(
-            at.points, new | ({_KEPT: np.sqrt(np.maximum(1 - solved[:, -1], 0))} if self.with_error else {})
-        )
+        if self.with_error:
+            new[_KEPT] = np.sqrt(np.maximum(1 - solved[:, -1], 0))
+        return Aggregated(at.points, new)

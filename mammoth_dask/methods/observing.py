@@ -64,10 +64,11 @@ def observe(
     reading = Reading.of(dataset, as_table(observations, dataset), radius, keywords)
     seen = reading.seen(reading.call)
     warn_of_losses(seen.schedule)
-    priors = (
-        {"prior": seen.priors} if seen.priors.ndim == 1 else {f"prior_{n}": v for n, v in enumerate(seen.priors.T, 1)}
-    )
-    frame = reading.frame(priors, seen.used, stale=r"prior(_\d+)?")
+    priors = {"prior": seen.priors}
+    if seen.priors.ndim > 1:
+        priors = {f"prior_{number}": values for number, values in enumerate(seen.priors.T, 1)}
+    frame = reading.frame(priors, seen.used, stale=r"prior(_\d+)?|rejected")
+    reading.make_reusable(frame, list(priors))
     return frame.set_axis(observations.index) if isinstance(observations, pd.DataFrame) else frame
 
 
@@ -83,6 +84,7 @@ class Reading(NamedTuple):
 
     call: Call
     given: Table
+    about: About
     observed: Prepared
     updated: list[str]
     """The variables whose points an observation must reach. The first that is observed comes first."""
@@ -99,16 +101,14 @@ class Reading(NamedTuple):
         if about.error == "error" and about.outlier is None and not given.find(*error_names("error", about.value)):
             about = about._replace(error=None)
         choices = correctable(call, about.variable, background.read if background else ())
-        if is_ensemble := bool(
-            not background and about.variable in (None, *call.with_members()) and call.with_members()
-        ):
-            choices = call.with_members()
+        ensemble = call.with_members()
+        if is_ensemble := bool(ensemble) and not background and about.variable in (None, *ensemble):
+            choices = ensemble
         observed = prepared(call, given, about, () if is_ensemble and about.prior is not None else choices, background)
         direct = [name for name in observed.names if name in choices]
-        updated = (
-            chosen_variables(call, update) if is_ensemble and ds.sizes[str(call.member)] > 1 else direct or choices
-        )
-        return cls(call, given, observed, sorted(updated, key=lambda name: name not in direct[:1]))
+        is_filter = is_ensemble and ds.sizes[str(call.member)] > 1
+        updated = chosen_variables(call, update) if is_filter else direct or choices
+        return cls(call, given, about, observed, sorted(updated, key=lambda name: name not in direct[:1]))
 
     def seen(self, call: Call) -> Seen:
         """Observe the state of this call, or another on the same grids."""
@@ -139,6 +139,21 @@ class Reading(NamedTuple):
         frame = as_frame(kept | spread | {"rejected": rejected})
         self._declare_units(frame, list(measured))
         return frame
+
+    def make_reusable(self, frame: pd.DataFrame, priors: list[str]) -> None:
+        """Let a method read the table with the same `value=` and `error=`, where those name other columns."""
+        units, (value, error) = frame.attrs["units"], (self.about.value, self.about.error)
+        if len(set(self.observed.units)) == 1 and not self.given.find("units"):
+            units |= dict.fromkeys(priors, self.observed.units[0]) if self.observed.units[0] else {}
+            return
+        # The priors have no one unit to convert those columns to, so they are converted now.
+        named = {"value": self.given.find(value)}
+        if isinstance(error, str):
+            named["error"] = self.given.find(*error_names(error, named["value"] or value))
+        for measured, column in named.items():
+            if column and column != measured:
+                frame[column] = frame[measured]
+                units.pop(column, None)
 
     def _declare_units(self, frame: pd.DataFrame, measured: list[str]) -> None:
         """So that a method does not convert the values again."""

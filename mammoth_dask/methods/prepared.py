@@ -5,13 +5,14 @@ They are made here alone. The methods, `observe` and `diagnose` only read them.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..compiler.functions import prepare
 from ..compiler.outputs import is_output
-from ..compiler.table import Table
+from ..compiler.table import Table, warn
 from .background import HEIGHT, Background, heights
 from .call import Call
 from .keywords import optional_positive
@@ -94,7 +95,10 @@ def prepared(
         table = _with_priors(table, prior, members, obeying=outlier is None)
     if background:
         table = table.assign(**{HEIGHT: heights(call, table, background)})
-    units = tuple(call.ds.variables[name].attrs.get("units") if name in direct else None for name in names)
+    declared = prior and (table.units.get(prior) or table.units.get(f"{prior}_1"))
+    units = tuple(declared or (call.ds.variables[k].attrs.get("units") if k in direct else None) for k in names)
+    if prior is not None:
+        _warn_of_errors_given_twice(table, value, error)
     table = measured(table, units, value, error)
     warn_of_contradictions(call.ds, table)
     sources = () if prior is not None else tuple(indirect.get(name) or name for name in names)
@@ -117,6 +121,17 @@ def _with_priors(table: Table, name: str, members: tuple[int, ...], obeying: boo
     if obeying and "rejected" in table.columns and table.columns["rejected"].dtype == object:
         return table.assign(**{REJECTED: table.columns["rejected"] == OUTLIER})
     return table
+
+
+def _warn_of_errors_given_twice(table: Table, value: str, error: float | str | None) -> None:
+    """`observe` converts the values, so the number that it was given as `error` can now be in the wrong unit."""
+    if value == "value" and isinstance(error, Real) and {"error", "rejected"} <= table.columns.keys():
+        errors = table.numbers("error")
+        if len(errors := errors[np.isfinite(errors)]) and not np.allclose(errors, error):
+            warn(
+                f"error={error!r} replaces the errors that md.observe put in the table in the state's unit, such as "
+                f"{errors[0]:g}. To use those, leave out error=; to replace them, drop the column 'error'"
+            )
 
 
 def _refuse_riders(call: Call, table: Table, name: str) -> None:

@@ -18,7 +18,7 @@ from ..inputs import Observations, State, as_dataset, as_table, like
 from ..kernels.records import Lazy
 from .call import Call
 from .correction import Correction
-from .counting import COUNT, chosen_outputs, counting, with_count
+from .counting import COUNT, beside_variable, chosen_outputs, counting, with_count
 from .keywords import by_pass
 from .prepared import About, Prepared, correctable, prepared
 from .priors import Observer
@@ -61,9 +61,8 @@ def cressman(
     >>> cressman(xr.Dataset(coords={"x": [0, 1, 2, 9]}), {"x": [0, 2], "value": [1, 3]}, radius=2).value.values
     array([ 1.,  2.,  3., nan])
     """
-    return _correct(
-        ds, observations, _passes(radius, None), About(variable, value, None, None, prior), outputs, keywords
-    )
+    about = About(variable, value, None, None, prior)
+    return _correct(ds, observations, _passes(radius, None), about, outputs, keywords)
 
 
 def barnes(
@@ -134,7 +133,8 @@ def _solve(
     use = replace(use, aggregate=Correction(name, decay, creating, rows), searches=rows is None or counts)
     trigger = vectorised(partial(_trigger, observer=observed.observer, creating=creating))
     uses = [counting(use) if counts else use]
-    return compile_run(uses, observed.carrying(), trigger, call.options, call.runtime, counted=first)
+    new = compile_run(uses, observed.carrying(), trigger, call.options, call.runtime, counted=first)
+    return beside_variable(new, use.layout, name)
 
 
 def _within(table: Table, radius: Radius) -> Table:

@@ -106,9 +106,9 @@ def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for point in range(count):
         bound, rows = 1.0, 0
         for entry in range(np.uint64(starts[point]), np.uint64(starts[point + 1])):
-            row = np.uint64(index[entry])
-            root = roots[entry] = roots[entry] * precisions[row]
-            bound, rows = bound + root * root * norms[row], rows + (root > 0)
+            seen = np.uint64(index[entry])
+            root = roots[entry] = roots[entry] * precisions[seen]
+            bound, rows = bound + root * root * norms[seen], rows + (root > 0)
         bounds[point], sizes[point] = bound, rows
     return bounds, sizes
 

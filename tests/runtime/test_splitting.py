@@ -1,3 +1,5 @@
+from functools import partial
+
 import dask
 import numba
 import numpy as np
@@ -5,6 +7,7 @@ import pytest
 import xarray as xr
 
 import mammoth_dask as md
+from tests.methods.cases import model, with_reach
 from tests.runtime import scenes
 from tests.runtime.scenes import answer, assert_nothing_is_left, processing, run, scene, wait_until
 
@@ -66,6 +69,37 @@ def test_built_in_methods_split(threaded, name):
         result, report = watched(call())
     assert report.splits
     xr.testing.assert_identical(result, whole)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        partial(md.letkf, outputs=["count"]),
+        partial(md.letkf, stride=2, taper=md.batched(lambda t, state: 1 - t.scaled_distance)),
+        partial(md.ensrf, max_observations=300),
+        partial(md.ensemble_filter, transform=with_reach, stride=2, outputs={"reach": float, "seen": int}),
+    ],
+)
+@pytest.mark.parametrize("radius", [9, {"horizontal": 9, "level": 5}])
+def test_filters_split_on_a_deep_staggered_state(threaded, method, radius):
+    ds, table = model(40, 45, 36 if radius == 9 else 4, 20, 2500)
+    table = table.drop(columns="level").assign(variable="ps") if radius == 9 else table
+    call = partial(method, ds, table, radius=radius, rtps=0.5, inflation=1.1, blocks={"y": -1, "x": -1, "level": -1})
+    with dask.config.set(scheduler="sync"):
+        whole = call().compute()
+    with dask.config.set({"mammoth.split.interval": "2 ms", "mammoth.split.shortest-part": "2 ms"}):
+        result, report = watched(call())
+    assert report.splits
+    xr.testing.assert_identical(result, whole)
+
+
+def test_the_ensrf_loads_a_lazy_state_twice_on_a_cluster(threaded):
+    ds, table = model(30, 30)
+    call = partial(md.ensrf, observations=table, radius={"horizontal": 4, "level": 2}, blocks={"y": 6, "x": 6})
+    result, report = watched(call(ds.chunk(y=6, x=6)))
+    xr.testing.assert_identical(result, call(ds).compute(scheduler="sync"))
+    assert report.used + sum(report.dropped.values()) == len(table)
+    assert_nothing_is_left(threaded)
 
 
 def test_a_part_that_straggles_splits_again(threaded):

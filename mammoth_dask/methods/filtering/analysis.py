@@ -65,17 +65,13 @@ def analyse(
     """`serial(transitions, space, localisation)` is a step between *observe* and *weigh* that sees all transitions."""
     rest: Any = dict(more)
     update, bounds = rest.pop("update", None), rest.pop("bounds", None)
-    most, counts = (
-        keywords.most_observations(rest.pop("max_observations", None)),
-        bool(chosen_outputs(rest.pop("outputs", None))),
-    )
+    most = keywords.most_observations(rest.pop("max_observations", None))
+    counts = bool(chosen_outputs(rest.pop("outputs", None)))
     about = About(outlier=outlier, **{name: rest.pop(name) for name in About._fields if name in rest})
     if about.error is None:
         raise TypeError("error=None: an ensemble filter needs a standard deviation, or the name of a column of them")
-    factor, relaxations = (
-        _factor(inflation),
-        (keywords.relaxation("rtps", rtps, 2), keywords.relaxation("rtpp", rtpp, 1)),
-    )
+    factor = _factor(inflation)
+    relaxations = keywords.relaxation("rtps", rtps, 2), keywords.relaxation("rtpp", rtpp, 1)
     dataset = cleared(as_dataset(ds), [*transform.outputs, *[COUNT] * counts])
     table = as_table(observations, dataset)
     call = Call.of(dataset, table, radius, member, rest)

@@ -78,8 +78,7 @@ class BetweenNodes:
 def _interpolated(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Over the covered nodes. An integer is that of the nearest."""
     if values.dtype.kind not in "fc":
-        return np.where(weights.any(axis=1), values[np.arange(len(values)), weights.argmax(axis=1)], 0).astype(
-            values.dtype
-        )
+        nearest = values[np.arange(len(values)), weights.argmax(axis=1)]
+        return np.where(weights.any(axis=1), nearest, 0).astype(values.dtype)
     with np.errstate(invalid="ignore"):
         return np.asarray(np.where(weights > 0, weights * values, 0).sum(axis=1) / weights.sum(axis=1), values.dtype)
