@@ -73,9 +73,10 @@ class Blocks:
 
 def choose_blocks(layout: Layout, given: Mapping[str, int] | None, machine: Machine, searching: bool) -> Blocks:
     """An aggregate that is `searching` for its pairs holds the position of every point of its block."""
-    most = min(_LARGEST_BYTES, machine.memory / machine.threads / 10) / (
-        layout.point_bytes() + (64 if searching else 16)
-    )
+    # One thread gains nothing from cutting a state that is in memory, and whole arrays are copied least.
+    alone = machine.threads == 1 and all(layout.ds.variables[name]._in_memory for name in layout.variables)
+    largest = machine.memory / 5 if alone else min(_LARGEST_BYTES, machine.memory / machine.threads / 10)
+    most = largest / (layout.point_bytes() + (64 if searching else 16))
     most = min(most, _LARGEST_POINTS) if searching else most
     given = _checked(layout, given)
     stored = stored_chunks(layout)

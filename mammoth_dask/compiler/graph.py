@@ -37,7 +37,7 @@ from . import reloading, tasks
 from .blocks import Machine
 from .budget import Budget
 from .functions import Function
-from .loading import Loaded, chunks_of, load
+from .loading import Loaded, chunks_of, load, uncopied
 from .nodes import Node, with_layer
 from .routes import find_strips, grouped
 from .schedule import Schedule, Sheet
@@ -275,7 +275,8 @@ class Graph:
         for name, (layer, sheet, values) in made.items():
             graph, chunks = with_layer(common, layer, self.layers[layer]), chunks_of(values, sheet.layout, sheet.blocks)
             meta = np.empty((0,) * values.ndim, values.dtype)
-            variables[name] = xr.Variable(values.dims, da.Array(graph, layer, chunks, meta=meta))
+            array = da.Array(graph, layer, chunks, meta=meta)
+            variables[name] = xr.Variable(values.dims, uncopied(array, self.whole[sheet]))
         return variables
 
     def _results(self, at: _Pass, aggregates: dict[int, TaskRef], name: str, values: xr.Variable) -> str:

@@ -1,13 +1,16 @@
 """The nodes that bring each block's state together: one task a block, whatever the state is held in."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
+import distributed
 import numpy as np
 import xarray as xr
 import xxhash
+from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task
 from dask.tokenize import tokenize
@@ -43,6 +46,26 @@ def chunks_of(values: xr.Variable, layout: Layout, blocks: Blocks) -> tuple[tupl
     return tuple(cut.get(str(dim), (size,)) for dim, size in values.sizes.items())
 
 
+def uncopied(result: da.Array, loaded: Loaded) -> da.Array:
+    """Spare the last copy of a result in one chunk, by which Dask keeps the caller from changing a graph's arrays."""
+    if loaded.in_memory and result.npartitions == 1:
+        vars(result)["__dask_postcompute__"] = _postcompute
+    return result
+
+
+def _postcompute() -> tuple[Any, tuple[()]]:
+    return _handed_over, ()
+
+
+def _handed_over(results: Any) -> Any:
+    """A chunk that owns its memory is new, since the graph holds only views. But a worker may keep it."""
+    (chunk,) = flatten([results])
+    with suppress(ValueError):
+        distributed.get_worker()
+        return chunk.copy()
+    return chunk if chunk.base is None else chunk.copy()
+
+
 def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]) -> Loaded:
     """Blocks are copied now, so that a later change to the caller's arrays cannot change the result."""
     digest, arguments = xxhash.xxh3_128(), []
@@ -54,7 +77,7 @@ def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variabl
             constant = chunk.size and not any(chunk.strides)
             copy = np.array(chunk.flat[0] if constant else chunk, order="C")
             digest.update(copy.reshape(-1).view(np.uint8).data)
-            chunks.append(Task(None, np.broadcast_to, copy, chunk.shape) if constant else copy)
+            chunks.append(Task(None, np.broadcast_to, copy, chunk.shape) if constant else copy.view())
         arguments.append(chunks)
     described = [(name, values.dims, values.shape, values.dtype.str) for name, values in variables.items()]
     name = "load-" + tokenize(digest.hexdigest(), repr((described, layout.dims, blocks.chunks)))

@@ -2,21 +2,30 @@
 
 from collections.abc import Callable
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 from numba import njit
 from numba.core.caching import FunctionCache
+from numba.core.dispatcher import Dispatcher
 
-# Numba's cache watches only a kernel's own file. These are the files whose helpers other files compile in.
-_SOURCES = (files(__package__) / name for name in ("lanes.py", "tiles.py", "metric.py", "rows.py", "jit.py"))
-_HELPERS = xxhash.xxh64_hexdigest(b"".join(source.read_bytes() for source in _SOURCES))
+_INTRINSICS = {str(files(__package__) / name) for name in ("lanes.py", "tiles.py", "jit.py")}
 
 
 class _Cache(FunctionCache):
+    """Numba's cache watches only a kernel's own file. This one also watches those of all that is compiled into it."""
+
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return (*super()._index_key(signature, codegen), _HELPERS)
+        sources = b"".join(Path(name).read_bytes() for name in sorted(_INTRINSICS | _files_of(self._py_func)))
+        return (*super()._index_key(signature, codegen), xxhash.xxh64_hexdigest(sources))
+
+
+def _files_of(function: Any) -> set[str]:
+    used = (function.__globals__.get(name) for name in function.__code__.co_names)
+    called = (each.py_func for each in used if isinstance(each, Dispatcher) and each.py_func is not function)
+    return {function.__code__.co_filename}.union(*map(_files_of, called))
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -2,6 +2,7 @@
 
 Numba's auto-vectoriser is four times slower on our kernels. LLVM lowers this type to whatever the processor has,
 and no lane ever sees another, so a result never depends on its neighbours. Only `fma` may fuse its rounding.
+`converted` gives eight float32 values instead, on which the arithmetic works too.
 """
 
 import math
@@ -26,17 +27,36 @@ _INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 
 
 class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Lanes")
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(f"Lanes({dtype})")
+        self.dtype = dtype
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), WIDTH))
 
 
-_lanes = _LanesType()
+_lanes = _LanesType(types.float64)
+
+
+def _cast(context: Any, builder: Any, value: Any, dtype: Any) -> Any:
+    convert = builder.fpext if dtype == types.float64 else builder.fptrunc
+    return convert(value, ir.VectorType(context.get_value_type(dtype), WIDTH))
+
+
+@intrinsic
+def converted(typing: Any, value: Any, array: Any) -> Any:
+    """The same lanes, in the type of an array. Between this, `load` and `store`, LLVM drops needless conversions."""
+    return _LanesType(array.dtype)(value, array), lambda context, builder, _, args: _cast(
+        context, builder, args[0], array.dtype
+    )
+
+
+@intrinsic
+def widened(typing: Any, value: Any) -> Any:
+    return _lanes(value), lambda context, builder, _, args: _cast(context, builder, args[0], types.float64)
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
@@ -63,11 +83,11 @@ def load_at(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store_at(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rounded = builder.fptrunc(args[2], ir.VectorType(context.get_value_type(array.dtype), WIDTH))
+        rounded = _cast(context, builder, args[2], array.dtype)
         builder.store(rounded, address(context, builder, array, *args[:2]), align=4)
         return context.get_dummy_value()
 
-    return (types.none(array, types.int64, _lanes), emit) if _holds_lanes(array) else None
+    return (types.none(array, types.int64, value), emit) if _holds_lanes(array) else None
 
 
 @intrinsic
@@ -84,11 +104,11 @@ def prefetch(typing: Any, location: Any) -> Any:
     return types.none(types.int64), emit
 
 
-def zeros(*shape: int) -> np.ndarray:
+def zeros(*shape: int, dtype: Any = np.float64) -> np.ndarray:
     """Room for vectors, with a last axis of eight. It starts on a cache line: a vector across two costs double."""
     count = math.prod(shape) * WIDTH
-    room = np.zeros(count + WIDTH)
-    first = -room.ctypes.data % 64 // 8
+    room = np.zeros(count + 2 * WIDTH, dtype)
+    first = -room.ctypes.data % 64 // room.itemsize
     return room[first : first + count].reshape(*shape, WIDTH)
 
 
@@ -99,31 +119,46 @@ def load(array: Any, group: int) -> Lanes:
 
 
 @njit(forceinline=True, _nrt=False)  # type: ignore[call-overload]
+def load_as(array: Any, group: int, like: Any) -> Lanes:
+    """The same, in the type of the array `like`."""
+    return converted(load(array, group), like)
+
+
+@njit(forceinline=True, _nrt=False)  # type: ignore[call-overload]
 def store(array: Any, group: int, value: Lanes) -> None:
     store_at(array, group * WIDTH, value)
 
 
 def _operation(signature: Any, emit: Callable[..., Any]) -> Any:
-    """An intrinsic of a fixed signature, from `emit(builder, *arguments)`."""
-    typed = signature, lambda context, builder, _, args: emit(builder, *args)
+    """An intrinsic from `emit(builder, *arguments)`. Where the signature has only lanes, they may be of either type."""
+
+    def typed(first: Any) -> Any:
+        alike = isinstance(first, _LanesType) and {signature.return_type, *signature.args} == {_lanes}
+        own = first(*[first] * len(signature.args)) if alike else signature
+        return own, lambda context, builder, _, args: emit(builder, *args)
+
     arities: dict[int, Any] = {
-        1: lambda typing, a: typed,
-        2: lambda typing, a, b: typed,
-        3: lambda typing, a, b, c: typed,
-        4: lambda typing, a, b, c, d: typed,
+        1: lambda typing, a: typed(a),
+        2: lambda typing, a, b: typed(a),
+        3: lambda typing, a, b, c: typed(a),
+        4: lambda typing, a, b, c, d: typed(a),
     }
     return intrinsic(arities[len(signature.args)])
 
 
 def _llvm(name: str, arity: int) -> Any:
     def emit(builder: Any, *args: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * arity)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64"), args)
+        vector = args[0].type
+        kind, full_name = (
+            ir.FunctionType(vector, [vector] * arity),
+            f"llvm.{name}.v{WIDTH}{vector.element.intrinsic_name}",
+        )
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), args)
 
     return _operation(_lanes(*[_lanes] * arity), emit)
 
 
-def broadcast(builder: Any, value: Any) -> Any:
+def _broadcast(builder: Any, value: Any) -> Any:
     first = builder.insert_element(ir.Constant(_VECTOR, None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None))
 
@@ -145,7 +180,7 @@ def _exponent(builder: Any, value: Any) -> Any:
 
 _binary = _lanes(_lanes, _lanes)
 
-splat = _operation(_lanes(types.float64), broadcast)
+splat = _operation(_lanes(types.float64), _broadcast)
 total = _operation(types.float64(_lanes), _total)
 sqrt, absolute, copysign, fma = _llvm("sqrt", 1), _llvm("fabs", 1), _llvm("copysign", 2), _llvm("fmuladd", 3)
 # Like the instructions they become, these two give their second argument where either is NaN.
@@ -164,7 +199,7 @@ overload(operator.neg)(lambda a: (lambda a: _negate(a)) if a == _lanes else None
 
 def _arithmetic(symbol: Any, instruction: str) -> None:
     apply = _operation(_binary, lambda builder, a, b: getattr(builder, instruction)(a, b))
-    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _lanes else None)
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b and isinstance(a, _LanesType) else None)
 
 
 _arithmetic(operator.add, "fadd")

@@ -1,7 +1,7 @@
 """The innermost steps of matrix arithmetic, on tiles that stay in the processor's registers.
 
 Each sum is taken in the order of its terms, so the shape of a tile changes the speed and never a bit of the result.
-All positions and steps are flat indices into C-contiguous float64 arrays.
+All positions and steps are flat indices into C-contiguous arrays of one type, float64 or float32.
 """
 
 from typing import Any
@@ -11,12 +11,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .lanes import WIDTH, address, broadcast
+from .lanes import WIDTH, address
 
 MANY_REGISTERS = bool(binding.get_host_cpu_features().get("avx512f"))
-"""AVX-512 holds 32 of our vectors. Other processors hold eight."""
+"""AVX-512 has 32 registers of 64 bytes. Other processors are taken to have 16 of 32 bytes."""
 
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_SUMS, _REGISTER_BITS = (24, 512) if MANY_REGISTERS else (12, 256)
 _INDEX = types.int64
 
 
@@ -30,38 +30,63 @@ def product(rows: int, columns: int, *, scalars: bool = False, adding: bool = Fa
     @intrinsic
     def multiply(typing, c, c_at, c_row, a, a_at, a_row, a_step, b, b_at, b_step, depth):  # type: ignore[no-untyped-def]
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            def entry(array: int, *terms: tuple[Any, Any]) -> Any:
-                at = args[array + 1]
-                for count, step in terms:
-                    count, step = (cgutils.intp_t(each) if isinstance(each, int) else each for each in (count, step))
-                    at = builder.add(at, builder.mul(count, step))
-                return address(context, builder, signature.args[array], args[array], at)
-
-            def left(row: int, k: Any) -> Any:
-                pointer = entry(3, (row, args[5]), (k, args[6]))
-                if scalars:
-                    return broadcast(builder, builder.load(builder.bitcast(pointer, ir.DoubleType().as_pointer())))
-                return builder.load(pointer, align=8)
-
-            kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-            fma = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f64")
-            targets = {(r, j): entry(0, (r, args[2]), (j, WIDTH)) for r in range(rows) for j in range(columns)}
-            sums = {
-                at: cgutils.alloca_once_value(builder, builder.load(target, align=8) if adding else _VECTOR(None))
-                for at, target in targets.items()
-            }
-            with cgutils.for_range(builder, args[10]) as loop:
-                right = [builder.load(entry(7, (loop.index, args[9]), (j, WIDTH)), align=8) for j in range(columns)]
-                for r in range(rows):
-                    x = left(r, loop.index)
-                    for j, y in enumerate(right):
-                        builder.store(builder.call(fma, [x, y, builder.load(sums[r, j])]), sums[r, j])
-            for at, target in targets.items():
-                builder.store(builder.load(sums[at]), target, align=8)
+            # A tile whose sums would not fit the registers is done in pieces.
+            lanes = min(WIDTH, _REGISTER_BITS // c.dtype.bitwidth)
+            offsets, most = range(0, columns * WIDTH, lanes), _SUMS // rows
+            for first in range(0, len(offsets), most):
+                order = sorted(offsets, key=lambda offset: offset % WIDTH)
+                _emit_piece(
+                    context, builder, signature, args, rows, order[first : first + most], lanes, scalars, adding
+                )
 
         return types.none(c, _INDEX, _INDEX, a, _INDEX, _INDEX, _INDEX, b, _INDEX, _INDEX, _INDEX), emit
 
     return multiply
+
+
+def _emit_piece(
+    context: Any,
+    builder: Any,
+    signature: Any,
+    args: Any,
+    rows: int,
+    offsets: list[int],
+    lanes: int,
+    scalars: bool,
+    adding: bool,
+) -> None:
+    """The part of a tile that begins at these offsets in each row, in vectors of so many lanes."""
+    dtype = signature.args[0].dtype
+    vector = ir.VectorType(context.get_value_type(dtype), lanes)
+
+    def entry(array: int, offset: int, *terms: tuple[Any, Any]) -> Any:
+        at = builder.add(args[array + 1], cgutils.intp_t(offset))
+        for count, step in terms:
+            at = builder.add(at, builder.mul(cgutils.intp_t(count) if isinstance(count, int) else count, step))
+        return builder.bitcast(address(context, builder, signature.args[array], args[array], at), vector.as_pointer())
+
+    def left(row: int, k: Any, lane: int) -> Any:
+        pointer = entry(3, 0 if scalars else lane, (row, args[5]), (k, args[6]))
+        if not scalars:
+            return builder.load(pointer, align=4)
+        value = builder.load(builder.bitcast(pointer, vector.element.as_pointer()))
+        first = builder.insert_element(vector(None), value, cgutils.int32_t(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, lanes)(None))
+
+    kind = ir.FunctionType(vector, [vector] * 3)
+    fma = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{lanes}f{dtype.bitwidth}")
+    targets = {(r, offset): entry(0, offset, (r, args[2])) for r in range(rows) for offset in offsets}
+    sums = {
+        at: cgutils.alloca_once_value(builder, builder.load(target, align=4) if adding else vector(None))
+        for at, target in targets.items()
+    }
+    with cgutils.for_range(builder, args[10]) as loop:
+        right = {offset: builder.load(entry(7, offset, (loop.index, args[9])), align=4) for offset in offsets}
+        for (r, offset), total in sums.items():
+            terms = [left(r, loop.index, offset % WIDTH), right[offset], builder.load(total)]
+            builder.store(builder.call(fma, terms), total)
+    for at, target in targets.items():
+        builder.store(builder.load(sums[at]), target, align=4)
 
 
 @intrinsic

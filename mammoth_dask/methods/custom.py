@@ -18,7 +18,7 @@ from ..kernels.moves import take_rows
 from ..kernels.records import Argument, Batch, Fields, Lazy
 from ..kernels.scattered import Column
 from .filtering.analysis import EnsembleKeywords, analyse
-from .filtering.members import to_lanes
+from .filtering.matrices import to_lanes
 from .filtering.scratch import Scratch
 from .filtering.weighing import Local
 from .tapers import Taper

@@ -6,13 +6,19 @@ from typing import Unpack
 import numpy as np
 
 from ..compiler.radius import Radius
+from ..geometry.lanes import WIDTH
 from ..inputs import Observations, State
+from ..kernels.records import Fields
 from .filtering.analysis import EnsembleKeywords, analyse
+from .filtering.matrices import set_identity
 from .filtering.scratch import Scratch
 from .filtering.weighing import BuiltIn, Local, padded
-from .precise import transform_precisely
 from .tapers import Taper
-from .transform import OCTAVES, Scaled, quadrature, room_for, scale, transform_lanes
+from .transform.forming import Scaled, room_for, scale
+from .transform.matrix import transform_matrices
+from .transform.precise import transform_precisely
+from .transform.quadrature import OCTAVES, quadrature
+from .transform.vectors import transform_lanes
 
 
 def letkf(
@@ -86,19 +92,32 @@ def letkf(
 @dataclass(frozen=True)
 class Letkf(BuiltIn):
     def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
-        """The path depends on the point alone, so that its neighbours in a batch cannot change its result."""
-        fields, size, vectors = local.fields, local.fields["perturbations"].shape[1], perturbations.shape[1]
-        innovations, errors = (np.array(fields[name], float) for name in ("innovation", "error"))
-        scaled = Scaled(local.starts, local.index, local.weights, padded(fields["perturbations"]), innovations, size)
-        bounds, sizes = scale(scaled, errors)
-        precise, room = ~(bounds < 2.0**OCTAVES), scratch.once(room_for, size)
-        # Roughly, in multiplications: forming and reducing the matrix, then applying it to each vector.
-        reduced = sizes**2 * (size / 2 + sizes) + (vectors + 1) * sizes * (2 * size + 2 * sizes + 40)
-        smaller = (sizes <= size) & (reduced < size**2 * (sizes / 2 + size) + (vectors + 1) * size * (2 * size + 40))
-        for in_observation_space in (True, False):
-            points = np.flatnonzero((sizes > 0) & ~precise & (smaller == in_observation_space))
-            if len(points):
-                points = points[np.argsort(sizes[points], kind="stable")] if in_observation_space else points
-                transform_lanes(scaled, quadrature(), points, bounds, sizes, in_observation_space, perturbations, room)
-        if precise.any():
-            transform_precisely(scaled, np.flatnonzero(precise), perturbations)
+        _transform(local, perturbations, scratch, as_matrices=False)
+
+    def matrices(self, local: Local, matrices: np.ndarray, scratch: Scratch) -> Fields:
+        _transform(local, matrices, scratch, as_matrices=True)
+        return {}
+
+
+def _transform(local: Local, out: np.ndarray, scratch: Scratch, as_matrices: bool) -> None:
+    """The path depends on the point alone, so that its neighbours in a batch cannot change its result."""
+    fields, size, vectors = local.fields, local.fields["perturbations"].shape[1], out.shape[1]
+    innovations, errors = (np.array(fields[name], float) for name in ("innovation", "error"))
+    scaled = Scaled(local.starts, local.index, local.weights, padded(fields["perturbations"]), innovations, size)
+    (bounds, sizes), room = scale(scaled, errors), scratch.once(room_for, size)
+    # Roughly, in multiplications: forming and reducing the matrix, then applying it to each vector.
+    by_observations = sizes**2 * (size / 2 + sizes) + (vectors + 1) * sizes * (2 * size + 2 * sizes + 40)
+    by_members = size**2 * (sizes / 2 + size) + (size**3 if as_matrices else (vectors + 1) * size * (2 * size + 40))
+    ordinary, smaller = (sizes > 0) & (bounds < 2.0**OCTAVES), (sizes <= size) & (by_observations < by_members)
+    few, many = np.flatnonzero(ordinary & smaller), np.flatnonzero(ordinary & ~smaller)
+    if as_matrices and len(many) < len(out) * WIDTH:
+        set_identity(out)
+    if len(few):
+        few = few[np.argsort(sizes[few], kind="stable")]
+        transform_lanes(scaled, quadrature(), few, bounds, sizes, True, out, room)
+    if len(many) and as_matrices:
+        transform_matrices(scaled, quadrature(), many, bounds, out, room)
+    elif len(many):
+        transform_lanes(scaled, quadrature(), many, bounds, sizes, False, out, room)
+    if len(precise := np.flatnonzero(~(bounds < 2.0**OCTAVES))):
+        transform_precisely(scaled, precise, out)

@@ -6,7 +6,7 @@ import numpy as np
 
 SCRIPT = """
 import numpy as np, xarray as xr, mammoth_dask as md
-from mammoth_dask.methods.transform import transform_lanes
+from mammoth_dask.methods.transform.vectors import transform_lanes
 ds = xr.Dataset({"t": (("member", "x"), np.random.default_rng(0).normal(size=(5, 20)))})
 print(float(md.letkf(ds, {"x": [3, 4], "value": [1, 2]}, radius=5, error=1).t.sum()))
 print(len(transform_lanes.stats.cache_misses))

@@ -17,7 +17,7 @@ from .members import pitch_of
 from .stride import BetweenNodes
 from .weighing import BuiltIn, EveryPoint, Weigher
 
-_BATCH_BYTES = 2**22
+_BATCH_BYTES = 3 * 2**20
 """Of pairs, matrices and members together."""
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +15,13 @@ from ...kernels.aggregate import Aggregated, unreached
 from ...kernels.block import Block, PointState
 from ...kernels.moves import gather, scatter
 from ...kernels.records import Fields
-from . import members
-from .members import Addresses, Adjustments, pitch_of
+from . import members, updating
+from .members import Addresses, pitch_of
 from .scratch import Scratch
+from .updating import Adjustments, Room
 from .weighing import Weighed
 
-_FIELDS = 10
+_FIELDS = 25
 """Multiplied by the matrices at a time."""
 
 
@@ -151,11 +152,15 @@ class Members:
     def multiply(self, start: int, stop: int, weighed: Weighed) -> None:
         """Apply each point's matrix, to a few fields at a time."""
         (_, size, rtps, rtpp), count = self.rules, len(weighed.factors)
-        x = self.scratch.lanes("members", count // WIDTH, _FIELDS, pitch_of(size))
-        room = self.scratch.lanes("update", 3, _FIELDS * pitch_of(size))
+        rows, wide = (_FIELDS, pitch_of(size)), weighed.increments
         for source, target, band in self._reached(start, stop, count):
+            lanes = partial(self.scratch.lanes, dtype=source.values.dtype)
+            x, wide_room = lanes("members", count // WIDTH, *rows), self.scratch.lanes("wide", 3, *rows)
+            matrices = wide if source.values.dtype == wide.dtype else lanes("matrices", *wide.shape[:-1])
+            if matrices is not wide:
+                np.copyto(matrices, wide)
             adjust = Adjustments(weighed.factors, rtps, rtpp, band.lowest, band.highest)
-            members.multiply(source, target, size, x, weighed.increments, adjust, room)
+            updating.multiply(source, target, size, matrices, wide, adjust, Room(x, lanes("own", 2, *rows), wide_room))
 
     def act(self, start: int, stop: int, factors: np.ndarray, update: Callable[[np.ndarray], None]) -> None:
         """Let a function update the inflated perturbations of all fields in place."""
@@ -166,11 +171,11 @@ class Members:
         x, new = (self.scratch.lanes(name, len(factors) // WIDTH, rows[-1], pitch_of(size)) for name in ("old", "new"))
         for each, row in zip(reached, rows):
             members.read(each.source, size, x, row)
-        members.perturbations(x, size, factors, new)
+        updating.perturbations(x, size, factors, new)
         update(new)
         bounds = (np.concatenate([getattr(each.band, end) for each in reached]) for end in ("lowest", "highest"))
-        room = self.scratch.lanes("update", 3, rows[-1] * pitch_of(size))
-        members.update(x, size, new, False, Adjustments(factors, rtps, rtpp, *bounds), room)
+        room = self.scratch.lanes("wide", rows[-1], pitch_of(size))
+        updating.replace(x, size, new, Adjustments(factors, rtps, rtpp, *bounds), room)
         for each, row in zip(reached, rows):
             members.write(each.target, size, x, row)
 

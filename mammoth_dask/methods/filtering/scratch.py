@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ...geometry.lanes import WIDTH, zeros
 
@@ -18,12 +19,12 @@ class Scratch:
     def __reduce__(self) -> tuple[Any, ...]:
         return Scratch, ()
 
-    def lanes(self, name: str, *shape: int) -> np.ndarray:
+    def lanes(self, name: str, *shape: int, dtype: DTypeLike = np.float64) -> np.ndarray:
         """Vectors in this shape, holding whatever the last batch left under that name."""
-        count = math.prod(shape)
-        if name not in self._held or len(self._held[name]) < count:
-            self._held[name] = zeros(count)
-        return np.reshape(self._held[name][:count], (*shape, WIDTH))
+        count, key = math.prod(shape), (name, np.dtype(dtype))
+        if key not in self._held or len(self._held[key]) < count:
+            self._held[key] = zeros(count, dtype=dtype)
+        return np.reshape(self._held[key][:count], (*shape, WIDTH))
 
     def once(self, make: Callable[[int], Kept], size: int) -> Kept:
         if make not in self._held:

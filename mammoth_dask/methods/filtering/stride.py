@@ -11,7 +11,8 @@ from ...kernels.arrivals import Shared
 from ...kernels.block import Block, PointState
 from ...kernels.records import Fields
 from ...kernels.transitions import Transitions, join
-from .members import blend, from_lanes, pitch_of
+from .matrices import blend, from_lanes
+from .members import pitch_of
 from .scratch import Scratch
 from .weighing import Weighed, Weigher
 

@@ -15,7 +15,8 @@ from ...kernels.block import PointState
 from ...kernels.records import Fields
 from ...kernels.work import cumulative
 from ..tapers import Localisation
-from .members import pitch_of, set_identity, to_increments
+from .matrices import set_identity, to_increments
+from .members import pitch_of
 from .scratch import Scratch
 
 

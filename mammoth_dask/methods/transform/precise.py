@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from ..geometry.jit import helper, kernel
-from ..geometry.lanes import WIDTH, fma, groups, load, splat, store, total
-from .transform import CHUNK, Scaled
+from ...geometry.jit import helper, kernel
+from ...geometry.lanes import WIDTH, fma, groups, load, splat, store, total
+from .forming import CHUNK, Scaled
 
 _ROUNDING = 2.0**-52
 

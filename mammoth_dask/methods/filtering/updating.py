@@ -1,0 +1,195 @@
+"""The arithmetic of *apply*: the product with each point's matrix, relaxation and bounds.
+
+Perturbations and increments, `p` and `d`, set the type of the arithmetic. They are float32 only in the product with
+a matrix, for a float32 state.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...geometry.jit import helper, kernel
+from ...geometry.lanes import (
+    WIDTH,
+    Lanes,
+    absolute,
+    converted,
+    fma,
+    larger,
+    load,
+    load_as,
+    smaller,
+    splat,
+    sqrt,
+    store,
+    total,
+    where_at_most,
+    widened,
+)
+from ...geometry.tiles import product
+from .members import Addresses, read, write
+
+_ROWS, _COLUMNS = 5, 4
+_multiply_rows, _multiply_row = product(_ROWS, _COLUMNS), product(1, _COLUMNS)
+_MOST_GROWTH = 5.0
+"""Relaxation magnifies rounding as much as it does the spread. Beyond this, float32 is redone in float64."""
+_LARGEST = float(np.finfo(float).max)
+
+
+class Adjustments(NamedTuple):
+    """What follows the product. Points have an inflation factor, which is zero where nothing may change them."""
+
+    factors: np.ndarray
+    rtps: float
+    rtpp: float
+    lowest: np.ndarray
+    highest: np.ndarray
+
+
+class Room(NamedTuple):
+    """The members of a few fields, and for one group `p` and `d`: in the members' `own` type, and `wide` in float64."""
+
+    x: np.ndarray
+    own: np.ndarray
+    wide: np.ndarray
+
+
+@helper
+def _mean(x: np.ndarray, at: int, size: int, origin: Lanes, like: np.ndarray) -> Lanes:
+    """Of the differences from `origin`. There are four running sums, so that no addition waits for the last."""
+    s0 = s1 = s2 = s3 = converted(splat(0.0), like)
+    for member in range(at, at + size - 3, 4):
+        s0, s1 = s0 + (load_as(x, member, like) - origin), s1 + (load_as(x, member + 1, like) - origin)
+        s2, s3 = s2 + (load_as(x, member + 2, like) - origin), s3 + (load_as(x, member + 3, like) - origin)
+    for member in range(at + size - size % 4, at + size):
+        s0 = s0 + (load_as(x, member, like) - origin)
+    return ((s0 + s1) + (s2 + s3)) * converted(splat(1 / size), like)
+
+
+@helper
+def _centre(x: np.ndarray, p: np.ndarray, at: int, size: int) -> Lanes:
+    """Store a field's perturbations in `p`. Return the sum of their sizes, which is finite only if all members are."""
+    # Differences from one member are exact, where the mean of 280.01 K and 280.02 K is not.
+    origin, sizes = load_as(x, at, p), converted(splat(0.0), p)
+    mean = _mean(x, at, size, origin, p)
+    for member in range(at, at + size):
+        perturbation = (load_as(x, member, p) - origin) - mean
+        store(p, member, perturbation)
+        sizes = sizes + absolute(perturbation)
+    return widened(sizes)
+
+
+@helper
+def _relaxation(
+    p: np.ndarray, d: np.ndarray, at: int, size: int, sizes: Lanes, factor: Lanes, adjust: Adjustments
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """Return a, b and c, such that a × p + b × d + c are the relaxed increments, and how much the spread grows.
+
+    The perturbations `p + d` move towards the inflated prior's (Zhang et al. 2004), and then towards its spread
+    (Whitaker and Hamill 2012). Increments of zero stay exactly zero.
+    """
+    zero, one = splat(0.0), splat(1.0)
+    was = now = converted(zero, p)
+    shift, kept, pull = _mean(d, at, size, was, p), splat(1 - adjust.rtpp), splat(adjust.rtpp) * (factor - one)
+    unit = one / larger(sizes, splat(1e-37))  # the squares of a trace gas would vanish in float32
+    of_before, of_p, of_d = converted(unit, p), converted(unit * (one + pull), p), converted(unit * kept, p)
+    for member in range(at, at + size if adjust.rtps else at):
+        before = load_as(p, member, p) * of_before
+        after = fma(of_d, load_as(d, member, p) - shift, of_p * load_as(p, member, p))
+        was, now = fma(before, before, was), fma(after, after, now)
+    ratio = factor * sqrt(widened(was) / widened(now))
+    growth = where_at_most(widened(now), zero, zero, splat(adjust.rtps) * (ratio - one))
+    kept = fma(growth, kept, kept)
+    return fma(one + growth, pull, growth), kept, widened(shift) * (one - kept), growth
+
+
+@helper
+def _add(
+    x: np.ndarray, p: np.ndarray, d: np.ndarray, row: int, size: int, sizes: Lanes, factor: Lanes, adjust: Adjustments
+) -> Lanes:
+    """Relax one field's increments, add them and clip. A field with a member that is not finite is only clipped.
+
+    Lanes that need float64 are left as they are. Return their factors, and zero for the others.
+    """
+    at, zero = row * x.shape[1], splat(0.0)
+    a, b, c, left = zero, splat(1.0), zero, zero
+    if adjust.rtps or adjust.rtpp:
+        a, b, c, growth = _relaxation(p, d, at, size, sizes, factor, adjust)
+        left = where_at_most(splat(_MOST_GROWTH), growth, factor, zero) if p.itemsize == 4 else zero
+    lowest = converted(where_at_most(factor, left, splat(-math.inf), splat(adjust.lowest[row])), p)
+    highest = converted(where_at_most(factor, left, splat(math.inf), splat(adjust.highest[row])), p)
+    idle = where_at_most(sizes, splat(_LARGEST), where_at_most(factor, left, splat(1.0), zero), splat(1.0))
+    still, half = converted(idle, p), converted(splat(0.5), p)
+    of_p, of_d, offset = converted(a, p), converted(b, p), converted(c, p)
+    for member in range(at, at + size):
+        before = load_as(x, member, p)
+        after = before + fma(of_p, load_as(p, member, p), fma(of_d, load_as(d, member, p), offset))
+        store(x, member, smaller(highest, larger(lowest, where_at_most(still, half, after, before))))
+    return left
+
+
+@kernel
+def perturbations(x: np.ndarray, size: int, factors: np.ndarray, out: np.ndarray) -> None:
+    """Each member less the mean, inflated."""
+    rows, pitch = x.shape[1], x.shape[2]
+    for group in range(len(x)):
+        for at in range(group * rows * pitch, (group + 1) * rows * pitch, pitch):
+            origin, factor = load(x, at), load(factors, group)
+            mean = _mean(x, at, size, origin, x)
+            for member in range(at, at + size):
+                store(out, member, ((load(x, member) - origin) - mean) * factor)
+
+
+@kernel
+def replace(x: np.ndarray, size: int, new: np.ndarray, adjust: Adjustments, p: np.ndarray) -> None:
+    """Give the members `x` the `new` perturbations."""
+    for group in range(len(x)):
+        factor, own, d = load(adjust.factors, group), x[group], new[group]
+        for row in range(x.shape[1]):
+            sizes = _centre(own, p, row * x.shape[2], size)
+            for member in range(row * x.shape[2], row * x.shape[2] + size):
+                store(d, member, load(d, member) - load(p, member))
+            _add(own, p, d, row, size, sizes, factor, adjust)
+
+
+@helper
+def _multiply(room: Room, size: int, matrices: np.ndarray, wide: np.ndarray, adjust: Adjustments) -> None:
+    x, p, d, p64, d64, sizes = room.x, room.own[0], room.own[1], room.wide[0], room.wide[1], room.wide[2]
+    rows, pitch, line = len(adjust.lowest), x.shape[2], x.shape[2] * WIDTH
+    for group in range(len(x)):
+        factor, own, theirs = load(adjust.factors, group), x[group], matrices[group]
+        for row in range(rows):
+            store(sizes, row, _centre(own, p, row * pitch, size))
+        for column in range(0, size * WIDTH, _COLUMNS * WIDTH):
+            for at in range(0, (rows - _ROWS + 1) * line, _ROWS * line):
+                _multiply_rows(d, at + column, line, p, at, line, WIDTH, theirs, column, line, size)
+            for at in range((rows - rows % _ROWS) * line, rows * line, line):
+                _multiply_row(d, at + column, line, p, at, line, WIDTH, theirs, column, line, size)
+        for row in range(rows):
+            left = _add(own, p, d, row, size, load(sizes, row), factor, adjust)
+            if x.itemsize == 4 and total(left) > 0:
+                at, again = row * line, _centre(own, p64, row * pitch, size)
+                for column in range(0, size * WIDTH, _COLUMNS * WIDTH):
+                    _multiply_row(d64, at + column, line, p64, at, line, WIDTH, wide[group], column, line, size)
+                _add(own, p64, d64, row, size, again, left, adjust)
+
+
+@kernel
+def multiply(
+    source: Addresses,
+    target: Addresses,
+    size: int,
+    matrices: np.ndarray,
+    wide: np.ndarray,
+    adjust: Adjustments,
+    room: Room,
+) -> None:
+    """Read, update and write all fields, a few at a time. Each point's T - I comes in their type, and in float64."""
+    x = room.x
+    for first in range(0, len(source.fields), x.shape[1]):
+        now = slice(first, first + x.shape[1])
+        own = Adjustments(adjust.factors, adjust.rtps, adjust.rtpp, adjust.lowest[now], adjust.highest[now])
+        read(Addresses(source.values, source.points, source.fields[now], source.member), size, x, 0)
+        _multiply(room, size, matrices, wide, own)
+        write(Addresses(target.values, target.points, target.fields[now], target.member), size, x, 0)

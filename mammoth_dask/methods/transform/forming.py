@@ -1,0 +1,155 @@
+"""From the local observations of eight points to their matrices, SᵀS or SSᵀ."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...geometry.jit import helper, kernel
+from ...geometry.lanes import WIDTH, fma, groups, load, splat, store, total, zeros
+from ...geometry.tiles import MANY_REGISTERS, product, transpose
+from .quadrature import quadrature
+
+CHUNK = 64
+"""Observations added to A at a time, so that they stay in cache."""
+
+_ROWS = 8 if MANY_REGISTERS else 4
+_add_wide = product(_ROWS, 2, scalars=True, adding=True)
+_add_narrow = product(_ROWS, 1, scalars=True, adding=True)
+
+
+class Scaled(NamedTuple):
+    """The observations of a batch of points. Entry e is a row of S and of δ: row `index[e]` times `roots[e]`.
+
+    The perturbations are padded with zeros to whole vectors.
+    """
+
+    starts: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]
+    roots: np.ndarray
+    perturbations: np.ndarray
+    innovations: np.ndarray
+    size: int
+
+
+class Room(NamedTuple):
+    """Working memory. `a` and `s` hold a matrix each, `grams` one for each lane, and the others some vectors."""
+
+    a: np.ndarray
+    s: np.ndarray
+    grams: np.ndarray
+    factors: np.ndarray
+    rule: np.ndarray
+    vectors: np.ndarray
+
+
+def room_for(size: int) -> Room:
+    width, terms = -(-size // WIDTH) * WIDTH, quadrature().shifts.shape[1]
+    matrices = zeros((width + 2) * (width + 1)), zeros((width + 2) * max(width + 1, CHUNK // WIDTH + 1))
+    grams = zeros(WIDTH, (width + 1) * width // WIDTH | 1)
+    return Room(*matrices, grams, zeros(2 * terms * width), zeros(3, terms), zeros(7, 4 * width + 1))
+
+
+@kernel
+def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Turn `roots` from weights into roots. Return for each point a bound on A's eigenvalues, and the rows of S."""
+    starts, index, roots, perturbations, _, size = scaled
+    stride, count = groups(size), len(starts) - 1
+    bounds, sizes, norms = np.ones(count), np.zeros(count, np.int64), np.empty(len(errors))
+    for row in range(len(errors)):
+        squares = splat(0.0)
+        for group in range(row * stride, (row + 1) * stride):
+            squares = fma(load(perturbations, group), load(perturbations, group), squares)
+        norms[row] = total(squares)
+    precisions = np.where(norms > 0, 1 / (math.sqrt(size - 1) * errors), 0.0)
+    for entry in range(len(roots)):
+        roots[entry] = math.sqrt(roots[entry])
+    for point in range(count):
+        bound, rows = 1.0, 0
+        for entry in range(np.uint64(starts[point]), np.uint64(starts[point + 1])):
+            seen = np.uint64(index[entry])
+            root = roots[entry] = roots[entry] * precisions[seen]
+            bound, rows = bound + root * root * norms[seen], rows + (root > 0)
+        bounds[point], sizes[point] = bound, rows
+    return bounds, sizes
+
+
+@helper
+def _gram(scaled: Scaled, point: int, s: np.ndarray, gram: np.ndarray) -> None:
+    """The lower triangle of SᵀS for one point, with vectors along the members, and in one more row Sᵀδ."""
+    stride = groups(scaled.size)
+    width, entry, stop = stride * WIDTH, scaled.starts[point], scaled.starts[point + 1]
+    for i in range(width + 1):
+        for group in range(min(i // WIDTH + 1, stride)):
+            store(gram, i * stride + group, splat(0.0))
+    while entry < stop:
+        rows = 0
+        while rows < CHUNK and entry < stop:
+            root, row = scaled.roots[np.uint64(entry)], scaled.index[np.uint64(entry)]
+            delta = splat(root * scaled.innovations[np.uint64(row)])
+            for group in range(stride):
+                values = splat(root) * load(scaled.perturbations, row * stride + group)
+                store(s, rows * stride + group, values)
+                store(gram, width * stride + group, fma(delta, values, load(gram, width * stride + group)))
+            rows, entry = rows + (root > 0), entry + 1
+        for i in range(0, scaled.size, _ROWS):
+            end = (i // WIDTH + 1) * WIDTH
+            wide = end - end % (2 * WIDTH) if MANY_REGISTERS else 0
+            for j in range(0, wide, 2 * WIDTH):
+                _add_wide(gram, i * width + j, width, s, i, 1, width, s, j, width, rows)
+            for j in range(wide, end, WIDTH):
+                _add_narrow(gram, i * width + j, width, s, i, 1, width, s, j, width, rows)
+
+
+@helper
+def form_a(scaled: Scaled, lanes: np.ndarray, used: int, room: Room, stride: int, g: np.ndarray) -> None:
+    """SᵀS in `a` and Sᵀδ in `g`, for eight points."""
+    width, step = groups(scaled.size) * WIDTH, room.grams[0].size
+    for lane in range(used):
+        _gram(scaled, lanes[lane], room.s, room.grams[lane])
+    for i in range(scaled.size):
+        for j in range(0, i + 1, WIDTH):
+            transpose(room.grams, i * width + j, step, room.a, (i * stride + j) * WIDTH, WIDTH)
+    for j in range(0, width, WIDTH):
+        transpose(room.grams, width * width + j, step, g, j * WIDTH, WIDTH)
+
+
+@helper
+def form_b(scaled: Scaled, lanes: np.ndarray, order: int, room: Room, stride: int, delta: np.ndarray) -> None:
+    """S in `s`, SSᵀ in `a` and δ in `delta`, for eight points. An odd order spills into padding."""
+    a, s, size, vectors = room.a, room.s, scaled.size, groups(scaled.size)
+    width, step = vectors * WIDTH, room.grams[0].size
+    for lane in range(WIDTH):
+        entry, stop = scaled.starts[lanes[lane]], scaled.starts[lanes[lane] + 1]
+        for slot in range(order):
+            while entry < stop and scaled.roots[entry] == 0:
+                entry += 1
+            row, root = (scaled.index[entry], scaled.roots[entry]) if entry < stop else (scaled.index[stop - 1], 0.0)
+            entry += entry < stop
+            delta[slot, lane] = root * scaled.innovations[row]
+            for group in range(vectors):
+                values = splat(root) * load(scaled.perturbations, row * vectors + group)
+                store(room.grams[lane], slot * vectors + group, values)
+    for slot in range(order):
+        for j in range(0, width, WIDTH):
+            transpose(room.grams, slot * width + j, step, s, (slot * size + j) * WIDTH, WIDTH)
+    for i in range(0, order, 2):
+        for j in range(0, i + 1, 2):
+            a00 = a01 = a10 = a11 = splat(0.0)
+            for k in range(size):
+                x0, x1 = load(s, i * size + k), load(s, (i + 1) * size + k)
+                y0, y1 = load(s, j * size + k), load(s, (j + 1) * size + k)
+                a00, a01, a10, a11 = fma(x0, y0, a00), fma(x0, y1, a01), fma(x1, y0, a10), fma(x1, y1, a11)
+            store(a, i * stride + j, a00)
+            store(a, i * stride + j + 1, a01)
+            store(a, (i + 1) * stride + j, a10)
+            store(a, (i + 1) * stride + j + 1, a11)
+
+
+@helper
+def side_by_side(lanes: np.ndarray) -> bool:
+    """Whether these points are one whole group of their batch, in its order."""
+    whole = True
+    for lane in range(WIDTH):
+        whole &= lanes[lane] == lanes[0] // WIDTH * WIDTH + lane
+    return whole
