@@ -1,6 +1,6 @@
 """A method that the package does not ship: a local particle filter, tried on a real ensemble.
 
-Each point weighs the members by the nearby observations, and resamples them.
+Each point weighs the members by the nearby observations, and resamples them. Its effective sample size is an output.
 
 python examples/particle_filter.py ENSEMBLE.nc
 """
@@ -14,27 +14,25 @@ import mammoth_dask as md
 
 
 @numba.njit
-def trigger(state, obs):
-    return {"misfit": ((obs.value - state.z) / obs.error) ** 2}
-
-
-@numba.njit
-def aggregate(transitions, state):
-    misfit = (1 - transitions.scaled_distance**2) ** 2 @ transitions.misfit
-    cumulative = np.cumsum(np.exp(-0.5 * (misfit - misfit.min())))
-    # The one random number that systematic resampling needs comes in as a variable, so that the function is pure.
-    draws = (np.arange(len(cumulative)) + state.offset) / len(cumulative)
-    return {"z": state.z[np.searchsorted(cumulative, draws * cumulative[-1])]}
+def resample(local):
+    size = local.perturbations.shape[1]
+    misfits = local.weight / local.error**2 @ (local.innovation.reshape(-1, 1) - local.perturbations) ** 2
+    weights = np.exp(-0.5 * (misfits - misfits.min()))
+    weights /= weights.sum()
+    # Systematic resampling. Every point takes the same draws, so that neighbours tend to keep the same members.
+    parents = np.searchsorted(np.cumsum(weights), (np.arange(size) + 0.5) / size)
+    return {"transform": np.eye(size)[:, parents], "ess": 1 / (weights**2).sum()}
 
 
 def main(path):
     ds, rng = md.open_state(path), np.random.default_rng(0)
     truth, ensemble = ds.z.isel(number=-1, drop=True).compute(), ds.isel(number=slice(-1))
-    ensemble["offset"] = truth.dims, rng.random(truth.shape)
     observations = (truth + rng.normal(0, 100, truth.shape)).to_dataframe("value").sample(300, random_state=0)
-    analysis = md.run(ensemble, trigger, aggregate, radius="500 km", observations=observations.assign(error=100))
+    analysis = md.ensemble_filter(ensemble, observations, resample, radius="700 km", error=100, outputs={"ess": float})
+    analysis = analysis.compute()
     before, after = (float(((each.z.mean("number") - truth) ** 2).mean() ** 0.5) for each in (ensemble, analysis))
     print(f"RMS error of the mean: {before:.0f} before, {after:.0f} after")
+    print(f"Effective sample size: {analysis.ess.median():.0f} of {ensemble.sizes['number']} in the median")
     return before, after
 
 

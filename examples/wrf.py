@@ -1,17 +1,22 @@
 """Assimilate made-up wind speeds into WRF, on its staggered, curvilinear grid, with a radius in log-pressure.
 
-The ensemble is the storm moved by a few cells; the truth is the storm where the file has it.
+The ensemble is the storm moved by a few cells; the truth is the storm where the file has it. It is saved as one file
+for each member, and a cluster turns those into an analysis file, without holding either in this process.
 
 python examples/wrf.py WRFOUT.nc PICTURE.png
 """
 
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
+from distributed import Client
 
 import mammoth_dask as md
+from mammoth_dask.io import write
 
 
 def speed(ds):
@@ -29,6 +34,19 @@ def moved(ds, north, east):
     return ds.assign({name: shift(ds[name]) for name in ds})
 
 
+def assimilate(members, observations, output):
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+        analysis = md.letkf(
+            md.open_state(members),
+            observations,
+            radius={"horizontal": "120 km", "pressure": "0.5 scale heights"},
+            operator=lambda state: np.hypot(state.U, state.V),
+            sample="linear",
+            error=1,
+        )
+        write(analysis, output)
+
+
 def main(path, picture):
     wrf, rng = md.open_state(path).isel(Time=0).load(), np.random.default_rng(0)
     truth = wrf[["U", "V", "T", "PSFC"]].assign_coords(pressure=(wrf.P + wrf.PB).assign_attrs(units="Pa"))
@@ -38,14 +56,11 @@ def main(path, picture):
     k, j, i = (rng.integers(1, size - 1, 600) for size in truth["T"].shape)
     observations = {"latitude": truth.XLAT.values[j, i], "longitude": truth.XLONG.values[j, i]}
     observations |= {"pressure": truth.pressure.values[k, j, i], "value": speed(truth)[k, j, i] + rng.normal(size=600)}
-    analysis = md.letkf(
-        ensemble,
-        observations,
-        radius={"horizontal": "120 km", "pressure": "0.5 scale heights"},
-        operator=lambda state, obs: np.hypot(state.U, state.V),
-        sample="linear",
-        error=1,
-    ).compute()
+    with TemporaryDirectory() as folder:
+        for number, member in enumerate(members, 1):
+            member.drop_encoding().to_netcdf(Path(folder, f"member{number}.nc"))
+        assimilate(Path(folder, "member*.nc"), observations, Path(folder, "analysis.nc"))
+        analysis = xr.load_dataset(Path(folder, "analysis.nc"))
 
     fields = {"Truth": speed(truth), "Forecast": speed(ensemble).mean(axis=0), "Analysis": speed(analysis).mean(axis=0)}
     errors = {name: np.sqrt(np.mean((field - fields["Truth"]) ** 2)) for name, field in fields.items()}

@@ -53,6 +53,16 @@ def test_it_writes_what_the_library_computes(pair, options, method, keywords, ou
     assert "1,471" in result.output
 
 
+def test_a_stride_and_outputs(data, tmp_path):
+    ensemble, table = data / "ens-ifs-z500/z500_ens.nc", tmp_path / "sondes.csv"
+    table.write_text("latitude,longitude,value,error\n50,0,55000,100\n")
+    result = analyse([ensemble, table], "--method letkf --radius 2000km --stride 2 --outputs count", f"{tmp_path}/a.nc")
+    expected = md.letkf(md.open_state(ensemble), table, radius="2000 km", stride=2, outputs=["count"])
+    assert result.exit_code == 0, result.output
+    xr.testing.assert_equal(md.open_state(tmp_path / "a.nc"), expected)
+    assert expected.observation_count.max() == 1
+
+
 def test_a_users_functions_on_a_cluster(pair, tmp_path):
     (tmp_path / "mine.py").write_text(FUNCTIONS)
     exec(FUNCTIONS, scope := {})

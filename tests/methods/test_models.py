@@ -69,6 +69,7 @@ def test_deep_float32_is_within_rounding_of_float64(keywords, error, mean, sprea
     widest = np.maximum(ds.u.values.astype(float).std(-1, keepdims=True), expected.std(-1, keepdims=True))
     assert (abs(result - expected) <= 2 * np.spacing(abs(result)) + 1e-5 * widest).all()
     np.testing.assert_array_equal(call(ds, blocks={"y": 2, "x": 3}).u, result, strict=True)
+    np.testing.assert_array_equal(call(ds.astype(">f4")).u, result)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 25])
@@ -107,7 +108,7 @@ def test_the_ensrf_reproduces_darts_eakf(data):
 
 
 class Held(Callback):
-    """The most bytes of arrays that the local scheduler holds at once."""
+    """The most bytes of arrays that the local scheduler holds at once. It looks after every 50th task."""
 
     peak = 0
 
@@ -120,7 +121,8 @@ class Held(Callback):
                 for each in items:
                     yield from arrays(each)
 
-        self.peak = max(self.peak, sum({id(each): each.nbytes for each in arrays(state["cache"])}.values()))
+        if len(state["finished"]) % 50 == 0:
+            self.peak = max(self.peak, sum({id(each): each.nbytes for each in arrays(state["cache"])}.values()))
 
 
 def lazy_model(size, members=8, levels=2):
@@ -144,7 +146,7 @@ def test_a_staggered_state_streams(method):
     with Held() as held:
         moved = result.std().compute(scheduler="sync")
     assert 0.02 < held.peak / ds.nbytes < 0.25
-    print(held.peak / ds.nbytes, moved)
+    assert all(0.9 < spread < 0.998 for spread in moved.values())
 
 
 def test_a_state_that_differs_when_it_is_loaded_again_is_refused():

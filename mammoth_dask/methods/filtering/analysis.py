@@ -66,7 +66,7 @@ def analyse(
     rest: Any = dict(more)
     update, bounds = rest.pop("update", None), rest.pop("bounds", None)
     most = keywords.most_observations(rest.pop("max_observations", None))
-    counts = bool(chosen_outputs(rest.pop("outputs", None)))
+    counts: bool = bool(chosen_outputs(rest.pop("outputs", None)))
     about = About(outlier=outlier, **{name: rest.pop(name) for name in About._fields if name in rest})
     if about.error is None:
         raise TypeError("error=None: an ensemble filter needs a standard deviation, or the name of a column of them")

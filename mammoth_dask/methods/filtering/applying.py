@@ -190,5 +190,5 @@ class Members:
 def _addressable(values: np.ndarray) -> np.ndarray:
     """The same array, unless it is of a rare type or layout that the kernels do not take."""
     if values.dtype not in (np.float32, np.float64):
-        return values.astype(np.float64)
+        return values.astype(np.float32 if values.dtype.name == "float32" else np.float64)
     return values if values.flags.aligned and min(values.strides) >= 0 else values.copy()

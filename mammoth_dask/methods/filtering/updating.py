@@ -32,8 +32,8 @@ from .members import Addresses, read, write
 
 _ROWS, _COLUMNS = 5, 4
 _multiply_rows, _multiply_row = product(_ROWS, _COLUMNS), product(1, _COLUMNS)
-_MOST_GROWTH = 5.0
-"""Relaxation magnifies rounding as much as it does the spread. Beyond this, float32 is redone in float64."""
+_MOST_GAIN = 10.0
+"""A large matrix magnifies rounding, and so does relaxation. Beyond this factor, float32 is redone in float64."""
 _LARGEST = float(np.finfo(float).max)
 
 
@@ -106,17 +106,25 @@ def _relaxation(
 
 @helper
 def _add(
-    x: np.ndarray, p: np.ndarray, d: np.ndarray, row: int, size: int, sizes: Lanes, factor: Lanes, adjust: Adjustments
+    x: np.ndarray,
+    p: np.ndarray,
+    d: np.ndarray,
+    row: int,
+    size: int,
+    sizes: Lanes,
+    factor: Lanes,
+    gain: Lanes,
+    adjust: Adjustments,
 ) -> Lanes:
     """Relax one field's increments, add them and clip. A field with a member that is not finite is only clipped.
 
     Lanes that need float64 are left as they are. Return their factors, and zero for the others.
     """
     at, zero = row * x.shape[1], splat(0.0)
-    a, b, c, left = zero, splat(1.0), zero, zero
+    a, b, c, growth = zero, splat(1.0), zero, zero
     if adjust.rtps or adjust.rtpp:
         a, b, c, growth = _relaxation(p, d, at, size, sizes, factor, adjust)
-        left = where_at_most(splat(_MOST_GROWTH), growth, factor, zero) if p.itemsize == 4 else zero
+    left = where_at_most(splat(_MOST_GAIN), fma(growth, gain, gain), factor, zero) if p.itemsize == 4 else zero
     lowest = converted(where_at_most(factor, left, splat(-math.inf), splat(adjust.lowest[row])), p)
     highest = converted(where_at_most(factor, left, splat(math.inf), splat(adjust.highest[row])), p)
     idle = where_at_most(sizes, splat(_LARGEST), where_at_most(factor, left, splat(1.0), zero), splat(1.0))
@@ -150,11 +158,25 @@ def replace(x: np.ndarray, size: int, new: np.ndarray, adjust: Adjustments, p: n
             sizes = _centre(own, p, row * x.shape[2], size)
             for member in range(row * x.shape[2], row * x.shape[2] + size):
                 store(d, member, load(d, member) - load(p, member))
-            _add(own, p, d, row, size, sizes, factor, adjust)
+            _add(own, p, d, row, size, sizes, factor, splat(0.0), adjust)
 
 
 @helper
-def _multiply(room: Room, size: int, matrices: np.ndarray, wide: np.ndarray, adjust: Adjustments) -> None:
+def _gain(matrices: np.ndarray, size: int) -> Lanes:
+    """The length of the longest column, or 1."""
+    longest = splat(1.0)
+    for column in range(size):
+        squares = splat(0.0)
+        for at in range(column, size * matrices.shape[1], matrices.shape[1]):
+            squares = fma(load(matrices, at), load(matrices, at), squares)
+        longest = larger(squares, longest)
+    return sqrt(longest)
+
+
+@helper
+def _multiply(
+    room: Room, size: int, matrices: np.ndarray, wide: np.ndarray, gains: np.ndarray, adjust: Adjustments
+) -> None:
     x, p, d, p64, d64, sizes = room.x, room.own[0], room.own[1], room.wide[0], room.wide[1], room.wide[2]
     rows, pitch, line = len(adjust.lowest), x.shape[2], x.shape[2] * WIDTH
     for group in range(len(x)):
@@ -167,12 +189,12 @@ def _multiply(room: Room, size: int, matrices: np.ndarray, wide: np.ndarray, adj
             for at in range((rows - rows % _ROWS) * line, rows * line, line):
                 _multiply_row(d, at + column, line, p, at, line, WIDTH, theirs, column, line, size)
         for row in range(rows):
-            left = _add(own, p, d, row, size, load(sizes, row), factor, adjust)
+            left = _add(own, p, d, row, size, load(sizes, row), factor, load(gains, group), adjust)
             if x.itemsize == 4 and total(left) > 0:
                 at, again = row * line, _centre(own, p64, row * pitch, size)
                 for column in range(0, size * WIDTH, _COLUMNS * WIDTH):
                     _multiply_row(d64, at + column, line, p64, at, line, WIDTH, wide[group], column, line, size)
-                _add(own, p64, d64, row, size, again, left, adjust)
+                _add(own, p64, d64, row, size, again, left, splat(0.0), adjust)
 
 
 @kernel
@@ -186,10 +208,12 @@ def multiply(
     room: Room,
 ) -> None:
     """Read, update and write all fields, a few at a time. Each point's T - I comes in their type, and in float64."""
-    x = room.x
+    x, gains = room.x, np.zeros((len(room.x), WIDTH))
+    for group in range(len(x) if x.itemsize == 4 else 0):
+        store(gains, group, _gain(wide[group], size))
     for first in range(0, len(source.fields), x.shape[1]):
         now = slice(first, first + x.shape[1])
         own = Adjustments(adjust.factors, adjust.rtps, adjust.rtpp, adjust.lowest[now], adjust.highest[now])
         read(Addresses(source.values, source.points, source.fields[now], source.member), size, x, 0)
-        _multiply(room, size, matrices, wide, own)
+        _multiply(room, size, matrices, wide, gains, own)
         write(Addresses(target.values, target.points, target.fields[now], target.member), size, x, 0)
