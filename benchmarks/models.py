@@ -158,10 +158,18 @@ def nearest_only():
     versus("the nearest 50 of 6,000 observations", *times, "all of them", "none")
 
 
+def serial_growth():
+    """At a fixed density, the EnSRF's time should be linear in the observations."""
+    small, large = (workload({"y": side, "x": side}, 1, 20, side * side // 2, 1.0) for side in (150, 600))
+    times, _ = best(*(lambda case=case: md.ensrf(*case, radius=5).compute() for case in (small, large)), repeat=2)
+    print(f"the EnSRF on 16 times the points and observations takes {times[1] / times[0]:.1f} times as long")
+
+
 def main(*names):
+    others = {"nearest": nearest_only, "serial": serial_growth}
     with cores(1):
-        for name in names or (*CASES, "nearest"):
-            nearest_only() if name == "nearest" else compare(*CASES[name])
+        for name in names or (*CASES, *others):
+            others[name]() if name in others else compare(*CASES[name])
 
 
 if __name__ == "__main__":

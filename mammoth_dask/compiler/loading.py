@@ -19,6 +19,8 @@ from .blocks import Blocks
 from .layout import Layout
 from .tasks import pack
 
+_PIECE_BYTES = 2**18
+
 
 class Loaded(NamedTuple):
     graph: HighLevelGraph
@@ -75,8 +77,7 @@ def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variabl
         for dims, array in arrays:
             chunk = array[tuple(window.get(str(dim), slice(None)) for dim in dims)]
             constant = chunk.size and not any(chunk.strides)
-            copy = np.array(chunk.flat[0] if constant else chunk, order="C")
-            digest.update(copy.reshape(-1).view(np.uint8).data)
+            copy = _hashed_copy(np.asarray(chunk.flat[0] if constant else chunk), digest)
             chunks.append(Task(None, np.broadcast_to, copy, chunk.shape) if constant else copy.view())
         arguments.append(chunks)
     described = [(name, values.dims, values.shape, values.dtype.str) for name, values in variables.items()]
@@ -86,6 +87,19 @@ def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variabl
         key: Task(key, pack, tuple(variables), *chunks, _data_producer=True) for key, chunks in zip(keys, arguments)
     }
     return Loaded(HighLevelGraph({name: MaterializedLayer(layer)}, {name: set()}), name, keys, False, True)
+
+
+def _hashed_copy(values: np.ndarray, digest: xxhash.xxh3_128) -> np.ndarray:
+    """Where the memory allows, each piece is hashed while its copy is still in the cache."""
+    copy, step = np.empty(values.shape, values.dtype), _PIECE_BYTES // values.itemsize
+    pieces = [(values, copy)]
+    if values.flags.c_contiguous:
+        source, target = values.reshape(-1), copy.reshape(-1)
+        pieces = [(source[at : at + step], target[at : at + step]) for at in range(0, copy.size, step)]
+    for source, target in pieces:
+        target[...] = source
+        digest.update(target.reshape(-1).view(np.uint8).data)
+    return copy
 
 
 def _from_dask(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]) -> Loaded:

@@ -61,7 +61,7 @@ def ensrf(
 @dataclass(frozen=True)
 class Ensrf(BuiltIn):
     def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
-        seen, steps = padded(local.fields["perturbations"]), np.array(local.fields["steps"])
+        seen, steps = padded(local.fields["perturbations"], scratch), np.array(local.fields["steps"])
         table, size = scratch.lanes("weights", len(steps)), local.fields["perturbations"].shape[1]
         room = scratch.lanes("steps", seen.shape[1])
         take_steps(local.starts, local.index, local.weights, seen, steps, size, perturbations, table, room)
@@ -72,7 +72,7 @@ def _serial(transitions: Transitions, space: Space, localisation: Localisation) 
     fields, sites = dict(transitions.fields), transitions.routes["site"]
     there = {k.removeprefix(AT_OBSERVATION): fields.pop(k) for k in list(fields) if k.startswith(AT_OBSERVATION)}
     size, errors = fields["perturbations"].shape[1], np.array(fields.pop("error"), float)
-    perturbations, steps = padded(fields.pop("perturbations")), np.zeros((len(sites), 3))
+    perturbations, steps = padded(fields.pop("perturbations"), Scratch()), np.zeros((len(sites), 3))
     steps[:, INNOVATION] = fields.pop("innovation")
     # The observations are also the points of one search, which takes them in the order of their places.
     order = scattered_order(sites[:, :-2].T)

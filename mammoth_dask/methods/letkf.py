@@ -6,7 +6,6 @@ from typing import Unpack
 import numpy as np
 
 from ..compiler.radius import Radius
-from ..geometry.lanes import WIDTH
 from ..inputs import Observations, State
 from ..kernels.records import Fields
 from .filtering.analysis import EnsembleKeywords, analyse
@@ -103,15 +102,16 @@ def _transform(local: Local, out: np.ndarray, scratch: Scratch, as_matrices: boo
     """The path depends on the point alone, so that its neighbours in a batch cannot change its result."""
     fields, size, vectors = local.fields, local.fields["perturbations"].shape[1], out.shape[1]
     innovations, errors = (np.array(fields[name], float) for name in ("innovation", "error"))
-    scaled = Scaled(local.starts, local.index, local.weights, padded(fields["perturbations"]), innovations, size)
+    seen = padded(fields["perturbations"], scratch)
+    scaled = Scaled(local.starts, local.index, local.weights, seen, innovations, size)
     (bounds, sizes), room = scale(scaled, errors), scratch.once(room_for, size)
     # Roughly, in multiplications: forming and reducing the matrix, then applying it to each vector.
     by_observations = sizes**2 * (size / 2 + sizes) + (vectors + 1) * sizes * (2 * size + 2 * sizes + 40)
     by_members = size**2 * (sizes / 2 + size) + (size**3 if as_matrices else (vectors + 1) * size * (2 * size + 40))
     ordinary, smaller = (sizes > 0) & (bounds < 2.0**OCTAVES), (sizes <= size) & (by_observations < by_members)
     few, many = np.flatnonzero(ordinary & smaller), np.flatnonzero(ordinary & ~smaller)
-    if as_matrices and len(many) < len(out) * WIDTH:
-        set_identity(out)
+    if as_matrices:  # `transform_matrices` fills its points whole
+        set_identity(out if len(many) < local.count else out[-1:])
     if len(few):
         few = few[np.argsort(sizes[few], kind="stable")]
         transform_lanes(scaled, quadrature(), few, bounds, sizes, True, out, room)

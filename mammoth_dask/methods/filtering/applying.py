@@ -157,8 +157,6 @@ class Members:
             lanes = partial(self.scratch.lanes, dtype=source.values.dtype)
             x, wide_room = lanes("members", count // WIDTH, *rows), self.scratch.lanes("wide", 3, *rows)
             matrices = wide if source.values.dtype == wide.dtype else lanes("matrices", *wide.shape[:-1])
-            if matrices is not wide:
-                np.copyto(matrices, wide)
             adjust = Adjustments(weighed.factors, rtps, rtpp, band.lowest, band.highest)
             updating.multiply(source, target, size, matrices, wide, adjust, Room(x, lanes("own", 2, *rows), wide_room))
 

@@ -162,14 +162,16 @@ def replace(x: np.ndarray, size: int, new: np.ndarray, adjust: Adjustments, p: n
 
 
 @helper
-def _gain(matrices: np.ndarray, size: int) -> Lanes:
-    """The length of the longest column, or 1."""
+def _narrow(wide: np.ndarray, matrices: np.ndarray, size: int, squares: np.ndarray) -> Lanes:
+    """Copy eight matrices to float32. Return the length of their longest columns, or 1."""
     longest = splat(1.0)
+    for row in range(size):
+        for column in range(wide.shape[1]):
+            entry = load(wide, row * wide.shape[1] + column)
+            store(matrices, row * wide.shape[1] + column, entry)
+            store(squares, column, fma(entry, entry, load(squares, column) if row else splat(0.0)))
     for column in range(size):
-        squares = splat(0.0)
-        for at in range(column, size * matrices.shape[1], matrices.shape[1]):
-            squares = fma(load(matrices, at), load(matrices, at), squares)
-        longest = larger(squares, longest)
+        longest = larger(load(squares, column), longest)
     return sqrt(longest)
 
 
@@ -207,10 +209,13 @@ def multiply(
     adjust: Adjustments,
     room: Room,
 ) -> None:
-    """Read, update and write all fields, a few at a time. Each point's T - I comes in their type, and in float64."""
+    """Read, update and write all fields, a few at a time.
+
+    `wide` holds each point's T - I, and `matrices` is room for that in the type of the members.
+    """
     x, gains = room.x, np.zeros((len(room.x), WIDTH))
     for group in range(len(x) if x.itemsize == 4 else 0):
-        store(gains, group, _gain(wide[group], size))
+        store(gains, group, _narrow(wide[group], matrices[group], size, room.wide))
     for first in range(0, len(source.fields), x.shape[1]):
         now = slice(first, first + x.shape[1])
         own = Adjustments(adjust.factors, adjust.rtps, adjust.rtpp, adjust.lowest[now], adjust.highest[now])

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ...geometry.cover import Cover
-from ...geometry.lanes import WIDTH, groups, zeros
+from ...geometry.lanes import WIDTH, groups
 from ...kernels.arrivals import Shared
 from ...kernels.block import PointState
 from ...kernels.records import Fields
@@ -38,11 +38,11 @@ class Local(NamedTuple):
         return len(self.starts) - 1
 
 
-def padded(perturbations: np.ndarray) -> np.ndarray:
+def padded(perturbations: np.ndarray, scratch: Scratch) -> np.ndarray:
     """A copy, with zeros after the members up to whole vectors."""
     count, size = perturbations.shape
-    copy = zeros(count, groups(size)).reshape(count, groups(size) * WIDTH)
-    copy[:, :size] = perturbations
+    copy = scratch.lanes("padded", count, groups(size)).reshape(count, groups(size) * WIDTH)
+    copy[:, :size], copy[:, size:] = perturbations, 0
     return copy
 
 
