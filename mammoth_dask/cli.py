@@ -14,7 +14,7 @@ import click
 
 import mammoth_dask as md
 
-_OBSERVED = {"variable", "value", "prior", "outputs"}
+_OBSERVED = {"variable", "value", "prior", "winds", "outputs"}
 _SOLVED = _OBSERVED | {"error", "outlier", "max_observations"}
 _ENSEMBLE = _SOLVED | {"member", "taper", "inflation", "rtps", "rtpp", "update"}
 _TAKES = {
@@ -80,6 +80,7 @@ def _inputs(command: Callable[..., None]) -> Callable[..., None]:
             pairs(
                 "--read", "reading", type=_keywords, help="Keywords of md.read_observations, such as encoding=cp1252."
             ),
+            click.option("--mask", metavar="NAME", help="The variable that is 1 at valid points, and 0 elsewhere."),
             click.option("--sample", type=click.Choice(["linear", "nearest"])),
             click.option(
                 "--scheduler", metavar="ADDRESS", help="A Dask scheduler. By default, this machine's threads."
@@ -189,12 +190,13 @@ def main() -> None:
 @click.option("--rtpp", type=float, help="Relaxation to the prior perturbations.")
 @click.option("--update", type=_names, metavar="NAME,...", help="The variables to update; by default all with members.")
 @click.option("--prior", metavar="STEM", help="Take priors from the column STEM, or from STEM_1, STEM_2, ...")
+@click.option("--winds", type=_names, metavar="U,V", help="Components along the grid, observed as east and north.")
 @click.option("--stride", type=int, help="Make the LETKF's matrix at every so many points, and interpolate it.")
 @click.option("--outputs", type=_names, metavar="NAME,...", help="Add count or, for optimal interpolation, error.")
 @click.option("--length-scale", type=_values, metavar="DISTANCE")
 @click.option("--background-error", type=_value, metavar="NUMBER|VARIABLE")
 @click.option("--elevation", metavar="NAME", help="The elevation, in the background and in the observations.")
-@click.option("--elevation-scale", type=float)
+@click.option("--elevation-scale", type=_value)
 @click.option("--quiet", is_flag=True, help="Show no progress bar.")
 def analyse(
     output: Path,

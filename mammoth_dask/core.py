@@ -8,8 +8,10 @@ from dask.utils import disable_gc
 
 from .compiler.functions import Function, prepare
 from .compiler.graph import Graph, Runtime, Serial
-from .compiler.layout import Grids, Layout
+from .compiler.grids import Grids
+from .compiler.layout import Layout
 from .compiler.losses import warn_of_losses
+from .compiler.masks import Masking
 from .compiler.outputs import MARK, cleared, declared
 from .compiler.plan import Plan
 from .compiler.radius import Radius
@@ -26,6 +28,7 @@ class RunKeywords(TypedDict, total=False):
 
     blocks: Mapping[str, int] | None
     periodic: Mapping[str, float] | None
+    mask: Masking | None
     sample: str | None
     skipna: bool
     order: str
@@ -43,6 +46,7 @@ def run(
     outputs: Mapping[str, Any] | None = None,
     blocks: Mapping[str, int] | None = None,
     periodic: Mapping[str, float] | None = None,
+    mask: Masking | None = None,
     sample: str | None = None,
     skipna: bool = True,
     order: str = "wavefront",
@@ -74,8 +78,11 @@ def run(
         Block size by dimension. It changes only speed and memory.
     periodic : mapping, optional
         Period by dimension. Longitude needs none.
+    mask : DataArray, str or mapping, optional
+        The valid points, as a boolean array or a variable's name, or one of those for each variable. Other points
+        are neither sampled nor changed.
     sample : str, optional
-        "linear" or "nearest". By default linear on rectilinear grids, and nearest on others.
+        "linear" or "nearest". By default linear, except across a grid that is not rectilinear.
     skipna : bool
         Drop and count transitions that hold a NaN.
     order : {"wavefront", "scan", "max_outdegree", "random"}
@@ -101,7 +108,7 @@ def run(
     options = Options(blocks, sample, skipna, order, placement, split)
     triggering, aggregating, new = prepare(trigger, "trigger"), prepare(aggregate, "aggregate"), declared(outputs)
     dataset = cleared(as_dataset(ds), new)
-    layout, table = _read(dataset, observations, radius, periodic, skipna)
+    layout, table = _read(dataset, observations, radius, periodic, mask, skipna)
     if not new and not any(variable.writable for variable in layout.variables.values()):
         raise ValueError(
             f"ds has no numeric variable on the grid {layout.dims} for aggregate to change; it has "
@@ -120,6 +127,7 @@ def plan(
     observations: Observations | None = None,
     blocks: Mapping[str, int] | None = None,
     periodic: Mapping[str, float] | None = None,
+    mask: Masking | None = None,
     sample: str | None = None,
     skipna: bool = True,
     order: str = "wavefront",
@@ -138,7 +146,7 @@ def plan(
     """
     if not (trigger is None or callable(trigger)):
         raise TypeError(f"plan's second argument is a trigger, not a {type(trigger).__name__}: write observations=...")
-    layout, table = _read(as_dataset(ds), observations, radius, periodic, skipna)
+    layout, table = _read(as_dataset(ds), observations, radius, periodic, mask, skipna)
     per_point = trigger is not None and prepare(trigger, "trigger").per_point
     options = Options(blocks, sample, skipna, order, placement, split)
     schedule = make_schedule(
@@ -154,10 +162,11 @@ def _read(
     observations: Observations | None,
     radius: Radius,
     periodic: Mapping[str, float] | None,
+    mask: Masking | None,
     skipna: bool,
 ) -> tuple[Layout, Table]:
     table = as_table(observations, ds)
-    return Grids(ds, table, radius, periodic).main(), table.with_values() if skipna else table
+    return Grids(ds, table, radius, periodic, mask).main(), table.with_values() if skipna else table
 
 
 def compile_run(
@@ -178,7 +187,7 @@ def compile_run(
         graph = Graph(schedule, runtime, trigger, serial, counted)
         analysis = graph.analysis()
     if counted:
-        warn_of_losses(schedule)
+        warn_of_losses(schedule, graph.losses)
         publish({"kind": "run", "run": graph.token, "of": graph.home.run.summary()})
     return analysis
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-__all__ = ["convert", "is_pressure"]
+__all__ = ["convert", "is_length", "is_pressure", "is_temperature"]
 
 # Spellings that pint lacks or misreads: to it "mb" is a millibarn and "degrees C" a product.
-_DEGREES = r"(?:°|º|deg(?:ree)?s?\.?)[ _]?"
+_DEGREES = r"(?:°|º|o(?=[cfk]$)|deg(?:ree)?s?\.?)[ _]?"
 _SPELLINGS = {
     "degC": rf"(?:{_DEGREES})?(?:c|celsius|celcius|centigrade)|℃",
     "degF": rf"(?:{_DEGREES})?(?:f|fahrenheit)",
@@ -23,6 +23,10 @@ _SPELLINGS = {
     "dbar": r"dbars?|decibars?",
     "m": r"m|gpm|meters?|metres?",
     "km": r"km|kilometers?|kilometres?",
+    "m s-1": r"m ?/ ?s(ec)?|ms\^?-1|mps|m[ .]s(ec)?(\^|\*\*)?-1",
+    "km h-1": r"km ?/ ?hr?|kmh(-1)?|kph",
+    "mm h-1": r"mm ?/ ?h(r|our)?|mmh(r)?-1",
+    "DU": r"du|dobson([ _]units?)?s?",
     "knot": r"kts?|knots?",
     "psu": r"psu|pss|pss-?78|practical_salinity_units?",
     "dBZ": r"dbz",
@@ -31,6 +35,9 @@ _SPELLINGS = {
 }
 _FACTOR = re.compile(r"(\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+)(?:\s+(?![\s/])(.+))?")
 _SALINITY = {(1.0, "psu"), (1.0, "1"), (1e-3, "1"), (1.0, "ppt")}
+_MULTIPLES = {"DU": (4.4615e-4, "mol m-2"), "ppm": (1e-6, "1"), "ppb": (1e-9, "1")}
+_MULTIPLES |= {f"pp{letter}v": (share, "mol mol-1") for letter, share in zip("mbt", (1e-6, 1e-9, 1e-12))}
+_MULTIPLES |= {f"pp{letter}{by}": (share, "kg kg-1") for letter, share in zip("mb", (1e-6, 1e-9)) for by in "mw"}
 
 _Unit = tuple[float, str]
 
@@ -83,11 +90,23 @@ def convert(
 
 def is_pressure(unit: str | None) -> bool:
     """Tell whether a unit measures pressure. An unknown or undeclared one does not."""
+    return _measures(unit, ("Pa", "hPa", "dbar"))
+
+
+def is_length(unit: str | None) -> bool:
+    return _measures(unit, ("m", "km"))
+
+
+def is_temperature(unit: str | None) -> bool:
+    return _parse(unit or "")[1] in ("K", "degC", "degF")
+
+
+def _measures(unit: str | None, usual: tuple[str, ...]) -> bool:
     name = _parse(unit or "")[1]
-    if name in _SPELLINGS:
-        return name in ("Pa", "hPa", "dbar")
+    if name in _SPELLINGS or re.fullmatch(r"(sigma_)?level|layer", name):
+        return name in usual
     try:
-        return bool(_pint_unit(name).is_compatible_with("Pa"))
+        return bool(_pint_unit(name).is_compatible_with(usual[0]))
     except ValueError:
         return False
 
@@ -95,12 +114,15 @@ def is_pressure(unit: str | None) -> bool:
 def _parse(unit: str) -> _Unit:
     """Split "10000.0 Pa" into its factor and a spelling that pint reads rightly."""
     factor, name = 1.0, str(unit).strip("\0 \t\n")
+    name = re.sub(r"^10(?:\^|\*\*)\(?([-+]?\d+)\)?|^10(-\d+)", lambda match: f"1e{match[1] or match[2]}", name)
     if match := _FACTOR.fullmatch(name):
         factor, name = float(match[1]), match[2] or "1"
     for spelling, pattern in _SPELLINGS.items():
         if re.fullmatch(pattern, name, re.IGNORECASE):
-            return factor, spelling
-    return factor, name
+            name = spelling
+            break
+    share, name = _MULTIPLES.get(name if name == "DU" else name.lower(), (1, name))
+    return factor * share, re.sub(r"(?<=[A-Za-z])\+(?=\d)", "", name.replace("_per_", " / "))
 
 
 def _rescale(values: np.ndarray, old: _Unit, new: _Unit, difference: bool) -> np.ndarray:
@@ -109,13 +131,50 @@ def _rescale(values: np.ndarray, old: _Unit, new: _Unit, difference: bool) -> np
     source, target = _pint_unit(old[1]), _pint_unit(new[1])
     registry = _registry()
     # Base units, not dimensions: pint's angles are dimensionless, and would turn into percent.
-    if registry.get_base_units(source)[1] != registry.get_base_units(target)[1]:
+    bases = [registry.get_base_units(each)[1] for each in (source, target)]
+    if bases[0] != bases[1]:
+        for power in (1, -1) if _is_rain(old[1], new[1]) else ():
+            if (moved := (1.0 * source) * (1000.0 * registry.Unit("kg m-3")) ** power).is_compatible_with(target):
+                return values * (float(moved.m_as(target)) * old[0] / new[0])
         raise ValueError("they measure different things")
+    _check_ratios(old, new, difference, values)
     if difference:
         one, zero = registry.Quantity(1.0, source), registry.Quantity(0.0, source)
         step = (one - zero).m_as((registry.Quantity(1.0, target) - registry.Quantity(0.0, target)).units)
         return values * (float(step) * old[0] / new[0])
     return registry.convert(values * old[0], source, target) / new[0]
+
+
+def _is_rain(*names: str) -> bool:
+    """Whether one is a depth, or a depth in a time, and the other a mass on an area. Both are then of water."""
+    powers = [_pint_unit(name).dimensionality for name in names]
+    kinds = {(each["[length]"], each["[mass]"]) for each in powers}
+    return kinds == {(1, 0), (-2, 1)} and all(each["[time]"] in (0, -1) for each in powers)
+
+
+def _check_ratios(old: _Unit, new: _Unit, difference: bool, values: np.ndarray) -> None:
+    """To pint, all ratios are plain numbers. But a share of the moles is not a share of the mass."""
+    kinds = [_ratio_of(name) for _, name in (old, new)]
+    if set(kinds) == {"mass", "amount"}:
+        raise ValueError("a ratio by mass and one by moles or volume differ by the molar masses")
+    if new == (1.0, "1") and old[1] != "1" and kinds[0] == "mass" and not difference and _looks_salty(values, old):
+        raise ValueError("'1' can mean practical salinity, which is about 35, or a share of the mass")
+    if old == (1.0, "1") and kinds[1] == "mass" and not difference and (abs(values) > 1).any():
+        raise ValueError("a share of the mass cannot exceed 1. If this is practical salinity, declare it as 'psu'")
+
+
+def _looks_salty(values: np.ndarray, unit: _Unit) -> bool:
+    """Air never holds 30 g/kg of water throughout, and the sea nearly always holds that much salt."""
+    grams = _registry().convert(values[np.isfinite(values)] * unit[0], _pint_unit(unit[1]), "g/kg")
+    return bool(grams.size and 28 < np.median(grams) < 45)
+
+
+def _ratio_of(name: str) -> str | None:
+    if not _pint_unit(name).dimensionless:
+        return None
+    if re.search(r"mol|lit(er|re)|\bm(\*\*|\^)?3", name):
+        return "amount"
+    return "mass" if re.search(r"g\b|gram|psu", name) else None
 
 
 def _pint_unit(name: str) -> Any:

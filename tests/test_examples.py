@@ -1,7 +1,17 @@
 import numpy as np
 import pytest
 
-from examples import argo_into_ostia, hdf4_layers, particle_filter, radar_volume, stations, withheld_member, wrf
+import mammoth_dask as md
+from examples import (
+    argo_into_ostia,
+    grib_and_bufr,
+    hdf4_layers,
+    particle_filter,
+    radar_volume,
+    stations,
+    withheld_member,
+    wrf,
+)
 
 
 @pytest.mark.parametrize(("forecast", "gain"), [("t2m_fc_europe_0p5.nc", 1.1), ("t2m_fc_native_O160.nc", 1.01)])
@@ -48,3 +58,15 @@ def test_wrf(data, tmp_path):
 def test_hdf4(tmp_path):
     before, after = hdf4_layers.main(tmp_path, tmp_path / "a.png")
     assert after < 0.2 * before
+
+
+def test_grib_and_bufr_agree_with_the_decoded_files(data, tmp_path):
+    folder = data / "pair-t2m-synop"
+    analysis = grib_and_bufr.main(folder / "t2m_grib.grib", folder / "obs_3day.bufr", tmp_path / "a.png")
+    forecast, table = (
+        md.open_state(folder / "t2m_fc_native_O160.nc"),
+        md.read_observations(folder / "synop_2018112012.csv"),
+    )
+    expected = md.optimal_interpolation(forecast, table.dropna(subset="t2m_K"), value="t2m_K", **grib_and_bufr.SETTINGS)
+    np.testing.assert_allclose(analysis.t2m, expected.t2m, atol=1e-3)
+    assert abs(analysis.t2m - forecast.t2m).max() > 3

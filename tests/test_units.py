@@ -34,6 +34,19 @@ CELSIUS = ["deg_C", "degC", "degree_Celsius", "celsius", "°C", "Degree Celsius"
         ("dBZ", "dbz", 2),
         ("radians", "degrees_east", np.degrees(2)),
         ("1 / s", "s-1", 2),
+        *[(name, "knot", 2 * 3600 / 1852) for name in ["M/S", "ms-1", "meters_per_second", "m s**-1"]],
+        ("mm", "kg m-2", 2),
+        ("kg m**-2", "m", 0.002),
+        ("mm/h", "kg m-2 s-1", 2 / 3600),
+        ("kg/m2/s", "mm/day", 2 * 86400),
+        ("ppmv", "mol mol-1", 2e-6),
+        ("ppb", "ppm", 0.002),
+        ("ppb", "1", 2e-9),
+        ("DU", "mol m-2", 8.923e-4),
+        ("m+2 s-2", "m2 s-2", 2),
+        ("10^-3", "psu", 2),
+        ("10^-3", "kg kg-1", 0.002),
+        ("oC", "K", 275.15),
     ],
 )
 def test_spellings(source, target, expected):
@@ -51,11 +64,23 @@ def test_differences_are_not_offset(source, target, expected):
 
 @pytest.mark.parametrize(
     ("source", "target"),
-    [("K", "Pa"), ("m", "m2 s-2"), ("WMO table 4677", "K"), ("dBZ", "mm6 m-3"), ("degrees", "%"), ("1e-3", "1")],
+    [
+        ("K", "Pa"),
+        ("m", "m2 s-2"),
+        ("WMO table 4677", "K"),
+        ("dBZ", "mm6 m-3"),
+        ("degrees", "%"),
+        ("1e-3", "1"),
+        ("mol mol-1", "kg kg-1"),
+        ("g/kg", "ppmv"),
+        ("1", "gram/kilogram"),
+        ("gram/kilogram", "1"),
+        ("kg m-3", "m"),
+    ],
 )
 def test_refusal_names_the_values_and_both_units(source, target):
     with pytest.raises(ValueError, match=f"column 't' from '{source}' to '{target}'.*Correct the unit"):
-        convert([1.0], source, target, what="column 't'")
+        convert([35.0], source, target, what="column 't'")
 
 
 def test_pressure():

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..conventions.dimensions import twins
 from ..kernels.state import Window
 from ..settings import setting
-from .coordinates import twins
 from .layout import Layout
 
 _LARGEST_BYTES = 2**27

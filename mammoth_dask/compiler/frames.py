@@ -1,15 +1,20 @@
 """What the radius means for one variable: the coordinates that it spans, and the cut-off along each."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import xarray as xr
 
+from ..conventions.angles import PLAIN_NAMES
+from ..conventions.dimensions import is_time, is_time_dim, named, staggered
+from ..conventions.meaning import Levels, Meaning
+from ..conventions.plane import cartesian, projected
+from ..conventions.projection import Projection, projection_of
+from ..conventions.sphere import Angle, Place
 from ..units import convert
-from .coordinates import PLAIN_NAMES, best, cartesian, geographic, is_time, is_vertical, named, staggered
 from .radius import HORIZONTAL, LOG, SPHERE, Cutoff
 from .table import Table
 
@@ -24,9 +29,14 @@ class Spatial:
     radius: float
     columns: tuple[str, ...]
     """The names under which observations may give it."""
+    reason: str
     kind: str = "flat"  # or latitude, longitude, vertical
     log: bool = False
     period: float = math.inf
+    angle: Angle | None = None
+    levels: Levels | None = None
+    mapped: tuple[Projection, str] | None = None
+    """The projection that gives it from a latitude and a longitude, and whether it is "x" or "y"."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,9 @@ class Frame:
     radius: float
     """The first entry of the radius, whose unit distances are given in."""
     sphere: float
+    place: Place | None
+    has_horizontal: bool
+    """Whether the radius has an entry for it, rather than one for each dimension."""
 
     @property
     def signature(self) -> tuple[tuple[str, tuple[str, ...]], ...]:
@@ -45,70 +58,74 @@ class Frames:
     """Finds the frame of each variable of a state."""
 
     def __init__(
-        self,
-        ds: xr.Dataset,
-        cutoffs: Sequence[Cutoff],
-        periodic: Mapping[str, float],
-        table: Table,
-        is_layer: Callable[[str], bool],
-        members: Sequence[str],
+        self, meaning: Meaning, cutoffs: Sequence[Cutoff], periodic: Mapping[str, float], table: Table
     ) -> None:
-        self.ds, self.periodic, self.table, self.is_layer, self.members = ds, periodic, table, is_layer, members
-        self.cutoffs = cutoffs
+        self.meaning, self.ds, self.periodic, self.table, self.cutoffs = meaning, meaning.ds, periodic, table, cutoffs
         self.horizontal = next((cutoff for cutoff in cutoffs if cutoff.name == HORIZONTAL), None)
         self.others = [cutoff for cutoff in cutoffs if cutoff.name != HORIZONTAL]
         for name, *_ in self.others:
-            if name not in ds.dims and not (name in ds.variables and ds.variables[name].ndim):
+            if not meaning.has(name):
                 raise ValueError(
                     f"radius names {name!r}, which is no dimension or coordinate of ds; "
-                    f"use 'horizontal' or some of {list(dict.fromkeys((*ds.dims, *ds.coords)))}"
+                    f"use 'horizontal' or some of {list(dict.fromkeys((*self.ds.dims, *self.ds.coords)))}"
                 )
-
-    @cached_property
-    def geographic(self) -> dict[str, dict[str, bool]]:
-        return {kind: geographic(self.ds, kind) for kind in PLAIN_NAMES}
+        self._frame = cache(self._find)
 
     @cached_property
     def spherical(self) -> bool:
-        return bool(self.horizontal and self.horizontal.unit) and all(self.geographic.values())
+        return bool(self.horizontal and self.horizontal.unit and self.meaning.sphere)
 
-    def of(self, dims: Sequence[Hashable], listed: str = "") -> Frame | None:
-        """The frame of a variable with these dimensions, or None if it does not lie on a horizontal grid."""
-        found, vertical = self._horizontal(dims, listed), self._vertical()
+    def of(self, name: str | None, dims: tuple[Hashable, ...]) -> Frame | None:
+        """The frame of a variable or a bare grid, or None if these dimensions hold no horizontal grid."""
+        place = self.meaning.sphere.place(name, dims) if self.spherical else None
+        return self._frame(dims, place, projection_of(self.ds, self.ds.variables[name] if name else None))
+
+    def _find(self, dims: tuple[Hashable, ...], place: Place | None, projection: Projection | None) -> Frame | None:
+        found, vertical, sphere = [], self._vertical(), 0.0
+        if self.horizontal and self.spherical:
+            found = self._sphere(self.horizontal, place, projection)
+            sphere = SPHERE[str(self.horizontal.unit)] * self.cutoffs[0].size / self.horizontal.size
+        elif self.horizontal:
+            found = self._plane(self.horizontal, dims, projection)
         found += [self._named(cutoff, dims) for cutoff in self.others if cutoff is not vertical]
         axes = [axis for axis in found if axis is not None]
         if len(axes) < len(found):
             return None
+        axes = self._mapped(axes, dims, projection)
         if vertical:
-            if (axis := self._column(vertical, dims, {dim for axis in axes for dim in axis.span})) is None:
+            if (axis := self._column(vertical, dims, {dim for axis in axes for dim in axis.span}, place)) is None:
                 return None
             axes.append(axis)
-        first, sphere = self.cutoffs[0], 0.0
-        if self.horizontal and self.spherical:
-            sphere = SPHERE[str(self.horizontal.unit)] * first.size / self.horizontal.size
-        return Frame(tuple(map(self._with_period, axes)), first.size, sphere)
+        return Frame(tuple(map(self._with_period, axes)), self.cutoffs[0].size, sphere, place, bool(self.horizontal))
 
-    def _horizontal(self, dims: Sequence[Hashable], listed: str) -> list[Spatial | None]:
-        if self.horizontal is None:
-            return []
-        return self._sphere(self.horizontal, dims, listed) if self.spherical else self._plane(self.horizontal, dims)
-
-    def _sphere(self, cutoff: Cutoff, dims: Sequence[Hashable], listed: str) -> list[Spatial | None]:
+    def _sphere(self, cutoff: Cutoff, place: Place | None, projection: Projection | None) -> list[Spatial | None]:
         if cutoff.unit not in SPHERE:
             raise ValueError(f"radius has the unit {cutoff.unit!r}: use 'km', 'm' or 'deg', as in '300 km'")
+        if place is None:
+            return [None]
         axes: list[Spatial | None] = []
-        for kind, candidates in self.geographic.items():
-            if (name := best(self.ds, candidates, dims, listed)) is None:
-                return [None]
-            values = self.ds.variables[name]
-            columns = (name, *PLAIN_NAMES[kind], *candidates)
-            axes.append(Spatial(name, values, self._span(values), cutoff.size, columns, kind))
+        for (kind, plain), angle, letter in zip(PLAIN_NAMES.items(), place[:2], "yx"):
+            alike = [each.name for each in self.meaning.sphere.angles[kind] if each.rotated == angle.rotated]
+            columns, reason, mapped = (*plain, angle.name, *alike), f"{kind}, {place.reason}", None
+            if angle.rotated:
+                columns, reason = (
+                    tuple(k for k in (angle.name, *alike) if k.casefold() not in plain),
+                    f"rotated {reason}",
+                )
+                mapped = (projection, letter) if projection and projection.kind == "rotated" else None
+            span = self.meaning.span(angle.values) if place.is_separable else self.meaning.spans(place)
+            axes.append(
+                Spatial(angle.name, angle.values, span, cutoff.size, columns, reason, kind, angle=angle, mapped=mapped)
+            )
         return axes
 
-    def _plane(self, cutoff: Cutoff, dims: Sequence[Hashable]) -> list[Spatial | None]:
-        letters = [letter for letter in "yx" if cartesian(self.ds, letter, list(self.ds.dims))]
-        has_positions = letters and (not len(self.table) or all(map(self.table.find, letters)))
-        if not has_positions and all(self.geographic.values()):
+    def _plane(self, cutoff: Cutoff, dims: Sequence[Hashable], projection: Projection | None) -> list[Spatial | None]:
+        ds, table, find = self.ds, self.table, cartesian
+        if projection and projection.kind == "projected" and all(projected(ds, each, list(ds.dims)) for each in "yx"):
+            find = projected if self._is_by_latitude() or not cartesian(ds, "x", list(ds.dims)) else find
+        letters = [letter for letter in "yx" if find(ds, letter, list(ds.dims))]
+        has_positions = letters and (not len(table) or all(map(table.find, letters)))
+        if not has_positions and self.meaning.sphere:
             size = f"{cutoff.size:g}"
             raise ValueError(
                 f"radius={size} has no unit, but the positions are latitude and longitude: "
@@ -116,12 +133,30 @@ class Frames:
             )
         if not letters:
             return [self._named(cutoff._replace(name=dim), dims) for dim in self._fallback_dims()]
-        found = [(letter, cartesian(self.ds, letter, dims)) for letter in letters]
-        return [match and self._flat(*match, cutoff, (letter, match[0])) for letter, match in found]
+        found = [(letter, find(ds, letter, dims)) for letter in letters]
+        return [
+            match and self._flat(*match, cutoff, (letter, match[0]), f"the plane's {letter}") for letter, match in found
+        ]
+
+    def _is_by_latitude(self) -> bool:
+        return all(self.table.find(*names) for names in PLAIN_NAMES.values())
+
+    def _mapped(self, axes: list[Spatial], dims: Sequence[Hashable], projection: Projection | None) -> list[Spatial]:
+        """Mark the axes that are the x and y of a map, if the observations have latitudes and longitudes."""
+        if self.spherical or not (projection and self._is_by_latitude() and projection.kind == "projected"):
+            return axes
+        found = ((projected(self.ds, letter, dims), letter) for letter in "yx")
+        letters = {match[0]: letter for match, letter in found if match}
+        reason = f"projected from latitude and longitude, by {projection.name}"
+        return [
+            replace(axis, mapped=(projection, letters[axis.name]), reason=reason) if axis.name in letters else axis
+            for axis in axes
+        ]
 
     def _fallback_dims(self) -> Sequence[str]:
-        gridded = [dim for dim in self.table.dims if dim in self.ds.dims and dim not in self.members][-2:]
-        listed = [str(dim) for dim in self.ds.dims if dim not in self.members and self.table.find(str(dim))]
+        members = self.meaning.members
+        gridded = [dim for dim in self.table.dims if dim in self.ds.dims and dim not in members][-2:]
+        listed = [str(dim) for dim in self.ds.dims if dim not in members and self.table.find(str(dim))]
         if gridded and any(set(gridded) < set(v.dims) or v.dims == tuple(gridded) for v in self.ds.variables.values()):
             return gridded
         if len(listed) in (1, 2) and not any(is_time(named(self.ds, dim)) for dim in listed):
@@ -137,47 +172,45 @@ class Frames:
         values = staggered(self.ds, values, dims) if values.ndim == 1 else values
         if not set(values.dims) <= set(dims):
             return None
-        return self._flat(cutoff.name, values, cutoff, (cutoff.name,))
+        axis = self._flat(cutoff.name, values, cutoff, (cutoff.name,), "named by the radius")
+        is_column = values.ndim == len(self.cutoffs) == 1 and self.meaning.is_vertical(cutoff.name)
+        return replace(axis, levels=self.meaning.levels(cutoff.name, dims, None)) if is_column else axis
 
-    def _flat(self, name: str, values: xr.Variable, cutoff: Cutoff, columns: tuple[str, ...]) -> Spatial:
+    def _flat(self, name: str, values: xr.Variable, cutoff: Cutoff, columns: tuple[str, ...], reason: str) -> Spatial:
         if values.dtype.kind not in "iuf":
             raise TypeError(f"radius spans {name!r}, which holds {values.dtype}: give it numeric coordinates")
         angle = next((names for names in PLAIN_NAMES.values() if name.casefold() in names), ())
         radius = _in_own_unit(cutoff, name, values.attrs.get("units"), bool(angle))
-        period = 360.0 if angle == PLAIN_NAMES["longitude"] else math.inf
-        return Spatial(name, values, self._span(values), radius, columns + angle, log=cutoff.unit == LOG, period=period)
-
-    def _span(self, values: xr.Variable) -> tuple[str, ...]:
-        """A coordinate's last two dimensions, time apart: a nest can move."""
-        dims = [str(dim) for dim in values.dims]
-        timeless = [dim for dim in dims if dim.casefold() != "time" and dim not in self.members]
-        return tuple((timeless or dims)[-2:])
+        period, span = 360.0 if angle == PLAIN_NAMES["longitude"] else math.inf, self.meaning.span(values)
+        return Spatial(name, values, span, radius, columns + angle, reason, log=cutoff.unit == LOG, period=period)
 
     def _vertical(self) -> Cutoff | None:
         """The entry of the radius that a surface variable may lack."""
         if self.horizontal:
             return self.others[0] if self.others else None
-        upright = [each for each in self.others if is_vertical(each.name, named(self.ds, each.name))]
+        if derived := [each for each in self.others if not self.meaning.is_own(each.name)]:
+            return derived[0]
+        upright = [each for each in self.others if self.meaning.is_vertical(each.name)]
         third = [each for each in self.others if each.name.casefold() not in ("x", "y")]
         choice = upright if len(upright) == 1 else third if len(self.others) == 3 else []
         return choice[0] if len(choice) == 1 and len(self.others) > 1 else None
 
-    def _column(self, cutoff: Cutoff, dims: Sequence[Hashable], horizontal: set[str]) -> Spatial | None:
-        values = staggered(self.ds, named(self.ds, cutoff.name), dims)
-        if members := [dim for dim in values.dims if dim in self.members]:
-            values = values.mean(members, keep_attrs=True)
-        span = [str(dim) for dim in values.dims if dim not in horizontal]
-        for is_other in (lambda dim: dim.casefold() == "time", self.is_layer, lambda dim: self.ds.sizes[dim] == 1):
+    def _column(
+        self, cutoff: Cutoff, dims: Sequence[Hashable], horizontal: set[str], place: Place | None
+    ) -> Spatial | None:
+        ds, levels = self.ds, self.meaning.levels(cutoff.name, dims, place)
+        span = [str(dim) for dim in levels.values.dims if dim not in horizontal]
+        for is_other in (lambda dim: is_time_dim(ds, dim), self.meaning.is_layer, lambda dim: ds.sizes[dim] == 1):
             span = [dim for dim in span if not is_other(dim)] or span
-        if not set(values.dims) - set(span[-1:]) <= set(dims):
+        if any(dim not in dims and ds.sizes[dim] > 1 for dim in set(levels.values.dims) - set(span[-1:])):
             return None
-        axis = self._flat(cutoff.name, values, cutoff, (cutoff.name,))
+        axis = self._flat(cutoff.name, levels.values, cutoff, levels.columns, levels.vertical.described)
         if not span:
             raise ValueError(
                 f"radius names {cutoff.name!r}, which has no vertical dimension: name the coordinate of the levels, "
                 f"or for terrain use optimal_interpolation's elevation_scale="
             )
-        return replace(axis, span=(span[-1],), kind="vertical")
+        return replace(axis, span=(span[-1],), kind="vertical", levels=levels)
 
     def _with_period(self, axis: Spatial) -> Spatial:
         periods = [self.periodic[name] for name in (*axis.columns, *axis.span) if name in self.periodic]

@@ -10,7 +10,7 @@ triggers strips. A serial step stands between all triggers and all halos.
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cached_property
 from operator import getitem
 from typing import Any, NamedTuple
@@ -38,6 +38,7 @@ from .blocks import Machine
 from .budget import Budget
 from .functions import Function
 from .loading import Loaded, chunks_of, load, uncopied
+from .losses import account
 from .nodes import Node, with_layer
 from .routes import find_strips, grouped
 from .schedule import Schedule, Sheet
@@ -99,11 +100,12 @@ class Graph:
         self.columns = {name: schedule.homes.arranged(values) for name, values in schedule.table.fields.items()}
         if len(schedule.homes.spans) == 1:  # these may still be the caller's own arrays
             self.columns = {name: values.copy() for name, values in self.columns.items()}
+        self.losses, self.tally = account(schedule)
         self.routes, self.routed = _routes(schedule)
         self.split = dict(setting("split")) if schedule.options.split else None
         self.token = tokenize(
             repr((__version__, schedule.options, self.split, schedule.reaching.dropped, counted)),
-            (trigger.token, serial, self.columns, self.routed),
+            (trigger.token, serial, self.columns, self.routed, self.losses and astuple(self.losses)),
             [self._described(sheet, loaded) for sheet, loaded in first.items()],
         )
         self.upstream = [loaded.graph for loaded in first.values()]
@@ -116,7 +118,7 @@ class Graph:
         use, layout, loads = sheet.use, sheet.layout, (first.name, self.whole.get(sheet, first).name)
         plain = use.sampled, use.outputs, use.stride, layout.variables, layout.grid.metric, loads
         arrays = layout.grid.coordinates, self.coordinates.get(sheet), use.needed, self.budgets[sheet].fine_halos
-        return repr(plain), use.aggregate, arrays
+        return repr(plain), use.aggregate, arrays, sheet.location.by_member
 
     def _pass(self, sheet: Sheet, loaded: Loaded, late: bool) -> _Pass:
         schedule, triggering = self.schedule, sheet is self.schedule.home and not late
@@ -124,8 +126,9 @@ class Graph:
         token = self.token if triggering else tokenize(self.token, schedule.sheets.index(sheet), late)
         count = triggering * len(schedule.homes.spans) + aggregating * len(np.unique(sheet.halos.target))
         dropped, counted = dict(schedule.reaching.dropped), self.counted and triggering
+        losses = self.losses if counted else None
         placing = schedule.options.placement, self.split, loaded.cut_from_chunks
-        return _Pass(sheet, Run(token, sheet.blocks.shape, count, dropped, counted, *placing), loaded)
+        return _Pass(sheet, Run(token, sheet.blocks.shape, count, dropped, counted, *placing, losses), loaded)
 
     def _add(
         self,
@@ -155,14 +158,13 @@ class Graph:
         if schedule.per_point:
             blocks, grid, targets = home.blocks, home.layout.grid, _targets(home)
             neighbours = {b: Neighbour(b, grid.part(blocks.slices(b)), blocks.window(b)) for b in _sources(home)}
-        locations = [Location(*(arranged(part, axis=1) for part in vars(each.location).values())) for each in sampled]
-        counted = None if schedule.unreached is None else arranged(~schedule.unreached)
+        locations = [each.location.map(lambda part: arranged(part, axis=1)) for each in sampled]
+        tally = arranged(self.tally)
 
         def observed_in(block: int, span: slice) -> Observed:
             routes, columns = ({k: v[span] for k, v in part.items()} for part in (self.routed, self.columns))
             around = [neighbours[target] for target in targets[block].tolist()] if neighbours else ()
-            own = None if counted is None else counted[span]
-            return Observed(routes, own, columns, [each.take(span) for each in locations], around)
+            return Observed(routes, tally[span], columns, [each.take(span) for each in locations], around)
 
         observed = [observed_in(block, span) for block, span in schedule.homes.spans.items()]
         size = (1 + len(sampled)) * home.sites.nbytes + sum(values.nbytes for values in self.columns.values())
@@ -338,8 +340,7 @@ def _sampled(sheet: Sheet, is_home: bool) -> Sampled:
     if is_home:
         return Sampled(layout.variables, None)
     point = {}
-    for name in layout.variables:
-        values = layout.ds.variables[name]
+    for name, values in layout.loaded().items():
         point[name] = np.zeros([1 if dim in layout.dims else size for dim, size in values.sizes.items()], values.dtype)
     off_the_grid = Window((-1,) * len(layout.dims), (1,) * len(layout.dims), layout.grid.shape)
     return Sampled(layout.variables, (point, off_the_grid))

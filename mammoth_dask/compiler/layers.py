@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..conventions.dimensions import is_time, named
 from ..units import convert
 from .columns import as_column
-from .coordinates import is_time, named
 from .table import Table
 
 MISSING, BEYOND = -1, -2
@@ -19,6 +19,7 @@ _SECOND = np.timedelta64(1, "s")
 
 class Layer(NamedTuple):
     dim: str
+    name: str
     labels: xr.Variable
     column: str
 
@@ -29,9 +30,9 @@ def find_layer(ds: xr.Dataset, dim: str, table: Table) -> Layer | None:
     for name in (dim, *along):
         if (column := table.find(name)) is not None:
             dated = name not in along and times and table.columns[column].dtype.kind in "MO"
-            return Layer(dim, along[times[0]] if dated else named(ds, name), column)
+            return Layer(dim, name, along[times[0]] if dated else named(ds, name), column)
     if times and (column := table.find("time", "valid_time")) is not None:
-        return Layer(dim, along[times[0]], column)
+        return Layer(dim, times[0], along[times[0]], column)
     return None
 
 

@@ -36,9 +36,9 @@ def load(layout: Layout, blocks: Blocks) -> Loaded:
         raise RuntimeError(
             "Dask's array.query-planning cannot take a hand-built graph: set it to False before importing dask.array"
         )
-    variables = {name: layout.ds.variables[name] for name in layout.variables}
+    variables = layout.loaded()
     if (key := (tuple(variables), layout.dims, blocks)) not in layout.loads:
-        in_memory = all(values._in_memory for values in variables.values())
+        in_memory = all(variables[name]._in_memory for name in layout.variables)
         layout.loads[key] = (_from_memory if in_memory else _from_dask)(layout, blocks, variables)
     return layout.loads[key]  # type: ignore[no-any-return]
 

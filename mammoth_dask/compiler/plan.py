@@ -7,6 +7,7 @@ from dask.utils import format_bytes
 
 from ..display import as_html, as_text, by_reason, pyplot
 from .budget import Budget
+from .layout import Layout
 from .schedule import Schedule
 
 
@@ -17,6 +18,8 @@ class Plan:
     ----------
     spatial, layers, ride_along : tuple of str
         The dimensions of each kind.
+    coordinates : dict
+        What each coordinate that is used is taken to mean, and why.
     blocks : dict
         The size of a block along each dimension that is cut.
     observations_per_block : numpy.ndarray
@@ -35,6 +38,7 @@ class Plan:
         self.variables = tuple(layout.variables)
         self.spatial, self.ride_along = layout.spatial, layout.riding()
         self.layers = tuple(layer.dim for layer in layout.layers)
+        self.coordinates = _meanings(layout)
         self.blocks = dict(zip(layout.dims, map(max, blocks.chunks)))
         self.observations_per_block = schedule.homes.counts.reshape(blocks.shape)
         self.dropped: dict[str, int] = dict(schedule.table.dropped)
@@ -54,6 +58,7 @@ class Plan:
             "spatial": sized(self.spatial),
             "layers": sized(self.layers),
             "ride along": sized(self.ride_along),
+            **{f"coordinate {name}": meaning for name, meaning in self.coordinates.items()},
             "blocks": f"{counts.size:,} of ({sizes}), {format_bytes(self._block_bytes)} each",
             "observations": f"{counts.sum():,}; per block, median {np.median(counts):,.0f} and most {counts.max():,}",
             "dropped": by_reason(self.dropped),
@@ -84,3 +89,13 @@ class Plan:
         else:
             ax.set_yticks([])
         return ax
+
+
+def _meanings(layout: Layout) -> dict[str, str]:
+    found = {axis.name: axis.reason for axis in layout.frame.axes}
+    if surface := next((each.surface for each in layout.variables.values() if each.surface), None):
+        found[layout.frame.axes[-1].name] += f"; the surface is at index {surface[1]} of {layout.dims[surface[0]]}"
+    if layout.grid.faces is not None:
+        found[layout.dims[layout.grid.faces]] = "faces, since the positions along it lie side by side"
+    found |= {each.dim: f"layers, since the observations have the column {each.column}" for each in layout.layers}
+    return found | {dim: f"members, {reason}" for dim, reason in layout.meaning.members.items()}

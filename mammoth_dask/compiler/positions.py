@@ -4,14 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..conventions.angles import PLAIN_NAMES, in_degrees
+from ..conventions.dimensions import is_time
+from ..conventions.vertical import Vertical, direction, vertical_of
 from ..geometry.grid import Grid
 from ..geometry.locate import Location, locate
 from ..units import convert
 from .frames import Spatial
-from .layers import BEYOND, MISSING, layer_of
+from .layers import BEYOND, MISSING, Layer, layer_of
 from .layout import Layout
 from .table import Table
 
+_OFF_THE_MAP = 1e12
 OUTSIDE_LAYERS = "outside the layers"
 
 
@@ -22,49 +26,154 @@ class Placed(NamedTuple):
     radii: np.ndarray | None
     missing: np.ndarray
     beyond: np.ndarray
+    untimely: np.ndarray
+    """Those that are lost to a layer of time."""
 
     def take(self, index: np.ndarray) -> "Placed":
         radii = None if self.radii is None else self.radii[index]
-        return Placed([each[index] for each in self.coordinates], radii, self.missing[index], self.beyond[index])
+        return Placed([each[index] for each in self.coordinates], radii, *(each[index] for each in self[2:]))
 
     @property
     def lost(self) -> np.ndarray:
         return np.asarray(self.missing | self.beyond)
 
-    def on(self, grid: Grid, linear: bool) -> tuple[np.ndarray, Location]:
-        """Their sites and locations. One that is lost covers no point and lies outside, as near as can be told."""
+    def on(self, grid: Grid, sample: str | None) -> tuple[np.ndarray, Location, np.ndarray]:
+        """Their sites and locations, and which lie within the grid's horizontal and time extent.
+
+        One that is lost covers no point and lies outside, as near as can be told.
+        """
         coordinates, lost = self.coordinates, self.lost
+        across = [n for n, axis in enumerate(grid.metric.axes) if not (axis.layer or (axis.upright and n))]
+        within = ~self.untimely
         if lost.any():
+            within &= np.isfinite([coordinates[number] for number in across]).all(axis=0)
             firsts = [values.flat[np.isfinite(values).argmax()] for values in grid.coordinates]
             coordinates = [np.where(np.isfinite(each), each, first) for each, first in zip(coordinates, firsts)]
-        sites, location = grid.metric.sites(coordinates, self.radii), locate(grid, coordinates, linear)
+        sites, location = grid.metric.sites(coordinates, self.radii), locate(grid, coordinates, sample)
+        for dim in {dim for number in across for dim in grid.spans[number]}:
+            within &= ~np.isnan(location.fraction[dim])
         if lost.any():
             sites[lost, :-2], sites[lost, -2], location.fraction[:, lost] = np.nan, -1, np.nan
-        return sites, location
+        return sites, location, within
 
 
 def place(layout: Layout, table: Table) -> Placed:
-    coordinates = [_along(axis, table) for axis in layout.frame.axes]
-    layers = [layer_of(layer, table) if len(table) else np.empty(0) for layer in layout.layers]
+    coordinates, none = [_along(layout, axis, table) for axis in layout.frame.axes], np.zeros(len(table), bool)
+    layers = [layer_of(each, _facing(layout, each, table)) if len(table) else np.empty(0) for each in layout.layers]
     missing = np.logical_or.reduce([~np.isfinite(each) for each in coordinates] + [each == MISSING for each in layers])
-    beyond = np.logical_or.reduce([np.zeros(len(table), bool)] + [each == BEYOND for each in layers])
+    beyond = np.logical_or.reduce([none] + [each == BEYOND for each in layers])
+    timed = [index < 0 for index, layer in zip(layers, layout.layers) if _is_of_time(layer)]
     coordinates += [np.where(each < 0, np.nan, each) for each in layers]
-    return Placed(coordinates, _radii(table, layout.frame.radius), missing, beyond)
+    return Placed(
+        coordinates, _radii(table, layout.frame.radius), missing, beyond, np.logical_or.reduce([none, *timed])
+    )
 
 
-def _along(axis: Spatial, table: Table) -> np.ndarray:
-    column = table.require(axis.columns, f"for the position along {axis.name!r}")
-    unit = "degree" if axis.kind in ("latitude", "longitude") else axis.values.attrs.get("units")
-    given = table.units.get(column)
-    if unit == "degree" and str(given).lower().startswith("deg"):
-        given = None
-    values = convert(table.numbers(column), given, unit, what=f"the column {column!r}")
-    if axis.kind == "latitude":
+def _is_of_time(layer: Layer) -> bool:
+    return is_time(layer.labels) or layer.labels.dtype.kind == "m" or "time" in layer.column.casefold()
+
+
+def geographic(table: Table) -> list[np.ndarray] | None:
+    """The latitudes and longitudes, if the table has them under their plain names."""
+    columns = [table.find(*names) for names in PLAIN_NAMES.values()]
+    return [_angle(table, str(column), kind) for column, kind in zip(columns, PLAIN_NAMES)] if all(columns) else None
+
+
+def _along(layout: Layout, axis: Spatial, table: Table) -> np.ndarray:
+    if axis.mapped and (places := geographic(table)):
+        return _projected(layout, axis, table, places)
+    if axis.angle and axis.angle.rotated and not axis.mapped and len(table) and not table.find(*axis.columns):
+        raise ValueError(
+            f"{axis.name!r} is a rotated {axis.kind}, but ds has no grid mapping that says where the pole is: "
+            f"keep that variable when you select from the file, or add true latitudes and longitudes"
+        )
+    wanted = (*axis.columns, *(PLAIN_NAMES.get(axis.kind, ("latitude and longitude",)) if axis.mapped else ()))
+    values = _given(layout, axis, table, table.require(wanted, f"for the position along {axis.name!r}"))
+    if axis.log:
+        table.refuse(values <= 0, axis.name, values, "a radius in scale heights needs a positive pressure")
+    return np.ascontiguousarray(values)
+
+
+def _given(layout: Layout, axis: Spatial, table: Table, column: str) -> np.ndarray:
+    if axis.angle:
+        is_open = column not in table.units and column.casefold() not in PLAIN_NAMES[axis.kind]
+        values = _angle(table, column, axis.kind)
+        if is_open and str(axis.angle.unit).startswith("rad") and len(values) and not (abs(values) > 6.284).any():
+            raise ValueError(
+                f"the column {column!r} declares no unit, and could be in degrees or, like ds, in radians: "
+                f"name it {axis.kind!r} for degrees, or set table.attrs['units'] = {{{column!r}: 'radians'}}"
+            )
+        return values
+    unit, what = axis.values.attrs.get("units"), f"the column {column!r}"
+    values = convert(table.numbers(column), table.units.get(column), unit, what=what)
+    is_opposite = axis.levels and _is_opposite(layout, axis.levels.vertical, axis.values.values, table, column)
+    return -values if is_opposite else values
+
+
+def _angle(table: Table, column: str, kind: str) -> np.ndarray:
+    values = in_degrees(table.numbers(column), table.units.get(column), f"the column {column!r}")
+    if kind == "latitude":
         rule = "latitudes lie from -90 to 90. Are latitude and longitude swapped, or is it a fill value?"
         table.refuse(np.isfinite(values) & (np.abs(values) > 90), "the latitude", values, rule)
-    if axis.log:
-        table.refuse(values <= 0, column, values, "a radius in scale heights needs a positive pressure")
-    return np.ascontiguousarray(values)
+    return values
+
+
+def _projected(layout: Layout, axis: Spatial, table: Table, places: list[np.ndarray]) -> np.ndarray:
+    """Latitude and longitude win over the table's own x and y, which serve only the rows that lack them."""
+    assert axis.mapped
+    (projection, letter), placed = axis.mapped, np.isfinite(places).all(axis=0)
+    values = projection.forward(places[0], places[1], None if axis.angle else axis.values.attrs.get("units"))[
+        "yx".index(letter)
+    ]
+    values = np.where(placed, np.where(np.isfinite(values), values, _OFF_THE_MAP), np.nan)
+    points = axis.values.values
+    if not axis.angle and (inside := (values >= np.nanmin(points)) & (values <= np.nanmax(points))).any():
+        scale = projection.scale(*(float(each[inside][0]) for each in places)) if letter == "y" else 1
+        if not 0.8 < scale < 1.25:
+            layout.warn(
+                f"distances are measured on the map {projection.name!r}, where they are {scale:.1f} times the true "
+                f"ones: for true distances, give ds latitudes and longitudes in two dimensions"
+            )
+    if (column := table.find(*axis.columns)) is None:
+        return values
+    own = _given(layout, axis, table, column)
+    gaps = abs((own - values + 180) % 360 - 180) if axis.angle else abs(own - values)
+    if (gaps > (np.nanmax(points) - np.nanmin(points)) / (2 * max(points.shape))).any():
+        layout.warn(
+            "the observations' own x and y disagree with their latitudes and longitudes, which are used instead. "
+            "Drop the pair of columns that does not belong to this grid"
+        )
+        return values
+    return np.where(placed, values, own)
+
+
+def _facing(layout: Layout, layer: Layer, table: Table) -> Table:
+    """The table, with a vertical layer's column counting the way that its labels do."""
+    meaning, column = layout.meaning, layer.column
+    if layer.labels.dtype.kind not in "iuf" or not meaning.is_vertical(layer.name):
+        return table
+    vertical = vertical_of(layout.ds, layer.name, layer.labels, meaning.models)
+    is_opposite = _is_opposite(layout, vertical, layer.labels.values, table, column)
+    return table.assign(**{column: -table.numbers(column)}) if is_opposite else table
+
+
+def _is_opposite(layout: Layout, vertical: Vertical, levels: np.ndarray, table: Table, column: str) -> bool:
+    """Whether a column counts up where the state counts down, or the reverse. In the sea, its sign can tell."""
+    if vertical.measure == "pressure" or not len(table):
+        return False
+    declared = table.declared.get("positive", {}).get(column, "").lower()
+    if declared and vertical.positive and (vertical.measure or (levels < 0).any() or (table.numbers(column) < 0).any()):
+        return declared != vertical.positive
+    if not (vertical.ocean and vertical.measure):
+        return False
+    theirs, ours = (np.sign(np.nansum(np.sign(each))) for each in (table.numbers(column), levels))
+    if theirs * ours < 0 and (theirs > 0) != (direction(column, {}, np.ones(1)) == "down"):
+        way = "down" if theirs > 0 else "up"
+        layout.warn(
+            f"the column {column!r} is taken to count {way} from the sea's surface, since most of it would lie in the "
+            f"air otherwise. To say, set table.attrs['positive'] = {{{column!r}: {way!r}}}"
+        )
+    return bool(theirs * ours < 0)
 
 
 def _radii(table: Table, radius: float) -> np.ndarray | None:

@@ -93,6 +93,10 @@ def _half_diagonal(grid: Grid, embedded: list[np.ndarray]) -> float:
         ordered = np.sort(values, axis=None)
         gaps = np.diff(ordered, append=ordered[0] + period if period < np.inf else ordered[-1])
         sides.append(0.0 if axis.layer else gaps.max())
+        if axis.upright and axis.upright.ends:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                ends = (np.log if axis.log else np.array)(axis.upright.ends) * grid.metric.stretch(axis)
+            sides[-1] = max(2 * abs(ends - ordered[[0, -1]]).max(), sides[-1])
     return 0.51 * float(np.linalg.norm(sides))
 
 
@@ -140,13 +144,13 @@ def _tally(
 
 def find_strips(blocks: Blocks, location: Location, needed: np.ndarray, home: np.ndarray, at_home: bool) -> Strips:
     """For the `needed` locations, each read by its block in `home`: one of these blocks, if `at_home`."""
-    if at_home:
+    if at_home and location.by_member is None:
         needed = needed & (blocks.holding(location.lower) != blocks.holding(location.upper))
     if not len(rows := np.flatnonzero(needed)):
         return Strips({}, {})
     location, home, shape = location.take(rows), home[rows], tuple(edges[-1] for edges in blocks.edges)
     owners, points, links = [], [], []
-    for index, _ in location.corners(range(len(shape))):
+    for index in location.touched():
         owner = blocks.holding(index)
         foreign = owner != home if at_home else slice(None)
         owners.append(owner[foreign])

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..geometry.locate import Location
+from ..geometry.locate import Location, among_members
 from ..geometry.stride import Lattice
 from ..kernels.aggregate import Aggregate
 from .blocks import Blocks, Machine, choose_blocks
@@ -105,6 +105,10 @@ class Schedule:
     """Which rows of the table cover no point, where such rows are kept in it."""
     stranded: int
     """Observations inside the grid that cover no point."""
+    given: Table
+    """The table before any row was set aside here."""
+    within: np.ndarray
+    """Which of its rows lie within the horizontal and time extent of an updated grid."""
 
     @cached_property
     def reaching(self) -> Table:
@@ -121,22 +125,25 @@ class _Located:
     location: Location
     needed: np.ndarray
     covered: np.ndarray
+    within: np.ndarray
 
     @classmethod
     def of(cls, use: Use, placed: Placed, needed: np.ndarray, options: Options, machine: Machine) -> "_Located":
         grid = use.layout.grid
-        linear = options.sample == "linear" or (options.sample is None and not grid.irregular)
-        if linear and grid.unstructured:
+        if options.sample == "linear" and grid.unstructured:
             raise ValueError("sample='linear' needs cells, which an unstructured grid lacks: use sample='nearest'")
         blocks = choose_blocks(use.layout, options.blocks, machine, use.searches)
-        sites, location = placed.on(grid, linear)
+        sites, location, within = placed.on(grid, options.sample)
+        if any(use.layout.variables[name].member is not None for name in use.sampled):
+            location = among_members(grid, placed.coordinates, location, use.layout.levels_by_member(), options.sample)
         boxes, covered = block_boxes(grid.embedded, blocks, use.strides), np.zeros(len(sites), bool)
         if use.updated:
             covered = covering(grid, grid.embedded, blocks, boxes, sites, location)
-        return cls(use, blocks, boxes, sites, location, needed & ~placed.lost, covered)
+        return cls(use, blocks, boxes, sites, location, needed & ~placed.lost, covered, within)
 
     def keep(self, index: np.ndarray) -> None:
         self.sites, self.location, self.needed = self.sites[index], self.location.take(index), self.needed[index]
+        self.covered = self.covered[index]
 
     def holders(self) -> np.ndarray:
         # The later block triggers, so that the strips it needs come from blocks that the wavefront has loaded.
@@ -157,10 +164,12 @@ def make_schedule(
     judged = [each for each, use in zip(placed, uses) if use.updated]
     missing, lost = (np.logical_and.reduce([getattr(each, why) for each in judged]) for why in ("missing", "lost"))
     needed = [np.ones(len(table), bool) if use.needed is None else use.needed for use in uses]
+    given, grids = table, [_Located.of(*each, options, machine) for each in zip(uses, placed, needed)]
+    within = np.logical_or.reduce([each.within for each in grids if each.use.updated])
     if lost.any():
         table = table.without(missing, NO_POSITION).without(lost[~missing], OUTSIDE_LAYERS)
-        placed, needed = [each.take(np.flatnonzero(~lost)) for each in placed], [each[~lost] for each in needed]
-    grids = [_Located.of(*each, options, machine) for each in zip(uses, placed, needed)]
+        for each in grids:
+            each.keep(np.flatnonzero(~lost))
     home = next((each for each in grids if each.use.sampled), grids[0])
     unreached, stranded = ~np.logical_or.reduce([each.covered for each in grids]), 0
     if unreached.any():
@@ -173,7 +182,7 @@ def make_schedule(
     first = _sheet(home, homes, options.order, None)
     sheets = tuple(first if each is home else _sheet(each, homes, options.order, first.rank) for each in grids)
     kept = unreached if keep_unreached and unreached.any() else None
-    return Schedule(options, machine, table, sheets, first, homes, per_point, kept, stranded)
+    return Schedule(options, machine, table, sheets, first, homes, per_point, kept, stranded, given, within)
 
 
 def _sheet(located: _Located, homes: Homes, order: str, home_rank: np.ndarray | None) -> Sheet:

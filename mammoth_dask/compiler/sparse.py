@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from .columns import as_column
-from .table import Table, from_columns
+from .table import Table, described, from_columns
 
 _POSITIONS = {"x", "y", "lat", "lon", "latitude", "longitude"}
 
@@ -66,8 +66,7 @@ def _from_variables(fields: dict[str, xr.Variable], coordinates: dict[str, xr.Va
     along = dict(zip(dims, index))
     (picked,) = dask.compute({name: _pick(values, along) for name, values in wanted.items()})
     columns = {dim: at for dim, at in along.items()} | {name: as_column(values) for name, values in picked.items()}
-    units = {name: str(values.attrs["units"]) for name, values in wanted.items() if "units" in values.attrs}
-    return replace(from_columns(columns), units=units, dims=dims)
+    return replace(described(from_columns(columns), {name: each.attrs for name, each in wanted.items()}), dims=dims)
 
 
 def _is_states(dim: str, size: int, ds: xr.Dataset) -> bool:

@@ -13,8 +13,11 @@ import pandas as pd
 from ..kernels.records import Fields
 from .columns import as_column
 from .inspection import PACKAGE
+from .unit_columns import gathered_units
 
 NO_POSITION, NO_VALUE, NO_ERROR = "no position", "no value", "no error"
+DECLARED = ("positive", "standard_name")
+"""The CF attributes of a column that are obeyed, beside its unit."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Table:
     """The dimensions of the array that the observations came from."""
     carried: tuple[str, ...] | None = None
     """The columns that the trigger reads, where that is known. The others stay out of the graph."""
+    declared: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each attribute in `DECLARED`, its value by column."""
+    has_unit_columns: bool = False
+    """Whether it came with columns that repeat its units, as a table that is made from it then should."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -120,6 +127,15 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
+class Warnings(set[str]):
+    """Gives each warning of a call once, however many grids and passes find it. An empty one is none."""
+
+    def __call__(self, message: str) -> None:
+        if message and message not in self:
+            self.add(message)
+            warn(message)
+
+
 def warn_of_missing(table: Table) -> None:
     counts = {reason: count for reason, count in table.dropped.items() if reason in (NO_POSITION, NO_VALUE, NO_ERROR)}
     if counts:
@@ -134,8 +150,12 @@ def from_frame(frame: pd.DataFrame) -> Table:
         twice = list(frame.columns[frame.columns.duplicated()])
         raise ValueError(f"observations has more than one column called {twice[0]!r}: rename or drop one")
     levels = {name: frame.index.get_level_values(name) for name in frame.index.names if name is not None}
-    table = from_columns(levels | dict(frame.items()))
-    return replace(table, units=dict(frame.attrs.get("units", {})), thinned=frame.attrs.get("thinned", 0))
+    columns, units = gathered_units(levels | dict(frame.items()), frame.attrs.get("units", {}))
+    table = from_columns(columns)
+    attrs = frame.attrs
+    declared = {key: attrs[key] for key in DECLARED if isinstance(attrs.get(key), Mapping)}
+    table = replace(table, has_unit_columns=not columns.keys() >= set(frame.columns))
+    return replace(table, units=units, thinned=attrs.get("thinned", 0), declared=declared)
 
 
 def from_columns(given: Mapping[Any, Any]) -> Table:
@@ -145,8 +165,17 @@ def from_columns(given: Mapping[Any, Any]) -> Table:
         raise ValueError(f"the columns of observations differ in length: {lengths}. Give one entry a row in each")
     count = next(iter(lengths.values()), 1 if columns else 0)
     columns = {name: values if values.ndim else np.full(count, values) for name, values in columns.items()}
-    units = {str(name): unit for name, values in given.items() if (unit := getattr(values, "attrs", {}).get("units"))}
-    return Table(columns, np.arange(count), {name: unit for name, unit in units.items() if isinstance(unit, str)})
+    attrs = {str(name): getattr(values, "attrs", {}) for name, values in given.items()}
+    return described(Table(columns, np.arange(count)), attrs)
+
+
+def described(table: Table, attrs: Mapping[str, Mapping[Any, Any]]) -> Table:
+    """The table with what these attributes, by column, declare."""
+    found = {
+        key: {name: own[key] for name, own in attrs.items() if own.get(key) and isinstance(own[key], str)}
+        for key in ("units", *DECLARED)
+    }
+    return replace(table, units=found.pop("units"), declared={key: each for key, each in found.items() if each})
 
 
 def as_frame(columns: Fields) -> pd.DataFrame:

@@ -21,6 +21,7 @@ from ..kernels.state import Sampler, Samplers, Strip, Variable, Window
 from ..kernels.transitions import Region, Route, Transitions
 from ..kernels.trigger import TriggerWork, stitch
 from ..kernels.work import Work
+from .losses import Losses
 from .sealed import Sealed
 
 
@@ -42,6 +43,8 @@ class Run:
     """The settings for splitting, as they were at the call, or None where it is off."""
     movable: bool
     """Blocks are cut from larger chunks, so where they first land says nothing about where they should be."""
+    losses: Losses | None = None
+    """For the run whose triggers are counted."""
 
     def summary(self) -> dict[str, Any]:
         """What a monitor needs."""
@@ -104,7 +107,7 @@ class Observed(NamedTuple):
     """The observations of one block, with their location on each sampled grid."""
 
     routes: Fields
-    counted: np.ndarray | None
+    tally: np.ndarray
     columns: Fields
     locations: Sequence[Location]
     neighbours: Sequence[Neighbour]
@@ -137,20 +140,24 @@ def trigger(
             own, where = absent or (state, window)
             arrived = [each for each in strips if each.values.keys() == variables.keys()]
             samplers.append(Sampler(own, variables, where, arrived, location))
-        routes, counted, columns, _, neighbours = observed
+        routes, tally, columns, _, neighbours = observed
         around = Surroundings.of(neighbours, routes["site"]) if neighbours else None
         work = TriggerWork(
             phase.function.contents,
             phase.skipna,
             routes,
-            counted,
+            tally,
             columns,
             Samplers(samplers),
             phase.point_bytes,
             around,
         )
         pieces = list(attempt.drive(work, phase.steady))
-        attempt.facts["dropped"] = dict(sum((piece.dropped for piece in pieces), Counter()))
+        lost, dropped = sum((piece.dropped for piece in pieces), Counter[tuple[int, str]]()), Counter[str]()
+        for (_, reason), count in lost.items():
+            dropped[reason] += count
+        attempt.facts["dropped"] = dict(dropped)
+        attempt.facts["lost"] = [(own, reason, count) for (own, reason), count in lost.items() if own >= 0]
         attempt.facts["used"] = sum(piece.used for piece in pieces)
         attempt.facts["dropped_transitions"] = sum(piece.dropped_transitions for piece in pieces)
         return stitch(pieces)

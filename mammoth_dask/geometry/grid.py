@@ -26,8 +26,9 @@ def varying(array: np.ndarray) -> tuple[int, ...]:
 class Grid:
     """`coordinates` broadcast against `shape`. `spans` gives the dimensions that each axis is laid along.
 
-    A rectilinear axis spans one dimension alone. Curvilinear axes share two, and unstructured ones share one.
-    A coordinate may vary along more than it spans: pressure from column to column, or a nest from time to time.
+    A rectilinear axis spans one dimension alone. Curvilinear axes share two, those of a cube's faces three, and
+    unstructured ones one. A coordinate may vary along more than it spans: pressure from column to column, or a nest
+    from time to time.
     """
 
     metric: Metric
@@ -46,7 +47,13 @@ class Grid:
 
     @property
     def unstructured(self) -> bool:
-        return bool(self.irregular) and len(self.spans[self.irregular[0]]) != 2
+        return bool(self.irregular) and len(self.spans[self.irregular[0]]) == 1
+
+    @cached_property
+    def faces(self) -> int | None:
+        """The dimension that numbers the faces of a cube, which is the one with the longest steps."""
+        span = self.spans[self.irregular[0]] if self.irregular else ()
+        return max(span, key=self.steps.__getitem__) if len(span) == 3 else None
 
     def part(self, window: Sequence[slice]) -> "Grid":
         shape = tuple(part.stop - part.start for part in window)

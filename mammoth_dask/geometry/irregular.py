@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -32,11 +33,12 @@ def locate_irregular(
     sheets = np.moveaxis(points, moving, range(len(moving))).reshape(-1, *shape, points.shape[-1])
     sheet_of = np.ravel_multi_index(settled[moving], [grid.shape[dim] for dim in moving]) if moving else None
 
+    find = _on_sheet if grid.faces is None else partial(_on_faces, span.index(grid.faces))
     index, fraction = np.zeros((len(span), len(sites)), np.int32), np.zeros((len(span), len(sites)))
     for number, sheet in enumerate(sheets):
         own = slice(None) if sheet_of is None else np.flatnonzero(sheet_of == number)
         if len(sites[own]):
-            index[:, own], fraction[:, own] = _on_sheet(sheet, sites[own], metric.space, linear)
+            index[:, own], fraction[:, own] = find(sheet, sites[own], metric.space, linear)
     return {
         dim: (lower, (lower + 1) % size, between) for dim, size, lower, between in zip(span, shape, index, fraction)
     }
@@ -54,6 +56,21 @@ def _on_sheet(sheet: np.ndarray, sites: np.ndarray, space: Space, linear: bool) 
         outside = distance > _cell_sizes(sheet, index)
         if linear:
             outside &= ~_walk_to_cells(sheet, _is_closed(sheet), sites, index, fraction)
+    fraction[:, outside] = np.nan
+    return index, fraction
+
+
+def _on_faces(
+    axis: int, cube: np.ndarray, sites: np.ndarray, space: Space, linear: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each site lies on the face of its nearest point. In the seam between two faces it takes that point's value."""
+    nearest, outside = _on_mesh(cube.reshape(-1, cube.shape[-1]), sites, np.array(space.periods))
+    index, fraction = np.array(np.unravel_index(nearest[0], cube.shape[:-1])), np.zeros((3, len(sites)))
+    for face, sheet in enumerate(np.moveaxis(cube, axis, 0) if linear else ()):
+        own = np.ix_(np.delete(range(3), axis), rows := np.flatnonzero(index[axis] == face))
+        cells, between = np.ascontiguousarray(index[own]), np.ascontiguousarray(fraction[own])
+        _walk_to_cells(np.ascontiguousarray(sheet), False, sites[rows], cells, between)
+        index[own], fraction[own] = cells, between
     fraction[:, outside] = np.nan
     return index, fraction
 

@@ -1,8 +1,8 @@
 """Where observations lie on a grid, as fractional indices."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -10,6 +10,10 @@ import numpy as np
 from .grid import Grid, varying
 from .irregular import Bracket, locate_irregular
 from .jit import kernel, read_only
+from .metric import Axis
+
+_ROUNDING = 1e-11
+"""Of a cell. An observation this near to a point lies on it, or rounding would decide whether it is on land."""
 
 
 @dataclass(frozen=True)
@@ -22,10 +26,17 @@ class Location:
     lower: np.ndarray
     upper: np.ndarray
     fraction: np.ndarray
+    vertical: int | None = None
+    """The dimension of the levels."""
+    by_member: np.ndarray | None = None
+    """Where members have their own levels, a row for each: the observation's fractional index among them."""
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Location":
+        parts = map(change, (self.lower, self.upper, self.fraction))
+        return Location(*parts, self.vertical, None if self.by_member is None else change(self.by_member))  # type: ignore[call-arg,arg-type]
 
     def take(self, rows: np.ndarray | slice) -> "Location":
-        parts = self.lower, self.upper, self.fraction
-        return Location(*(part[:, rows] if isinstance(rows, slice) else part.take(rows, axis=1) for part in parts))
+        return self.map(lambda part: part[:, rows] if isinstance(rows, slice) else part.take(rows, axis=1))
 
     def nearest(self) -> np.ndarray:
         return np.where(self.fraction > 0.5, self.upper, self.lower)
@@ -43,11 +54,35 @@ class Location:
                 weight *= self.fraction[dim] if high else 1 - self.fraction[dim]
             yield index, weight
 
+    def levels(self, by_member: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each level that is interpolated from, and its weights: one for each observation, or a row of the members'."""
+        assert self.vertical is not None
+        if not by_member or self.by_member is None:
+            yield from ((index[self.vertical], weight) for index, weight in self.corners([self.vertical]))
+            return
+        known = np.nan_to_num(self.by_member)
+        first, last = np.floor(known.min(axis=0)).astype(np.int32), np.ceil(known.max(axis=0)).astype(np.int32)
+        for step in range((last - first).max(initial=0) + 1):
+            yield np.minimum(first + step, last), np.maximum(1 - abs(self.by_member - (first + step)), 0).T
 
-def locate(grid: Grid, coordinates: Sequence[np.ndarray], linear: bool) -> Location:
-    """Locate observations, given one array for each axis of the grid's metric."""
-    shape = len(grid.shape), len(coordinates[0])
-    location = Location(np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape))
+    def touched(self) -> Iterator[list[np.ndarray]]:
+        """The indices of all points that any variable is interpolated from."""
+        for index, _ in self.corners(range(len(self.lower))):
+            yield index
+        if self.vertical is not None and self.by_member is not None:
+            across = self.corners([dim for dim in range(len(self.lower)) if dim != self.vertical])
+            for (index, _), (level, _) in product(across, self.levels(True)):
+                yield [level if dim == self.vertical else along for dim, along in enumerate(index)]
+
+
+def locate(grid: Grid, coordinates: Sequence[np.ndarray], sample: str | None) -> Location:
+    """Locate observations, given one array for each axis of the grid's metric.
+
+    Unless `sample` says otherwise, that is linearly, except across an irregular grid.
+    """
+    shape, linear = (len(grid.shape), len(coordinates[0])), sample == "linear" or not (sample or grid.irregular)
+    vertical = next((span[0] for axis, span in zip(grid.metric.axes, grid.spans) if axis.upright), None)
+    location = Location(np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape), vertical)
 
     def along(dim: int) -> Bracket:
         return location.lower[dim], location.upper[dim], location.fraction[dim]
@@ -55,28 +90,51 @@ def locate(grid: Grid, coordinates: Sequence[np.ndarray], linear: bool) -> Locat
     def settle(dim: int, *bracket: np.ndarray) -> None:
         for target, values in zip(along(dim), bracket):
             target[:] = values
-        _settle(along(dim), linear)
+        _settle(along(dim), sample != "nearest" if dim == vertical else linear)
 
     columns = []
     for number, (axis, (dim, *_)) in enumerate(zip(grid.metric.axes, grid.spans)):
         if number in grid.irregular:
             continue
         points, values = grid.coordinates[number], coordinates[number]
-        points, values = (np.log(points), np.log(values)) if axis.log else (points, values)
         if set(varying(points)) - {dim}:
-            columns.append((dim, points, values))
+            columns.append((axis, points, dim, values))
             continue
-        points, period = points.ravel(), axis.period
+        points, values, period = *_scaled(axis, points.ravel(), values), axis.period
         if grid.metric.sphere and number == 1:
             points, values, period = _unrolled(points, values)
         _on_axis(points, values, period, along(dim))
+        if axis.upright and (ends := axis.upright.ends):
+            in_a_cell = (ends[0] <= coordinates[number]) & (coordinates[number] <= ends[1])
+            location.fraction[dim, in_a_cell & np.isnan(location.fraction[dim])] = 0
         settle(dim)
     if grid.irregular:
         for dim, bracket in locate_irregular(grid, coordinates, location.lower, linear).items():
             settle(dim, *bracket)
-    for dim, points, values in columns:
-        settle(dim, *_in_columns(points, dim, values, location))
+    for axis, points, dim, values in columns:
+        settle(dim, *_in_columns(axis, points, dim, values, location))
     return location
+
+
+def among_members(
+    grid: Grid, coordinates: Sequence[np.ndarray], location: Location, levels: Iterable[np.ndarray], sample: str | None
+) -> Location:
+    """Locate observations among each member's own `levels` too. One that is outside for any is outside for all."""
+    found = []
+    for points in levels:
+        number = next(number for number, axis in enumerate(grid.metric.axes) if axis.upright)
+        bracket = _in_columns(grid.metric.axes[number], points, grid.spans[number][0], coordinates[number], location)
+        _settle(bracket, sample != "nearest")
+        found.append(bracket[0] + bracket[2])
+    if not found:
+        return location
+    by_member = np.stack(found)
+    by_member[:, np.isnan(by_member).any(axis=0)] = np.nan
+    return replace(location, by_member=by_member)
+
+
+def _scaled(axis: Axis, points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return (np.log(points), np.log(values)) if axis.log else (points, values)
 
 
 def _on_axis(points: np.ndarray, values: np.ndarray, period: float, bracket: Bracket) -> None:
@@ -128,9 +186,10 @@ def _bracket(ordered: np.ndarray, index: np.ndarray, values: np.ndarray, edge: f
         fraction[row] = (value - ordered[cell]) / (ordered[cell + 1] - ordered[cell])
 
 
-def _in_columns(points: np.ndarray, dim: int, values: np.ndarray, location: Location) -> Bracket:
+def _in_columns(axis: Axis, points: np.ndarray, dim: int, values: np.ndarray, location: Location) -> Bracket:
     """Find each value in the profile of a vertical coordinate, interpolated to where its observation lies."""
-    others = [other for other in range(points.ndim) if other != dim]
+    others, (points, values) = [each for each in range(points.ndim) if each != dim], _scaled(axis, points, values)
+    margins = 0.5 * bool(axis.upright), bool(axis.upright and axis.upright.ocean and not axis.log)
     columns = np.moveaxis(points, dim, -1)
     brackets = []
     for start in range(0, max(len(values), 1), 2**16):
@@ -143,13 +202,14 @@ def _in_columns(points: np.ndarray, dim: int, values: np.ndarray, location: Loca
             profiles += weight[:, None] * np.nan_to_num(profile)
             weights += weight[:, None] * ~np.isnan(profile)
         with np.errstate(invalid="ignore"):
-            brackets.append(_in_profiles(profiles / weights, np.ascontiguousarray(values[rows])))
+            brackets.append(_in_profiles(profiles / weights, np.ascontiguousarray(values[rows]), *margins))
     lower, upper, fraction = map(np.concatenate, zip(*brackets))
     return lower, upper, fraction
 
 
 @kernel
-def _in_profiles(profiles: np.ndarray, values: np.ndarray) -> Bracket:
+def _in_profiles(profiles: np.ndarray, values: np.ndarray, margin: float, to_zero: bool) -> Bracket:
+    """A value up to `margin` spacings beyond an end, or with `to_zero` between that end and zero, lies on it."""
     lower, upper, fraction = np.zeros(len(values), np.int32), np.zeros(len(values), np.int32), np.empty(len(values))
     for row, value in enumerate(values):
         fraction[row], closest = np.nan, math.inf
@@ -163,6 +223,11 @@ def _in_profiles(profiles: np.ndarray, values: np.ndarray) -> Bracket:
             if here < value < after or after < value < here:
                 lower[row], upper[row], fraction[row] = level, level + 1, (value - here) / (after - here)
                 break
+        if np.isnan(fraction[row]):
+            end = profiles[row, lower[row]]
+            for beside in profiles[row, max(lower[row] - 1, 0) : lower[row] + 2]:
+                if closest <= margin * abs(beside - end) or (to_zero and min(end, 0) <= value <= max(end, 0)):
+                    fraction[row] = 0.0 if closest < math.inf else np.nan
     return lower, upper, fraction
 
 
@@ -173,6 +238,6 @@ def _settle(bracket: Bracket, linear: bool) -> None:
     for row in range(len(lower)):
         if np.isnan(fraction[row]):
             upper[row] = lower[row]
-        elif not (linear and 0 < fraction[row] < 1):
+        elif not (linear and _ROUNDING < fraction[row] < 1 - _ROUNDING):
             lower[row] = upper[row] = upper[row] if fraction[row] > 0.5 else lower[row]
             fraction[row] = 0.0

@@ -22,6 +22,15 @@ _ARC_SERIES = tuple(2 / (n * n * math.comb(2 * n, n)) for n in range(11, 0, -1))
 _SERIES_ARC = 0.4
 
 
+class Upright(NamedTuple):
+    """How far beyond its outermost levels a vertical axis is sampled."""
+
+    ends: tuple[float, float] | None
+    """Where all columns have the same levels. Otherwise each reaches half a spacing further."""
+    ocean: bool
+    """Each column reaches to zero too, which is the surface."""
+
+
 @dataclass(frozen=True)
 class Axis:
     """One coordinate of a position, with the cut-off along it in its own unit."""
@@ -31,6 +40,7 @@ class Axis:
     period: float = math.inf
     log: bool = False
     layer: bool = False
+    upright: Upright | None = None
 
 
 class Space(NamedTuple):

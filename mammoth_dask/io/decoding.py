@@ -24,6 +24,7 @@ SCALE_RULES = {
 _FILL = re.compile(r"_?fill[_ ]?value|(code)?missing[_ ]?(data[_ ]?)?(value|mask)|bad_value(_scaled)?", re.IGNORECASE)
 _SCALE = re.compile(r"scale[_ ]?factor|slope", re.IGNORECASE)
 _OFFSET = re.compile(r"(add[_ ]?)?offset|intercept", re.IGNORECASE)
+_CF_SCALE, _CF_OFFSET = re.compile("scale_factor"), re.compile("add_offset")
 _CALIBRATION_NOTES = ("scale_factor_err", "add_offset_err", "calibrated_nt")
 
 
@@ -35,10 +36,12 @@ class _Packing:
     rule: str
     scale: float
     offset: float
+    base: float | None
+    """The value is this to the power of the scaled number."""
 
     @property
     def scaled(self) -> bool:
-        return (self.scale, self.offset) != (1, 0)
+        return (self.scale, self.offset, self.base) != (1, 0, None)
 
     @property
     def decoded(self) -> np.dtype:
@@ -47,6 +50,8 @@ class _Packing:
     def cf_attributes(self) -> dict[str, Any]:
         """The same packing as a CF reader must be told it."""
         attrs = {"_FillValue": self.fills[0]} if self.fills else {}
+        if self.base:
+            return attrs | {"Scaling": "logarithmic", "Base": self.base, "Slope": self.scale, "Intercept": self.offset}
         if self.scaled:
             attrs["scale_factor"] = 1 / self.scale if self.rule == "divide" else self.scale
             attrs["add_offset"] = SCALE_RULES[self.rule](0.0, self.scale, self.offset) + 0.0
@@ -64,8 +69,10 @@ def declared_fills(attrs: Mapping[Any, Any]) -> list[Any]:
     return [number for key in keys for number in _numbers(attrs[key])]
 
 
-def unpack(name: Hashable, raw: xr.Variable, rule: str, fills: Sequence[Any] = (), apply: bool = True) -> xr.Variable:
-    """Decode a variable lazily, using `fills` if it declares none.
+def unpack(
+    name: Hashable, raw: xr.Variable, rule: str, fills: Sequence[Any] = (), apply: bool = True, strict: bool = False
+) -> xr.Variable:
+    """Decode a variable lazily, using `fills` if it declares none. If `strict`, only CF's own attributes scale it.
 
     The attributes that were used are removed, and the encoding says the same by the CF rule, so that no reader applies
     them again. With `apply` false the stored numbers remain, under those CF attributes.
@@ -73,16 +80,56 @@ def unpack(name: Hashable, raw: xr.Variable, rule: str, fills: Sequence[Any] = (
     if raw.dtype.kind not in "iuf":
         return raw
     attrs = {key: value for key, value in raw.attrs.items() if key not in _CALIBRATION_NOTES}
-    packing = _take_packing(name, attrs, raw.dtype, rule, fills)
+    packing = _take_packing(name, attrs, raw.dtype, rule, fills, strict)
     if not apply or not (packing.scaled or packing.fills or packing.valid):
         result = raw.copy(deep=False)
         result.attrs = attrs | packing.cf_attributes()
         return result
     data = lazy_array(partial(_decode, raw, packing), raw.shape, packing.decoded)
     encoding = {key: value for key, value in raw.encoding.items() if key != "dtype"}
-    if packing.fills or not packing.valid:  # otherwise there is no stored number to stand for NaN
+    if (
+        packing.fills or not packing.valid
+    ) and not packing.base:  # otherwise there is no stored number to stand for NaN
         encoding |= {"dtype": packing.stored, **packing.cf_attributes()}
     return xr.Variable(raw.dims, data, attrs, encoding)
+
+
+def has_offset(attrs: Mapping[Any, Any]) -> bool:
+    """Whether the order of the scale and the offset matters, and their names do not give it."""
+    scale, offset = (_take(dict(attrs), pattern) for pattern in (_SCALE, _OFFSET))
+    return any(offset) and scale not in ([], [0], [1]) and "slope" not in map(str.lower, attrs)
+
+
+def hide_invalid(name: Hashable, decoded: xr.Variable) -> xr.Variable:
+    """Lazily mask what xarray's decoding leaves: netCDF's default fill, and values outside the valid range.
+
+    The range is removed, so that it cannot hide an analysis that leaves it.
+    """
+    from netCDF4 import default_fillvals
+
+    if decoded.dtype.kind != "f" or not decoded.ndim or decoded.dims == (name,):
+        return decoded
+    attrs, encoding = dict(decoded.attrs), decoded.encoding
+    dtype = np.dtype(encoding.get("dtype", decoded.dtype)).newbyteorder("=")
+    stored = np.dtype(f"u{dtype.itemsize}") if str(encoding.get("_Unsigned")).lower() == "true" else dtype
+    is_open = dtype.kind == "f" or (dtype.itemsize > 1 and not encoding.keys() & {"_FillValue", "missing_value"})
+    fills = [default_fillvals[dtype.str[1:]]] if is_open and dtype.str[1:] in default_fillvals else []
+    packing = float(encoding.get("scale_factor", 1)), float(encoding.get("add_offset", 0))
+    read = partial(_hide, decoded, packing, dtype.kind != "f", fills, _take_valid_range(name, attrs, dtype, stored))
+    return xr.Variable(decoded.dims, lazy_array(read, decoded.shape, decoded.dtype), attrs, encoding)
+
+
+def _hide(
+    decoded: xr.Variable, packing: tuple[float, float], is_whole: bool, fills: list[Any], valid: Any, key: Slices
+) -> np.ndarray:
+    stored = values = decoded[key].values
+    if packing != (1, 0):
+        stored = (values.astype(float) - packing[1]) / packing[0]
+        stored = np.rint(stored) if is_whole else stored
+    invalid = stored == fills[0] if fills else np.zeros(values.shape, bool)
+    if valid:
+        invalid |= (stored < valid[0]) | (stored > valid[1])
+    return np.where(invalid, np.nan, values) if invalid.any() else values
 
 
 def decode_times(ds: xr.Dataset) -> xr.Dataset:
@@ -107,19 +154,26 @@ def _decode(raw: xr.Variable, packing: _Packing, key: Slices) -> np.ndarray:
         values[stored == fill] = np.nan
     if packing.valid:
         values[(stored < packing.valid[0]) | (stored > packing.valid[1])] = np.nan
-    return SCALE_RULES[packing.rule](values, packing.scale, packing.offset) if packing.scaled else values
+    values = SCALE_RULES[packing.rule](values, packing.scale, packing.offset) if packing.scaled else values
+    return packing.base**values if packing.base else values
 
 
-def _take_packing(name: Hashable, attrs: dict[Any, Any], dtype: np.dtype, rule: str, fills: Sequence[Any]) -> _Packing:
+def _take_packing(
+    name: Hashable, attrs: dict[Any, Any], dtype: np.dtype, rule: str, fills: Sequence[Any], strict: bool
+) -> _Packing:
     stored = dtype.newbyteorder("=")
     if str(attrs.pop("_Unsigned", "")).lower() == "true" and dtype.kind == "i":
         stored = np.dtype(f"u{dtype.itemsize}")
     candidates = [_as_stored(fill, dtype, stored) for fill in declared_fills(attrs) or fills]
     usable = tuple(dict.fromkeys(fill for fill in candidates if fill is not None))
     _take(attrs, _FILL)
-    if any(str(key).lower() == "slope" for key in attrs):
+    base = None
+    if not strict and any(str(key).lower() == "slope" for key in attrs):
         rule = "cf"  # a slope and an intercept mean only one thing
-    scale, offset = (_take(attrs, _SCALE) or [1])[0], (_take(attrs, _OFFSET) or [0])[0]
+        if str(attrs.get("Scaling", attrs.get("scaling"))).strip().lower().startswith("log"):
+            base = float((_take(attrs, re.compile("base|scaling", re.I)) or [10])[0])
+    scales, offsets = (_CF_SCALE, _CF_OFFSET) if strict else (_SCALE, _OFFSET)
+    scale, offset = (_take(attrs, scales) or [1])[0], (_take(attrs, offsets) or [0])[0]
     if scale == 0 or not np.isfinite([scale, offset]).all():
         warnings.warn(f"{name!r} has scale factor {scale} and offset {offset}: left as stored", stacklevel=2)
         attrs["unusable_calibration"] = f"scale_factor {scale}, add_offset {offset}"
@@ -131,7 +185,7 @@ def _take_packing(name: Hashable, attrs: dict[Any, Any], dtype: np.dtype, rule: 
     valid = None
     if dtype.kind == "f" or usable or (scale, offset) != (1, 0):  # plain integers stay integers
         valid = _take_valid_range(name, attrs, dtype, stored)
-    return _Packing(stored, usable, valid, rule, float(scale), float(offset))
+    return _Packing(stored, usable, valid, rule, float(scale), float(offset), base)
 
 
 def _take_valid_range(name: Hashable, attrs: dict[Any, Any], dtype: np.dtype, stored: np.dtype) -> Any:

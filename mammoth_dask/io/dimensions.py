@@ -10,7 +10,8 @@ from typing import Any
 
 import xarray as xr
 
-from .names import MEMBER_NAMES, VERTICAL
+from ..conventions.dimensions import MEMBER_NAMES
+from .names import VERTICAL
 
 # Slowest axis first: the order that tells apart axes of equal length.
 _AXES = ("|".join(MEMBER_NAMES), "time", VERTICAL.pattern, "y|lat(itude)?s?", "x|lon(gitude)?s?")

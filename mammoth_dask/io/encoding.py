@@ -11,7 +11,7 @@ import dask
 import numpy as np
 import xarray as xr
 
-from .packing import PACKING, ZARR_CODECS, drop_packing, guard_packing, is_packed
+from .packing import PACKING, VALID, ZARR_CODECS, drop_packing, guard_packing, guard_range, is_packed
 
 _CF = (*PACKING, "units", "calendar", "coordinates", "bounds", "grid_mapping")
 
@@ -33,6 +33,10 @@ def prepare(ds: xr.Dataset, *, zarr: bool, pack: bool) -> xr.Dataset:
             variable.data = variable.fillna(variable.encoding.pop("_FillValue")).values.astype("S")
             variable.encoding.pop("dtype", None)
         variable.encoding = _portable(variable, zarr, is_coordinate=name in ds.coords)
+        if not pack and (is_packed(variable) or name not in ds.coords):
+            variable.attrs = {key: value for key, value in variable.attrs.items() if key not in VALID}
+        elif variable.dtype.kind == "f" and name not in ds.coords and variable.attrs.keys() & VALID:
+            guard_range(name, variable)
         if is_packed(variable) and not pack:
             drop_packing(variable)
         elif is_packed(variable):

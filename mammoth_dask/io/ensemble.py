@@ -9,12 +9,17 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from ..conventions.angles import PLAIN_NAMES, clue
+from ..conventions.dimensions import members_of
+from ..conventions.models import MODELS, known
 from .errors import FileError
-from .names import MEMBER_NAMES, is_horizontal
+from .names import is_horizontal
 
 
 def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Path]) -> xr.Dataset:
     """Stack the fields along ``member``. What describes the grid is checked, and kept once."""
+    if all("number" in ds.coords for ds in files) and any(ds["number"].size > 1 for ds in files):
+        return _joined(files, paths)
     members = [_single_member(ds, path) for ds, path in zip(files, paths)]
     first = members[0]
     bounds = {variable.attrs.get("bounds") for variable in first.variables.values()}
@@ -33,8 +38,24 @@ def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Path]) -> xr.Data
         for name, coord in first.coords.items()
         if coord.ndim == 0 and not all(coord.variable.equals(member[name].variable) for member in members)
     ]
+    if "member" in first.coords and "member" not in labels:  # the same label in each file
+        members = [member.drop_vars("member") for member in members]
     ds = xr.concat(members, "member", data_vars=fields, coords=labels, compat="override", join="override")
     ds = ds.assign_coords(member=ds["member"].values if "member" in labels else np.arange(len(members)))
+    ds.encoding.pop("source", None)
+    ds.set_close(partial(_close, files))
+    return ds
+
+
+def _joined(files: Sequence[xr.Dataset], paths: Sequence[Path]) -> xr.Dataset:
+    """Files that number their own members, as a control run and its perturbed ones do."""
+    parts = [ds if "number" in ds.dims else ds.expand_dims("number") for ds in files]
+    first, numbers = parts[0].isel(number=0), np.concatenate([part["number"].values for part in parts])
+    for part, path in zip(parts[1:], paths[1:]):
+        difference = _difference(first, part.isel(number=0), [name for name in first.coords if name != "number"])
+        if difference or len(set(numbers)) < len(numbers):
+            raise FileError(f"{path}: cannot be members with {paths[0]}: {difference or 'their numbers overlap'}")
+    ds = xr.concat(parts, "number", data_vars="minimal", coords="minimal", compat="override", join="override")
     ds.encoding.pop("source", None)
     ds.set_close(partial(_close, files))
     return ds
@@ -46,7 +67,7 @@ def _close(files: Sequence[xr.Dataset]) -> None:
 
 
 def _single_member(ds: xr.Dataset, path: Path) -> xr.Dataset:
-    for dim in (dim for dim in MEMBER_NAMES if dim in ds.dims):
+    for dim in members_of(ds):
         if ds.sizes[dim] > 1:
             raise FileError(f"{path}: already has {ds.sizes[dim]} members along {dim!r}: open it by itself")
         ds = ds.squeeze(dim)
@@ -54,7 +75,9 @@ def _single_member(ds: xr.Dataset, path: Path) -> xr.Dataset:
 
 
 def _locates(name: Hashable, variable: xr.Variable) -> bool:
-    return variable.dims == (name,) or is_horizontal(name, variable.attrs)
+    is_angle = any(clue(kind, name, variable.attrs) for kind in PLAIN_NAMES) or known(MODELS, "angles", str(name))
+    is_term = any(key in variable.attrs for key in ("cf_role", "formula_terms"))
+    return bool(variable.dims == (name,) or is_angle or is_term or is_horizontal(name, variable.attrs))
 
 
 def _difference(first: xr.Dataset, other: xr.Dataset, grid: list[Hashable]) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,8 +21,6 @@ _SIGNATURES = {
     b"PAR1": "Parquet",
 }
 _UNSUPPORTED = {
-    b"GRIB": "is GRIB: convert it to netCDF first, with cfgrib for example",
-    b"BUFR": "is BUFR: convert it to CSV or IODA first",
     b"\x1f\x8b": "is compressed with gzip: unpack it first",
     b"PK\x03\x04": "is a zip archive or a spreadsheet: unpack it, or save it as CSV",
     b"version https://git-lfs": "is a Git LFS pointer, not the data: run git lfs pull",
@@ -32,7 +31,7 @@ _BINARY_SUFFIXES = {".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5", ".hdf", ".he2
 def identify(path: Path) -> str:
     """Name the format of a file, and refuse one that is cut short.
 
-    The name is netCDF, Zarr, HDF4, HDF5, IODA, ODIM, Parquet, DART or text.
+    The name is netCDF, Zarr, HDF4, HDF5, IODA, ODIM, Parquet, GRIB, BUFR, DART or text.
     """
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
@@ -49,6 +48,9 @@ def identify(path: Path) -> str:
             check_hdf4(file)
         elif kind is None and _is_hdf5(file):
             return hdf5.convention(path)
+    # A bulletin's heading may come first. The edition follows the name, in a byte that no text has.
+    if kind is None and (message := re.search(rb"^(GRIB|BUFR)(?=[\0-\x08]|$)|(GRIB|BUFR)...[\1-\4]", head, re.DOTALL)):
+        return message[0][:4].decode()
     return kind or _text_kind(head, path.suffix.lower())
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping
@@ -12,7 +13,8 @@ import numpy as np
 import xarray as xr
 
 from . import hdf4, hdf5
-from .decoding import declared_fills, unpack
+from .decoding import declared_fills, has_offset, unpack
+from .eos import with_eos_grids
 from .errors import FileError
 from .names import is_horizontal
 
@@ -22,14 +24,23 @@ _TRMM_FILLS = (-9999, -9999.9, -8888)
 
 def open_hdf4(path: Path, scale_rule: str | None = None, mask_and_scale: bool = True) -> xr.Dataset:
     variables, attrs = hdf4.contents(path)
+    fills, rules = declared_fills(attrs), dict.fromkeys(variables, scale_rule)
     if "TRMM" in str(attrs.get("FileInfo")):
-        return _assemble(variables, attrs, scale_rule or "divide", list(_TRMM_FILLS), mask_and_scale)
-    if scale_rule is None and mask_and_scale:
-        _warn_of_divisors(path, variables)
-    return _assemble(variables, attrs, scale_rule or "hdf4", declared_fills(attrs), mask_and_scale)
+        fills, rules = list(_TRMM_FILLS), dict.fromkeys(variables, scale_rule or "divide")
+    elif scale_rule is None:
+        usual = _stated_rule(attrs)
+        rules = {name: _stated_rule(variable.attrs) or usual for name, variable in variables.items()}
+        if mask_and_scale:
+            _warn_of_divisors(path, variables)
+            _warn_of_offsets(
+                path, [name for name, each in variables.items() if not rules[name] and has_offset(each.attrs)]
+            )
+    decoded = {name: unpack(name, raw, rules[name] or "hdf4", fills, mask_and_scale) for name, raw in variables.items()}
+    return with_eos_grids(_assemble(decoded, attrs), "".join(attrs[key] for key in sorted(attrs) if _is_structure(key)))
 
 
-def open_hdf5(path: Path, group: str | None = None, scale_rule: str | None = None) -> xr.Dataset:
+def open_hdf5(path: Path, group: str | None = None, scale_rule: str | None = None, strict: bool = False) -> xr.Dataset:
+    """A netCDF file with groups is read so too, but `strict`: only CF's own attributes scale its variables."""
     variables, attrs = hdf5.contents(path, group)
     leaves = {name: name.rpartition("/")[2] for name in variables}
     uses = Counter(leaves.values())
@@ -37,20 +48,42 @@ def open_hdf5(path: Path, group: str | None = None, scale_rule: str | None = Non
     for name, variable in variables.items():
         if renamed[name] != name:
             variable.attrs["hdf5_path"] = name
-    variables = {renamed[name]: variable for name, variable in variables.items()}
-    return _assemble(variables, attrs, scale_rule or "cf", declared_fills(attrs), True)
+    rule, fills = scale_rule or "cf", declared_fills(attrs)
+    decoded = {renamed[k]: unpack(renamed[k], raw, rule, fills, strict=strict) for k, raw in variables.items()}
+    return with_eos_grids(_assemble(decoded, attrs), hdf5.eos_structure(path))
 
 
-def _assemble(
-    variables: Mapping[str, xr.Variable], attrs: dict[str, Any], rule: str, fills: list[Any], apply: bool
-) -> xr.Dataset:
+def _is_structure(key: str) -> bool:
+    return key.startswith("StructMetadata")
+
+
+def _stated_rule(attrs: Mapping[Any, Any]) -> str | None:
+    """The rule that an attribute writes out as an equation, or that AMSR-E's names imply."""
+    for text in (value for key, value in attrs.items() if isinstance(value, str) and not _is_structure(key)):
+        if re.search(r"scale\w*\s*\*\s*\([^()]*-\s*\w*offset|-\s*\w*offset\s*\)\s*\*\s*scale", text, re.I):
+            return "hdf4"
+        if re.search(r"(\*\s*scale\w*|scale\w*\s*\*[^+()]*)\)?\s*\+\s*\w*offset", text, re.I):
+            return "cf"
+    return "cf" if {"SCALE FACTOR", "OFFSET"} <= attrs.keys() else None
+
+
+def _assemble(variables: Mapping[str, xr.Variable], attrs: dict[str, Any]) -> xr.Dataset:
     if not variables:
         raise FileError("holds no arrays (HDF4 images and Vdata tables are not read)")
-    ds = xr.Dataset({name: unpack(name, raw, rule, fills, apply) for name, raw in variables.items()}, attrs=attrs)
+    ds = xr.Dataset(variables, attrs=attrs)
     coords = {name for name, variable in variables.items() if is_horizontal(name, variable.attrs)}
     for variable in ds.variables.values():
         coords |= {name.rpartition("/")[2] for name in str(variable.attrs.pop("coordinates", "")).split()}
     return ds.set_coords([name for name in variables if name in coords])
+
+
+def _warn_of_offsets(path: Path, names: list[str]) -> None:
+    if names:
+        warnings.warn(
+            f"{path}: the offset of {names[0]!r} is subtracted before scaling, by HDF4's rule. Some products add it "
+            "afterwards: pass scale_rule='cf' if this one does, or scale_rule='hdf4' if not",
+            stacklevel=2,
+        )
 
 
 def _warn_of_divisors(path: Path, variables: Mapping[str, xr.Variable]) -> None:

@@ -66,11 +66,36 @@ def contents(path: Path, group: str | None = None) -> tuple[dict[str, xr.Variabl
         if not isinstance(top := file.get(group or "/"), h5py.Group):
             raise FileError(f"has no group {group!r}; at its top are {list(file)}")
         top.visititems(visit)
+        for name, node in _linked(top):
+            # A link under its target's own name adds nothing, and would make that name ambiguous.
+            if not any(
+                known.rpartition("/")[2] == name.rpartition("/")[2] and top.get(known) == node for known in arrays
+            ):
+                visit(name, node)
         attrs = _attributes(file) | _attributes(top)
     variables = name_dimensions(arrays, "phony_dim_")
     for name, variable in variables.items():
         variable.encoding["preferred_chunks"] = dict(zip(variable.dims, stored_chunks[name] or ()))
     return variables, attrs
+
+
+def _linked(top: Any) -> list[tuple[str, Any]]:
+    """What soft links lead to, by the path through the link. One that dangles is left out."""
+    import h5py
+
+    links: list[str] = []
+    top.visititems_links(lambda name, link: links.append(name) if isinstance(link, h5py.SoftLink) else None)
+    found = [(name, node) for name in links if (node := top.get(name)) is not None]
+    for name, group in [each for each in found if isinstance(each[1], h5py.Group)]:
+        group.visititems(lambda inner, node, name=name: found.append((f"{name}/{inner}", node)))
+    return found
+
+
+def eos_structure(path: Path) -> str:
+    """The text in which an HDF-EOS5 file describes its grids, if it is one."""
+    with _open(str(path)) as file:
+        texts = file.get("HDFEOS INFORMATION", {})
+        return "".join(_plain(texts[name][()]) for name in sorted(texts) if name.startswith("StructMetadata"))
 
 
 @contextmanager

@@ -6,15 +6,25 @@ import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-MEMBER_NAMES = ("member", "number", "realization", "ensemble", "ens")
 VERTICAL = re.compile(r"n?_?(z|lev(el)?s?|plev|depth|height|alt(itude)?|pres(sure)?)", re.IGNORECASE)
 
 _NAMES = {
-    "latitude": ("latitude", "lat", "lats", "latitudes", "nav_lat", "xlat", "lat_deg"),
-    "longitude": ("longitude", "lon", "long", "lng", "lons", "longitudes", "nav_lon", "xlong", "lon_deg"),
+    "latitude": ("latitude", "lat", "lats", "latitudes", "nav_lat", "xlat", "lat_deg", "lat_degrees"),
+    "longitude": (
+        "longitude",
+        "lon",
+        "long",
+        "lng",
+        "lons",
+        "longitudes",
+        "nav_lon",
+        "xlong",
+        "lon_deg",
+        "lon_degrees",
+    ),
     "time": ("time", "datetime", "date_time", "valid_time", "timestamp", "obs_time", "date"),
 }
-_UNITS = {"latitude": r"degrees?_?n(orth)?", "longitude": r"degrees?_?e(ast)?", "time": r"\w+ since .+"}
+_UNITS = {"latitude": r"degrees?_?(n(orth)?|south)", "longitude": r"degrees?_?(e(ast)?|west)", "time": r"\w+ since .+"}
 
 
 def find(role: str, attributes: Mapping[Hashable, Mapping[Any, Any]]) -> Hashable | None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .decoding import declared_fills, decode_times, unpack
+from .decoding import declared_fills, decode_times, hide_invalid, unpack
 from .locks import NETCDF_LOCK
 
 
@@ -23,6 +23,16 @@ def open_cf(path: Path, kind: str, group: str | None) -> xr.Dataset:
         return decode_times(_open(path, kind, group, decode_times=False))  # such as "months since"
 
 
+def open_valid(path: Path, kind: str, group: str | None) -> xr.Dataset:
+    """The same, with NaN also for the default fill value and outside a valid range."""
+    source = open_cf(path, kind, group)
+    hidden = {name: hide_invalid(name, each) for name, each in source.variables.items() if name not in source.indexes}
+    ds = source.assign_coords({name: each for name, each in hidden.items() if name in source.coords})
+    ds = ds.assign({name: each for name, each in hidden.items() if name in source.data_vars})
+    ds.set_close(source.close)
+    return ds
+
+
 def open_masked(path: Path, kind: str, group: str | None, scale_rule: str | None) -> xr.Dataset:
     """Open observations, masking also what xarray does not: valid ranges and fill values that are only implied."""
     raw = _open(path, kind, group, decode_times=False, mask_and_scale=False)
@@ -31,14 +41,14 @@ def open_masked(path: Path, kind: str, group: str | None, scale_rule: str | None
     implied = [fill for fill in common if fill <= -9999 or fill >= 1e10] + declared_fills(raw.attrs)
     variables = {}
     for name, variable in raw.variables.items():
-        fills = [] if name in raw.dims else _implied_fills(variable, implied, kind)
-        variables[name] = unpack(name, variable.to_base_variable(), scale_rule or "cf", fills)
+        fills = [] if name in raw.dims else implied_fills(variable, implied, kind)
+        variables[name] = unpack(name, variable.to_base_variable(), scale_rule or "cf", fills, strict=True)
     ds = xr.Dataset(variables, attrs=raw.attrs).set_coords(list(raw.coords))
     ds.set_close(raw.close)
     return ds
 
 
-def _implied_fills(variable: xr.Variable, common: list[Any], kind: str) -> list[Any]:
+def implied_fills(variable: xr.Variable, common: list[Any], kind: str) -> list[Any]:
     dtype = variable.dtype
     fills = common if dtype.kind == "f" else []
     if kind != "netCDF" or dtype.kind not in "iuf" or (dtype.itemsize == 1 and "scale_factor" in variable.attrs):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..compiler.unit_columns import with_unit_columns
 from .decoding import check_rule
 from .errors import FileError, reading
 from .formats import identify
@@ -17,14 +18,17 @@ from .hdf5 import has_groups
 from .netcdf import open_masked
 from .readers.argo import is_argo, read_argo
 from .readers.arrays import read_arrays
+from .readers.bufr import read_bufr
 from .readers.dart import read_dart
 from .readers.ioda import read_ioda
 from .readers.parquet import read_parquet
 from .readers.radar import is_cfradial, read_radar
 from .readers.text import read_text
 
+_WORST_FLAG = 3
+"""The highest that NCEP and DART accept."""
 _APPLIES_TO = {
-    "variables": ("netCDF", "Zarr", "HDF4", "HDF5", "IODA", "ODIM", "DART"),
+    "variables": ("netCDF", "Zarr", "HDF4", "HDF5", "IODA", "ODIM", "DART", "BUFR"),
     "group": ("netCDF", "Zarr", "HDF5"),
     "scale_rule": ("netCDF", "Zarr", "HDF4", "HDF5"),
     "names": ("text",),
@@ -39,17 +43,17 @@ def read_observations(
     variables: str | Sequence[str] | None = None,
     group: str | None = None,
     scale_rule: str | None = None,
-    qc: bool = True,
+    qc: bool | int | None = None,
     time_format: str | None = None,
     names: Sequence[str] | None = None,
     decimal: str | None = None,
-    missing: float | Sequence[float] | None = None,
+    missing: float | str | Sequence[float | str] | None = None,
     encoding: str = "utf-8-sig",
 ) -> pd.DataFrame:
     """Read a file of observations into a table, one row for each.
 
     The format is told by content: CSV, Parquet, netCDF or Zarr (tables, CF profiles and trajectories, Argo, sparse
-    grids), HDF4 and HDF5 (swaths, sparse grids), JEDI IODA, DART obs_seq, or ODIM and CfRadial radar volumes.
+    grids), HDF4 and HDF5 (swaths, sparse grids), BUFR, JEDI IODA, DART obs_seq, or ODIM and CfRadial radar volumes.
 
     Parameters
     ----------
@@ -62,16 +66,17 @@ def read_observations(
         The group of an HDF5, netCDF or Zarr file to read.
     scale_rule : {"hdf4", "cf", "divide"}, optional
         How packed numbers are scaled, as for `open_state`.
-    qc : bool
-        Whether values that an Argo file flags as bad become NaN.
+    qc : bool or int, optional
+        Whether values that a file flags as bad become NaN. By default Argo's flags are applied, and IODA's and
+        DART's are not. For those two, a number is the highest flag of the incoming data to accept; True is 3.
     time_format : str, optional
         A ``strptime`` format, for times written as text that are ambiguous.
     names : list of str, optional
         CSV: the names of the columns, for a file without a header or in place of its own.
     decimal : {".", ","}, optional
         CSV: the decimal mark, where the numbers do not show it.
-    missing : float or list of float, optional
-        CSV: the codes for a missing value. By default -999, -9999 and the like are, with a warning.
+    missing : float, str or list, optional
+        CSV: the codes for a missing value. By default M and MM are, and with a warning -999, 9999.9 and the like.
     encoding : str
         CSV: the text encoding.
 
@@ -80,7 +85,8 @@ def read_observations(
     pandas.DataFrame
         The file's variables under their own names, with NaN where they are missing. Positions are ``latitude`` and
         ``longitude`` in degrees, ``time`` is UTC, and ``error`` or ``NAME_error`` is a standard deviation.
-        ``attrs["units"]`` maps columns to the units that the file declares.
+        ``attrs["units"]`` maps columns to the units that the file declares, and the columns ``NAME_units`` repeat
+        them, so that they survive ``merge`` and ``concat``.
 
     Raises
     ------
@@ -92,38 +98,59 @@ def read_observations(
     check_rule(scale_rule)
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
+    if not isinstance(qc, int | None):
+        raise TypeError(f"qc={qc!r} must be True, False, or the highest flag to accept, such as 2")
     wanted = [variables] if isinstance(variables, str) else list(variables) if variables else None
-    codes = [missing] if isinstance(missing, int | float | np.number) else missing
+    codes = [missing] if isinstance(missing, int | float | str | np.number) else missing
     file = Path(path).expanduser()
     with reading(file):
         kind = identify(file)
         _check_options(
             kind, variables=wanted, group=group, scale_rule=scale_rule, names=names, decimal=decimal, missing=codes
         )
-        match kind:
-            case "text":
-                return read_text(file, names, decimal, codes, encoding, time_format)
-            case "Parquet":
-                return read_parquet(file, time_format)
-            case "DART":
-                return read_dart(file, wanted)
-            case "IODA":
-                return read_ioda(file, wanted)
-            case "ODIM":
-                return read_radar(file, "odim", wanted)
-            case "HDF4":
-                return read_arrays(open_hdf4(file, scale_rule), wanted, time_format)
-            case "HDF5":
-                return read_arrays(open_hdf5(file, group, scale_rule), wanted, time_format)
-        with open_masked(file, kind, group, scale_rule) as ds:
-            if is_cfradial(ds):
-                return read_radar(file, "cfradial1" if "sweep_start_ray_index" in ds else "cfradial2", wanted)
-            if is_argo(ds):
-                return read_argo(ds, wanted, qc)
-            # Satellite products keep their positions in one group and their values in another.
-            if group is None and not any(array.ndim for array in ds.data_vars.values()) and has_groups(file):
-                return read_arrays(open_hdf5(file, None, scale_rule), wanted, time_format)
-            return read_arrays(ds, wanted, time_format)
+        if kind == "text":
+            table = read_text(file, names, decimal, codes, encoding, time_format)
+        else:
+            table = _read_binary(file, kind, wanted, group, scale_rule, qc, time_format)
+    return with_unit_columns(table)
+
+
+def _read_binary(
+    file: Path,
+    kind: str,
+    wanted: list[str] | None,
+    group: str | None,
+    scale_rule: str | None,
+    qc: bool | int | None,
+    time_format: str | None,
+) -> pd.DataFrame:
+    worst = _WORST_FLAG if qc is True else None if qc is False else qc
+    match kind:
+        case "GRIB":
+            raise FileError("is GRIB, which holds a gridded state: open it with md.open_state")
+        case "BUFR":
+            return read_bufr(file, wanted)
+        case "Parquet":
+            return read_parquet(file, time_format)
+        case "DART":
+            return read_dart(file, wanted, worst)
+        case "IODA":
+            return read_ioda(file, wanted, worst)
+        case "ODIM":
+            return read_radar(file, "odim", wanted)
+        case "HDF4":
+            return read_arrays(open_hdf4(file, scale_rule), wanted, time_format)
+        case "HDF5":
+            return read_arrays(open_hdf5(file, group, scale_rule), wanted, time_format)
+    with open_masked(file, kind, group, scale_rule) as ds:
+        if is_cfradial(ds):
+            return read_radar(file, "cfradial1" if "sweep_start_ray_index" in ds else "cfradial2", wanted)
+        if is_argo(ds):
+            return read_argo(ds, wanted, qc is not False)
+        # Satellite products keep their positions in one group and their values in another.
+        if group is None and not any(array.ndim for array in ds.data_vars.values()) and has_groups(file):
+            return read_arrays(open_hdf5(file, None, scale_rule, strict=True), wanted, time_format)
+        return read_arrays(ds, wanted, time_format)
 
 
 def _check_options(kind: str, **options: object) -> None:

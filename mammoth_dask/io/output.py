@@ -69,6 +69,11 @@ def write(ds: xr.Dataset | xr.DataArray, path: str | os.PathLike[str], *, overwr
     """
     check_output(path, overwrite)
     dataset = ds.to_dataset() if isinstance(ds, xr.DataArray) else ds
+    if slashed := [name for name in (*dataset.variables, *dataset.dims) if "/" in str(name)]:
+        raise ValueError(
+            f"{slashed[0]!r} cannot be written, since a slash in a name means a group: "
+            f"rename it, as in ds.rename({{{slashed[0]!r}: {str(slashed[0]).replace('/', '_')!r}}})"
+        )
     target = Path(path).expanduser().absolute()
     # Beside the target, since a rename is atomic only within one file system.
     with tempfile.TemporaryDirectory(".partial", ".mammoth-", target.parent, ignore_cleanup_errors=True) as folder:
@@ -76,7 +81,7 @@ def write(ds: xr.Dataset | xr.DataArray, path: str | os.PathLike[str], *, overwr
         try:
             _store(dataset, draft, zarr=_wants_zarr(target), pack=True)
         except PackingError as error:
-            warnings.warn(f"{path}: {error}, so packed variables are written unpacked", stacklevel=2)
+            warnings.warn(f"{path}: {error}, so variables are written unpacked, and without valid ranges", stacklevel=2)
             draft = Path(folder, "unpacked")
             _store(dataset, draft, zarr=_wants_zarr(target), pack=False)
         check_output(path, overwrite)  # another job may have taken the name meanwhile

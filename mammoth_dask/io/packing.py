@@ -9,11 +9,12 @@ import numpy as np
 import xarray as xr
 
 PACKING = ("dtype", "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+VALID = ("valid_range", "valid_min", "valid_max")
 ZARR_CODECS = ("compressors", "filters", "serializer")
 
 
 class PackingError(ValueError):
-    """A value does not fit the integers that its variable is stored in."""
+    """A value does not fit the integers that its variable is stored in, or its valid range."""
 
 
 def is_packed(variable: xr.Variable) -> bool:
@@ -24,9 +25,6 @@ def is_packed(variable: xr.Variable) -> bool:
 
 
 def drop_packing(variable: xr.Variable) -> None:
-    if "scale_factor" in variable.encoding or "add_offset" in variable.encoding:
-        for key in ("valid_range", "valid_min", "valid_max"):  # in stored numbers
-            variable.attrs.pop(key, None)
     variable.encoding = {key: value for key, value in variable.encoding.items() if key not in (*PACKING, *ZARR_CODECS)}
 
 
@@ -37,6 +35,27 @@ def guard_packing(name: Hashable, variable: xr.Variable) -> None:
         variable.data = variable.data.map_blocks(_check_fit, str(name), packing, meta=variable.data._meta)
     else:
         _check_fit(variable.values, str(name), packing)
+
+
+def guard_range(name: Hashable, variable: xr.Variable) -> None:
+    """Make computing the variable raise PackingError for a value that readers would hide as invalid."""
+    limits = [variable.attrs.get("valid_min", -np.inf), variable.attrs.get("valid_max", np.inf)]
+    limits = np.ravel(variable.attrs.get("valid_range", limits)).tolist()
+    if len(limits) != 2 or not all(isinstance(limit, int | float) for limit in limits) or not limits[0] < limits[1]:
+        return
+    scale, offset = variable.encoding.get("scale_factor", 1), variable.encoding.get("add_offset", 0)
+    slack = 0.5 * is_packed(variable)
+    ends = sorted(float((limit + margin) * scale + offset) for limit, margin in zip(limits, (-slack, slack)))
+    if variable.chunks:
+        variable.data = variable.data.map_blocks(_check_range, str(name), *ends, meta=variable.data._meta)
+    else:
+        _check_range(variable.values, str(name), *ends)
+
+
+def _check_range(values: np.ndarray, name: str, low: float, high: float) -> np.ndarray:
+    if (outside := (values < low) | (values > high)).any():
+        raise PackingError(f"{name!r} has the value {values[outside][0]:g}, which is outside its valid range")
+    return values
 
 
 def _check_fit(values: np.ndarray, name: str, packing: Mapping[Hashable, Any]) -> np.ndarray:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import xarray as xr
+import xxhash
 from dask.array.core import normalize_chunks
 from dask.base import tokenize
 
@@ -17,9 +18,10 @@ from .decoding import check_rule, decode_times
 from .ensemble import stack_members
 from .errors import FileError, reading
 from .formats import identify
+from .grib import open_grib
 from .hdf import open_hdf4, open_hdf5
 from .hdf5 import has_groups
-from .netcdf import open_cf
+from .netcdf import open_valid
 
 PathLike = str | os.PathLike[str]
 Chunks = Mapping[Hashable, Any] | int | str | None
@@ -34,7 +36,7 @@ def open_state(
     scale_rule: str | None = None,
     drop_variables: str | Iterable[str] = (),
 ) -> xr.Dataset:
-    """Open a state in netCDF, Zarr, HDF5 or HDF4, without reading its values.
+    """Open a state in netCDF, Zarr, GRIB, HDF5 or HDF4, without reading its values.
 
     Parameters
     ----------
@@ -45,7 +47,8 @@ def open_state(
         Dask chunk sizes. Dimensions that are not given are sized for chunks of about 64 MiB. ``{}`` takes the chunks
         that the file is stored in, and None uses no Dask.
     group : str, optional
-        The group to open. By default all groups of a plain HDF5 file are merged.
+        The group to open. By default all groups of a plain HDF5 file are merged. In GRIB, the type of level,
+        such as "isobaricInhPa".
     scale_rule : {"hdf4", "cf", "divide"}, optional
         For HDF4 and plain HDF5: ``scale * (x - offset)``, ``scale * x + offset`` or ``(x - offset) / scale``.
         The default is "hdf4" for HDF4, but "divide" for TRMM products, and "cf" for HDF5.
@@ -92,12 +95,21 @@ def _open_file(path: Path, chunks: Chunks, group: str | None, rule: str | None, 
     if isinstance(chunks, Mapping) and (unknown := [dim for dim in chunks if dim not in ds.dims]):
         raise ValueError(f"{path}: chunks names {unknown}, but the dimensions are {list(ds.dims)}")
     if chunks is not None:
-        status = path.stat()  # in the keys, or a cluster would serve the old values of a rewritten file
-        token = tokenize(str(path), status.st_ino, status.st_mtime_ns, status.st_size, group, rule)
+        token = tokenize(str(path), _version(path), group, rule)
         ds = ds.chunk(_chunk_sizes(ds, chunks), name_prefix="open_state-", token=token)
     ds.encoding["source"] = str(path)
     ds.set_close(source.close)
     return ds
+
+
+def _version(path: Path) -> str:
+    """It goes into the keys, or a cluster would serve the old values of a rewritten file or chunk."""
+    digest = xxhash.xxh3_128()
+    inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    for file in sorted((str(path), *inside)):
+        status = os.stat(file)
+        digest.update(repr((file, status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size)).encode())
+    return digest.hexdigest()
 
 
 def _open_lazily(path: Path, group: str | None, rule: str | None) -> xr.Dataset:
@@ -108,17 +120,19 @@ def _open_lazily(path: Path, group: str | None, rule: str | None) -> xr.Dataset:
         return decode_times(open_hdf4(path, rule))
     if kind == "HDF5":
         return decode_times(open_hdf5(path, group, rule))
-    if kind not in ("netCDF", "Zarr"):
-        found = "is not netCDF, Zarr, HDF5 or HDF4" if kind == "text" else f"is in the {kind} format"
+    if kind not in ("netCDF", "Zarr", "GRIB"):
+        found = "is not netCDF, Zarr, GRIB, HDF5 or HDF4" if kind == "text" else f"is in the {kind} format"
         raise FileError(f"{found}, so it holds no gridded state. If it holds observations, give it as those")
     if rule not in (None, "cf"):
         raise FileError(f"is {kind}, which follows the CF scale rule: leave out scale_rule")
-    ds = open_cf(path, kind, group)
+    if kind == "GRIB":
+        return open_grib(path, group)
+    ds = open_valid(path, kind, group)
     if ds.data_vars:
         return ds
     if has_groups(path):
         ds.close()
-        return decode_times(open_hdf5(path, group))
+        return decode_times(open_hdf5(path, group, strict=True))
     if not ds.coords:
         raise FileError("holds no variables. If they are in a group, name it with group=")
     return ds  # a bare grid

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..units import convert, is_pressure
+from ..units import is_pressure
+from .degrees import decimal_degrees
 from .names import find
 from .times import parse_times
 
@@ -39,8 +40,7 @@ def standardise(
             attrs = {renamed.get(column, column): own for column, own in attrs.items()}
     for role, unit in (("latitude", "degrees_north"), ("longitude", "degrees_east")):
         if role in table:
-            if str(attrs[role].get("units")).lower().startswith("rad"):
-                table[role] = convert(table[role], "radian", unit, what=role)
+            table[role] = decimal_degrees(table, role, attrs[role].get("units"))
             attrs[role]["units"] = unit
     if "time" in table:
         table["time"] = parse_times(table["time"], time_format)
@@ -48,7 +48,24 @@ def standardise(
     table.attrs["units"] = {name: str(attrs[name]["units"]).strip() for name in numeric if attrs[name].get("units")}
     for alias, name in _aliases(attrs).items():
         add_alias(table, alias, name)
+        if "positive" in attrs[name] and table[alias].equals(table[name]):
+            attrs.setdefault(alias, {})["positive"] = attrs[name]["positive"]
+    _keep_directions(table, attrs)
     return table
+
+
+def _keep_directions(table: pd.DataFrame, attrs: Mapping[Hashable, Mapping[Any, Any]]) -> None:
+    """Which way a height counts, and which way a wind's component points."""
+    positive = {
+        k: str(own["positive"]).lower()
+        for k, own in attrs.items()
+        if own.get("positive") and not is_pressure(own.get("units"))
+    }
+    names = {name: str(own.get("standard_name")) for name, own in attrs.items()}
+    components = {
+        name: each for name, each in names.items() if re.search(r"(east|north)ward|(^|_)[xy]_(wind|vel)", each)
+    }
+    table.attrs |= {key: each for key, each in (("positive", positive), ("standard_name", components)) if each}
 
 
 def add_alias(table: pd.DataFrame, alias: str, name: Hashable) -> None:
@@ -61,6 +78,7 @@ def add_alias(table: pd.DataFrame, alias: str, name: Hashable) -> None:
 
 def split_unit(heading: str) -> tuple[str, str | None]:
     """Split a heading such as "t2m [K]" or "t2m (K)" into a name and a unit."""
+    heading = re.sub(r"""\[units?=["']?(.*?)["']?\]\s*$""", r"[\1]", heading)  # as THREDDS writes it
     match = re.fullmatch(r"(.+?)\s*(?:\[(.*)\]|\((.*)\))", heading.strip())
     return (match[1], (match[2] or match[3] or "").strip() or None) if match else (heading.strip(), None)
 
@@ -104,6 +122,8 @@ def _aliases(attrs: Mapping[Hashable, Mapping[Any, Any]]) -> dict[str, Hashable]
         is_axis = str(own.get("axis")).upper() == "Z" or "positive" in own or own.get("is_coordinate")
         if is_axis and (plain := _vertical_name(own)):
             aliases.setdefault(plain, name)
+            if plain != "pressure" and str(own.get("positive")).lower() == "down":
+                aliases.setdefault("depth", name)
         for other in str(own.get("ancillary_variables", "")).split():
             if str(attrs.get(other, {}).get("standard_name")).endswith(" standard_error"):
                 aliases[f"{name}_error"] = other

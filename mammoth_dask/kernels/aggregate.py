@@ -126,7 +126,7 @@ def unreached(shape: tuple[int, ...], outputs: Mapping[str, np.dtype]) -> Fields
 
 
 def assemble(pieces: Iterable[Aggregated], block: Block, filled: Fields) -> Fields:
-    """The block's new state. Only the variables that change are copied."""
+    """The block's new state. Only the variables that change are copied, and masked points keep their values."""
     changed, window = dict(filled), block.window
     for piece in pieces:
         for name, values in piece.values.items():
@@ -137,4 +137,7 @@ def assemble(pieces: Iterable[Aggregated], block: Block, filled: Fields) -> Fiel
             if name not in changed:
                 changed[name] = np.array(block.state[name], order="C")
             scatter(variable.on_grid(changed[name]), window.shape, points, values)
+    for name, values in changed.items():
+        if mask := block.variables[name].mask:
+            np.copyto(values, block.state[name], where=~mask.valid(block.state))
     return block.state | {name: values.astype(block.state[name].dtype, copy=False) for name, values in changed.items()}

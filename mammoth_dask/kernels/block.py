@@ -1,7 +1,7 @@
 """One block as an aggregate sees it, and the state at some of its points."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +24,17 @@ class PointState:
     shape: tuple[int, ...]
     slots: np.ndarray
     located_by: tuple[str, ...]
+    valid: Fields = field(default_factory=dict)
+    """Views of the masks of some variables, which are read as NaN elsewhere."""
 
     def take(self, index: np.ndarray | slice) -> "PointState":
-        return PointState(self.points[index], self.views, self.shape, self.slots[index], self.located_by)
+        return PointState(self.points[index], self.views, self.shape, self.slots[index], self.located_by, self.valid)
 
     def read(self, name: str) -> np.ndarray:
-        return gather(self.views[name], self.shape, self.slots)
+        values = gather(self.views[name], self.shape, self.slots)
+        if name in self.valid and values.dtype.kind in "fc":
+            return np.where(gather(self.valid[name], self.shape, self.slots), values, np.nan)
+        return values
 
     def lazy(self) -> Lazy:
         return Lazy(self.views, self.read)
@@ -41,7 +46,7 @@ class PointState:
         """A range of the points, with a copy of their values alone."""
         part = self.take(slice(start, stop))
         views = {name: part.read(name) for name in self.views}
-        return replace(part, views=views, shape=(stop - start,), slots=np.arange(stop - start))
+        return replace(part, views=views, shape=(stop - start,), slots=np.arange(stop - start), valid={})
 
 
 class Points(NamedTuple):
@@ -72,7 +77,8 @@ class Block(NamedTuple):
 
     def at(self, points: np.ndarray) -> PointState:
         views = self.points.coordinates | {k: each.on_grid(self.state[k]) for k, each in self.variables.items()}
-        return PointState(points, views, self.window.shape, points, self.points.located_by)
+        valid = {k: each.on_grid(each.mask.valid(self.state)) for k, each in self.variables.items() if each.mask}
+        return PointState(points, views, self.window.shape, points, self.points.located_by, valid)
 
     def at_nodes(self) -> PointState:
         assert self.nodes

@@ -1,6 +1,6 @@
 """Reading one block's state: at its points for an aggregate, and between them for a trigger."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +9,19 @@ import numpy as np
 from ..geometry.locate import Location
 from .moves import gather
 from .records import Fields
+
+_NETCDF_FILL = 9.969209968386869e36
+
+
+class Mask(NamedTuple):
+    """The `key` of a mask in a block's state, and which of a variable's axes it has."""
+
+    key: str
+    has: tuple[bool, ...]
+
+    def valid(self, state: Fields) -> np.ndarray:
+        """It broadcasts against the variable."""
+        return state[self.key][tuple(slice(None) if has else None for has in self.has)]
 
 
 class Variable(NamedTuple):
@@ -19,12 +32,22 @@ class Variable(NamedTuple):
     writable: bool = True
     surface: tuple[int, int] | None = None
     """For a variable without the vertical dimension: that dimension, and the level whose points update it."""
+    member: int | None = None
+    """The place of the members among the dimensions that ride along."""
+    mask: Mask | None = None
 
     def on_grid(self, values: np.ndarray) -> np.ndarray:
         """A view with the grid's dimensions first, of size one where it lacks them, then those that ride along."""
         own = [axis for axis in self.axes if axis is not None]
         view = values.transpose([*own, *(axis for axis in range(values.ndim) if axis not in own)])
         return view[tuple(None if axis is None else slice(None) for axis in self.axes)]
+
+    def read(self, state: Fields, name: str, shape: tuple[int, ...], points: np.ndarray) -> np.ndarray:
+        """Its values at some points of a block, with NaN where it is masked."""
+        values = gather(self.on_grid(state[name]), shape, points)
+        if self.mask is None:
+            return values
+        return np.where(gather(self.on_grid(self.mask.valid(state)), shape, points), values, np.nan)
 
     def at_surface(self, points: np.ndarray, window: "Window") -> np.ndarray:
         """Which points of a block update a variable without the vertical dimension."""
@@ -65,7 +88,7 @@ class Window:
 
 def strip(state: Fields, variables: Mapping[str, Variable], window: Window, points: np.ndarray) -> Strip:
     local, _ = window.from_grid(np.unravel_index(points, window.grid_shape))
-    return Strip(points, {k: gather(each.on_grid(state[k]), window.shape, local) for k, each in variables.items()})
+    return Strip(points, {name: each.read(state, name, window.shape, local) for name, each in variables.items()})
 
 
 class Sampler:
@@ -77,24 +100,29 @@ class Sampler:
         self.state, self.variables, self.window, self.strips, self.location = state, variables, window, strips, at
 
     def sample(self, name: str, rows: slice) -> np.ndarray:
-        """Weights are renormalised over the corners that are not NaN. Outside the grid the result is NaN."""
+        """Across each level, and then between the levels. Both times, the weights of what is NaN go to the rest.
+
+        The result is NaN outside the grid, and where the nearest level has nothing, as below the sea floor.
+        """
         variable, location = self.variables[name], self.location.take(rows)
-        dtype = np.result_type(self.state[name].dtype, np.float64)
-        sums, weights = 0.0, 0.0
-        for index, weight in location.corners([dim for dim, axis in enumerate(variable.axes) if axis is not None]):
-            values = self.at_points(name, index).astype(dtype, copy=False)
-            weight = weight.reshape(-1, *[1] * (values.ndim - 1))
-            if not (np.isfinite(values).all() and weight.all()):
-                unused = np.isnan(values) | (weight == 0)
-                values, weight = np.where(unused, 0, values), np.where(unused, weight * 0, weight)
-            sums, weights = sums + weight * values, weights + weight
-        with np.errstate(invalid="ignore"):
-            return np.asarray(sums / weights)
+        dtype, vertical = np.result_type(self.state[name].dtype, np.float64), location.vertical
+        dims = [dim for dim, axis in enumerate(variable.axes) if axis is not None and dim != vertical]
+
+        def across(level: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for index, weight in location.corners(dims):
+                if vertical is not None and level is not None:
+                    index[vertical] = level
+                yield self.at_points(name, index).astype(dtype, copy=False), weight
+
+        if vertical is None or variable.axes[vertical] is None:
+            return _mean(across(None))
+        levels = location.levels(by_member=variable.member is not None)
+        return _mean(((_mean(across(level)), weight) for level, weight in levels), variable.member, least=0.5)
 
     def at_points(self, name: str, index: list[np.ndarray]) -> np.ndarray:
         """By their indices in the whole grid."""
         points, foreign = self.window.from_grid(index)
-        values = gather(self.variables[name].on_grid(self.state[name]), self.window.shape, points)
+        values = self.variables[name].read(self.state, name, self.window.shape, points)
         if len(rows := np.flatnonzero(foreign)):
             wanted = np.ravel_multi_index([along[rows] for along in index], self.window.grid_shape)
             for each in self.strips:
@@ -102,6 +130,22 @@ class Sampler:
                 held = each.points[slots] == wanted
                 values[rows[held]] = each.values[name][slots[held]]
         return values
+
+
+def _mean(weighted: Iterable[tuple[np.ndarray, np.ndarray]], member: int | None = None, least: float = 0) -> np.ndarray:
+    """Of the values that are not missing, if their weights come to `least`. Each member may have its own."""
+    sums, weights = 0.0, 0.0
+    for values, weight in weighted:
+        axes = (0, 1 + (member or 0))[: weight.ndim]
+        weight = np.expand_dims(weight, [axis for axis in range(values.ndim) if axis not in axes])
+        if not ((abs(values) < _NETCDF_FILL).all() and weight.all()):
+            unused = np.isnan(values) | (values == _NETCDF_FILL) | (weight == 0)
+            values, weight = np.where(unused, 0, values), np.where(unused, weight * 0, weight)
+        sums, weights = sums + weight * values, weights + weight
+    with np.errstate(invalid="ignore"):
+        return (
+            np.where(np.less(weights, least - 1e-12), np.nan, sums / weights) if least else np.asarray(sums / weights)
+        )
 
 
 class Samplers:

@@ -17,13 +17,14 @@ from .transitions import Transitions, check_parcels
 from .work import batch_bytes, cumulative
 
 NAN = "NaN in transition"
+BEYOND, COUNTED = -1, -2
 
 
 class Triggered(NamedTuple):
     transitions: Transitions
     used: int
-    dropped: Counter[str]
-    """Observations, by reason."""
+    dropped: Counter[tuple[int, str]]
+    """Observations, by tally and reason."""
     dropped_transitions: int
 
 
@@ -33,8 +34,8 @@ class TriggerWork:
     skipna: bool
     routes: Fields
     """Those of shared transitions: each observation's row, and for each grid its site and whether it is leaving."""
-    counted: np.ndarray | None
-    """Which observations are to be counted, if the call has already counted some."""
+    tally: np.ndarray
+    """Each observation's variable by number; or `BEYOND` the grid's extent; or `COUNTED` at the call already."""
     columns: Fields
     state: Samplers | Sampled
     point_bytes: int
@@ -67,7 +68,7 @@ class TriggerWork:
         return replace(
             self,
             routes={name: values[part] for name, values in self.routes.items()},
-            counted=None if self.counted is None else self.counted[part],
+            tally=self.tally[part],
             columns={name: values[part] for name, values in self.columns.items()},
             state=Sampled({name: self.state.sample(name, part) for name in self.state.names}),
             surroundings=self.surroundings and self.surroundings.near(self.sites[part]),
@@ -86,14 +87,21 @@ class TriggerWork:
             batch = batch._replace(arguments=(*arguments, reach.argument), starts=reach.starts)
             counts = np.diff(reach.starts)
             routes = {name: np.repeat(routes[name], counts) for name in ("row", "leaving")} | reach.routes
-        counted = np.ones(batch.size, bool) if self.counted is None else self.counted[part]
-        return self._sift(self.function(batch), routes, counts, counted)
+        return self._sift(self.function(batch), routes, counts, self.tally[part])
 
-    def _sift(self, outcome: Outcome, routes: Fields, counts: np.ndarray | None, counted: np.ndarray) -> Triggered:
+    def _sift(self, outcome: Outcome, routes: Fields, counts: np.ndarray | None, tally: np.ndarray) -> Triggered:
         """Drop what the function declined and what holds a NaN. An observation is counted under its first reason."""
-        made, used, dropped = Transitions(outcome.fields, routes), np.ones(len(counted), bool), Counter[str]()
+        made, used, dropped = Transitions(outcome.fields, routes), np.ones(len(tally), bool), Counter[tuple[int, str]]()
+        counted = tally != COUNTED
+
+        def count(mask: np.ndarray, reason: str) -> None:
+            if (mask := mask & used & counted).any():
+                dropped.update(
+                    {(int(own), reason): int(n) for own, n in zip(*np.unique(tally[mask], return_counts=True))}
+                )
+
         for reason, mask in outcome.dropped.items():
-            dropped[reason] = int(np.count_nonzero(mask & used & counted))
+            count(mask, reason)
             used &= ~mask
         offered = used if counts is None else np.repeat(used, counts)
         kept = offered.copy()
@@ -101,7 +109,7 @@ class TriggerWork:
             if values.dtype.kind in "fc" and values.size and np.isnan(values.min()):
                 kept &= ~np.isnan(values).reshape(len(values), -1).any(axis=1)
         left = kept if counts is None else np.logical_or.reduceat(kept, cumulative(counts)[:-1])
-        dropped[NAN] = int(np.count_nonzero(used & ~left & counted))
+        count(~left, NAN)
         transitions = made if kept.all() else made.take(np.flatnonzero(kept))
         made_use = int(np.count_nonzero(counted)) - dropped.total()
         return Triggered(transitions, made_use, +dropped, int(np.count_nonzero(offered & ~kept)))

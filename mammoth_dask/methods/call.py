@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..compiler.coordinates import MEMBER_NAMES
 from ..compiler.graph import Runtime
-from ..compiler.layout import Grids
+from ..compiler.grids import Grids
 from ..compiler.radius import Radius
 from ..compiler.schedule import Options, Use
 from ..compiler.table import Table
+from ..conventions.dimensions import members_of
 from ..core import RunKeywords
 from ..runtime import cluster
 
@@ -32,10 +32,10 @@ class Call:
         given: dict[str, Any] = dict(keywords)
         if unknown := given.keys() - RunKeywords.__annotations__.keys():
             raise TypeError(f"unexpected keyword {min(unknown)!r}: see the method's help for those that it takes")
-        periodic = given.pop("periodic", None)
+        periodic, mask = given.pop("periodic", None), given.pop("mask", None)
         # The methods say themselves why an observation is dropped, and a taper's columns may hold NaN.
         options, member = replace(Options(**given), skipna=False), _member(ds, member)
-        grids = Grids(ds, table, radius, periodic, member)
+        grids = Grids(ds, table, radius, periodic, mask, member)
         return cls(ds, member, grids, grids.variables(), options, cluster.runtime())
 
     def on(self, ds: xr.Dataset) -> "Call":
@@ -68,11 +68,10 @@ class Call:
             if len(updated) > 1:  # a row without a layer must still find a variable without one
                 own = [name for name in own if self.grids.layer_dims(name) == self.grids.layer_dims(group[0])]
             left = [name for name in left if name not in own]
-            layout = self.grids.layout(list(dict.fromkeys([*group, *own, *self.beside(group[0], read)])))
-            variables = {k: v if k in group else v._replace(writable=False) for k, v in layout.variables.items()}
-            uses.append(Use(replace(layout, variables=variables), tuple(own), _needed(sampled, own)))
+            layout = self.grids.layout(list(dict.fromkeys([*group, *own, *self.beside(group[0], read)])), group)
+            uses.append(Use(layout, tuple(own), _needed(sampled, own)))
         for group in self.grids.split(left, by_layers=True):
-            uses.append(Use(self.grids.layout(group), tuple(group), _needed(sampled, group), updated=False))
+            uses.append(Use(self.grids.layout(group, ()), tuple(group), _needed(sampled, group), updated=False))
         return uses
 
 
@@ -84,7 +83,8 @@ def _needed(sampled: Mapping[str, np.ndarray | None], names: Sequence[str]) -> n
 def _member(ds: xr.Dataset, member: str | None) -> str | None:
     if member is not None and member not in ds.dims:
         raise ValueError(f"member={member!r} is no dimension of ds: use one of {list(ds.dims)}")
-    found = [member] if member else [str(dim) for dim in ds.dims if str(dim).casefold() in MEMBER_NAMES]
+    found = [member] if member else list(members_of(ds))
+    found = [dim for dim in found if ds.sizes[dim] > 1] or found[:1]
     if len(found) > 1:
         raise ValueError(f"the dimensions {found} could each be the members: choose one with member=")
     return found[0] if found else None

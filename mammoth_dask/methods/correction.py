@@ -78,6 +78,7 @@ class Correction:
     def _added(self, state: PointState, means: list[np.ndarray]) -> Aggregated:
         view = state.views[self.name]
         new = means[0] if view.ndim == len(state.shape) else np.stack(means, axis=1)
+        new = new.reshape(len(new), *view.shape[len(state.shape) :])
         if not self.creating:
             old = state.read(self.name)
             new = np.where(np.isnan(new), old, old + new)

@@ -125,7 +125,7 @@ def diagnose(
     operator: Operator | None = None,
     prior: str | None = None,
     elevation: str | tuple[str, str] = "elevation",
-    elevation_scale: float | None = None,
+    elevation_scale: float | str | None = None,
     **keywords: Any,
 ) -> Diagnostics:
     """Compare observations with the state before and after an analysis, by any method.
@@ -157,7 +157,7 @@ def diagnose(
 def _posteriors(reading: Reading, analysis: xr.Dataset) -> np.ndarray:
     later, observed = reading.call.on(analysis), reading.observed
     # Nothing is checked the second time, so the background's errors are not needed.
-    observed = replace(observed, observer=replace(observed.observer, background=None, has_errors=False))
+    observed = replace(observed, observer=replace(observed.observer, background=None, has_errors=False, units=()))
     if lacking := [name for name in observed.sampled() if name not in later.on_grid]:
         raise ValueError(f"analysis lacks {lacking[0]!r}, which background has: pass the whole result of the method")
     updated = [name for name in reading.updated if name in later.on_grid]
@@ -174,7 +174,7 @@ def _statistics(values: np.ndarray, priors: np.ndarray, posteriors: np.ndarray) 
 
 
 def _count(call: Call, name: str, used: Table) -> xr.DataArray:
-    use = counting(Use(call.grids.layout([name]).only(())))
+    use = counting(Use(call.grids.layout([name], ()).only(())))
     new = compile_run([use], used, vectorised(_mark), call.options, call.runtime, counted=False)
     return call.ds.assign(new)[COUNT]
 

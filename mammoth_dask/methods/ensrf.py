@@ -22,7 +22,7 @@ from ..kernels.work import cumulative
 from .filtering.analysis import AT_OBSERVATION, EnsembleKeywords, analyse
 from .filtering.scratch import Scratch
 from .filtering.weighing import BuiltIn, Local, padded
-from .steps import INNOVATION, assimilate, take_steps
+from .steps import GAIN, INNOVATION, SHRINK, assimilate, take_steps
 from .tapers import Localisation, Taper
 
 _PAIRS = 2**20
@@ -86,7 +86,19 @@ def _serial(transitions: Transitions, space: Space, localisation: Localisation) 
         spans = np.zeros((len(turns), 2), np.int64)
         spans[rows - turns[0]] = np.stack([pairs.starts[:-1], pairs.starts[1:]], axis=1)
         assimilate(turns[0], spans, pairs.index, weights, errors, size, perturbations, steps)
+    _refuse_lost_digits(steps, size, errors, transitions.routes["row"])
     return fields | {"perturbations": perturbations[:, :size], "steps": steps}
+
+
+def _refuse_lost_digits(steps: np.ndarray, size: int, errors: np.ndarray, rows: np.ndarray) -> None:
+    """Once very precise rows have left no spread, the gain of one that disagrees with them is all rounding."""
+    misfits = abs(steps[:, INNOVATION]) * np.sqrt(steps[:, GAIN] * (size - 1))
+    if (lost := ~(misfits < 1e7) & (steps[:, SHRINK] < 0.99) | np.isinf(steps[:, GAIN])).any():
+        raise ValueError(
+            f"observation {rows[lost.argmax()]}, of error {errors[lost.argmax()]:g}, lies {misfits[lost.argmax()]:.0e} "
+            f"standard deviations from what the ensemble and the rows before it allow, so the EnSRF would lose all "
+            f"digits: give realistic errors, set outlier=, or use md.letkf"
+        )
 
 
 def _at(columns: Fields, rows: np.ndarray, name: str) -> np.ndarray:

@@ -21,14 +21,18 @@ from ..kernels.records import Fields, Lazy
 from ..kernels.transitions import Transitions
 from .background import HEIGHT, Background, noise, read_background
 from .call import Call
+from .conditioning import refuse_contradictions
 from .counting import COUNT, beside_variable, chosen_outputs, counting, with_count
 from .estimates import Observed, estimates
 from .keywords import most_observations
 from .prepared import About, Prepared, correctable, prepared
 from .priors import Observer
+from .winds import corrections
 
 _KEPT = "_kept"
 """The output that holds the analysis's error as a share of the background's."""
+_LEAST_NOISE = 1e-11
+"""Less is lost beside a correlation of 1, and the first of two rows at one place would then decide alone."""
 _MOST = 2000
 """Observations at one point. Their matrix takes 64 bytes an entry."""
 
@@ -45,9 +49,10 @@ def optimal_interpolation(
     value: str = "value",
     error: float | str = "error",
     elevation: str | tuple[str, str] = "elevation",
-    elevation_scale: float | None = None,
+    elevation_scale: float | str | None = None,
     max_observations: int | None = None,
     prior: str | None = None,
+    winds: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> State:
@@ -61,10 +66,10 @@ def optimal_interpolation(
         L in the background errors' correlation exp(-d² / 2L²), with a unit or in that of the radius.
     background_error : float or str
         Their standard deviation in the variable's unit, or a variable of `ds` that holds it.
-    outlier, variable, value, error, max_observations, prior
+    outlier, variable, value, error, max_observations, prior, winds
         As for `letkf`.
-    elevation_scale : float, optional
-        H in a further factor exp(-Δh² / 2H²), in the unit of the state's elevation.
+    elevation_scale : float or str, optional
+        H in a further factor exp(-Δh² / 2H²), with a unit or in that of the state's elevation.
     elevation : str or pair of str
         The name of the elevation in `ds` and in the table, or the two names.
     outputs : list of str, optional
@@ -86,38 +91,52 @@ def optimal_interpolation(
     decay = 0.5 / in_unit_of(length_scale, call.grids.cutoffs[0], "length_scale") ** 2
     most = most_observations(max_observations)
     background = read_background(call, table, background_error, elevation, elevation_scale)
-    about = About(variable, value, error, None, prior, outlier)
+    about = About(variable, value, error, None, prior, outlier, winds)
     observed = prepared(call, table, about, correctable(call, variable, background.read), background)
     check_free(dataset, [f"{name}_error" for name in observed.names if "error" in wanted])
-    for name, own in observed.by_variable():
-        new = _solve(call, own, _Estimating(name, background, decay, most, "error" in wanted), "count" in wanted)
+    refuse_contradictions(call, observed.table, observed.names[0], unless_alike=True)
+
+    def solve(own: Prepared, name: str, counted: bool) -> dict[str, xr.Variable]:
+        aggregate = _Estimating(name, background.of(call.ds, name), decay, most, counted and "error" in wanted)
+        return _solve(call, own, aggregate, counted and "count" in wanted, counted)
+
+    for name, new in corrections(call, observed, solve):
         if _KEPT in new:
-            error_of = _analysis_error(new.pop(_KEPT), new[name], call.ds, name, background)
+            error_of = _analysis_error(new.pop(_KEPT), new[name], call, name, background.of(call.ds, name))
             dataset = dataset.assign({f"{name}_error": error_of})
         dataset = updated(dataset, with_count(dataset, new))
     return like(ds, dataset, bool(wanted))
 
 
-def _solve(call: Call, observed: Prepared, aggregate: "_Estimating", counts: bool) -> dict[str, xr.Variable]:
+def _solve(
+    call: Call, observed: Prepared, aggregate: "_Estimating", counts: bool, counted: bool
+) -> dict[str, xr.Variable]:
     name, read = aggregate.name, [each for each in aggregate.background.read if each in call.on_grid]
     if apart := sorted(set(read) - set(call.beside(name, read))):
         raise ValueError(
             f"{apart[0]!r} has the dimensions {call.ds[apart[0]].dims}, so it has no one value at each point of "
             f"{name!r}, which has {call.ds[name].dims}: select or interpolate it onto those"
         )
-    (use,) = call.uses([name], observed.sampled(), read)
+    use, *others = call.uses([name], observed.sampled(), read)
     use = replace(use, aggregate=aggregate, outputs={_KEPT: np.dtype(float)} if aggregate.with_error else {})
     use, trigger = counting(use, aggregate.most) if counts else use, partial(_trigger, observer=observed.observer)
-    new = compile_run([use], observed.carrying(), vectorised(trigger), call.options, call.runtime)
+    new = compile_run(
+        [use, *others], observed.carrying(), vectorised(trigger), call.options, call.runtime, counted=counted
+    )
     return beside_variable(new, use.layout, name)
 
 
 def _analysis_error(
-    kept: xr.Variable, analysis: xr.Variable, ds: xr.Dataset, name: str, background: Background
+    kept: xr.Variable, analysis: xr.Variable, call: Call, name: str, background: Background
 ) -> xr.Variable:
     """Where nothing reaches it is the background's, and where there is no analysis it is NaN."""
-    sigma = ds.variables[background.error].copy() if isinstance(background.error, str) else background.error
-    known = analysis.notnull().any([dim for dim in analysis.dims if dim not in kept.dims])
+    ds, frame, known = call.ds, call.grids.frame_of(name), analysis.notnull()
+    sigma = (
+        ds.variables[background.error] * background.factor if isinstance(background.error, str) else background.error
+    )
+    if mask := frame and call.grids.masks.of(name, frame):
+        known = known & mask[1]
+    known = known.any([dim for dim in analysis.dims if dim not in kept.dims])
     error = (kept.fillna(1) * sigma).where(known).astype(analysis.dtype)
     units = {key: value for key, value in ds.variables[name].attrs.items() if key == "units"}
     return xr.Variable(error.dims, error.data, MARK | units)
@@ -129,7 +148,11 @@ def _trigger(state: Lazy, obs: Lazy, observer: Observer) -> dict[str, Any]:
     sigma, priors = observer.background.error_in(state), observer.priors(state, obs)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         innovation = ((obs.value - priors.T) / sigma).T
-    fields = {"innovation": innovation, "noise": noise(obs.error, sigma), "height": obs[HEIGHT]}
+    fields = {
+        "innovation": innovation,
+        "noise": np.maximum(noise(obs.error, sigma), _LEAST_NOISE),
+        "height": obs[HEIGHT],
+    }
     return fields | {"drop": observer.unusable(state, obs, priors)}
 
 
@@ -157,7 +180,7 @@ class _Estimating:
                 f"set max_observations=, thin them with md.thin, or choose a smaller radius"
             )
         state, background, scale = at.lazy(), self.background, self.background.elevation_scale
-        heights = state[background.elevation].astype(float) / scale if scale else np.zeros(len(at.points))
+        heights = state[background.elevation].astype(float).reshape(-1) / scale if scale else np.zeros(len(at.points))
         innovations = read_only(fields["innovation"].reshape(len(cover.sites), -1))
         observed = Observed(cover.sites, read_only(fields["height"]), read_only(fields["noise"]), innovations)
         solved = estimates(cover.space, starts, index, distance, heights, observed, self.decay, largest)

@@ -62,6 +62,9 @@ def letkf(
         gives one for each name in the `variable` column that is no variable of `ds`.
     prior : str, optional
         Priors computed elsewhere: a column with a value for each member, or the stem of `NAME_1`, `NAME_2`, ...
+        Rows where all are NaN take theirs from the state.
+    winds : pair of str, optional
+        The components along the grid's x and y, such as `("U", "V")`, whose observations are eastward and northward.
     update : str or sequence of str, optional
         By default every float variable with members, each at its own positions.
     bounds : mapping, optional

@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..compiler.coordinates import is_time
 from ..compiler.layers import comparable
 from ..compiler.table import NO_ERROR, NO_VALUE, Table, warn
+from ..conventions.dimensions import is_time
 from ..units import convert
 from .keywords import positive
 
 QUANTITY = "_quantity"
 """The column that numbers what each row measures."""
+_LEAST_ERROR = 1e-280
 
 
 def quantities(table: Table, variable: str | None, choices: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
@@ -63,6 +64,8 @@ def error_names(error: str, value: str) -> list[str]:
 
 def check_errors(table: Table, errors: np.ndarray) -> None:
     table.refuse(errors <= 0, "the error", errors, "an error is a standard deviation, and must be positive")
+    rule = "float64 cannot hold what is divided by it. Give a realistic error, or put the state and the values in a smaller unit"
+    table.refuse(errors < _LEAST_ERROR, "the error", errors, rule)
 
 
 def _errors(table: Table, error: float | str, value: str) -> tuple[np.ndarray, str | None]:

@@ -16,6 +16,7 @@ from ..compiler.losses import warn_of_losses
 from ..compiler.radius import Radius
 from ..compiler.schedule import Schedule, make_schedule
 from ..compiler.table import Table, as_frame
+from ..compiler.unit_columns import with_unit_columns
 from ..inputs import Observations, as_dataset, as_table
 from ..kernels.records import Fields, Lazy
 from .background import read_background
@@ -69,6 +70,7 @@ def observe(
         priors = {f"prior_{number}": values for number, values in enumerate(seen.priors.T, 1)}
     frame = reading.frame(priors, seen.used, stale=r"prior(_\d+)?|rejected")
     reading.make_reusable(frame, list(priors))
+    frame = with_unit_columns(frame) if reading.given.has_unit_columns else frame
     return frame.set_axis(observations.index) if isinstance(observations, pd.DataFrame) else frame
 
 
@@ -104,7 +106,7 @@ class Reading(NamedTuple):
         ensemble = call.with_members()
         if is_ensemble := bool(ensemble) and not background and about.variable in (None, *ensemble):
             choices = ensemble
-        observed = prepared(call, given, about, () if is_ensemble and about.prior is not None else choices, background)
+        observed = prepared(call, given, about, choices, background, is_ensemble)
         direct = [name for name in observed.names if name in choices]
         is_filter = is_ensemble and ds.sizes[str(call.member)] > 1
         updated = chosen_variables(call, update) if is_filter else direct or choices
@@ -143,8 +145,8 @@ class Reading(NamedTuple):
     def make_reusable(self, frame: pd.DataFrame, priors: list[str]) -> None:
         """Let a method read the table with the same `value=` and `error=`, where those name other columns."""
         units, (value, error) = frame.attrs["units"], (self.about.value, self.about.error)
-        if len(set(self.observed.units)) == 1 and not self.given.find("units"):
-            units |= dict.fromkeys(priors, self.observed.units[0]) if self.observed.units[0] else {}
+        if len(set(self.observed.observer.units)) == 1 and not self.given.find("units"):
+            units |= dict.fromkeys(priors, self.observed.observer.units[0]) if self.observed.observer.units[0] else {}
             return
         # The priors have no one unit to convert those columns to, so they are converted now.
         named = {"value": self.given.find(value)}
@@ -157,7 +159,7 @@ class Reading(NamedTuple):
 
     def _declare_units(self, frame: pd.DataFrame, measured: list[str]) -> None:
         """So that a method does not convert the values again."""
-        given, table, targets = self.given, self.observed.table, self.observed.units
+        given, table, targets = self.given, self.observed.table, self.observed.observer.units
         units = {name: unit for name, unit in given.units.items() if name not in measured and name in frame}
         if len(set(targets)) == 1 and targets[0] is not None:
             units |= dict.fromkeys(measured, targets[0])
@@ -166,7 +168,7 @@ class Reading(NamedTuple):
             labels = given.columns[column].astype(object)
             labels[table.rows] = np.where(pd.isna(own), labels[table.rows], own)
             frame[column] = labels
-        frame.attrs = {"units": units} | ({"thinned": given.thinned} if given.thinned else {})
+        frame.attrs = {"units": units} | ({"thinned": given.thinned} if given.thinned else {}) | dict(given.declared)
 
 
 def _by_input_row(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:

@@ -9,17 +9,24 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
-from ..compiler.functions import prepare
+from ..compiler.functions import Function, prepare
 from ..compiler.outputs import is_output
 from ..compiler.table import Table, warn
+from ..units import convert
+from .alarms import Roster
 from .background import HEIGHT, Background, heights
 from .call import Call
 from .keywords import optional_positive
 from .measurements import QUANTITY, given_priors, measured, quantities, warn_of_contradictions
-from .priors import GIVEN, OUTLIER, REJECTED, Observer, Source
+from .priors import GIVEN, OUTLIER, REJECTED, SAMPLED, Observer, Source
+from .winds import ANGLE, angles, checked, warn_of_unrotated
 
 Operator = Callable[..., Any] | Mapping[str, Callable[..., Any]]
+_GIVEN = "_given"
+"""The quantity of the rows that a filter takes with their priors alone."""
 
 
 class About(NamedTuple):
@@ -31,15 +38,15 @@ class About(NamedTuple):
     operator: Operator | None = None
     prior: str | None = None
     outlier: float | None = None
+    winds: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
 class Prepared:
     table: Table
-    """The rows that have a value and an error. Their `value` and `error` are in `units`."""
+    """The rows that have a value and an error. Their `value` and `error` are in the observer's `units`."""
     names: tuple[str, ...]
     """What is observed. The column `QUANTITY` numbers each row among these."""
-    units: tuple[str | None, ...]
     observer: Observer
     visible: tuple[str, ...]
     """The variables that an operator sees."""
@@ -48,62 +55,98 @@ class Prepared:
         """The variables that the priors need, each with the rows that need it, or None for all."""
         sources, background = self.observer.sources, self.observer.background
         needs: dict[str, np.ndarray | None] = {}
+        columns, winds = self.table.columns, self.observer.winds
         for number, source in enumerate(sources):
-            rows = self.table.columns[QUANTITY] == number
-            for name in [source] if isinstance(source, str) else self.visible:
+            rows = (columns[QUANTITY] == number) & columns.get(SAMPLED, True)
+            for name in (
+                ()
+                if not source
+                else winds
+                if source in winds
+                else [source]
+                if isinstance(source, str)
+                else self.visible
+            ):
                 earlier = needs.get(name)
-                needs[name] = None if len(sources) == 1 else rows if earlier is None else rows | earlier
+                needs[name] = None if rows.all() and len(sources) == 1 else rows if earlier is None else rows | earlier
         return needs | dict.fromkeys(background.sampled if background else ())
 
     def carrying(self, every_column: bool = False) -> Table:
         """The table, marked so that only the columns which the observer reads go into the graph."""
-        if every_column or not all(isinstance(source, str) for source in self.observer.sources):
+        if every_column or any(isinstance(source, Function) for source in self.observer.sources):
             return self.table
-        wanted = {"value", "error", QUANTITY, GIVEN, HEIGHT, REJECTED}
+        wanted = {"value", "error", QUANTITY, GIVEN, SAMPLED, HEIGHT, REJECTED, ANGLE}
         return replace(self.table, carried=tuple(name for name in self.table.columns if name in wanted))
 
-    def by_variable(self) -> Iterator[tuple[str, "Prepared"]]:
+    def by_variable(self, ds: xr.Dataset) -> Iterator[tuple[str, "Prepared"]]:
         """For a method that corrects each observed variable by itself: its name, and only its rows."""
         table = self.table
         for number, name in enumerate(self.names):
             own = table if len(self.names) == 1 else table.take(np.flatnonzero(table.columns[QUANTITY] == number))
-            observer = replace(self.observer, sources=self.observer.sources[number : number + 1])
-            yield name, Prepared(own, (name,), self.units[number : number + 1], observer, ())
+            part = slice(number, number + 1)
+            observer = replace(self.observer, sources=self.observer.sources[part], units=self.observer.units[part])
+            if not (observer.roster and observer.roster.dim in ds.variables[name].dims):
+                observer = replace(observer, members=(), roster=None)
+            observer = replace(observer, background=observer.background and observer.background.of(ds, name))
+            yield (
+                name,
+                Prepared(own.assign(**{QUANTITY: np.zeros(len(own), int)}) if number else own, (name,), observer, ()),
+            )
             table = replace(table, rejected=(), thinned=0)  # reported once
 
 
 def prepared(
-    call: Call, table: Table, about: About, choices: Sequence[str], background: Background | None = None
+    call: Call,
+    table: Table,
+    about: About,
+    choices: Sequence[str],
+    background: Background | None = None,
+    is_filter: bool = False,
 ) -> Prepared:
-    """Rows observe the variables in `choices`, or else what an operator or their given priors stand for."""
-    variable, value, error, operator, prior, outlier = about
+    """Rows observe the variables in `choices`, or an operator. For a filter, rows with priors need observe neither."""
+    variable, value, error, operator, prior, outlier, _ = about
     outlier, members = optional_positive("outlier", outlier), (call.ds.sizes[call.member],) if call.member else ()
-    if prior is not None and operator is not None:
-        raise ValueError("prior= and operator= both say how priors are made: give one of them")
-    indirect: dict[str, Source | None] = {}
+    indirect: dict[str, Source] = {}
     if isinstance(operator, Mapping):
         indirect = {name: prepare(function, "operator") for name, function in operator.items()}
-    elif operator is not None or (prior is not None and not choices):
-        variable, choices, indirect = "_", (), {"_": operator and prepare(operator, "operator")}
-    names, numbers = quantities(table, variable, list(dict.fromkeys([*indirect, *choices])))
-    direct = [name for name in names if name not in indirect]
+    elif operator is not None:
+        variable, choices, indirect = "_", (), {"_": prepare(operator, "operator")}
+    known, is_free = list(dict.fromkeys([*indirect, *choices])), prior is not None and (is_filter or not choices)
+    names, numbers = ((), np.zeros(0)) if is_free else quantities(table, variable, known)
+    has_members = [name in indirect or call.member in call.ds.variables[name].dims for name in names]
+    if has_members and not (any if prior is None else all)(has_members):
+        members = ()
+    if prior is not None:
+        table = _with_priors(table, prior, members, obeying=outlier is None)
+    if is_free:
+        names, numbers = _beside_priors(table, variable, known)
+    direct = [name for name in names if name in choices and name not in indirect]
     for name in direct if len(table) else ():
         _refuse_riders(call, table, name)
     table = table.assign(**{QUANTITY: numbers})
-    if prior is not None:
-        members = members if all(call.member in call.ds.variables[name].dims for name in direct) else ()
-        table = _with_priors(table, prior, members, obeying=outlier is None)
     if background:
         table = table.assign(**{HEIGHT: heights(call, table, background)})
     declared = prior and (table.units.get(prior) or table.units.get(f"{prior}_1"))
-    units = tuple(declared or (call.ds.variables[k].attrs.get("units") if k in direct else None) for k in names)
+    own = {name: call.ds.variables[name].attrs.get("units") for name in direct}
+    units = tuple(own.get(name) or (declared if name == _GIVEN or not is_free else None) for name in names)
     if prior is not None:
         _warn_of_errors_given_twice(table, value, error)
-    table = measured(table, units, value, error)
+        table = _with_priors_in(table, declared, units)
+    table, winds = measured(table, units, value, error), checked(call, about.winds)
     warn_of_contradictions(call.ds, table)
-    sources = () if prior is not None else tuple(indirect.get(name) or name for name in names)
-    observer = Observer(sources, members, outlier, background, has_errors=error is not None)
-    return Prepared(table, names, units, observer, tuple(call.on_grid))
+    needed = np.unique(table.columns[QUANTITY][table.columns[SAMPLED]]) if prior is not None else range(len(names))
+    sources = tuple(
+        (indirect.get(name) or name) if number in needed and name != _GIVEN else None
+        for number, name in enumerate(names)
+    )
+    if winds:
+        table = table.assign(**{ANGLE: angles(call, table, winds[0])})
+    elif about.winds is None:
+        warn_of_unrotated(call, table, [source for source in sources if isinstance(source, str)], value)
+    roster = Roster.of(call.ds, str(call.member)) if members else None
+    background = background and background.of(call.ds, names[0])
+    observer = Observer(sources, units, members, outlier, background, error is not None, winds, roster)
+    return Prepared(table, names, observer, tuple(call.on_grid))
 
 
 def correctable(call: Call, variable: str | None, besides: Sequence[str] = ()) -> list[str]:
@@ -116,10 +159,37 @@ def correctable(call: Call, variable: str | None, besides: Sequence[str] = ()) -
 
 
 def _with_priors(table: Table, name: str, members: tuple[int, ...], obeying: bool) -> Table:
-    """When `obeying`, the outliers that `observe` found stay rejected."""
-    table = table.assign(**{GIVEN: given_priors(table, name, members)})
-    if obeying and "rejected" in table.columns and table.columns["rejected"].dtype == object:
-        return table.assign(**{REJECTED: table.columns["rejected"] == OUTLIER})
+    """Rows without any are sampled, unless `observe` has tried that. When `obeying`, its outliers stay rejected."""
+    priors = given_priors(table, name, members)
+    table = table.assign(**{GIVEN: priors, SAMPLED: np.isnan(priors).all(axis=tuple(range(1, priors.ndim)))})
+    if "rejected" not in table.columns or (reasons := table.columns["rejected"]).dtype != object:
+        return table
+    table = table.assign(**{SAMPLED: table.columns[SAMPLED] & (pd.isna(reasons) | (reasons == ""))})
+    return table.assign(**{REJECTED: reasons == OUTLIER}) if obeying else table
+
+
+def _beside_priors(table: Table, variable: str | None, known: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
+    """The quantities of the rows that lack priors, after one for all others. A row of an unknown one gets no prior."""
+    rows, numbers = np.flatnonzero(table.columns[SAMPLED]), np.zeros(len(table), int)
+    if column := variable is None and table.find("variable"):
+        lower = {name.casefold() for name in known}
+        rows = rows[np.array([str(name).casefold() in lower for name in table.columns[column][rows]], bool)]
+    if not len(rows) or not (column or variable in known or (variable is None and len(known) == 1)):
+        return (_GIVEN,), numbers
+    names, found = quantities(table.take(rows), variable, known)
+    numbers[rows] = found + 1
+    return (_GIVEN, *names), numbers
+
+
+def _with_priors_in(table: Table, declared: str | None, units: Sequence[str | None]) -> Table:
+    priors = table.columns[GIVEN]  # a copy already
+    for number, unit in enumerate(units):
+        if (
+            declared
+            and unit != declared
+            and (rows := (table.columns[QUANTITY] == number) & ~table.columns[SAMPLED]).any()
+        ):
+            priors[rows] = convert(priors[rows], declared, unit, what="the priors")
     return table
 
 
@@ -135,7 +205,7 @@ def _warn_of_errors_given_twice(table: Table, value: str, error: float | str | N
 
 
 def _refuse_riders(call: Call, table: Table, name: str) -> None:
-    if riders := [dim for dim in call.grids.riding(name) if dim != call.member]:
+    if riders := [dim for dim in call.grids.riding(name) if dim != call.member and call.ds.sizes[dim] > 1]:
         raise ValueError(
             f"the observed variable {name!r} has the dimension {riders[0]!r}, but the observations do not say "
             f"where along it they lie: their columns are {table.names}. Add or rename a column "

@@ -22,6 +22,7 @@ from .counting import COUNT, beside_variable, chosen_outputs, counting, with_cou
 from .keywords import by_pass
 from .prepared import About, Prepared, correctable, prepared
 from .priors import Observer
+from .winds import corrections
 
 Length = float | str
 
@@ -34,6 +35,7 @@ def cressman(
     variable: str | None = None,
     value: str = "value",
     prior: str | None = None,
+    winds: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> State:
@@ -53,6 +55,8 @@ def cressman(
         The column of values.
     prior : str, optional
         The column of priors for the first pass, if they were computed elsewhere.
+    winds : pair of str, optional
+        As for `letkf`.
     outputs : list of str, optional
         "count" adds `observation_count`: how many observations the first pass used at each point.
 
@@ -61,7 +65,7 @@ def cressman(
     >>> cressman(xr.Dataset(coords={"x": [0, 1, 2, 9]}), {"x": [0, 2], "value": [1, 3]}, radius=2).value.values
     array([ 1.,  2.,  3., nan])
     """
-    about = About(variable, value, None, None, prior)
+    about = About(variable, value, None, None, prior, None, winds)
     return _correct(ds, observations, _passes(radius, None), about, outputs, keywords)
 
 
@@ -74,6 +78,7 @@ def barnes(
     variable: str | None = None,
     value: str = "value",
     prior: str | None = None,
+    winds: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> State:
@@ -83,7 +88,7 @@ def barnes(
     """
     if length_scale is None:
         raise TypeError("length_scale=None is no distance: give a number, or one with a unit such as '100 km'")
-    about = About(variable, value, None, None, prior)
+    about = About(variable, value, None, None, prior, None, winds)
     return _correct(ds, observations, _passes(radius, length_scale), about, outputs, keywords)
 
 
@@ -119,21 +124,20 @@ def _correct(
             ds = _with_empty(call, table, variable, about.value)
             call = Call.of(ds, table, radius, None, keywords)
         observed = prepared(call, table, about._replace(prior=None) if number else about, correctable(call, variable))
-        for name, own in observed.by_variable():
-            new = _solve(call, own, name, decay, creating, first=not number, counts=counts and not number)
+        for _, new in corrections(call, observed, partial(_solve, call, decay, creating, not number, counts)):
             ds = updated(ds, with_count(ds, new))
     return like(state, ds, counts)
 
 
 def _solve(
-    call: Call, observed: Prepared, name: str, decay: float, creating: bool, first: bool, counts: bool
+    call: Call, decay: float, creating: bool, first: bool, counts: bool, observed: Prepared, name: str, counted: bool
 ) -> dict[str, xr.Variable]:
-    (use,) = call.uses([name], {} if creating else observed.sampled())
-    rows = row_order(use.layout.grid)
+    use, *others = call.uses([name], {} if creating else observed.sampled())
+    rows, counts = row_order(use.layout.grid), counts and first and counted
     use = replace(use, aggregate=Correction(name, decay, creating, rows), searches=rows is None or counts)
     trigger = vectorised(partial(_trigger, observer=observed.observer, creating=creating))
-    uses = [counting(use) if counts else use]
-    new = compile_run(uses, observed.carrying(), trigger, call.options, call.runtime, counted=first)
+    uses = [counting(use) if counts else use, *others]
+    new = compile_run(uses, observed.carrying(), trigger, call.options, call.runtime, counted=first and counted)
     return beside_variable(new, use.layout, name)
 
 

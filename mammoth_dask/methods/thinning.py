@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..compiler.coordinates import PLAIN_NAMES
 from ..compiler.radius import HORIZONTAL, LOG, SPHERE, Cutoff, Radius, parse_radius
 from ..compiler.table import Table, as_frame
+from ..compiler.unit_columns import with_unit_columns
+from ..conventions.angles import PLAIN_NAMES
 from ..inputs import Observations, as_table
 from ..units import convert
 from .measurements import check_errors, error_names
@@ -67,8 +68,8 @@ def thin(
         columns |= {name: np.where(whole[chosen], values.T, columns[name].T).T for name, values in means.items()}
     counts = np.bincount(cell, table.columns.get("count") if table.thinned else None)
     frame = as_frame(columns | {"count": counts[cell[chosen]].astype(int)})
-    frame.attrs = {"units": dict(table.units), "thinned": table.thinned + len(table) - len(chosen)}
-    return frame
+    frame.attrs = {"units": dict(table.units), "thinned": table.thinned + len(table) - len(chosen), **table.declared}
+    return with_unit_columns(frame) if table.has_unit_columns else frame
 
 
 def _cells(

@@ -16,6 +16,7 @@ from distributed.scheduler import TaskState, WorkerState
 from ..compiler.tasks import Label
 from . import internals, placement, skew
 from .events import NAME
+from .ledger import enter
 from .splitting import run_part
 from .sweep import PHASES, Sweep
 
@@ -99,6 +100,8 @@ class Mammoth(SchedulerPlugin):
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == NAME and (sweep := self.sweeps.get(msg["run"])):
             sweep.finish(msg)
+            if warning := enter(sweep.run.losses, msg):
+                self.scheduler.log_event("warn", warning)  # clients show this topic as warnings
         elif isinstance(msg, dict) and msg.get("action") == "worker-status-change" and msg["status"] != "running":
             delay = _PATIENCE if msg["status"] == "paused" else 0
             self.scheduler.loop.call_later(delay, self._evacuate, topic)

@@ -27,6 +27,7 @@ from ..kernels.work import Work, advance, in_batches
 from . import internals
 from .attempts import Attempt, current_worker
 from .events import NAME
+from .ledger import enter_here
 
 _BATCH_SECONDS = 0.05
 _POLL_SECONDS = 0.5
@@ -198,3 +199,5 @@ def supervise(label: Label) -> Iterator[Attempt]:
     yield attempt
     attempt.facts["of"] = run.summary()
     attempt.report()
+    if worker is None:
+        enter_here(run.losses, attempt.facts)

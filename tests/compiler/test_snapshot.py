@@ -136,6 +136,7 @@ class Counter:
 
 
 @pytest.mark.parametrize("using", [lambda counter: counter, lambda counter: lambda state, obs: counter.count()])
+@pytest.mark.filterwarnings("ignore:dropped")
 def test_an_object_may_still_keep_a_log(using):
     counter = Counter()
     result(using(counter)).compute()

@@ -8,6 +8,7 @@ import xarray as xr
 
 from mammoth_dask.io import check_output, open_state, write
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*subtracted before scaling")
 PACKING = {"dtype": "int16", "scale_factor": 0.01, "add_offset": 0.0, "_FillValue": -32768}
 
 

@@ -12,6 +12,8 @@ from pyhdf.SD import SD
 
 from mammoth_dask.io import open_state
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*subtracted before scaling")
+
 PACKED = (np.int16([[15000, -1, 0]]), None, {"scale_factor": 0.01, "add_offset": -15000.0, "_FillValue": -1})
 FIELD = np.arange(6 * 8, dtype="f4").reshape(6, 8)
 
@@ -43,7 +45,10 @@ def test_real_netcdf_is_lazy_and_as_xarray_reads_it(data, pattern):
     with dask.config.set(scheduler=no_computing):
         ds = open_state(path)
     assert all(variable.chunks for variable in ds.data_vars.values() if variable.ndim)
-    xr.testing.assert_identical(ds.compute(), xr.load_dataset(path, engine="netcdf4", decode_timedelta=False))
+    expected = xr.load_dataset(path, engine="netcdf4", decode_timedelta=False)
+    for variable in expected.values():
+        variable.attrs.pop("valid_range", None)
+    xr.testing.assert_identical(ds.compute(), expected)
 
 
 @pytest.mark.filterwarnings("ignore:.*scale factor 0")

@@ -185,7 +185,7 @@ def test_a_missing_return_warns(speed):
 
 @pytest.mark.filterwarnings("error")
 def test_returning_nothing_sometimes_is_no_mistake():
-    assert run(lambda state, obs: (obs.x == 1 and {"value": obs.value}) or None).t.sum() == 2
+    assert run(lambda state, obs: (obs.x > 0 and {"value": 2.0 * (obs.x == 1)}) or None).t.sum() == 2
 
 
 def test_a_function_of_one_point_that_is_marked_as_batched_warns():

@@ -51,6 +51,7 @@ def model(ny=14, nx=17, levels=6, members=7, count=90, dtype=np.float32, seed=0)
     dims = {"t": ("level", "y", "x"), "u": ("level", "y", "x_stag"), "v": ("level", "y_stag", "x"), "ps": ("y", "x")}
     shapes = {name: (members, *(len(axes[dim]) for dim in own)) for name, own in dims.items()}
     ds = xr.Dataset({k: (("member", *dims[k]), rng.standard_normal(shapes[k], dtype) + 10) for k in dims}, axes)
+    ds.level.attrs["positive"] = "up"
     ds.t[:, levels // 3 :, 3:9, 4:11] = np.nan
     table = {dim: rng.uniform(0, len(axes[dim]) - 1, count) for dim in dims["t"]}
     table |= {"value": rng.normal(10, 1, count), "error": rng.uniform(0.5, 1, count)}

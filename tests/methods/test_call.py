@@ -12,7 +12,7 @@ from tests.methods.cases import AXES, both, case
 @both
 def test_vertical_localisation_and_surface_variables(method):
     ds, table = case(levels=4)
-    ds = ds.assign_coords(level=[0.0, 100, 200, 300])
+    ds = ds.assign_coords(level=("level", [0.0, 100, 200, 300], {"units": "m"}))
     table = table.assign(variable="u", level=np.linspace(0, 300, len(table)))
     axes, stretch = AXES | {"level": ds.level.values}, {"level": 4 / 150}
     weights = oracle.gaspari_cohn(oracle.euclidean(axes, table, stretch=stretch) / 4)

@@ -45,6 +45,7 @@ def test_diagnostics_without_members():
     assert found.plot().axes[1].get_title() == "Observations that reach each point"
 
 
+@pytest.mark.filterwarnings("ignore:dropped")
 def test_diagnostics_take_the_keywords_of_elevation_and_the_background_error():
     ds = xr.Dataset({"t": ("x", np.zeros(3)), "sigma": ("x", [1, 0, nan]), "elevation": ("x", np.zeros(3))})
     table = {"x": [0, 0, 1, 2], "value": 1.0, "error": 1.0, "elevation": [0, nan, 0, 0]}

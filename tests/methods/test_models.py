@@ -73,6 +73,7 @@ def test_deep_float32_is_within_rounding_of_float64(keywords, error, mean, sprea
 
 
 @pytest.mark.parametrize("rows", [0, 1, 25])
+@pytest.mark.filterwarnings("ignore:dropped")
 def test_changing_a_result_changes_neither_the_input_nor_the_next_result(rows):
     ds, table = case()
     ds.t[:2, :2], table.loc[0, ["y", "x"]] = np.nan, 0  # the first row has no prior

@@ -80,7 +80,10 @@ def test_the_analysis_error_equals_brute_force():
 
 def test_a_surface_variable_has_its_error_and_count_at_the_surface():
     ds, table = case(levels=3)
-    ds, table = ds.isel(member=0).assign_coords(level=[0.0, 1, 2]), table.assign(level=0.0)
+    ds, table = (
+        ds.isel(member=0).assign_coords(level=("level", [0.0, 1, 2], {"positive": "up"})),
+        table.assign(level=0.0),
+    )
     deep = OI(ds, table, radius={"horizontal": 3, "level": 1.5}, outputs=["error"])
     xr.testing.assert_allclose(deep.t_error, OI(ds[["t"]], table, radius=3, outputs=["error"]).t_error)
 

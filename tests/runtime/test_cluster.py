@@ -1,10 +1,11 @@
-"""Clusters that are not ready for the package."""
+"""Clusters that are not ready for the package, and what a cluster tells its client."""
 
 import os
 import subprocess
 import sys
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster, Scheduler
@@ -71,3 +72,10 @@ def test_without_dasks_internals_the_plain_graph_runs(monkeypatch):
         assert NAME not in cluster.scheduler.plugins
     xr.testing.assert_identical(result, answer(ds, table))
     assert (report.splits, report.used) == (0, len(table["x"]))
+
+
+def test_the_client_is_warned_of_losses_once(threaded):
+    ds = xr.Dataset({"t": ("x", np.r_[np.zeros(6), np.full(4, np.nan)])})
+    with pytest.warns(UserWarning, match="dropped 4 of the 10 observations.*4 no prior") as caught:
+        md.cressman(ds, {"x": range(10), "value": 1.0}, radius=1, blocks={"x": 2}).compute()
+    assert len([each for each in caught if "dropped" in str(each.message)]) == 1

@@ -19,6 +19,7 @@ def is_argo(ds: xr.Dataset) -> bool:
 
 
 def read_argo(ds: xr.Dataset, variables: Sequence[str] | None, qc: bool) -> pd.DataFrame:
+    modes = _modes(ds)
     ds = ds.drop_dims([dim for dim in ds.dims if dim not in _DIMS]).load()
     for name in map(str, list(ds.data_vars)):
         if name.endswith("_QC") and not name.startswith("PROFILE_"):  # those are grades, A to F
@@ -27,7 +28,7 @@ def read_argo(ds: xr.Dataset, variables: Sequence[str] | None, qc: bool) -> pd.D
     measured = [str(name) for name in ds.data_vars if ds[name].dims == _DIMS and f"{name}_QC" in ds]
     for name in measured:
         if f"{name}_ADJUSTED" in measured:
-            _adjust(ds, name)
+            _adjust(ds, name, modes.get(name))
     ds["PRES"].attrs |= {"axis": "Z", "standard_name": "sea_water_pressure"}
     # As coordinates, the flags of the pressure outlive a choice of variables.
     table = read_arrays(ds.set_coords([name for name in ("PRES", "PRES_QC") if name in ds]), variables)
@@ -39,11 +40,25 @@ def read_argo(ds: xr.Dataset, variables: Sequence[str] | None, qc: bool) -> pd.D
     return table
 
 
-def _adjust(ds: xr.Dataset, name: str) -> None:
+def _modes(ds: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Biogeochemical files keep a mode for each parameter. By name, the profiles in which it is adjusted."""
+    if not {"STATION_PARAMETERS", "PARAMETER_DATA_MODE"} <= set(ds.variables):
+        return {}
+    names, modes = (ds[key].values.astype("S") for key in ("STATION_PARAMETERS", "PARAMETER_DATA_MODE"))
+    # xarray may have joined the letters of a profile into one text.
+    letters = modes if modes.ndim > 1 else modes.astype(f"S{names.shape[1]}").view("S1").reshape(names.shape)
+    names, adjusted = np.char.strip(names), np.isin(letters, [b"A", b"D"])
+    return {
+        name.decode(): xr.DataArray((adjusted & (names == name)).any(axis=1), dims="N_PROF")
+        for name in np.unique(names)
+    }
+
+
+def _adjust(ds: xr.Dataset, name: str, adjusted: xr.DataArray | None) -> None:
     """Put the adjusted values of a parameter, in the profiles that have them, under its plain name."""
-    if "DATA_MODE" in ds:
+    if adjusted is None and "DATA_MODE" in ds:
         adjusted = ds["DATA_MODE"].astype("S1").isin([b"A", b"D"])
-    else:  # biogeochemical files keep a mode for each parameter
+    elif adjusted is None:
         adjusted = ds[f"{name}_ADJUSTED_QC"].notnull().any("N_LEVELS")
     for suffix in ("", "_QC"):
         ds[name + suffix] = (

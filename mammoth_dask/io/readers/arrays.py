@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ...conventions.dimensions import MEMBER_NAMES
 from ..decoding import decode_times
 from ..errors import FileError
-from ..names import MEMBER_NAMES, VERTICAL, find, is_horizontal
+from ..names import VERTICAL, find, is_horizontal
 from ..table import add_alias, as_text, standardise
 from .ragged import expand_ragged
 

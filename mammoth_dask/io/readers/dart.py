@@ -22,7 +22,7 @@ _VERTICALS = {
 }
 
 
-def read_dart(path: Path, types: Sequence[str] | None) -> pd.DataFrame:
+def read_dart(path: Path, types: Sequence[str] | None, worst: int | None) -> pd.DataFrame:
     library = require("pydartdiags.obs_sequence.obs_sequence", "dart", "Reading DART observation sequences")
     sequence = library.ObsSequence(str(path))
     source = sequence.df
@@ -38,6 +38,10 @@ def read_dart(path: Path, types: Sequence[str] | None) -> pd.DataFrame:
     columns["value"] = copies.pop(observed) if observed else np.nan
     columns["error"] = np.sqrt(source["obs_err_var"].where(source["obs_err_var"] >= 0))
     columns |= {re.sub(r"_ensemble_member_(\d+)$", r"_\1", name): copies[name] for name in copies}
+    for name in copies.columns[sequence.n_non_qc :] if worst is not None else ():
+        # DART's own flags up to 3 say that the prior was computed, and from 4 on why the row was rejected.
+        is_bad = copies[name] > (3 if name.lower().startswith("dart") else worst)
+        columns["value"] = pd.Series(columns["value"], copies.index).mask(is_bad)
     if "prior_1" not in columns:
         columns |= _precomputed_priors(source["external_FO"])
     table = pd.DataFrame(columns)

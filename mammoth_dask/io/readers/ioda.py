@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -11,13 +12,15 @@ import xarray as xr
 from .. import hdf5
 from ..decoding import unpack
 from ..errors import FileError
+from ..netcdf import implied_fills
 from ..table import add_alias
 from .arrays import read_arrays
 
 _PRESSURES = ("pressure", "air_pressure")
+_FLAGS = ("PreQC", "QualityMarker")
 
 
-def read_ioda(path: Path, variables: Sequence[str] | None) -> pd.DataFrame:
+def read_ioda(path: Path, variables: Sequence[str] | None, worst: int | None) -> pd.DataFrame:
     arrays = {_split(name): raw for name, raw in hdf5.contents(path)[0].items()}
     observed = [name for group, name in arrays if group == "ObsValue"]
     if not observed:
@@ -25,6 +28,29 @@ def read_ioda(path: Path, variables: Sequence[str] | None) -> pd.DataFrame:
     chosen = list(variables or observed)
     if missing := [name for name in chosen if name not in observed]:
         raise FileError(f"has no variable {missing[0]!r}; it has {observed}")
+    # Quantities by channel and quantities by level cannot share rows, so each shape has its own.
+    shapes: dict[object, list[str]] = {}
+    for name in chosen:
+        shapes.setdefault(tuple(dim for dim, n in arrays["ObsValue", name].sizes.items() if n > 1)[1:], []).append(name)
+    if len(shapes) == 2 and () in shapes:
+        shapes = {(): chosen}
+    parts = [_read(arrays, observed, names) for names in shapes.values()]
+    table = pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]
+    table.attrs = {
+        key: {k: v for part in parts for k, v in part.attrs.get(key, {}).items()}
+        for key in {k: 0 for part in parts for k in part.attrs}
+    }
+    if len(chosen) == 1 and f"{chosen[0]}_error" in table:
+        add_alias(table, "error", f"{chosen[0]}_error")
+    for name in chosen if worst is not None else ():
+        incoming = table.filter([f"{name}_{group}" for group in _FLAGS]) > worst
+        # JEDI's own flag is 0 for a row that passed, and 1 for one that is only monitored.
+        effective = table.filter(regex=f"^{re.escape(name)}_EffectiveQC\\d*$") > 1
+        table[name] = table[name].mask(incoming.any(axis=1) | effective.any(axis=1))
+    return table
+
+
+def _read(arrays: Mapping[tuple[str, str], xr.Variable], observed: list[str], chosen: list[str]) -> pd.DataFrame:
     columns = {}
     for (group, name), raw in arrays.items():
         if name in observed and name not in chosen and name not in _PRESSURES:
@@ -33,7 +59,7 @@ def read_ioda(path: Path, variables: Sequence[str] | None) -> pd.DataFrame:
             column = name
         else:
             column = f"{name}_error" if group == "ObsError" else f"{name}_{group}"
-        columns[column] = unpack(name, raw, "cf")
+        columns[column] = unpack(name, raw, "cf", implied_fills(raw, [], "netCDF"), strict=True)
         if group == "MetaData" and name in _PRESSURES:
             columns[column].attrs |= {"axis": "Z", "standard_name": "air_pressure"}
         elif group == "ObsError" and name in observed and "units" in arrays["ObsValue", name].attrs:
@@ -47,10 +73,7 @@ def read_ioda(path: Path, variables: Sequence[str] | None) -> pd.DataFrame:
     ds = ds.drop_vars([locations], errors="ignore")  # its labels are rarely filled in
     if "time" in ds and "datetime" in ds:  # version 1: hours from the middle of the window
         ds = ds.rename(time="time_MetaData")
-    table = read_arrays(ds.set_coords(list(ds.data_vars)), chosen)  # as coordinates, all of them are kept
-    if len(chosen) == 1 and f"{chosen[0]}_error" in table:
-        add_alias(table, "error", f"{chosen[0]}_error")
-    return table
+    return read_arrays(ds.set_coords(list(ds.data_vars)), chosen)  # as coordinates, all of them are kept
 
 
 def _split(path: str) -> tuple[str, str]:

@@ -17,6 +17,7 @@ from ..netcdf import open_cf
 
 _UNITS = {"latitude": "degrees_north", "longitude": "degrees_east", "azimuth": "degrees", "elevation": "degrees"}
 _UNITS |= dict.fromkeys(["altitude", "x", "y", "z", "range"], "m")
+_INHERITED = ("gain", "offset", "nodata", "undetect", "quantity")
 
 
 def is_cfradial(ds: xr.Dataset) -> bool:
@@ -28,13 +29,16 @@ def read_radar(path: Path, layout: str, variables: Sequence[str] | None) -> pd.D
     xradar = require("xradar", "radar", "Reading radar volumes")
     tree = _load(xradar, path, layout)
     sweeps = [node.to_dataset() for name, node in tree.children.items() if name.startswith("sweep")]
+    turns = [0.0] * len(sweeps)
+    if layout == "odim":
+        turns, inherited = _odim_attributes(path)
+        sweeps = [_inheriting(*each) for each in zip(sweeps, inherited)]
     units = {str(name): sweep[name].attrs.get("units") for sweep in sweeps for name in _moments(sweep)}
     if missing := [name for name in variables or () if name not in units]:
         raise FileError(f"has no variable {missing[0]!r}; it has {list(units)}")
     if not units:
         raise FileError("holds no radar sweeps")
     site = _site(tree)
-    turns = _azimuth_offsets(path) if layout == "odim" else [0.0] * len(sweeps)
     echoes = [_echoes(sweep, turns[number], variables).assign(sweep=number) for number, sweep in enumerate(sweeps)]
     gates = pd.concat(echoes, ignore_index=True)
     table = pd.concat([_positions(xradar, gates, **site), gates], axis=1)
@@ -69,17 +73,44 @@ def _positions(xradar: Any, gates: pd.DataFrame, latitude: float, longitude: flo
     return pd.DataFrame({"latitude": lat, "longitude": lon, "altitude": height, "x": x, "y": y, "z": height - altitude})
 
 
-def _azimuth_offsets(path: Path) -> list[float]:
-    """ODIM's how/astart for each sweep. Where rays have no angles of their own, xradar starts the first at north."""
+def _odim_attributes(path: Path) -> tuple[list[float], list[dict[str, dict[str, Any]]]]:
+    """What xradar does not read of each sweep: the first ray's angle, and what its quantities inherit from above."""
     import h5py
 
+    turns, inherited = [], []
     with NETCDF_LOCK, h5py.File(path, "r") as file:
-        names = sorted((name for name in file if name.startswith("dataset")), key=lambda name: int(name[7:]))
-        hows = [
-            {key: value for at in ("how", f"{name}/how") if at in file for key, value in file[at].attrs.items()}
-            for name in names
-        ]
-    return [0.0 if "startazA" in how else float(np.ravel(how.get("astart", 0))[0]) for how in hows]
+
+        def merged(kind: str, *groups: str) -> dict[str, Any]:
+            found = (file[at].attrs for group in groups if (at := f"{group}/{kind}") in file)
+            return {key: np.ravel(value)[0] for attrs in found for key, value in attrs.items() if np.size(value)}
+
+        for name in sorted((name for name in file if name.startswith("dataset")), key=lambda name: int(name[7:])):
+            how = merged("how", "", name)
+            # Where rays have no angles of their own, xradar starts the first at north.
+            turns.append(0.0 if "startazA" in how else float(how.get("astart", 0)))
+            groups = {group: merged("what", f"{name}/{group}") for group in file[name] if group.startswith("data")}
+            above = {key: value for key, value in merged("what", "", name).items() if key in _INHERITED}
+            quantities = {_text(own.get("quantity", group)): own for group, own in groups.items()}
+            inherited.append({key: above | own for key, own in quantities.items() if above.keys() - own.keys()})
+    return turns, inherited
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _inheriting(sweep: xr.Dataset, packings: dict[str, dict[str, Any]]) -> xr.Dataset:
+    """Decode these quantities again, from their stored numbers."""
+    for name, what in packings.items():
+        if name in sweep:
+            moment, quantity = sweep[name], _text(what.get("quantity", name))
+            stored = (moment - moment.encoding.get("add_offset", 0)) / moment.encoding.get("scale_factor", 1)
+            stored = stored.round() if np.dtype(moment.encoding.get("dtype", float)).kind in "iu" else stored
+            values = stored.where(~stored.isin([what.get(key, np.nan) for key in ("nodata", "undetect")]))
+            units = moment.attrs.get("units") or ("dBZ" if quantity.startswith(("DBZ", "TH", "TV")) else None)
+            values = (values * what.get("gain", 1) + what.get("offset", 0)).drop_attrs().assign_attrs(units=units)
+            sweep = sweep.drop_vars([name]).assign({quantity: values})
+    return sweep
 
 
 def _moments(sweep: xr.Dataset) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Hashable
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..errors import FileError
 
 def expand_ragged(ds: xr.Dataset) -> xr.Dataset:
     """Repeat what is said once per station, profile or trajectory for each of its samples."""
+    ds = _on_one_dimension(ds)
     while links := _links(ds):
         # Stations before their profiles, so that they are carried on to the samples.
         name, instances, samples = next((link for link in links if link[1] not in [to for *_, to in links]), links[0])
@@ -26,6 +28,29 @@ def expand_ragged(ds: xr.Dataset) -> xr.Dataset:
             raise FileError(f"{name!r} refers to more samples or instances than the file holds")
         ds = ds.drop_vars([name]).load().drop_indexes([instances, samples], errors="ignore")
         ds = ds.isel({samples: used}).isel({instances: xr.Variable(samples, owner)})
+    return ds
+
+
+def _on_one_dimension(ds: xr.Dataset) -> xr.Dataset:
+    """The World Ocean Database counts each variable's samples apart: a cast has one at every depth, or none."""
+    counted = [link for link in _links(ds) if "sample_dimension" in ds[link[0]].attrs]
+    counted.sort(key=lambda link: -ds.sizes[link[2]])
+    for name, instances, samples in counted:
+        lead, _, shared = next(link for link in counted if link[1] == instances)
+        if name == lead:
+            continue
+        own, all_ = (np.nan_to_num(ds[each].values).astype(int) for each in (name, lead))
+        if ((own != all_) & (own != 0)).any() or own.sum() > ds.sizes[samples]:
+            ds = ds.drop_dims([samples]).drop_vars([name])
+            warnings.warn(f"left out what lies along {samples!r}, since {name!r} does not match {lead!r}", stacklevel=2)
+            continue
+        rows, moved = np.flatnonzero(np.repeat(own > 0, all_)), {}
+        for key, values in ds.variables.items():
+            if values.dims == (samples,) and values.dtype.kind in "iuf" and key != samples and samples != shared:
+                filled = np.full(ds.sizes[shared], np.nan, np.result_type(values.dtype, np.float32))
+                filled[rows] = values.values[: len(rows)]
+                moved[key] = xr.Variable(shared, filled, values.attrs)
+        ds = (ds.drop_dims([samples]) if samples != shared else ds).drop_vars([name]).assign(moved)
     return ds
 
 

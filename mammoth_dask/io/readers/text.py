@@ -16,10 +16,16 @@ import pandas as pd
 from ..errors import FileError
 from ..names import find, is_horizontal
 from ..table import split_units, standardise
+from .missing import mask_codes
 from .text_layout import NUMBER, Layout, find_decimal, find_layout, is_comment, split_rows
 
 _SAMPLE_LINES = 2000
-_USUAL_CODES = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999)
+_BLANKS, _USUAL_WORDS = ("nan", "na", "n/a", "null", "-", "--"), ("M", "MM", "missing", "Missing", "MISSING")
+_IDENTIFIER = re.compile(
+    r"(.*[_ .-])?(station|stn|sta|site|platform|buoy|gauge|wmo|usaf|wban|coop|name|code|st?id|id)"
+    r"([_ .-]?(id|code|no|nr|num|number|name))?",
+    re.IGNORECASE,
+)
 _LABEL = re.compile(r"station|site|platform|name|code|(^|[_ ])id$|time|date", re.IGNORECASE)
 
 
@@ -27,24 +33,30 @@ def read_text(
     path: Path,
     names: Sequence[str] | None,
     decimal: str | None,
-    missing: Sequence[float] | None,
+    missing: Sequence[float | str] | None,
     encoding: str,
     time_format: str | None,
 ) -> pd.DataFrame:
     lines = _read_lines(path, encoding)
     layout = find_layout(lines[:_SAMPLE_LINES])
     columns, units = _headings(path, layout, names)
-    decimal = decimal or find_decimal(
-        row for row in islice(split_rows(lines, layout.separator), _SAMPLE_LINES) if row[0] >= layout.start
-    )
+    sample = [row for row in islice(split_rows(lines, layout.separator), _SAMPLE_LINES) if row[0] >= layout.start]
+    identifiers = [name for name in columns if _IDENTIFIER.fullmatch(name)]
+    decimal = decimal or find_decimal(sample, columns, [*identifiers, *filter(_is_time, columns)])
     numbers, body = _body(lines, layout)
-    table = _parse(body, columns, layout.separator, decimal)
+    table = _parse(body, columns, identifiers, layout.separator, decimal)
     table = table.drop(columns=[name for name in columns if name.startswith("unnamed_") and table[name].isna().all()])
+    words = None if missing is None else [code for code in missing if isinstance(code, str)]
+    codes = (
+        None if missing is None else pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce").dropna().tolist()
+    )
     for name in table.columns:
-        if table[name].dtype.kind not in "biuf":
-            table[name] = _as_numbers(path, table[name], decimal, numbers)
+        if name in identifiers:
+            table[name] = _as_labels(table[name])
+        elif table[name].dtype.kind not in "biuf":
+            table[name] = _as_numbers(path, table[name], decimal, numbers, words)
         if table[name].dtype.kind in "if":
-            table[name] = _mask_codes(path, table[name], missing)
+            table[name] = mask_codes(path, table[name], codes, name in identifiers or _is_time(name))
     return standardise(table, {name: {"units": unit} for name, unit in zip(columns, units)}, time_format)
 
 
@@ -105,7 +117,11 @@ def _body(lines: list[str], layout: Layout) -> tuple[list[int], str]:
     return numbers, "".join(kept)
 
 
-def _parse(body: str, columns: list[str], separator: str, decimal: str) -> pd.DataFrame:
+def _is_time(name: str) -> bool:
+    return find("time", {name: {}}) is not None
+
+
+def _parse(body: str, columns: list[str], as_text: list[str], separator: str, decimal: str) -> pd.DataFrame:
     if not body:
         return pd.DataFrame(columns=columns, dtype=float)
     return pd.read_csv(
@@ -117,20 +133,32 @@ def _parse(body: str, columns: list[str], separator: str, decimal: str) -> pd.Da
         decimal=decimal,
         skipinitialspace=True,
         low_memory=False,
+        dtype=dict.fromkeys(as_text, object),
     )
 
 
-def _as_numbers(path: Path, column: pd.Series, decimal: str, lines: list[int]) -> pd.Series:
+def _as_labels(column: pd.Series) -> pd.Series:
+    """Numbers only if that loses nothing: 01001 and 001001 are two stations, and 7E12 is a third."""
+    text = column.astype("string").str.strip().replace("", pd.NA)
+    if text.dropna().str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9]|\.0)?").all():
+        return pd.to_numeric(text.astype(object).where(text.notna(), np.nan))
+    return text.astype(object).where(text.notna(), np.nan)
+
+
+def _as_numbers(path: Path, column: pd.Series, decimal: str, lines: list[int], words: list[str] | None) -> pd.Series:
     """Read the spellings of numbers that pandas does not. A column of words stays text."""
     text = column.astype("string").str.strip().replace("", pd.NA)
-    if _LABEL.search(str(column.name)) or find("time", {column.name: {}}):
+    coded = text.isin(_USUAL_WORDS if words is None else words)
+    is_numeric = text[~coded].dropna().str.fullmatch(NUMBER.pattern).all() and (words or not coded[text.notna()].all())
+    text = text.mask(coded) if is_numeric else text
+    if _is_time(str(column.name)) or (_LABEL.search(str(column.name)) and not (is_numeric and coded.any())):
         return text.astype(object).where(text.notna(), np.nan)
     plain = text.str.normalize("NFKC").str.replace("−", "-")
     thousands = "[ '.]" if decimal == "," else "[ ',]"
     grouped = plain.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({thousands}\d{{3}})+(\{decimal}\d*)?").fillna(False)
     plain = plain.mask(grouped, plain.str.replace(thousands, "", regex=True))
     numbers = pd.to_numeric(plain.str.replace(",", ".") if decimal == "," else plain, errors="coerce").notna()
-    failed = text.notna() & ~numbers & ~plain.str.lower().isin(["nan", "na", "n/a", "null", "-", "--"])
+    failed = text.notna() & ~numbers & ~plain.str.lower().isin(_BLANKS) & ~(coded & numbers.any())
     if not failed.any():
         return plain.where(numbers, "nan").str.replace(",", ".").astype(object).astype(float)
     fault = f"line {lines[failed.argmax()]}: {text[failed].iloc[0]!r} in column {column.name!r} is not a number"
@@ -139,16 +167,3 @@ def _as_numbers(path: Path, column: pd.Series, decimal: str, lines: list[int]) -
     if 2 * text.str.match(NUMBER.pattern).sum() > text.count():
         warnings.warn(f"{path}: {fault}, so the column is left as text", stacklevel=2)
     return text.astype(object).where(text.notna(), np.nan)
-
-
-def _mask_codes(path: Path, column: pd.Series, missing: Sequence[float] | None) -> pd.Series:
-    if missing is None and str(column.name).lower() in ("x", "y", "z"):  # metres, which can well be -999
-        return column
-    coded = column.isin(_USUAL_CODES if missing is None else missing)
-    if missing is None and coded.any():
-        warnings.warn(
-            f"{path}: {column[coded].iloc[0]:g} in column {column.name!r} is taken to mean missing. "
-            "Pass missing=[...] to name the codes, or missing=[] if there are none",
-            stacklevel=2,
-        )
-    return column.mask(coded) if coded.any() else column

@@ -69,23 +69,28 @@ def find_layout(lines: Sequence[str]) -> Layout:
     return Layout(separator, headings, units, line + 1, len(headings), None)
 
 
-def find_decimal(rows: Iterable[Row]) -> str:
-    """The mark that most numbers can only have as a decimal one. 1,234 alone shows nothing."""
-    votes: Counter[str] = Counter()
-    doubtful = None
+def find_decimal(rows: Iterable[Row], columns: Sequence[str], labels: Sequence[str]) -> str:
+    """The mark that some number can only have as a decimal one. 1,234 shows nothing, unless it is a latitude."""
+    shown: dict[str, tuple[int, str]] = {}
+    doubtful, positions = None, [name for name in columns if is_horizontal(name, {})]
     for line, cells in rows:
-        for cell in map(str.strip, cells):
-            if NUMBER.fullmatch(cell) and (marks := re.findall(r"[.,]", cell)):
-                if re.fullmatch(r"[-+−]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*", cell):
+        for name, cell in zip(columns, map(str.strip, cells)) if not is_comment(cells, len(columns)) else ():
+            if name not in labels and NUMBER.fullmatch(cell) and (marks := re.findall(r"[.,]", cell)):
+                if name not in positions and re.fullmatch(r"[-+−]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*", cell):
                     doubtful = doubtful or ((line, cell) if marks == [","] else None)
                 elif marks.count(marks[-1]) == 1:
-                    votes[marks[-1]] += 1
-    if doubtful and not votes:
+                    shown.setdefault(marks[-1], (line, cell))
+    if len(shown) > 1:
+        raise FileError(
+            f"has both decimal marks: {shown['.'][1]!r} in line {shown['.'][0]} and {shown[','][1]!r} in line "
+            f"{shown[','][0]}. Pass decimal='.' or decimal=',' to say which makes a number"
+        )
+    if doubtful and not shown:
         raise FileError(
             f"line {doubtful[0]}: the comma in {doubtful[1]!r} may mark decimals or thousands: "
             "pass decimal=',' or decimal='.', or save the file with decimal points"
         )
-    return "," if votes[","] > votes["."] else "."
+    return next(iter(shown), ".")
 
 
 def _usual_width(rows: list[Row]) -> int:

@@ -20,7 +20,9 @@ from ...core import RunKeywords, compile_run, updated
 from ...inputs import Observations, State, as_dataset, as_table, like
 from ...kernels.records import Fields, Lazy
 from .. import keywords
+from ..alarms import Roster
 from ..call import Call
+from ..conditioning import refuse_contradictions, refuse_tiny_scale
 from ..counting import COUNT, chosen_outputs, counting
 from ..prepared import About, Operator, prepared
 from ..priors import Observer
@@ -41,6 +43,7 @@ class EnsembleKeywords(RunKeywords, total=False):
     error: float | str
     operator: Operator | None
     prior: str | None
+    winds: Sequence[str] | None
     update: str | Sequence[str] | None
     bounds: Bounds | None
     max_observations: int | None
@@ -77,7 +80,10 @@ def analyse(
     call = Call.of(dataset, table, radius, member, rest)
     update = chosen_variables(call, update)
     limits, size = _limits(bounds, update), dataset.sizes[str(call.member)]
-    observed = prepared(call, table, about, call.with_members() if about.prior is None else ())
+    observed = prepared(call, table, about, call.with_members(), is_filter=True)
+    if serial:
+        refuse_tiny_scale(observed.table)
+        refuse_contradictions(call, observed.table, update[0])
     localisation, sampled = Localisation.of(taper, most, observed.table), observed.sampled()
     read = call.on_grid if localisation.is_users else []
     uses = call.uses(update, sampled | dict.fromkeys(read if serial else ()), read)
@@ -89,7 +95,9 @@ def analyse(
         variables = {name: Updated(dims.index(str(call.member)), *limits[name]) for name, dims in riding.items()}
         fields = sum(math.prod(dataset.sizes[dim] for dim in dims) for dims in riding.values()) // size
         weigher = Weigher(transform, localisation, size, factor, outputs)
-        aggregate = Filtering(weigher, Rules(variables, size, *relaxations), fields)
+        aggregate = Filtering(
+            weigher, Rules(variables, size, *relaxations, Roster.of(dataset, str(call.member))), fields
+        )
         at_nodes = tuple(layout.variables) if read else ()
         use, main = replace(use, aggregate=aggregate, outputs=outputs, stride=int(stride), read_at_nodes=at_nodes), use
         return counting(use, most) if counts and main is uses[0] else use

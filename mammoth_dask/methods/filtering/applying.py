@@ -15,6 +15,7 @@ from ...kernels.aggregate import Aggregated, unreached
 from ...kernels.block import Block, PointState
 from ...kernels.moves import gather, scatter
 from ...kernels.records import Fields
+from ..alarms import HUGE, Roster, dead
 from . import members, updating
 from .members import Addresses, pitch_of
 from .scratch import Scratch
@@ -38,6 +39,7 @@ class Rules(NamedTuple):
     size: int
     rtps: float
     rtpp: float
+    roster: Roster
 
 
 class _Side(NamedTuple):
@@ -87,6 +89,7 @@ class Members:
     at_surface: Fields
     is_part: bool = False
     scratch: Scratch = field(default_factory=Scratch)
+    largest: np.ndarray = field(default_factory=lambda: np.zeros(WIDTH))
 
     @classmethod
     def of(
@@ -103,7 +106,22 @@ class Members:
             whole = len(points) == math.prod(block.window.shape)
             new[name] = np.empty(old.shape, old.dtype) if whole else np.array(old, order="C")
         targets = {name: block.variables[name].on_grid(values) for name, values in new.items()}
-        return cls(rules, block._replace(state=state).at(points), targets, at_surface), new
+        members = cls(rules, block._replace(state=state).at(points), targets, at_surface)
+        members._check_alive()
+        return members, new
+
+    def _by_place(self, state: PointState, name: str) -> np.ndarray:
+        return np.moveaxis(state.read(name), 1 + self.rules.variables[name].member, -1).reshape(-1, self.rules.size)
+
+    def _check_alive(self) -> None:
+        """A few points clear nearly every member."""
+        some = self.state.take(slice(None, None, len(self.state.points) // 4 + 1))
+        for name in self.rules.variables if len(some.points) > 1 else ():
+            if not np.isfinite(values := self._by_place(some, name)).all(axis=1).any():
+                if not np.isfinite(values).any():  # land
+                    values = self._by_place(self.state.take(slice(None, None, len(self.state.points) // 64 + 1)), name)
+                if dead(values).any():
+                    self.rules.roster.check_alive(self._by_place(self.state, name), f"in all or part of {name!r}")
 
     def share(self, start: int, stop: int) -> "Members":
         state, count = self.state.share(start, stop), (stop - start,)
@@ -151,18 +169,18 @@ class Members:
 
     def multiply(self, start: int, stop: int, weighed: Weighed) -> None:
         """Apply each point's matrix, to a few fields at a time."""
-        (_, size, rtps, rtpp), count = self.rules, len(weighed.factors)
+        (_, size, rtps, rtpp, _), count = self.rules, len(weighed.factors)
         rows, wide = (_FIELDS, pitch_of(size)), weighed.increments
         for source, target, band in self._reached(start, stop, count):
             lanes = partial(self.scratch.lanes, dtype=source.values.dtype)
             x, wide_room = lanes("members", count // WIDTH, *rows), self.scratch.lanes("wide", 3, *rows)
             matrices = wide if source.values.dtype == wide.dtype else lanes("matrices", *wide.shape[:-1])
-            adjust = Adjustments(weighed.factors, rtps, rtpp, band.lowest, band.highest)
+            adjust = Adjustments(weighed.factors, rtps, rtpp, band.lowest, band.highest, self.largest)
             updating.multiply(source, target, size, matrices, wide, adjust, Room(x, lanes("own", 2, *rows), wide_room))
 
     def act(self, start: int, stop: int, factors: np.ndarray, update: Callable[[np.ndarray], None]) -> None:
         """Let a function update the inflated perturbations of all fields in place."""
-        (_, size, rtps, rtpp), reached = self.rules, list(self._reached(start, stop, len(factors)))
+        (_, size, rtps, rtpp, _), reached = self.rules, list(self._reached(start, stop, len(factors)))
         rows = np.cumsum([0, *(len(each.band.lowest) for each in reached)]).tolist()
         if not rows[-1]:
             return
@@ -171,15 +189,20 @@ class Members:
             members.read(each.source, size, x, row)
         updating.perturbations(x, size, factors, new)
         update(new)
-        bounds = (np.concatenate([getattr(each.band, end) for each in reached]) for end in ("lowest", "highest"))
+        lowest, highest = (
+            np.concatenate([getattr(each.band, end) for each in reached]) for end in ("lowest", "highest")
+        )
         room = self.scratch.lanes("wide", rows[-1], pitch_of(size))
-        updating.replace(x, size, new, Adjustments(factors, rtps, rtpp, *bounds), room)
+        updating.replace(x, size, new, Adjustments(factors, rtps, rtpp, lowest, highest, self.largest), room)
         for each, row in zip(reached, rows):
             members.write(each.target, size, x, row)
 
     def finish(self, start: int, stop: int, outputs: Fields) -> Aggregated:
         """Store the outputs of a range, and return what its task does not have yet."""
         points, slots, shape = self.state.points[start:stop], self.state.slots[start:stop], self.state.shape
+        for name in self.rules.variables if self.largest.max() > HUGE else ():
+            self.rules.roster.check_fills(self._by_place(self.state.take(slice(start, stop)), name), name)
+        self.largest = np.zeros(WIDTH)
         for name, values in outputs.items():
             scatter(self.targets[name], shape, slots, values)
         return Aggregated(points, {k: gather(view, shape, slots) for k, view in self.targets.items() if self.is_part})

@@ -45,6 +45,8 @@ class Adjustments(NamedTuple):
     rtpp: float
     lowest: np.ndarray
     highest: np.ndarray
+    largest: np.ndarray
+    """Eight numbers, which are raised to the greatest sum of the sizes of a field's perturbations."""
 
 
 class Room(NamedTuple):
@@ -121,6 +123,7 @@ def _add(
     Lanes that need float64 are left as they are. Return their factors, and zero for the others.
     """
     at, zero = row * x.shape[1], splat(0.0)
+    store(adjust.largest, 0, larger(sizes, load(adjust.largest, 0)))
     a, b, c, growth = zero, splat(1.0), zero, zero
     if adjust.rtps or adjust.rtpp:
         a, b, c, growth = _relaxation(p, d, at, size, sizes, factor, adjust)
@@ -218,7 +221,9 @@ def multiply(
         store(gains, group, _narrow(wide[group], matrices[group], size, room.wide))
     for first in range(0, len(source.fields), x.shape[1]):
         now = slice(first, first + x.shape[1])
-        own = Adjustments(adjust.factors, adjust.rtps, adjust.rtpp, adjust.lowest[now], adjust.highest[now])
+        own = Adjustments(
+            adjust.factors, adjust.rtps, adjust.rtpp, adjust.lowest[now], adjust.highest[now], adjust.largest
+        )
         read(Addresses(source.values, source.points, source.fields[now], source.member), size, x, 0)
         _multiply(room, size, matrices, wide, gains, own)
         write(Addresses(target.values, target.points, target.fields[now], target.member), size, x, 0)

@@ -9,7 +9,8 @@ def test_parquet(tmp_path):
     table.attrs["units"] = {"t": "degC"}
     table.to_parquet(tmp_path / "obs")
     back = read_observations(tmp_path / "obs")
-    assert back.iloc[0].to_dict() == {"id": "a", "latitude": 1, "longitude": 2, "time": pd.Timestamp("2020"), "t": 3}
+    row = {"id": "a", "latitude": 1, "longitude": 2, "time": pd.Timestamp("2020"), "t": 3, "t_units": "degC"}
+    assert back.iloc[0].to_dict() == row
     assert back.attrs["units"]["t"] == "degC"
 
 

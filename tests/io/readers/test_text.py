@@ -42,10 +42,10 @@ def read(tmp_path):
 @pytest.mark.parametrize("text", [PLAIN, *SAME.values()], ids=["plain", *SAME])
 def test_one_table_however_it_is_saved(read, text):
     table = read(text)
-    assert list(table) == ["station", "time", "latitude", "longitude", "t2m", "p"]
+    assert list(table) == ["station", "time", "latitude", "longitude", "t2m", "p", "t2m_units", "p_units"]
     assert table.station.tolist() == ["A1", "B2"]
     assert table.time.tolist() == [pd.Timestamp("2018-11-20 12:00"), pd.Timestamp("2018-11-20 13:00")]
-    np.testing.assert_array_equal(table.iloc[:, 2:], [[31.98, -35.5, 295.4, 102050], [30.125, 5, np.nan, 99800]])
+    np.testing.assert_array_equal(table.iloc[:, 2:6], [[31.98, -35.5, 295.4, 102050], [30.125, 5, np.nan, 99800]])
     assert table.attrs["units"] == {"latitude": "degrees_north", "longitude": "degrees_east", "t2m": "K", "p": "Pa"}
 
 
@@ -92,7 +92,7 @@ def test_missing_codes_and_stray_words(read):
 
 
 def test_small_shapes(read):
-    assert read(HEADER).shape == (0, 6)
+    assert read(HEADER).shape == (0, 8)
     assert read("date,time,row,col,v\n2018-11-20,06:30,1,2,3\n").time[0] == pd.Timestamp("2018-11-20 06:30")
     assert read('x,y,note\n1,2,"two\nlines"\n3,4,one\n').note.tolist() == ["two\nlines", "one"]
     assert read("x,y,value\n,,NaN\n1,2,3\n").shape == (2, 3)
@@ -102,7 +102,9 @@ def test_real_stations(data):
     path = data / "pair-t2m-synop/synop_2018112012.csv"
     table = read_observations(path)
     assert table.t2m_K.count() == 1471
-    pd.testing.assert_frame_equal(table.drop(columns="time"), pd.read_csv(path).drop(columns="time"))
+    pd.testing.assert_frame_equal(
+        table.drop(columns="time"), pd.read_csv(path, dtype={"station": object}).drop(columns="time")
+    )
     with pytest.warns(UserWarning, match="no header"):
         pressure = read_observations(next(data.glob("obs-qff/*")))
     assert len(pressure) == 3490

@@ -1,0 +1,54 @@
+"""Which variables are latitudes and longitudes, and their values in degrees north and east."""
+
+import re
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..units import convert
+
+PLAIN_NAMES = {"latitude": ("latitude", "lat"), "longitude": ("longitude", "lon")}
+STEMS = {"latitude": r"lat(?:itude)?|gphi", "longitude": r"lon(?:gitude|g)?|glam"}
+_BEFORE = r"(nav_|grid_?|geo|[xgctuv]|(\w+_)?(face|node|edge|cell|center|centre)_?)?"
+_AFTER = r"s?(_[a-z0-9]{1,6}|cell|edge|vertex|[tuvfhq])?"
+_FILL = 1e14
+
+
+def clue(kind: str, name: Hashable, attrs: Mapping[Any, Any]) -> str | None:
+    """Why a variable may be the "latitude" or "longitude": it is "declared", has the "plain" name, or a "usual" one."""
+    from cf_xarray.criteria import coordinate_criteria
+
+    lower, unit = str(name).casefold(), str(attrs.get("units", "deg")).lower()
+    if any(str(attrs.get(attr)) in allowed for attr, allowed in coordinate_criteria[kind].items()):
+        return "declared"
+    if lower in PLAIN_NAMES[kind]:
+        return "plain"
+    is_usual = re.fullmatch(f"{_BEFORE}({STEMS[kind]}){_AFTER}", lower)
+    return "usual" if is_usual and unit.startswith(("deg", "rad")) else None
+
+
+def is_reversed(unit: str | None) -> bool:
+    """Whether it counts degrees to the west or to the south."""
+    if str(unit).strip() in ("degS", "degreeS"):
+        return True
+    return bool(
+        re.fullmatch(
+            r"(°|º|deg|degree|degrees|deg\.)?[ _]?(w|west|south|(?<!deg)(?<!degree)s)", str(unit).strip(), re.I
+        )
+    )
+
+
+def in_degrees(values: np.ndarray, unit: str | None, what: str) -> np.ndarray:
+    if is_reversed(unit):
+        return -values
+    if re.fullmatch(r"None|(°|º|(decimal[ _])?deg).*|n|north|e|east", str(unit).strip(), re.I):
+        return values
+    return np.degrees(values) if str(unit).lower().startswith("rad") else convert(values, unit, "degree", what=what)
+
+
+def without_fills(values: np.ndarray) -> np.ndarray:
+    """Positions as float64, with NaN for a fill value that nothing declared."""
+    values = values.astype(np.float64, order="C")
+    values[np.abs(values) > _FILL] = np.nan
+    return values

@@ -1,0 +1,217 @@
+"""Choosing the latitude and longitude that place each variable."""
+
+import math
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from .angles import PLAIN_NAMES, STEMS, clue, in_degrees, without_fills
+from .meshes import centres, listed_by_mesh
+from .models import Model, known
+from .plane import projected
+from .projection import Projection
+
+_REASONS = {"declared": "by their CF attributes", "plain": "by their names", "usual": "by their names"}
+_ROTATED = {"latitude": r"s?rlat\w*|grid_latitude\w*", "longitude": r"s?rlon\w*|grid_longitude\w*"}
+_MAIN = r"(nav_|geo|x)?\*s?(_(t|rho))?|t\*|\*t"
+"""The stems of the grid at the cells' centres."""
+
+
+@dataclass(frozen=True, eq=False)
+class Angle:
+    """A candidate for a latitude or a longitude."""
+
+    name: str
+    values: xr.Variable
+    unit: str | None
+    clue: str
+    rotated: bool
+    stem: str
+    """Its name with a star for "lat" or "lon", which its partner shares."""
+
+    @cached_property
+    def degrees(self) -> xr.Variable:
+        values = in_degrees(without_fills(self.values.values), self.unit, f"the coordinate {self.name!r}")
+        return xr.Variable(self.values.dims, values)
+
+
+class Place(NamedTuple):
+    """Where a variable lies on the sphere. A `doubt` forbids its use, and a `caution` is a warning."""
+
+    latitude: Angle
+    longitude: Angle
+    reason: str = ""
+    doubt: str = ""
+    caution: str = ""
+
+    @property
+    def dims(self) -> set[Hashable]:
+        return {*self.latitude.values.dims, *self.longitude.values.dims}
+
+    @property
+    def is_separable(self) -> bool:
+        return self.latitude.values.ndim == self.longitude.values.ndim == 1 and len(self.dims) == 2
+
+    @property
+    def names(self) -> str:
+        return f"{self.longitude.name} {self.latitude.name}"
+
+
+class Sphere:
+    """The latitudes and longitudes of a dataset."""
+
+    def __init__(self, ds: xr.Dataset, models: list[Model], projection: Projection | None) -> None:
+        self.ds, self.models, self.projection = ds, models, projection
+        self._fitting, self._agree, self._in_radians = cache(self._pairs), cache(_agree), cache(self._settle_unit)
+
+    @cached_property
+    def angles(self) -> dict[str, list[Angle]]:
+        ds = self.ds
+        bounds = {each.attrs.get("bounds", each.encoding.get("bounds")) for each in ds.variables.values()}
+        variables = {
+            str(name): values
+            for name, values in (dict(ds.variables) | centres(ds)).items()
+            if values.ndim and values.dtype.kind in "iuf" and name not in bounds and not str(name).startswith("obs_")
+        }
+        return {
+            kind: [angle for name, values in variables.items() if (angle := self._angle(kind, name, values))]
+            for kind in PLAIN_NAMES
+        }
+
+    def _angle(self, kind: str, name: str, values: xr.Variable) -> Angle | None:
+        attrs, unit, standard = values.attrs, values.attrs.get("units"), values.attrs.get("standard_name")
+        if (entry := known(self.models, "angles", name)) and not str(unit).lower().startswith(("deg", "rad")):
+            attrs, unit = {}, "degrees" if entry[1] == "degrees" else None
+        found, mapping = clue(kind, name, attrs), self.projection and self.projection.kind
+        rotated = standard == f"grid_{kind}"
+        if re.fullmatch(_ROTATED[kind], name, re.I) and standard != kind:
+            rotated |= found != "declared" or mapping == "rotated"
+        if mapping in ("rotated", "geographic") and found != "declared" and values.dims == (name,):
+            is_axis = (projected(self.ds, "y" if kind == "latitude" else "x", [name]) or [None])[0] == name
+            rotated |= mapping == "rotated" and (is_axis or found == "plain")
+            found = found or ("declared" if is_axis else None)
+        if not (found or rotated):
+            return None
+        stem = re.sub(STEMS[kind], "*", name.casefold(), count=1)
+        return Angle(name, values, unit, "declared" if rotated else str(found), rotated, stem)
+
+    def __bool__(self) -> bool:
+        return all(self.angles.values())
+
+    def place(self, name: str | None, dims: Sequence[Hashable]) -> Place | None:
+        """That of a variable, or of a bare grid with these dimensions."""
+        if not (places := self._fitting(frozenset(dims))):
+            return None
+        values = self.ds.variables[name] if name else xr.Variable((), 0)
+        listed = str(values.encoding.get("coordinates", values.attrs.get("coordinates", ""))).split()
+        listed += listed_by_mesh(self.ds, values)
+        model, usual = known(self.models, "positions", str(values.attrs.get("grid_loc", name))) or ("", "")
+        tests = {
+            "by the variable's attribute `coordinates`": lambda each: sum(k in listed for k in each.names.split()),
+            f"by {model}'s conventions": lambda each: each.names == usual,
+            "by the variable's name": lambda each: each.latitude.stem == f"*_{name}".casefold(),
+            "by their CF attributes or plain names": lambda each: sum(angle.clue != "usual" for angle in each[:2]),
+            "as those of the cells' centres": lambda each: each.latitude.stem != "t*" and _is_main(each),
+            "as coordinates of the dataset": lambda each: each.latitude.name in self.ds.coords,
+        }
+        reason = places[0].reason
+        for why, test in tests.items():
+            most = max(map(test, places))
+            if len(best := [each for each in places if test(each) == most]) < len(places):
+                places, reason = best, why
+        place, *others = places
+        if name is None:
+            place = next(filter(_is_main, places), place)
+        elif rivals := [each.names for each in others if not self._agree(place[:2], each[:2])]:
+            doubt = (
+                f"{name!r} could lie at {' or at '.join(map(repr, [place.names, *rivals]))}. Say which, as in "
+                f"ds[{name!r}].attrs['coordinates'] = {place.names!r}, or drop the others"
+            )
+            place = place._replace(doubt=doubt)
+        return self._in_radians(place._replace(reason=reason))
+
+    def _pairs(self, dims: frozenset[Hashable]) -> list[Place]:
+        """The pairs that fit these dimensions, without those that a truer one supersedes."""
+        fitting = ([each for each in angles if set(each.values.dims) <= dims] for angles in self.angles.values())
+        places = [
+            Place(north, east, _REASONS[north.clue]) for north, east in product(*fitting) if _are_partners(north, east)
+        ]
+        places = [each for each in places if not each.latitude.rotated] or places
+        places = [each for each in places if each.latitude.stem == each.longitude.stem or each.is_separable] or places
+        separable, whole = ([each for each in places if each.is_separable is wanted] for wanted in (True, False))
+        # A regular grid stays regular where its coordinates are only repeated in two dimensions.
+        repeated = [each for each in whole if any(self._agree(each[:2], other[:2]) for other in separable)]
+        if whole and separable and not repeated:
+            reason = f"in two dimensions, and so truer than {separable[0].names}"
+            return [each._replace(reason=reason) for each in whole if len(each.dims) > 1] or separable
+        return [self._if_nominal(each) if each.is_separable else each for each in places if each not in repeated]
+
+    def _if_nominal(self, place: Place) -> Place:
+        """Doubt a regular grid if the dataset shows one of its axes to be only nominal."""
+        north, east = place[:2]
+        for true in (Place(lat, lon) for lat, lon in product(*self.angles.values()) if lat.stem == lon.stem):
+            if north.rotated or true.latitude.values.ndim < 2 or not _is_main(true) or true.dims == place.dims:
+                continue
+            shared = [(own, other) for own, other in zip(place[:2], true[:2]) if set(own.values.dims) <= true.dims]
+            if not all(self._agree((own,), (other,)) for own, other in shared):
+                doubt = (
+                    f"{place.names!r} are only nominal, as {true.names!r} show, and ds has no true positions for "
+                    f"the dimensions {sorted(map(str, place.dims))}: add them from the model's static file"
+                )
+                return place._replace(doubt=doubt)
+        notes = f"{north.values.attrs.get('long_name')} {east.values.attrs.get('long_name')}"
+        if re.search("nominal|fake", notes, re.I) and np.nanmax(north.degrees.values) > 65:
+            caution = (
+                f"{place.names!r} call themselves nominal, so they may be far from true in the Arctic. Add the true "
+                f"positions, such as geolat and geolon, or if these are true, remove their attribute long_name"
+            )
+            return place._replace(caution=caution)
+        if self.projection and self.projection.kind == "rotated" and not north.rotated:
+            caution = (
+                f"{place.names!r} are taken as true positions, as they declare, though {self.projection.name!r} has a "
+                f"rotated pole. Drop that, or give them the standard names grid_longitude and grid_latitude"
+            )
+            return place._replace(caution=caution)
+        return place
+
+    def _settle_unit(self, place: Place) -> Place:
+        """Angles without a unit are degrees, unless a model or their range says radians."""
+        north, east = place[:2]
+        if north.unit or east.unit:
+            return place
+        latitudes, longitudes = north.degrees.values, east.degrees.values
+        if not latitudes.size or np.nanmax(abs(latitudes)) > 1.571 or np.nanmax(abs(longitudes)) > 6.284:
+            return place
+        model, unit = known(self.models, "angles", north.name) or ("", "")
+        is_globe = np.ptp(latitudes) > 0.8 * math.pi and np.ptp(longitudes) > 1.6 * math.pi and not place.is_separable
+        if not (unit or is_globe):
+            return place
+        caution = (
+            f"{place.names!r} declare no unit, and are taken as radians from their range. To say, set the attribute "
+            f"units of both to 'radians' or 'degrees'"
+        )
+        north, east = replace(north, unit="radians"), replace(east, unit="radians")
+        if unit == "radians":
+            return Place(north, east, f"{place.reason}; radians, by {model}'s conventions", place.doubt)
+        return Place(north, east, f"{place.reason}; radians, by their range", place.doubt, caution)
+
+
+def _is_main(place: Place) -> bool:
+    return bool(re.fullmatch(_MAIN, place.latitude.stem))
+
+
+def _are_partners(north: Angle, east: Angle) -> bool:
+    dims = set(north.values.dims), set(east.values.dims)
+    return north.rotated == east.rotated and (dims[0] == dims[1] or min(map(len, dims)) == 1)
+
+
+def _agree(first: Sequence[Angle], second: Sequence[Angle]) -> bool:
+    """Whether they give the same positions, to the rounding of float32."""
+    gaps = ((one.degrees - other.degrees).values for one, other in zip(first, second))
+    return not any((abs((gap + 180) % 360 - 180) > 1e-4).any() for gap in gaps)

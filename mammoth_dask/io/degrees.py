@@ -1,0 +1,64 @@
+"""A table's latitudes and longitudes as decimal degrees north and east, however it writes them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from ..conventions.angles import is_reversed
+from .errors import FileError
+
+_LETTERS = {"latitude": ("lat(itude)?", "N", "S"), "longitude": ("lon(g|gitude)?", "E", "W")}
+_ADVICE = "write it as signed decimal degrees, north and east"
+
+
+def decimal_degrees(table: pd.DataFrame, role: str, unit: str | None) -> pd.Series:
+    """The column `role`, with its unit and any columns of minutes, seconds or hemispheres obeyed."""
+    values, unit, (stem, north, south) = table[role], str(unit or "").strip().lower(), _LETTERS[role]
+    if values.dtype.kind not in "iuf":
+        return values
+    side = _column(table, rf"{stem}[ _]?(dir(ection)?|hem\w*|{north}[ _/]?{south}|ref|sign)|{north}[ _/]?{south}")
+    if unit.startswith("rad"):
+        values = np.degrees(values.astype(float))
+    elif re.search(r"d+[ .:]?mm|deg\w*[ ,_/-]*min|^dms?$", unit):
+        values = _unpacked(values, role, unit)
+    elif (
+        (minutes := _column(table, rf"{stem}[ _]?min(utes?)?"))
+        and not (values % 1 > 0).any()
+        and not _column(table, rf"{stem}[ _]?max")
+    ):
+        if side is None and not is_reversed(unit) and ((values == 0) & (table[minutes] > 0)).any():
+            raise FileError(f"has 0 degrees of {role} beside {minutes!r}, whose sign is then lost: {_ADVICE}")
+        seconds = _column(table, rf"{stem}[ _]?sec(onds?)?")
+        parts = table[minutes].abs() / 60 + (table[seconds].abs() / 3600 if seconds else 0)
+        values = (values.abs() + parts) * np.where((values < 0) | (table[minutes] < 0), -1, 1)
+    if is_reversed(unit):
+        if (values < 0).any() and not (values > 0).any():
+            raise FileError(
+                f"gives its {role} in {unit!r}, but also as negative, which may say the same twice: {_ADVICE}"
+            )
+        return -values
+    if side is not None and table[side].dtype.kind not in "iuf":
+        return values.mask(
+            table[side].astype("string").str.strip().str.upper().str.startswith(south).fillna(False), -values.abs()
+        )
+    return values
+
+
+def _column(table: pd.DataFrame, pattern: str) -> Hashable | None:
+    return next((name for name in table.columns if re.fullmatch(pattern, str(name), re.IGNORECASE)), None)
+
+
+def _unpacked(values: pd.Series, role: str, unit: str) -> pd.Series:
+    """From ddmm.m or ddmmss.s."""
+    if not (form := re.fullmatch(r"d{2,3}mm(ss)?(\.[ms]+)?", unit)):
+        raise FileError(f"gives its {role} in {unit!r}, which is not read: {_ADVICE}")
+    rest, degrees = values.abs().astype(float), 0.0
+    for _ in range(2 if form[1] else 1):
+        if (rest % 100 >= 60).any():
+            raise FileError(f"has the {role} {values[rest % 100 >= 60].iloc[0]}, which is not {unit!r}: {_ADVICE}")
+        rest, degrees = rest // 100, (degrees + rest % 100) / 60
+    return np.sign(values) * (rest + degrees)

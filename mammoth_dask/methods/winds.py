@@ -1,0 +1,110 @@
+"""Winds and currents that follow a grid's axes, and observations of them that are eastward and northward."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from ..compiler.layout import Layout
+from ..compiler.positions import place
+from ..compiler.table import Table
+from ..conventions.heading import heading_of, turn
+from ..kernels.records import Lazy
+from .call import Call
+
+if TYPE_CHECKING:
+    from .prepared import Prepared
+
+ANGLE = "_angle"
+"""The column that holds the angle from east to the grid's x, anticlockwise and in radians."""
+_NOTICEABLE = np.radians(1)
+
+
+def checked(call: Call, winds: Any) -> tuple[str, ...]:
+    if winds is None or (isinstance(winds, Sequence) and not winds):
+        return ()
+    if isinstance(winds, str) or len(set(winds)) != 2 or len(winds) != 2 or set(winds) - set(call.floats()):
+        raise ValueError(
+            f"winds={winds!r} must name the components along the grid's x and y, in that order: two of {call.floats()}"
+        )
+    for name in winds:
+        standard = str(call.ds.variables[name].attrs.get("standard_name"))
+        if re.match("eastward|northward", standard) and not call.grids.meaning.follows_grid(name):
+            call.grids.warn(
+                f"winds= says that {name!r} follows the grid, but its standard_name is {standard!r}. It is rotated "
+                f"all the same: leave out winds=, or correct the attribute"
+            )
+    return tuple(winds)
+
+
+def warn_of_unrotated(call: Call, table: Table, names: Sequence[str], value: str) -> None:
+    """Instruments give eastward and northward components, unless the table says otherwise."""
+    theirs = table.declared.get("standard_name", {}).get(table.find(value) or "", "")
+    for name in (name for name in names if call.grids.meaning.follows_grid(name)):
+        if re.search(r"(^|_)[xy]_|^grid_", theirs) or not len(table):
+            return
+        try:
+            is_turned = (abs(angles(call, table, name)) > _NOTICEABLE).any()
+        except ValueError:  # the coordinates give no angle
+            is_turned = bool(re.match("eastward|northward", theirs))
+        if is_turned:
+            return call.grids.warn(
+                f"{name!r} follows the grid's axes, which do not point east and north. If its observations are "
+                f"eastward and northward, name both components, as in winds=('U', 'V'); if not, pass winds=()"
+            )
+
+
+def angles(call: Call, table: Table, name: str) -> np.ndarray:
+    """At each observation."""
+    layout = call.grids.layout([name], ())
+    if (heading := _heading(layout, name)) is None:
+        return np.zeros(len(table))
+    location, there = place(layout, table).on(layout.grid, "linear")[1], 0.0
+    for index, weight in location.corners([dim for dim, size in enumerate(heading.shape[2:]) if size > 1]):
+        corner = heading[:, :, *(along % size for along, size in zip(index, heading.shape[2:]))]
+        there = there + weight * np.nan_to_num(corner)
+    return turn(np.asarray(there))
+
+
+def _heading(layout: Layout, name: str) -> np.ndarray | None:
+    heading = heading_of(layout.meaning, name)
+    if heading is None:
+        return None
+    heading = heading.isel({dim: 0 for dim in heading.dims[2:] if dim not in layout.dims})
+    sizes = dict.fromkeys((*heading.dims[:2], *layout.dims), 1) | dict(heading.sizes)
+    return heading.set_dims(sizes).values
+
+
+def earth_relative(state: Lazy, obs: Lazy, winds: tuple[str, ...]) -> Lazy:
+    """The sampled state, with the two components turned eastward and northward."""
+
+    def read(name: str) -> np.ndarray:
+        if name not in winds:
+            return np.asarray(state[name])
+        own, other = state[name].T, state[winds[name == winds[0]]].T
+        return np.asarray(own * np.cos(obs[ANGLE]) + other * np.sin(obs[ANGLE]) * (-1 if name == winds[0] else 1)).T
+
+    return Lazy(dir(state), read) if winds else state
+
+
+def corrections(
+    call: Call, observed: "Prepared", solve: Callable[["Prepared", str, bool], dict[str, xr.Variable]]
+) -> Iterator[tuple[str, dict[str, xr.Variable]]]:
+    """For a method that corrects one variable at a time: each name, and what `solve(rows, name, counted)` makes.
+
+    An eastward or northward increment is made at the points of both components, and each takes its share.
+    """
+    winds = observed.observer.winds
+    sums = {name: call.ds.variables[name] for name in winds}
+    for name, own in observed.by_variable(call.ds):
+        new = solve(own, name, True)
+        for target in winds if name in winds else ():
+            old, heading = call.ds.variables[target], heading_of(call.grids.meaning, target)
+            angle = xr.Variable((), 0.0) if heading is None else xr.Variable(heading.dims[2:], turn(heading.values))
+            angle = angle.isel({dim: 0 for dim in angle.dims if dim not in old.dims}).fillna(0)
+            share: Any = np.cos(angle) if target == name else np.sin(angle) * (1 if target == winds[0] else -1)
+            increment = (new if target == name else solve(own, target, False))[target] - old
+            sums[target] = new[target] = (increment * share + sums[target]).astype(old.dtype).transpose(*old.dims)
+        yield name, new

@@ -1,0 +1,174 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import mammoth_dask as md
+from tests.conventions.cases import NOISE, columns, priors
+
+HYBRID = {"standard_name": "atmosphere_hybrid_sigma_pressure_coordinate", "positive": "down"}
+DOWN, UP = {"units": "m", "positive": "down"}, {"units": "m", "positive": "up"}
+pytestmark = pytest.mark.filterwarnings("ignore:dropped|every observation")
+
+
+def moves_the_surface(ds, name, at):
+    table, step = {"lat": [2.0], "lon": 2.0, name: at, "value": 2.0}, abs(np.diff(ds[name])).min()
+    result = md.letkf(ds, table, variable="T", error=0.5, radius={"horizontal": "300 km", name: float(step) / 2})
+    return bool((result.sfc != ds.sfc).any())
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize(
+    ("name", "levels", "attrs"),
+    [
+        ("lev", [992, 500, 3.0], HYBRID | {"units": "level"}),
+        ("lev", [0.99, 0.5, 0.1], {"units": "sigma_level", "positive": "down"}),
+        ("level", [1000, 500, 100], {"units": "millibars"}),
+        ("level", [1, 2, 3], {"positive": "up"}),
+        ("level", [1, 2, 3], {"standard_name": "depth"}),
+        ("z", [0, -10, -50], UP),
+        ("z_t", [500, 1500, 2500], {"units": "centimeters", "positive": "down"}),
+        ("pres", [5, 50, 500], {"units": "dbar"}),
+        ("s", [-0.1, -0.5, -0.9], {"standard_name": "ocean_sigma_coordinate", "positive": "up"}),
+        ("height", [10, 500, 900], {}),
+    ],
+)
+def test_surface_variables_follow_the_surface(name, levels, attrs, way):
+    ds = columns(name, levels[::way], attrs)
+    assert [moves_the_surface(ds, name, at) for at in levels] == [True, False, False]
+
+
+def test_wrfs_eta_starts_at_the_ground():
+    ds = columns("ZNU", [0.99, 0.5, 0.1], {"units": ""}).swap_dims(ZNU="bottom_top")
+    assert [moves_the_surface(ds, "ZNU", at) for at in (0.99, 0.1)] == [True, False]
+
+
+@pytest.mark.parametrize(("levels", "ground"), [([100, 500, 1000], 1000), ([1, 2, 3], 1)])
+def test_where_nothing_says_a_guess_is_warned_of(levels, ground):
+    with pytest.warns(UserWarning, match=f"level={ground}.*positive='up'") as caught:
+        assert moves_the_surface(columns("level", levels, {}), "level", ground)
+    assert len(caught) == 1
+    ds = columns("level", levels, {}).assign_coords(p=("level", [300, 900, 1000], {"units": "hPa"}))
+    assert moves_the_surface(ds, "level", levels[-1])
+
+
+def at(ds, name, values, radius_name=None, **attrs):
+    table = pd.DataFrame({"lat": 2.0, "lon": 2.0, name: values})
+    table.attrs = attrs
+    return priors(ds, table, {"horizontal": "300 km", radius_name or name: 1e4}, variable="T")
+
+
+def test_positive_is_obeyed_on_both_sides(tmp_path):
+    up, down = columns("z", [0, -10, -50], UP, [20, 18, 10]), columns("altitude", [0, 10, 50], DOWN, [20, 18, 10])
+    assert at(up, "z", [5, 30], positive={"z": "down"}) == pytest.approx([19, 14])
+    assert at(up, "depth", [5, 30], "z") == pytest.approx([19, 14])
+    assert at(up, "depth", [5, 30]) == pytest.approx([19, 14])
+    assert at(up, "z", [-5, -30]) == pytest.approx([19, 14])
+    assert at(down, "altitude", [5, 30]) == pytest.approx([19, 14])
+    assert at(down, "altitude", [-5, -30]) == pytest.approx([19, 14])
+    with pytest.warns(UserWarning, match=r"count down.*attrs\['positive'\]"):
+        assert at(up, "z", [5, 30]) == pytest.approx([19, 14])
+    cast = xr.Dataset({"t": ("n", [0.0, 0]), "lat": ("n", [2, 2]), "lon": ("n", [2, 2])})
+    cast["altitude"] = "n", [10, 50], DOWN | {"standard_name": "altitude"}
+    cast.to_netcdf(tmp_path / "cast.nc")
+    ds = up.rename(z="altitude")
+    for table in (cast, md.read_observations(tmp_path / "cast.nc")):
+        assert priors(ds, table, {"horizontal": "300 km", "altitude": 9}, variable="T") == pytest.approx([18, 10])
+        assert priors(ds, table, "300 km", variable="T") == pytest.approx([18, 10])  # as layers
+
+
+@pytest.mark.parametrize("varying", [False, True])
+def test_the_ends_of_a_column(varying):
+    def sea(levels, profile):
+        ds = columns("deptht", levels, DOWN, profile)
+        return ds.assign_coords(depth=(ds.deptht + 0 * ds.lat).assign_attrs(DOWN)) if varying else ds
+
+    np.testing.assert_allclose(at(sea([5, 6, 10], [20, 18, 10]), "depth", [0, 4, 12, 12.1]), [20, 20, 10, np.nan])
+    shelf = sea([5, 50, 200, 1000], [25, 20, 15, np.nan])
+    np.testing.assert_allclose(at(shelf, "depth", [125, 600, 601, 999]), [17.5, 15, np.nan, np.nan])
+
+
+def test_bounds_say_how_far_a_cell_reaches():
+    ds = columns("height", [10, 20], UP | {"bounds": "edges"}, [1, 2]).assign(
+        edges=(("height", "side"), [[0, 15], [15, 22]])
+    )
+    np.testing.assert_allclose(at(ds, "height", [-1, 1, 22, 23]), [np.nan, 1, 2, np.nan])
+
+
+def test_a_slope_does_not_mix_the_levels():
+    ds = columns("depth", [0, 100], DOWN, [20, 10])
+    ds["T"][:, 1, :, 3:] = np.nan
+    table = {"lat": 2.0, "lon": 2.7, "depth": [30, 70]}
+    assert priors(ds, table, {"horizontal": "300 km", "depth": 90}, variable="T") == pytest.approx([17, 13])
+
+
+@pytest.mark.parametrize("sample", [None, "nearest"])
+@pytest.mark.parametrize("declared", [True, False])
+def test_each_member_is_sampled_on_its_own_levels(sample, declared):
+    a, b = np.array([0.1, 0.2, 0.15, 0.1, 0.05, 0]), np.array([0, 0.2, 0.5, 0.7, 0.85, 1])
+    ds = columns("lev", 1000 * (a + b), HYBRID | {"formula_terms": "a: hyam b: hybm p0: P0 ps: PS"} if declared else {})
+    ds = ds.assign(hyam=("lev", a), hybm=("lev", b), P0=((), 1e5, {"units": "Pa"}))
+    ds["PS"] = (900 + 80 * ds.sfc + ds.lon).assign_attrs(units="hPa")
+    pressure = (ds.hyam * 1000 + ds.hybm * ds.PS).transpose("member", "lev", ...)
+    ds["T"] = np.sqrt(pressure).transpose("lev", ..., "member")
+    table = pd.DataFrame(
+        {"lat": 2.0, "lon": [1.0, 2, 3, 4], "pressure": [200.0, 600, 690, 720], "value": 20.0, "error": 9.0}
+    )
+    keywords = {"radius": {"horizontal": "300 km", "pressure": "200 hPa"}, "variable": "T", "sample": sample}
+    seen = md.observe(ds, table, **keywords, blocks={"lev": 1, "lon": 2}).filter(like="prior_").values
+    for row, (lon, wanted) in enumerate(zip(table.lon, table.pressure)):
+        own = pressure.sel(lat=2, lon=lon).values
+        nearest = own[range(len(NOISE)), abs(own - wanted).argmin(axis=1)] ** 0.5
+        np.testing.assert_allclose(
+            seen[row], nearest if sample else [np.interp(wanted, each, each**0.5) for each in own]
+        )
+    xr.testing.assert_identical(
+        md.letkf(ds, table, **keywords, blocks={"lev": 1, "lon": 2}), md.letkf(ds, table, **keywords)
+    )
+
+
+S, C = np.array([-0.9, -0.5, -0.1]), np.array([-0.8, -0.3, -0.05])
+TERMS = {
+    "s": ("k", S),
+    "C": ("k", C),
+    "eta": 1.0,
+    "depth": 100.0,
+    "hc": 20.0,
+    "a": 3.0,
+    "b": 0.4,
+    "top": 5e3,
+    "ps": 1e5,
+}
+
+
+@pytest.mark.parametrize(
+    ("standard", "terms"),
+    [
+        ("ocean_sigma_coordinate", "sigma: s eta: eta depth: depth"),
+        ("ocean_s_coordinate_g2", "s: s C: C eta: eta depth: depth depth_c: hc"),
+        ("atmosphere_sigma_coordinate", "sigma: up ps: ps ptop: top"),
+        ("atmosphere_ln_pressure_coordinate", "p0: ps lev: up"),
+    ],
+)
+def test_formulas_agree_with_cf_xarrays(standard, terms):
+    import cf_xarray  # noqa: F401
+
+    ds = columns("k", S, {"standard_name": standard, "formula_terms": terms}, [1, 2, 3]).assign(
+        TERMS | {"up": ("k", -S)}
+    )
+    ds["depth"] = (ds.depth + 0 * ds.lat * ds.lon).assign_attrs(standard_name="sea_floor_depth_below_geoid")
+    ds.eta.attrs["standard_name"] = "sea_surface_height_above_geoid"
+    theirs = ds.copy()
+    theirs.cf.decode_vertical_coords(outnames={"k": "result"})
+    levels = theirs.result.isel(lat=2, lon=2, missing_dims="ignore").values
+    name, sign = ("depth", -1) if standard.startswith("ocean") else ("pressure", 1)
+    assert at(ds, name, sign * levels) == pytest.approx([1, 2, 3])
+
+
+@pytest.mark.parametrize("standard", ["ocean_s_coordinate", "ocean_s_coordinate_g1", "ocean_s_coordinate_g2"])
+def test_s_levels_run_from_the_floor_to_the_surface(standard):
+    terms = "s: k C: k eta: eta depth: depth a: a b: b depth_c: hc"
+    ds = columns("k", [-1.0, 0], {"standard_name": standard, "formula_terms": terms}, [0, 101]).assign(
+        {name: TERMS[name] for name in ("eta", "depth", "a", "b", "hc")}
+    )
+    assert at(ds, "depth", [100, 49, -1]) == pytest.approx([0, 51, 101])
