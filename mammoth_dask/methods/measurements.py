@@ -64,7 +64,7 @@ def error_names(error: str, value: str) -> list[str]:
 
 def check_errors(table: Table, errors: np.ndarray) -> None:
     table.refuse(errors <= 0, "the error", errors, "an error is a standard deviation, and must be positive")
-    rule = "float64 cannot hold what is divided by it. Give a realistic error, or put the state and the values in a smaller unit"
+    rule = "dividing by it would overflow. Give a realistic error, or use a smaller unit"
     table.refuse(errors < _LEAST_ERROR, "the error", errors, rule)
 
 
