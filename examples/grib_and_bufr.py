@@ -8,7 +8,7 @@ import sys
 import mammoth_dask as md
 
 SETTINGS = {"radius": "365 km", "length_scale": "100 km", "background_error": 2, "error": 1.4}
-EUROPE = {"xlim": (-12, 35), "ylim": (35, 68), "vmin": 262, "vmax": 296, "marker": "s", "s": 70, "edgecolors": "face"}
+EUROPE = {"xlim": (-12, 35), "ylim": (35, 59), "vmin": 262, "vmax": 296, "marker": "s", "s": 70, "edgecolors": "face"}
 
 
 def main(forecast_path, reports_path, picture):
