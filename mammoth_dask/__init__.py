@@ -20,6 +20,7 @@ _HOMES = {
     "barnes": "methods.successive",
     "thin": "methods.thinning",
     "diagnose": "methods.diagnostics",
+    "cross_validate": "methods.validation",
     "cycle": "cycling.loop",
     "monitor": "runtime.monitor",
     "open_state": "io",
@@ -36,6 +37,7 @@ __all__ = [
     "barnes",
     "batched",
     "cressman",
+    "cross_validate",
     "cycle",
     "diagnose",
     "ensemble_filter",
@@ -66,6 +68,7 @@ if TYPE_CHECKING:
     from .methods.observing import observe
     from .methods.successive import barnes, cressman
     from .methods.thinning import thin
+    from .methods.validation import cross_validate
     from .runtime.monitor import monitor
 else:
 

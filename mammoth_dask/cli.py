@@ -14,13 +14,14 @@ import click
 
 import mammoth_dask as md
 
-_OBSERVED = {"variable", "value", "prior", "winds", "outputs"}
+_OBSERVED = {"variable", "value", "prior", "winds", "at", "outputs"}
 _SOLVED = _OBSERVED | {"error", "outlier", "max_observations"}
-_ENSEMBLE = _SOLVED | {"member", "taper", "inflation", "rtps", "rtpp", "update"}
+_ENSEMBLE = _SOLVED | {"member", "taper", "inflation", "rtps", "rtpp", "update", "bounds"}
+_STATIONS = {"elevation", "elevation_scale", "correlation", "lapse_rate", "buddy", "bounds"}
 _TAKES = {
     "letkf": _ENSEMBLE | {"stride"},
     "ensrf": _ENSEMBLE,
-    "optimal_interpolation": _SOLVED | {"length_scale", "background_error", "elevation", "elevation_scale"},
+    "optimal_interpolation": _SOLVED | _STATIONS | {"length_scale", "background_error"},
     "cressman": _OBSERVED,
     "barnes": _OBSERVED | {"length_scale"},
 }
@@ -60,6 +61,17 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
+def _mask(text: str) -> Any:
+    return _pairs(text) if "=" in text else text
+
+
+def _bounds(text: str) -> dict[str, tuple[float | None, ...]]:
+    entries = [re.fullmatch(r"(.+)=(.*):(.*)", entry) for entry in _names(text)]
+    if not all(entries):
+        raise ValueError("write each as NAME=LOW:HIGH, and leave out an end that is open, as in rain=0:")
+    return {each[1]: tuple(float(end) if end else None for end in each.groups()[1:]) for each in entries if each}
+
+
 def _inputs(command: Callable[..., None]) -> Callable[..., None]:
     pairs = partial(click.option, type=_pairs, metavar="NAME=VALUE,...")
     for decorate in reversed(
@@ -80,7 +92,12 @@ def _inputs(command: Callable[..., None]) -> Callable[..., None]:
             pairs(
                 "--read", "reading", type=_keywords, help="Keywords of md.read_observations, such as encoding=cp1252."
             ),
-            click.option("--mask", metavar="NAME", help="The variable that is 1 at valid points, and 0 elsewhere."),
+            click.option(
+                "--mask", type=_mask, metavar="NAME", help="A variable that is 1 at valid points; or t=tmask,u=umask."
+            ),
+            click.option(
+                "--window", type=click.Choice(["ending", "starting"]), help="What time labels do to their cells."
+            ),
             click.option("--sample", type=click.Choice(["linear", "nearest"])),
             click.option(
                 "--scheduler", metavar="ADDRESS", help="A Dask scheduler. By default, this machine's threads."
@@ -197,6 +214,13 @@ def main() -> None:
 @click.option("--background-error", type=_value, metavar="NUMBER|VARIABLE")
 @click.option("--elevation", metavar="NAME", help="The elevation, in the background and in the observations.")
 @click.option("--elevation-scale", type=_value)
+@click.option("--correlation", type=click.Choice(["gaussian", "soar"]))
+@click.option("--lapse-rate", type=float, help="The change with each metre of height, such as -0.0065.")
+@click.option("--buddy", type=float, help="Reject rows this many standard deviations from the others' estimate.")
+@click.option("--bounds", type=_bounds, metavar="NAME=LOW:HIGH,...", help="Such as rain=0: or humidity=0:100.")
+@click.option(
+    "--at", type=_values, metavar="TIME,...", help="Take BACKGROUND as a trajectory, and analyse these times."
+)
 @click.option("--quiet", is_flag=True, help="Show no progress bar.")
 def analyse(
     output: Path,

@@ -14,6 +14,7 @@ from .compiler.losses import warn_of_losses
 from .compiler.masks import Masking
 from .compiler.outputs import MARK, cleared, declared
 from .compiler.plan import Plan
+from .compiler.pooling import warn_of_pooling
 from .compiler.radius import Radius
 from .compiler.schedule import Options, Use, make_schedule
 from .compiler.table import Table
@@ -29,6 +30,7 @@ class RunKeywords(TypedDict, total=False):
     blocks: Mapping[str, int] | None
     periodic: Mapping[str, float] | None
     mask: Masking | None
+    window: str | None
     sample: str | None
     skipna: bool
     order: str
@@ -47,6 +49,7 @@ def run(
     blocks: Mapping[str, int] | None = None,
     periodic: Mapping[str, float] | None = None,
     mask: Masking | None = None,
+    window: str | None = None,
     sample: str | None = None,
     skipna: bool = True,
     order: str = "wavefront",
@@ -68,7 +71,7 @@ def run(
         that it changes. Either function may be plain Python, `numba.njit` or `md.batched`, and must be pure.
     radius : float, str or mapping
         The cut-off: `10` in the units of x and y, `"300 km"` on the sphere, or an ellipsoid such as
-        `{"row": 5, "col": 5}` or `{"horizontal": "300 km", "level": 200}`.
+        `{"row": 5, "col": 5}` or `{"horizontal": "300 km", "level": 200}`. It may have an entry for time too.
     observations : DataFrame, mapping of columns, xarray object or path, optional
         By default, the variables `obs` and `obs_NAME` of `ds`.
     outputs : mapping, optional
@@ -81,6 +84,8 @@ def run(
     mask : DataArray, str or mapping, optional
         The valid points, as a boolean array or a variable's name, or one of those for each variable. Other points
         are neither sampled nor changed.
+    window : {"ending", "starting"}, optional
+        Whether the labels of a time layer end or start their cells. By default they are the centres.
     sample : str, optional
         "linear" or "nearest". By default linear, except across a grid that is not rectilinear.
     skipna : bool
@@ -108,7 +113,7 @@ def run(
     options = Options(blocks, sample, skipna, order, placement, split)
     triggering, aggregating, new = prepare(trigger, "trigger"), prepare(aggregate, "aggregate"), declared(outputs)
     dataset = cleared(as_dataset(ds), new)
-    layout, table = _read(dataset, observations, radius, periodic, mask, skipna)
+    layout, table = _read(dataset, observations, radius, periodic, mask, window, skipna)
     if not new and not any(variable.writable for variable in layout.variables.values()):
         raise ValueError(
             f"ds has no numeric variable on the grid {layout.dims} for aggregate to change; it has "
@@ -128,6 +133,7 @@ def plan(
     blocks: Mapping[str, int] | None = None,
     periodic: Mapping[str, float] | None = None,
     mask: Masking | None = None,
+    window: str | None = None,
     sample: str | None = None,
     skipna: bool = True,
     order: str = "wavefront",
@@ -146,7 +152,7 @@ def plan(
     """
     if not (trigger is None or callable(trigger)):
         raise TypeError(f"plan's second argument is a trigger, not a {type(trigger).__name__}: write observations=...")
-    layout, table = _read(as_dataset(ds), observations, radius, periodic, mask, skipna)
+    layout, table = _read(as_dataset(ds), observations, radius, periodic, mask, window, skipna)
     per_point = trigger is not None and prepare(trigger, "trigger").per_point
     options = Options(blocks, sample, skipna, order, placement, split)
     schedule = make_schedule(
@@ -154,6 +160,7 @@ def plan(
     )
     planned = Plan(schedule)
     warn_of_losses(schedule)
+    warn_of_pooling(schedule)
     return planned
 
 
@@ -163,10 +170,11 @@ def _read(
     radius: Radius,
     periodic: Mapping[str, float] | None,
     mask: Masking | None,
+    window: str | None,
     skipna: bool,
 ) -> tuple[Layout, Table]:
     table = as_table(observations, ds)
-    return Grids(ds, table, radius, periodic, mask).main(), table.with_values() if skipna else table
+    return Grids(ds, table, radius, periodic, mask, window).main(), table.with_values() if skipna else table
 
 
 def compile_run(
@@ -188,6 +196,7 @@ def compile_run(
         analysis = graph.analysis()
     if counted:
         warn_of_losses(schedule, graph.losses)
+        warn_of_pooling(schedule)
         publish({"kind": "run", "run": graph.token, "of": graph.home.run.summary()})
     return analysis
 

@@ -20,10 +20,18 @@ _SPELLINGS = {
     "degree": rf"{_DEGREES}(?:n|north|e|east|t|true)?",
     "Pa": r"pa|pascals?",
     "hPa": r"hpa|hectopascals?|mb|mbars?|millibars?",
-    "dbar": r"dbars?|decibars?",
-    "m": r"m|gpm|meters?|metres?",
+    "dbar": r"(?-i:db)|dbars?|decibars?",
+    "kPa": r"kpa",
+    "m": r"m( of water( equivalent)?)?|gpm|meters?|metres?",
+    "cm": r"cm",
+    "mm": r"(?-i:mm|MM)",
+    "cm s-1": r"cm ?/ ?s(ec)?|cms\^?-1",
+    "mm day-1": r"mm ?/ ?d(ay)?",
+    "g kg-1": r"g ?/ ?kg|gkg-1",
+    "kg kg-1": r"kg ?/ ?kg|kgkg-1",
+    "W m-2": r"w ?/ ?m\^?2|wm-2",
     "km": r"km|kilometers?|kilometres?",
-    "m s-1": r"m ?/ ?s(ec)?|ms\^?-1|mps|m[ .]s(ec)?(\^|\*\*)?-1",
+    "m s-1": r"m ?/ ?s(ec)?|ms(\^|\*\*)?-1|mps|m[ .]s(ec)?(\^|\*\*)?-1",
     "km h-1": r"km ?/ ?hr?|kmh(-1)?|kph",
     "mm h-1": r"mm ?/ ?h(r|our)?|mmh(r)?-1",
     "DU": r"du|dobson([ _]units?)?s?",
@@ -35,7 +43,7 @@ _SPELLINGS = {
 }
 _FACTOR = re.compile(r"(\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+)(?:\s+(?![\s/])(.+))?")
 _SALINITY = {(1.0, "psu"), (1.0, "1"), (1e-3, "1"), (1.0, "ppt")}
-_MULTIPLES = {"DU": (4.4615e-4, "mol m-2"), "ppm": (1e-6, "1"), "ppb": (1e-9, "1")}
+_MULTIPLES = {"DU": (4.4615e-4, "mol m-2"), "ppm": (1e-6, "mol mol-1"), "ppb": (1e-9, "mol mol-1")}
 _MULTIPLES |= {f"pp{letter}v": (share, "mol mol-1") for letter, share in zip("mbt", (1e-6, 1e-9, 1e-12))}
 _MULTIPLES |= {f"pp{letter}{by}": (share, "kg kg-1") for letter, share in zip("mb", (1e-6, 1e-9)) for by in "mw"}
 
@@ -90,11 +98,11 @@ def convert(
 
 def is_pressure(unit: str | None) -> bool:
     """Tell whether a unit measures pressure. An unknown or undeclared one does not."""
-    return _measures(unit, ("Pa", "hPa", "dbar"))
+    return _measures(unit, ("Pa", "hPa", "kPa", "dbar"))
 
 
 def is_length(unit: str | None) -> bool:
-    return _measures(unit, ("m", "km"))
+    return _measures(unit, ("m", "km", "cm", "mm"))
 
 
 def is_temperature(unit: str | None) -> bool:

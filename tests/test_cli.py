@@ -63,6 +63,22 @@ def test_a_stride_and_outputs(data, tmp_path):
     assert expected.observation_count.max() == 1
 
 
+def test_time_and_station_keywords(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hours = xr.date_range("2020-01-01", periods=3, freq="h")
+    ds = xr.Dataset({"t": (("time", "x"), [[0.0, 1], [2, 3], [4, 5]]), "elevation": ("x", [0, 9])}, {"time": hours})
+    ds.to_netcdf("in.nc")
+    (tmp_path / "obs.csv").write_text("x,time,elevation,value\n0,2020-01-01 00:20,50,-3\n1,2020-01-01 00:40,0,2\n")
+    shared = "--method oi --radius 3 --error 1 --background-error 2 --length-scale 1 --correlation soar --buddy 9 "
+    keywords = {"radius": 3, "error": 1, "background_error": 2, "length_scale": 1, "correlation": "soar", "buddy": 9}
+    for number, (option, more) in enumerate(
+        [("--window ending", {"window": "ending"}), ("--at 2020-01-01T01:00", {"at": hours[1]})]
+    ):
+        result = analyse(["in.nc", "obs.csv"], shared + f"--lapse-rate -0.01 --bounds t=0: {option}", f"{number}.nc")
+        expected = md.optimal_interpolation(ds, "obs.csv", **keywords, **more, lapse_rate=-0.01, bounds=(0, None))
+        assert_wrote(result, expected, f"{number}.nc")
+
+
 def test_a_users_functions_on_a_cluster(pair, tmp_path):
     (tmp_path / "mine.py").write_text(FUNCTIONS)
     exec(FUNCTIONS, scope := {})

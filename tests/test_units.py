@@ -47,6 +47,9 @@ CELSIUS = ["deg_C", "degC", "degree_Celsius", "celsius", "°C", "Degree Celsius"
         ("10^-3", "psu", 2),
         ("10^-3", "kg kg-1", 0.002),
         ("oC", "K", 275.15),
+        ("m of water equivalent", "MM", 2000),
+        ("gkg-1", "KG/KG", 0.002),
+        ("KPA", "db", 0.2),
     ],
 )
 def test_spellings(source, target, expected):
@@ -73,6 +76,7 @@ def test_differences_are_not_offset(source, target, expected):
         ("1e-3", "1"),
         ("mol mol-1", "kg kg-1"),
         ("g/kg", "ppmv"),
+        ("ppm", "kg kg-1"),
         ("1", "gram/kilogram"),
         ("gram/kilogram", "1"),
         ("kg m-3", "m"),

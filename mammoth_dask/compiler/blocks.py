@@ -22,6 +22,8 @@ _SMALLEST_POINTS = 512
 """Below this, a task costs more than a core gains."""
 _BALANCED_POINTS = 4096
 """The same for cutting further, to four blocks a thread, so that threads finish together."""
+_LAYERS = 64
+"""Enough for the work that layers share to be small beside that of each."""
 
 
 class Machine(NamedTuple):
@@ -82,6 +84,11 @@ def choose_blocks(layout: Layout, given: Mapping[str, int] | None, machine: Mach
     stored = stored_chunks(layout)
     sizes = [given.get(dim, max(chunks)) for dim, chunks in zip(layout.dims, stored)]
     if not given:
+        # Whole chunks are joined, so that each is still read once.
+        sizes = [
+            min(-(-_LAYERS // size) * size, length) if layout.keeps_layers and dim not in layout.spatial else size
+            for dim, size, length in zip(layout.dims, sizes, layout.grid.shape)
+        ]
         sizes = _tuned(layout, sizes, machine, most)
     elif any(dim in given for dim in layout.spatial):
         sizes = _fitted(layout, sizes, most, [dim not in given for dim in layout.dims])
@@ -147,8 +154,13 @@ def _widths(layout: Layout, sizes: Sequence[int]) -> list[float]:
     """How many radii wide a block is along each dimension. Layers are cut first, and columns last."""
     steps = layout.grid.steps
     vertical = layout.frame.axes[-1].span if layout.frame.axes[-1].kind == "vertical" else ()
+    kept = 2 * _LAYERS * layout.keeps_layers
     return [
-        math.inf if dim not in layout.spatial else 0 if dim in vertical else size * step / layout.frame.radius
+        (math.inf if size >= kept else 0)
+        if dim not in layout.spatial
+        else 0
+        if dim in vertical
+        else size * step / layout.frame.radius
         for dim, size, step in zip(layout.dims, sizes, steps)
     ]
 

@@ -9,14 +9,16 @@ import numpy as np
 import xarray as xr
 
 from ..conventions.angles import PLAIN_NAMES
+from ..conventions.clock import Clock
 from ..conventions.dimensions import is_time, is_time_dim, named, staggered
 from ..conventions.meaning import Levels, Meaning
 from ..conventions.plane import cartesian, projected
 from ..conventions.projection import Projection, projection_of
 from ..conventions.sphere import Angle, Place
 from ..units import convert
-from .radius import HORIZONTAL, LOG, SPHERE, Cutoff
+from .radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff
 from .table import Table
+from .times import seconds
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,15 @@ class Spatial:
     columns: tuple[str, ...]
     """The names under which observations may give it."""
     reason: str
-    kind: str = "flat"  # or latitude, longitude, vertical
+    kind: str = "flat"  # or latitude, longitude, time, vertical
     log: bool = False
     period: float = math.inf
     angle: Angle | None = None
     levels: Levels | None = None
     mapped: tuple[Projection, str] | None = None
     """The projection that gives it from a latitude and a longitude, and whether it is "x" or "y"."""
+    clock: tuple[Clock, float] | None = None
+    """For time: the clock, and how many of its seconds or numbers make one of the `values`."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,8 @@ class Frames:
     ) -> None:
         self.meaning, self.ds, self.periodic, self.table, self.cutoffs = meaning, meaning.ds, periodic, table, cutoffs
         self.horizontal = next((cutoff for cutoff in cutoffs if cutoff.name == HORIZONTAL), None)
-        self.others = [cutoff for cutoff in cutoffs if cutoff.name != HORIZONTAL]
+        self.timed = next((cutoff for cutoff in cutoffs if meaning.clocks(cutoff.name)), None)
+        self.others = [cutoff for cutoff in cutoffs if cutoff.name != HORIZONTAL and cutoff is not self.timed]
         for name, *_ in self.others:
             if not meaning.has(name):
                 raise ValueError(
@@ -92,6 +97,10 @@ class Frames:
         if len(axes) < len(found):
             return None
         axes = self._mapped(axes, dims, projection)
+        if self.timed:
+            if not axes and not any(clock.dim in dims for clock in self.meaning.clocks(self.timed.name)):
+                return None
+            axes.append(self._time(self.timed, dims))
         if vertical:
             if (axis := self._column(vertical, dims, {dim for axis in axes for dim in axis.span}, place)) is None:
                 return None
@@ -173,16 +182,34 @@ class Frames:
         if not set(values.dims) <= set(dims):
             return None
         axis = self._flat(cutoff.name, values, cutoff, (cutoff.name,), "named by the radius")
-        is_column = values.ndim == len(self.cutoffs) == 1 and self.meaning.is_vertical(cutoff.name)
+        is_column = (
+            values.ndim == len(self.others) == 1 and not self.horizontal and self.meaning.is_vertical(cutoff.name)
+        )
         return replace(axis, levels=self.meaning.levels(cutoff.name, dims, None)) if is_column else axis
 
-    def _flat(self, name: str, values: xr.Variable, cutoff: Cutoff, columns: tuple[str, ...], reason: str) -> Spatial:
+    def _flat(
+        self, name: str, values: xr.Variable, cutoff: Cutoff, columns: tuple[str, ...], reason: str, own: str = ""
+    ) -> Spatial:
+        """`own` is the name in `ds` that `name` stands for."""
         if values.dtype.kind not in "iuf":
             raise TypeError(f"radius spans {name!r}, which holds {values.dtype}: give it numeric coordinates")
         angle = next((names for names in PLAIN_NAMES.values() if name.casefold() in names), ())
-        radius = _in_own_unit(cutoff, name, values.attrs.get("units"), bool(angle))
+        radius = _in_own_unit(cutoff, own or name, values.attrs.get("units"), bool(angle))
         period, span = 360.0 if angle == PLAIN_NAMES["longitude"] else math.inf, self.meaning.span(values)
         return Spatial(name, values, span, radius, columns + angle, reason, log=cutoff.unit == LOG, period=period)
+
+    def _time(self, cutoff: Cutoff, dims: Sequence[Hashable]) -> Spatial:
+        """A variable without time can be read along it, but not changed."""
+        clock = max(self.meaning.clocks(cutoff.name), key=lambda each: each.dim in dims)
+        step, radius = DURATIONS.get(str(cutoff.unit), 0.0), cutoff.size
+        if clock.is_numeric:
+            unit = str(clock.labels.attrs.get("units", "")).partition(" since ")[0]
+            step, radius = 1.0, _in_own_unit(cutoff, clock.name, unit, False)
+        elif not step:
+            raise ValueError(f"radius along {cutoff.name!r} must be a duration, such as '3 h', '30 min' or '2 days'")
+        values, reason = xr.Variable(clock.dim, seconds(clock) / step), f"time, from {clock.name}"
+        columns = (cutoff.name, clock.dim, "time")
+        return Spatial(cutoff.name, values, (clock.dim,), radius, columns, reason, "time", clock=(clock, step))
 
     def _vertical(self) -> Cutoff | None:
         """The entry of the radius that a surface variable may lack."""
@@ -204,7 +231,7 @@ class Frames:
             span = [dim for dim in span if not is_other(dim)] or span
         if any(dim not in dims and ds.sizes[dim] > 1 for dim in set(levels.values.dims) - set(span[-1:])):
             return None
-        axis = self._flat(cutoff.name, levels.values, cutoff, levels.columns, levels.vertical.described)
+        axis = self._flat(cutoff.name, levels.values, cutoff, levels.columns, levels.vertical.described, levels.name)
         if not span:
             raise ValueError(
                 f"radius names {cutoff.name!r}, which has no vertical dimension: name the coordinate of the levels, "
@@ -214,7 +241,7 @@ class Frames:
 
     def _with_period(self, axis: Spatial) -> Spatial:
         periods = [self.periodic[name] for name in (*axis.columns, *axis.span) if name in self.periodic]
-        if not periods or axis.kind not in ("flat", "vertical") or not axis.values.size:
+        if not periods or axis.kind in ("latitude", "longitude") or not axis.values.size:
             return axis
         points = axis.values.values
         period, extent = float(periods[0]), float(np.nanmax(points)) - float(np.nanmin(points))

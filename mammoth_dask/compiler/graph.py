@@ -204,7 +204,7 @@ class Graph:
     @cached_property
     def _stepped(self) -> TaskRef:
         last = max(self.triggers, key=self.home.sheet.rank.__getitem__)
-        arguments = Sealed(self.serial), list(self.triggers), *self.triggers.values()
+        arguments = self.runtime.supervise, Sealed(self.serial), list(self.triggers), *self.triggers.values()
         key = f"serial-{self.token}"
         return self._add(self.home, "serial", last, tasks.serial, *arguments, key=key, beside=self.triggers[last])
 
@@ -326,6 +326,8 @@ def _routes(schedule: Schedule) -> tuple[dict[Sheet, Route], Fields]:
     """The route to each updated grid, and the columns that they name. Staggered grids share their sites."""
     routes: dict[Sheet, Route] = {}
     columns = {"row": schedule.homes.arranged(schedule.table.rows)}
+    if schedule.unreached is not None:
+        columns["counted"] = schedule.homes.arranged(~schedule.unreached)
     for number, sheet in enumerate(each for each in schedule.sheets if each.use.updated):
         alike = (
             route.site for each, route in routes.items() if np.array_equal(each.sites, sheet.sites, equal_nan=True)

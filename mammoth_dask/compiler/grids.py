@@ -18,6 +18,7 @@ from .masks import Masking, Masks
 from .radius import Radius, parse_radius
 from .sparse import observation_names
 from .table import Table, Warnings
+from .times import WINDOWS
 
 
 class Grids:
@@ -30,14 +31,28 @@ class Grids:
         radius: Radius,
         periodic: Mapping[str, float] | None,
         mask: Masking | None = None,
+        window: str | None = None,
         member: str | None = None,
+        whole: str | None = None,
     ) -> None:
+        """`whole` is a time dimension that is no layer, since every observation acts along all of it."""
+        if window not in WINDOWS:
+            raise ValueError(f"window={window!r} must be 'ending' or 'starting', or None if labels are cells' centres")
         self.ds, self.cutoffs, self.periodic = ds, parse_radius(radius), _checked_periods(ds, periodic)
-        self.meaning, self.warn = Meaning(ds, member, lambda dim: bool(self._layer(dim))), Warnings()
+        self.meaning, self.warn = Meaning(ds, member, lambda dim: bool(self._layer(dim)), whole), Warnings()
         self.masks, self._frames = Masks(self.meaning, mask), Frames(self.meaning, self.cutoffs, self.periodic, table)
         self._table, self._layer, self.frame_of = table, cache(self._find_layer), cache(self._find_frame)
         self._loads: dict[Any, Any] = {}
-        self._given = radius, periodic, mask, member
+        self._window, self._given = window, (radius, periodic, mask, window, member, whole)
+        if (
+            window
+            and len(table)
+            and (self._frames.timed or not any(each and each.clock for each in map(self._layer, map(str, ds.dims))))
+        ):
+            raise ValueError(
+                f"window={window!r} says how a time layer takes its observations, but there is none: ds and the "
+                f"observations must both have times, which the radius does not span and at= does not choose from"
+            )
 
     def on(self, ds: xr.Dataset) -> "Grids":
         """Those of another state, as the same radius and table see them."""
@@ -46,7 +61,8 @@ class Grids:
         return grids
 
     def _find_layer(self, dim: str) -> Layer | None:
-        return None if dim in self.meaning.members else find_layer(self.ds, dim, self._table)
+        rides = dim in self.meaning.members or dim == self.meaning.whole
+        return None if rides else find_layer(self.ds, dim, self._table, self._window)
 
     def _find_frame(self, name: str) -> Frame | None:
         return self._frames.of(name, self.ds.variables[name].dims)
@@ -57,11 +73,21 @@ class Grids:
         excluded = bounds | observation_names(self.ds).keys() | self.masks.names
         names = [k for k in self.ds.data_vars if isinstance(k, str) and k not in excluded]
         frames = {name: self.frame_of(name) for name in names if _is_numeric(self.ds.variables[name])}
-        placers = {axis.name for frame in frames.values() if frame for axis in frame.axes if axis.kind != "vertical"}
+        placers = {
+            axis.name
+            for frame in frames.values()
+            if frame
+            for axis in frame.axes
+            if axis.kind not in ("vertical", "time")
+        }
         return [name for name, frame in frames.items() if frame and name not in placers]
 
     def layer_dims(self, name: str) -> frozenset[str]:
         return frozenset(dim for dim in self._not_spatial(name) if self._layer(dim))
+
+    def time_dims(self, name: str) -> list[str]:
+        """The time dimension that the radius spans, if it does."""
+        return [axis.span[0] for axis in frame.axes if axis.clock] if (frame := self.frame_of(name)) else []
 
     def riding(self, name: str) -> list[str]:
         return [dim for dim in self._not_spatial(name) if not self._layer(dim)]

@@ -40,6 +40,8 @@ class Layout:
     warn: Warnings
     loads: dict[Any, Any]
     """Shared by the layouts of one call, so that its passes copy and hash a state in memory only once."""
+    keeps_layers: bool = False
+    """Whether a block should hold many layers, since they share work."""
 
     @property
     def ds(self) -> xr.Dataset:
@@ -51,7 +53,7 @@ class Layout:
 
     @property
     def horizontal(self) -> tuple[str, ...]:
-        spans = {dim for axis in self.frame.axes if axis.kind != "vertical" for dim in axis.span}
+        spans = {dim for axis in self.frame.axes if axis.kind not in ("vertical", "time") for dim in axis.span}
         return tuple(dim for number, dim in enumerate(self.dims) if dim in spans and number != self.grid.faces)
 
     def only(self, names: Iterable[str]) -> "Layout":
@@ -101,7 +103,8 @@ def grid_of(ds: xr.Dataset, dims: tuple[str, ...], frame: Frame, layers: Sequenc
         raise ValueError(f"ds has no points along {dims[shape.index(0)]!r}: check how it was selected")
     coordinates = [_values(axis, axis.angle.degrees if axis.angle else axis.values, dims) for axis in frame.axes]
     axes = [
-        Axis(axis.name, axis.radius, axis.period, axis.log, upright=_upright(ds, axis, frame)) for axis in frame.axes
+        Axis(axis.name, axis.radius, axis.period, axis.log, False, _upright(ds, axis, frame), bool(axis.clock))
+        for axis in frame.axes
     ]
     axes += [Axis(layer.dim, LAYER_RADIUS, layer=True) for layer in layers]
     indices = np.indices(shape, float, sparse=True)

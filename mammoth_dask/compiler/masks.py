@@ -12,7 +12,7 @@ from ..conventions.meaning import Meaning
 from ..conventions.sphere import Place
 from .frames import Frame
 
-Masking: TypeAlias = xr.DataArray | str | Mapping[str, xr.DataArray | str]
+Masking: TypeAlias = xr.DataArray | str | Mapping[str, xr.DataArray | str | None]
 
 
 class Masks:
@@ -25,17 +25,24 @@ class Masks:
             raise ValueError(
                 f"mask has an entry for {min(unknown)!r}, which ds lacks: use some of {list(ds.data_vars)}"
             )
+        self._listed, by_variable = set(by_variable), {k: v for k, v in by_variable.items() if v is not None}
         distinct = {each if isinstance(each, str) else id(each): each for each in by_variable.values()}
         self._masks = [_read(ds, each) for each in distinct.values()]
         self._numbers = {k: list(distinct).index(v if isinstance(v, str) else id(v)) for k, v in by_variable.items()}
         self.names = {each for each in distinct if isinstance(each, str)}
         self._laid = cache(self._lay)
 
+    def omission(self, name: str) -> str:
+        """A warning, if a mapping has no entry for a variable."""
+        if not self._listed or not self._listed.isdisjoint((name, None)):
+            return ""
+        return f"mask has no entry for {name!r}, so all of its points count as valid. Give it a mask, or None for that"
+
     def of(self, name: str, frame: Frame) -> tuple[str, xr.Variable] | None:
         """A key, and the mask with some of the variable's dimensions in their order."""
         if (number := self._numbers.get(name, self._numbers.get(None))) is None:
             return None
-        horizontal = frozenset(dim for axis in frame.axes if axis.kind != "vertical" for dim in axis.span)
+        horizontal = frozenset(dim for axis in frame.axes if axis.kind not in ("vertical", "time") for dim in axis.span)
         dims = self.meaning.ds.variables[name].dims
         if (mask := self._laid(number, dims, horizontal, frame.place)) is None:
             raise ValueError(

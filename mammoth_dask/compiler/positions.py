@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..conventions.angles import PLAIN_NAMES, in_degrees
-from ..conventions.dimensions import is_time
 from ..conventions.vertical import Vertical, direction, vertical_of
 from ..geometry.grid import Grid
 from ..geometry.locate import Location, locate
@@ -14,9 +13,12 @@ from .frames import Spatial
 from .layers import BEYOND, MISSING, Layer, layer_of
 from .layout import Layout
 from .table import Table
+from .times import comparable, time_column
 
 _OFF_THE_MAP = 1e12
 OUTSIDE_LAYERS = "outside the layers"
+SURFACE = "_surface"
+"""A column with the vertical position of rows that give none, in the state's own terms."""
 
 
 class Placed(NamedTuple):
@@ -59,18 +61,17 @@ class Placed(NamedTuple):
 
 def place(layout: Layout, table: Table) -> Placed:
     coordinates, none = [_along(layout, axis, table) for axis in layout.frame.axes], np.zeros(len(table), bool)
-    layers = [layer_of(each, _facing(layout, each, table)) if len(table) else np.empty(0) for each in layout.layers]
+    layers = [
+        layer_of(each, _facing(layout, each, table), layout.warn) if len(table) else np.empty(0)
+        for each in layout.layers
+    ]
     missing = np.logical_or.reduce([~np.isfinite(each) for each in coordinates] + [each == MISSING for each in layers])
     beyond = np.logical_or.reduce([none] + [each == BEYOND for each in layers])
-    timed = [index < 0 for index, layer in zip(layers, layout.layers) if _is_of_time(layer)]
+    timed = [index < 0 for index, layer in zip(layers, layout.layers) if layer.clock]
     coordinates += [np.where(each < 0, np.nan, each) for each in layers]
     return Placed(
         coordinates, _radii(table, layout.frame.radius), missing, beyond, np.logical_or.reduce([none, *timed])
     )
-
-
-def _is_of_time(layer: Layer) -> bool:
-    return is_time(layer.labels) or layer.labels.dtype.kind == "m" or "time" in layer.column.casefold()
 
 
 def geographic(table: Table) -> list[np.ndarray] | None:
@@ -80,6 +81,10 @@ def geographic(table: Table) -> list[np.ndarray] | None:
 
 
 def _along(layout: Layout, axis: Spatial, table: Table) -> np.ndarray:
+    if axis.clock and len(table):
+        clock, step = axis.clock
+        column = time_column(table, clock) or table.require(axis.columns, f"for the time along {clock.dim!r}")
+        return comparable(clock.labels, column, table)[1] / step
     if axis.mapped and (places := geographic(table)):
         return _projected(layout, axis, table, places)
     if axis.angle and axis.angle.rotated and not axis.mapped and len(table) and not table.find(*axis.columns):
@@ -88,7 +93,11 @@ def _along(layout: Layout, axis: Spatial, table: Table) -> np.ndarray:
             f"keep that variable when you select from the file, or add true latitudes and longitudes"
         )
     wanted = (*axis.columns, *(PLAIN_NAMES.get(axis.kind, ("latitude and longitude",)) if axis.mapped else ()))
+    surface = table.columns.get(SURFACE) if axis.kind == "vertical" else None
+    if surface is not None and not table.find(*wanted) and not np.isnan(surface).any():
+        return surface
     values = _given(layout, axis, table, table.require(wanted, f"for the position along {axis.name!r}"))
+    values = values if surface is None else np.where(np.isnan(values), surface, values)
     if axis.log:
         table.refuse(values <= 0, axis.name, values, "a radius in scale heights needs a positive pressure")
     return np.ascontiguousarray(values)
@@ -105,7 +114,20 @@ def _given(layout: Layout, axis: Spatial, table: Table, column: str) -> np.ndarr
             )
         return values
     unit, what = axis.values.attrs.get("units"), f"the column {column!r}"
-    values = convert(table.numbers(column), table.units.get(column), unit, what=what)
+    given = table.units.get(column)
+    if (
+        not given
+        and axis.levels
+        and axis.levels.vertical.measure == "length"
+        and column.casefold() != axis.levels.name.casefold()
+    ):
+        given = "m"
+        if convert(1.0, given, unit, what=what) != 1:
+            layout.warn(
+                f"{what} declares no unit, and is taken to be in metres, though {axis.levels.name!r} is in {unit}. "
+                f"To say, set table.attrs['units'] = {{{column!r}: 'm'}}"
+            )
+    values = convert(table.numbers(column), given, unit, what=what)
     is_opposite = axis.levels and _is_opposite(layout, axis.levels.vertical, axis.values.values, table, column)
     return -values if is_opposite else values
 

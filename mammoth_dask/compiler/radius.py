@@ -3,24 +3,33 @@
 import math
 import re
 from collections.abc import Mapping
+from datetime import timedelta
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-Radius = float | str | Mapping[str, float | str]
+Radius = float | str | Mapping[str, float | str | timedelta]
 
 HORIZONTAL = "horizontal"
 EARTH_KM = 6371.0
 SPHERE = {"km": EARTH_KM, "m": EARTH_KM * 1000, "deg": 180 / math.pi}
 """The Earth's radius in each unit of great-circle distance."""
 LOG = "scale heights"
+DURATIONS = {"s": 1.0, "min": 60.0, "h": 3600.0, "day": 86400.0, "week": 604800.0}
+"""In seconds."""
 
 _UNITS = {
     "km": r"km|kilomet(er|re)s?",
     "m": r"m|met(er|re)s?",
     "deg": r"°|deg(ree)?s?",
     LOG: r"scale[ _]heights?|log|ln",
+    "s": r"s|secs?|seconds?",
+    "min": r"mins?|minutes?",
+    "h": r"h|hrs?|hours?",
+    "day": r"d|days?",
+    "week": r"w|weeks?",
 }
 _LARGEST = 1e100
 
@@ -34,17 +43,22 @@ class Cutoff(NamedTuple):
 def parse_radius(radius: Radius, argument: str = "radius") -> list[Cutoff]:
     if not isinstance(radius, Mapping):
         return [Cutoff(HORIZONTAL, *parse_length(radius, argument))]
-    if not 0 < len(radius) <= (2 if HORIZONTAL in radius else 3):
+    cutoffs = [Cutoff(name, *parse_length(length, f"{argument}[{name!r}]")) for name, length in radius.items()]
+    spatial = [each for each in cutoffs if each.unit not in DURATIONS and "time" not in str(each.name).casefold()]
+    if not cutoffs or len(spatial) > (2 if HORIZONTAL in radius else 3) or len(cutoffs) > len(spatial) + 1:
         raise ValueError(
             f"{argument}={dict(radius)!r} must name one to three dimensions, or 'horizontal' and a vertical "
-            f"coordinate, such as {{'row': 5, 'col': 5}} or {{'horizontal': '300 km', 'level': 200}}"
+            f"coordinate, and may add time: such as {{'row': 5, 'col': 5}} or {{'horizontal': '300 km', 'level': 200}}"
         )
-    return [Cutoff(name, *parse_length(length, f"{argument}[{name!r}]")) for name, length in radius.items()]
+    # Distances are in the unit of the first entry, which should be a length.
+    return sorted(cutoffs, key=lambda each: each.unit in DURATIONS)
 
 
 def parse_length(length: Any, argument: str) -> tuple[float, str | None]:
     """A positive number, and its unit if it has one."""
     unit = None
+    if isinstance(length, timedelta | np.timedelta64):
+        length = f"{pd.Timedelta(length).total_seconds()!r} s"
     if getattr(length, "shape", None) == ():  # such as 3 * ds.x.diff("x").mean()
         length = np.asarray(length).item()
     if isinstance(length, str) and (
@@ -70,5 +84,7 @@ def in_unit_of(length: Any, cutoff: Cutoff, argument: str) -> float:
         return size
     if unit in SPHERE and cutoff.unit in SPHERE:
         return size * SPHERE[cutoff.unit] / SPHERE[unit]
+    if unit in DURATIONS and cutoff.unit in DURATIONS:
+        return size * DURATIONS[unit] / DURATIONS[cutoff.unit]
     expected = f"in {cutoff.unit}" if cutoff.unit else "as a bare number"
     raise ValueError(f"{argument}={length!r} cannot be compared with the radius: give it {expected}, like the radius")

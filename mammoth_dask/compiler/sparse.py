@@ -6,6 +6,7 @@ import dask
 import numpy as np
 import xarray as xr
 
+from ..conventions.dimensions import is_time
 from .columns import as_column
 from .table import Table, described, from_columns
 
@@ -49,7 +50,13 @@ def _from_variables(fields: dict[str, xr.Variable], coordinates: dict[str, xr.Va
     lead = fields.get("value")
     if lead is None:
         listed = [values for values in fields.values() if len(placed) == 1 and set(values.dims) == placed]
-        lead = max(listed or fields.values(), key=lambda values: values.ndim)
+        # Stations through time have a row for each time and station, whatever else is known of each station.
+        times = {dim for dim, values in coordinates.items() if values.dims == (dim,) and is_time(values)} | {"time"}
+        series = [each for each in fields.values() if listed and each.ndim == 2 and set(each.dims) - placed <= times]
+        lead = max(
+            [each for each in series if placed < set(each.dims)] or listed or fields.values(),
+            key=lambda values: values.ndim,
+        )
     dims = tuple(map(str, lead.dims))
     # In a table every row is an observation, and one without a value is reported. In a grid it is an empty cell.
     labelled = "value" in fields and not positions and set(dims) <= coordinates.keys()

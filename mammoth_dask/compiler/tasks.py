@@ -173,13 +173,24 @@ def gather(*triggered: Sequence[Transitions]) -> Transitions | None:
     return routing.join(parcels) if parcels else None
 
 
-def serial(label: Label, step: Sealed, sources: Sequence[int], *triggered: Sequence[Transitions]) -> Stepped | None:
+def serial(
+    label: Label, supervise: Supervise, step: Sealed, sources: Sequence[int], *triggered: Sequence[Transitions]
+) -> Stepped | None:
+    """A field such as "drop buddy" marks the rows that the step rejects, and gives the reason."""
     if (joined := gather(*triggered)) is None:
         return None
     rows = [np.concatenate([np.arange(0), *(parcel.routes["row"] for parcel in parcels)]) for parcels in triggered]
     by_source = {source: np.searchsorted(joined.routes["row"], own) for source, own in zip(sources, rows)}
     with kept_logs():
-        return Stepped(Transitions(step.contents(joined), joined.routes), by_source)
+        fields = step.contents(joined)
+    if drops := {name[5:]: fields.pop(name) for name in list(fields) if name.startswith("drop ")}:
+        gone = np.logical_or.reduce(list(drops.values()))
+        by_source = {source: own[~gone[own]] for source, own in by_source.items()}
+        with supervise(label) as attempt:
+            counted = joined.routes.get("counted", np.True_)
+            dropped = {reason: int(np.count_nonzero(mask & counted)) for reason, mask in drops.items()}
+            attempt.facts |= {"dropped": dropped, "used": -sum(dropped.values()), "dropped_transitions": 0}
+    return Stepped(Transitions(fields, joined.routes), by_source)
 
 
 def deal(

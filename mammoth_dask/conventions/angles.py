@@ -30,12 +30,11 @@ def clue(kind: str, name: Hashable, attrs: Mapping[Any, Any]) -> str | None:
 
 def is_reversed(unit: str | None) -> bool:
     """Whether it counts degrees to the west or to the south."""
-    if str(unit).strip() in ("degS", "degreeS"):
-        return True
-    return bool(
-        re.fullmatch(
-            r"(°|º|deg|degree|degrees|deg\.)?[ _]?(w|west|south|(?<!deg)(?<!degree)s)", str(unit).strip(), re.I
-        )
+    words = re.sub(r"^(o|deg|degree)(?=[WS]$)|(?i:^deg(ree)?s?(?=w|south))", "", str(unit).strip())
+    return (
+        bool(re.search(r"(?<![a-z])(w|west\w*|s|south\w*)(?![a-z0-9])(?!.*(neg|<))", words, re.I))
+        and "east" not in words.lower()
+        and "north" not in words.lower()
     )
 
 

@@ -43,7 +43,7 @@ def twins(ds: xr.Dataset, dim: str, other: str) -> bool:
     """Such as bottom_top and bottom_top_stag, lev and ilev, s_rho and s_w, or deptht and depthw."""
     short, long = sorted((dim, other), key=len)
     alike = long.startswith(short + "_") or short in (long[1:], long[:-1], long.removesuffix("P1"))
-    alike = alike or short[:-1] == long[:-1] != ""
+    alike = alike or short[:-1] == long[:-1] != "" or {dim, other} == {"pfull", "phalf"}
     alike = alike or ("_" in short and short.rpartition("_")[0] == long.rpartition("_")[0])
     return alike and other not in MEMBER_NAMES and abs(ds.sizes[dim] - ds.sizes[other]) <= 1
 

@@ -1,7 +1,7 @@
 """What the coordinates of one dataset mean."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -9,10 +9,11 @@ import numpy as np
 import xarray as xr
 
 from .angles import without_fills
+from .clock import Clock, clock_of
 from .dimensions import is_face_name, is_time_dim, members_of, named, staggered, twins
 from .formulas import Formula, formulas_of
 from .meshes import unit_vectors
-from .models import models_of
+from .models import known, models_of
 from .moving import Move
 from .projection import projection_of
 from .sphere import Place, Sphere
@@ -33,10 +34,15 @@ class Levels(NamedTuple):
 
 
 class Meaning:
-    """`is_layer` says whether the observations have a column for a dimension, and `member` is the user's choice."""
+    """`is_layer` says whether the observations have a column for a dimension, and `member` is the user's choice.
 
-    def __init__(self, ds: xr.Dataset, member: str | None, is_layer: Callable[[str], bool]) -> None:
-        self.ds, self.models, self.is_layer = ds, models_of(ds), is_layer
+    `whole` is a time dimension along which every observation acts, as in a smoother.
+    """
+
+    def __init__(
+        self, ds: xr.Dataset, member: str | None, is_layer: Callable[[str], bool], whole: str | None = None
+    ) -> None:
+        self.ds, self.models, self.is_layer, self.whole = ds, models_of(ds), is_layer, whole
         self.members = members_of(ds) | ({member: "by member="} if member else {})
         self.member = member or max(self.members, key=ds.sizes.__getitem__, default=None)
         self._levels, self._move = cache(self._read_levels), cache(self._between)
@@ -74,6 +80,16 @@ class Meaning:
     def spans(self, place: Place) -> tuple[str, ...]:
         return tuple(dict.fromkeys(dim for each in place[:2] for dim in self.span(each.values, place)))
 
+    def clocks(self, name: str) -> list[Clock]:
+        """Those that a name stands for. "time" stands for any, the longest first."""
+        ds = self.ds
+        if name in ds.dims or (name in ds.variables and ds.variables[name].ndim == 1):
+            values = named(ds, name)
+            clock = clock_of(ds, str(values.dims[0])) if values.dims[0] not in self.members else None
+            return [clock] if clock and (name in ds.dims or values.dtype.kind in "MmOS") else []
+        dims = [str(dim) for dim in ds.dims if name in ("time", "valid_time") and dim not in self.members]
+        return sorted(filter(None, (clock_of(ds, dim) for dim in dims)), key=lambda clock: -clock.labels.size)
+
     def has(self, name: str) -> bool:
         """Whether a radius can name it."""
         return self.is_own(name) or bool(self._formulas_for(name) or self._alias(name))
@@ -92,12 +108,22 @@ class Meaning:
         if self.is_own(name):
             own = set(named(self.ds, name).dims)
             return [] if name in self.ds.dims or any(self._along(each) & own for each in whole) else whole
-        if formulas and not whole and not self._alias(name):
+        alias = self._alias(name) if formulas and not whole else None
+        is_nominal = alias and (
+            known(self.models, "levels", alias) or "formula_terms" in self.ds.variables[alias].attrs
+        )
+        if formulas and not whole and (is_nominal or not alias):
             raise ValueError(
                 f"radius names {name!r}, which would be computed {formulas[0].reason}, but ds lacks "
                 f"{formulas[0].lacking(self.ds)}: keep those variables when you select from the file"
+                f"{f', or for the nominal levels name {alias!r}' * bool(alias)}"
             )
         return whole
+
+    def _has_levels(self, name: str) -> bool:
+        """The depth of the sea floor has the dimensions of the surface alone."""
+        alias = self._alias(name) if self.is_own(name) and named(self.ds, name).ndim > 1 else None
+        return self.is_own(name) and (not alias or self.ds.variables[alias].dims[0] in named(self.ds, name).dims)
 
     def _along(self, formula: Formula) -> set[Hashable]:
         """The dimension of its levels."""
@@ -123,7 +149,7 @@ class Meaning:
         formulas.sort(
             key=lambda each: (not self._along(each) & set(dims), [*map(self.ds.sizes.get, self._along(each))])
         )
-        source = name if formulas or self.is_own(name) else str(self._alias(name, dims))
+        source = name if formulas or self._has_levels(name) else self._alias(name, dims) or name
         levels = self._levels(source, self.formulas.index(formulas[0]) if formulas else None)
         of_members = levels.of_members
         values = self.moved(levels.values, dims, place)
@@ -140,7 +166,11 @@ class Meaning:
             raise TypeError(f"radius spans {name!r}, which holds {terms[''].dtype}: give it numeric coordinates")
 
         def evaluate(choose: Callable[[xr.Variable, list[Hashable]], xr.Variable]) -> xr.Variable:
-            chosen = {k: choose(each, [dim for dim in each.dims if dim == self.member]) for k, each in terms.items()}
+            timeless = {
+                k: each.mean(self.whole, keep_attrs=True) if self.whole in each.dims else each
+                for k, each in terms.items()
+            }
+            chosen = {k: choose(each, [dim for dim in each.dims if dim == self.member]) for k, each in timeless.items()}
             chosen = {k: each.to_base_variable().copy(data=without_fills(each.values)) for k, each in chosen.items()}
             return formula.evaluate(chosen, name) if formula else chosen[""]
 
@@ -149,6 +179,8 @@ class Meaning:
 
         values = evaluate(lambda each, dims: each.mean(dims, keep_attrs=True) if dims else each)
         vertical = vertical_of(self.ds, name, values, self.models)
+        if isinstance(usual := (known(self.models, "levels", name) or ("", ""))[1], Mapping) and "units" in usual:
+            values.attrs.setdefault("units", usual["units"])
         columns = vertical.columns(values.attrs.get("standard_name"))
         if formula:
             vertical, columns = vertical._replace(reason=formula.reason), (*columns, *formula.names)

@@ -34,6 +34,11 @@ def _cam(ds: xr.Dataset) -> list[tuple[str, str]]:
     return [("atmosphere_hybrid_sigma_pressure_coordinate", f"a: hya{at} b: hyb{at} p0: P0 ps: PS") for at in "mi"]
 
 
+def _fv3(ds: xr.Dataset) -> list[tuple[str, str]]:
+    terms = f"b: bk ap: {'pk' if 'pk' in ds.variables else 'ak'} ps: ps"
+    return [("atmosphere_hybrid_sigma_pressure_coordinate", terms)]
+
+
 def _grib(ds: xr.Dataset) -> list[tuple[str, str]]:
     if "lnsp" in ds.variables:
         return [("hybrid_log_pressure", "b: hybrid_b ap: hybrid_ap lnps: lnsp")]
@@ -84,11 +89,12 @@ MODELS = (
             "u[nbo]|uoce|vozocrtx|ssu_m|umask|utau|sozotaux": "glamu gphiu",
             "v[nbo]|voce|vomecrty|ssv_m|vmask|vtau|sometauy": "glamv gphiv",
         },
-        levels={"nav_lev|depth[tuvw]|olevel": _DEPTH},
+        levels={"nav_lev|depth[tuvw]|olevel": _DEPTH | {"units": "m"}},
         winds="[uv][nbo]|[uv]oce|vozocrtx|vomecrty",
     ),
     Model("MOM6", {"xh", "yh", "xq", "yq", "lonh"}, levels={"z_?[li]|Layer|Interface": _DEPTH}, winds="[uv]o?"),
     Model("CAM", {"hyam", "hyai"}, levels={"i?lev": _DOWN}, formulas=_cam),
+    Model("FV3", {"pfull", "phalf"}, levels={"pfull|phalf": _DOWN}, formulas=_fv3),
     Model("GRIB", {"hybrid_ap"}, formulas=_grib),
 )
 

@@ -165,6 +165,14 @@ class Sphere:
                     f"the dimensions {sorted(map(str, place.dims))}: add them from the model's static file"
                 )
                 return place._replace(doubt=doubt)
+        if all(
+            each.name.startswith("grid_") and (each.values.values == np.arange(each.values.size) + 1).all()
+            for each in place[:2]
+        ):
+            doubt = (
+                f"{place.names!r} only number the points of a tile: add the true positions from the model's grid_spec"
+            )
+            return place._replace(doubt=doubt)
         notes = f"{north.values.attrs.get('long_name')} {east.values.attrs.get('long_name')}"
         if re.search("nominal|fake", notes, re.I) and np.nanmax(north.degrees.values) > 65:
             caution = (

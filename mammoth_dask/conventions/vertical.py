@@ -69,7 +69,9 @@ def vertical_of(ds: xr.Dataset, name: str, values: xr.Variable, models: list[Mod
         return Vertical("pressure", "down", ocean, reason)
     positive = direction(name, attrs, numbers)
     if is_length(unit) if unit else re.fullmatch(f"z|{_DEPTHS}|{_HEIGHTS}", name, re.I) or standard == "depth":
-        sunken = bool((numbers < 0).any() and not (numbers > 0).any())
+        sunken = bool(
+            np.count_nonzero(numbers < 0) > 3 * np.count_nonzero(numbers > 0)
+        )  # the top cells may ride a wave
         ocean |= sunken != (positive == "down")
         return Vertical("length", positive or ("up" if sunken else None), ocean, reason)
     is_sigma = standard.startswith("atmosphere_") and "sigma" in standard

@@ -82,6 +82,9 @@ def locate(grid: Grid, coordinates: Sequence[np.ndarray], sample: str | None) ->
     """
     shape, linear = (len(grid.shape), len(coordinates[0])), sample == "linear" or not (sample or grid.irregular)
     vertical = next((span[0] for axis, span in zip(grid.metric.axes, grid.spans) if axis.upright), None)
+    across = {
+        dim for axis, span in zip(grid.metric.axes, grid.spans) if not (axis.upright or axis.timed) for dim in span
+    }
     location = Location(np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape), vertical)
 
     def along(dim: int) -> Bracket:
@@ -90,7 +93,7 @@ def locate(grid: Grid, coordinates: Sequence[np.ndarray], sample: str | None) ->
     def settle(dim: int, *bracket: np.ndarray) -> None:
         for target, values in zip(along(dim), bracket):
             target[:] = values
-        _settle(along(dim), sample != "nearest" if dim == vertical else linear)
+        _settle(along(dim), linear if dim in across else sample != "nearest")
 
     columns = []
     for number, (axis, (dim, *_)) in enumerate(zip(grid.metric.axes, grid.spans)):

@@ -41,6 +41,7 @@ class Axis:
     log: bool = False
     layer: bool = False
     upright: Upright | None = None
+    timed: bool = False
 
 
 class Space(NamedTuple):

@@ -17,25 +17,30 @@ _ADVICE = "write it as signed decimal degrees, north and east"
 
 def decimal_degrees(table: pd.DataFrame, role: str, unit: str | None) -> pd.Series:
     """The column `role`, with its unit and any columns of minutes, seconds or hemispheres obeyed."""
+    is_turned = is_reversed(unit)
     values, unit, (stem, north, south) = table[role], str(unit or "").strip().lower(), _LETTERS[role]
     if values.dtype.kind not in "iuf":
         return values
-    side = _column(table, rf"{stem}[ _]?(dir(ection)?|hem\w*|{north}[ _/]?{south}|ref|sign)|{north}[ _/]?{south}")
+    side = _column(
+        table, rf"{stem}[ _]?(dir(ection)?|h|hem\w*|{north}[ _/]?{south}|ref|sign)|{north}([ _/]|or)?{south}"
+    )
+    if re.search(r"0\.0*1|1e-|10+(?![0-9.])|hundredth|tenth|milli|micro", unit):
+        raise FileError(f"gives its {role} in {unit!r}, which is not read: {_ADVICE}")
     if unit.startswith("rad"):
         values = np.degrees(values.astype(float))
     elif re.search(r"d+[ .:]?mm|deg\w*[ ,_/-]*min|^dms?$", unit):
         values = _unpacked(values, role, unit)
     elif (
-        (minutes := _column(table, rf"{stem}[ _]?min(utes?)?"))
+        (minutes := _column(table, rf"{stem}[ _]?(min(utes?)?|mm)"))
         and not (values % 1 > 0).any()
         and not _column(table, rf"{stem}[ _]?max")
     ):
-        if side is None and not is_reversed(unit) and ((values == 0) & (table[minutes] > 0)).any():
+        if side is None and not is_turned and ((values == 0) & (table[minutes] > 0)).any():
             raise FileError(f"has 0 degrees of {role} beside {minutes!r}, whose sign is then lost: {_ADVICE}")
         seconds = _column(table, rf"{stem}[ _]?sec(onds?)?")
         parts = table[minutes].abs() / 60 + (table[seconds].abs() / 3600 if seconds else 0)
         values = (values.abs() + parts) * np.where((values < 0) | (table[minutes] < 0), -1, 1)
-    if is_reversed(unit):
+    if is_turned:
         if (values < 0).any() and not (values > 0).any():
             raise FileError(
                 f"gives its {role} in {unit!r}, but also as negative, which may say the same twice: {_ADVICE}"

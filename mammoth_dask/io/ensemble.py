@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from ..conventions.angles import PLAIN_NAMES, clue
+from ..conventions.clock import dates_in, is_start
 from ..conventions.dimensions import members_of
 from ..conventions.models import MODELS, known
 from .errors import FileError
@@ -21,6 +24,7 @@ def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Path]) -> xr.Data
     if all("number" in ds.coords for ds in files) and any(ds["number"].size > 1 for ds in files):
         return _joined(files, paths)
     members = [_single_member(ds, path) for ds, path in zip(files, paths)]
+    _check_times(members, paths)
     first = members[0]
     bounds = {variable.attrs.get("bounds") for variable in first.variables.values()}
     grid = [name for name, variable in first.variables.items() if _locates(name, variable)]
@@ -45,6 +49,26 @@ def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Path]) -> xr.Data
     ds.encoding.pop("source", None)
     ds.set_close(partial(_close, files))
     return ds
+
+
+def _check_times(members: Sequence[xr.Dataset], paths: Sequence[Path]) -> None:
+    """Name the file that is valid at another time than most. States of all different dates are a climatology."""
+    clocks = [next(iter(dates_in(ds).items()), None) for ds in members]
+    if not all(clocks) or any(
+        name in ds.variables and is_start(ds, name) for ds, (name, _) in zip(members, filter(None, clocks))
+    ):
+        return
+    times = [tuple(map(str, values.values.flat)) for _, values in filter(None, clocks)]
+    usual, count = Counter(times).most_common(1)[0]
+    is_scalar = not next(filter(None, clocks))[1].ndim
+    for path, own in zip(paths, times):
+        if own != usual and len(own) == len(usual) and not (is_scalar and count == 1 and len(times) > 2):
+            odd, wanted = next(pair for pair in zip(own, usual) if pair[0] != pair[1])
+            other, rule = paths[times.index(usual)], "members must share a grid and a time"
+            fault = f"{path}: is valid at {odd[:19]}, but {other} at {wanted[:19]}; {rule}"
+            if not is_scalar or count > 1:
+                raise FileError(f"{fault}. Is it left from an earlier run?")
+            warnings.warn(fault, stacklevel=2)
 
 
 def _joined(files: Sequence[xr.Dataset], paths: Sequence[Path]) -> xr.Dataset:

@@ -17,6 +17,7 @@ from .decoding import declared_fills, has_offset, unpack
 from .eos import with_eos_grids
 from .errors import FileError
 from .names import is_horizontal
+from .tai import in_utc
 
 # TRMM's HDF4 files declare no fill values. These stand for missing, and -8888 for ground clutter.
 _TRMM_FILLS = (-9999, -9999.9, -8888)
@@ -36,7 +37,7 @@ def open_hdf4(path: Path, scale_rule: str | None = None, mask_and_scale: bool = 
                 path, [name for name, each in variables.items() if not rules[name] and has_offset(each.attrs)]
             )
     decoded = {name: unpack(name, raw, rules[name] or "hdf4", fills, mask_and_scale) for name, raw in variables.items()}
-    return with_eos_grids(_assemble(decoded, attrs), "".join(attrs[key] for key in sorted(attrs) if _is_structure(key)))
+    return _assemble(decoded, attrs, "".join(attrs[key] for key in sorted(attrs) if _is_structure(key)), mask_and_scale)
 
 
 def open_hdf5(path: Path, group: str | None = None, scale_rule: str | None = None, strict: bool = False) -> xr.Dataset:
@@ -50,7 +51,7 @@ def open_hdf5(path: Path, group: str | None = None, scale_rule: str | None = Non
             variable.attrs["hdf5_path"] = name
     rule, fills = scale_rule or "cf", declared_fills(attrs)
     decoded = {renamed[k]: unpack(renamed[k], raw, rule, fills, strict=strict) for k, raw in variables.items()}
-    return with_eos_grids(_assemble(decoded, attrs), hdf5.eos_structure(path))
+    return _assemble(decoded, attrs, hdf5.eos_structure(path), True)
 
 
 def _is_structure(key: str) -> bool:
@@ -67,14 +68,17 @@ def _stated_rule(attrs: Mapping[Any, Any]) -> str | None:
     return "cf" if {"SCALE FACTOR", "OFFSET"} <= attrs.keys() else None
 
 
-def _assemble(variables: Mapping[str, xr.Variable], attrs: dict[str, Any]) -> xr.Dataset:
+def _assemble(variables: Mapping[str, xr.Variable], attrs: dict[str, Any], structure: str, decode: bool) -> xr.Dataset:
+    """`structure` is the text in which an HDF-EOS file describes itself."""
     if not variables:
         raise FileError("holds no arrays (HDF4 images and Vdata tables are not read)")
-    ds = xr.Dataset(variables, attrs=attrs)
+    ds = xr.Dataset(
+        {k: in_utc(k, each, bool(structure)) if decode else each for k, each in variables.items()}, attrs=attrs
+    )
     coords = {name for name, variable in variables.items() if is_horizontal(name, variable.attrs)}
     for variable in ds.variables.values():
         coords |= {name.rpartition("/")[2] for name in str(variable.attrs.pop("coordinates", "")).split()}
-    return ds.set_coords([name for name in variables if name in coords])
+    return with_eos_grids(ds.set_coords([name for name in variables if name in coords]), structure)
 
 
 def _warn_of_offsets(path: Path, names: list[str]) -> None:

@@ -11,6 +11,7 @@ import xarray as xr
 
 from .decoding import declared_fills, decode_times, hide_invalid, unpack
 from .locks import NETCDF_LOCK
+from .tai import in_utc
 
 
 def open_cf(path: Path, kind: str, group: str | None) -> xr.Dataset:
@@ -43,6 +44,7 @@ def open_masked(path: Path, kind: str, group: str | None, scale_rule: str | None
     for name, variable in raw.variables.items():
         fills = [] if name in raw.dims else implied_fills(variable, implied, kind)
         variables[name] = unpack(name, variable.to_base_variable(), scale_rule or "cf", fills, strict=True)
+        variables[name] = in_utc(name, variables[name], is_eos=False)
     ds = xr.Dataset(variables, attrs=raw.attrs).set_coords(list(raw.coords))
     ds.set_close(raw.close)
     return ds

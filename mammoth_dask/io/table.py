@@ -43,7 +43,7 @@ def standardise(
             table[role] = decimal_degrees(table, role, attrs[role].get("units"))
             attrs[role]["units"] = unit
     if "time" in table:
-        table["time"] = parse_times(table["time"], time_format)
+        table["time"] = parse_times(table["time"], time_format, attrs["time"].get("units"))
     numeric = [name for name in table.columns if pd.api.types.is_numeric_dtype(table[name])]
     table.attrs["units"] = {name: str(attrs[name]["units"]).strip() for name in numeric if attrs[name].get("units")}
     for alias, name in _aliases(attrs).items():
@@ -106,6 +106,9 @@ def _join_time_parts(table: pd.DataFrame, attrs: dict[Hashable, dict[Any, Any]])
     if "date" in lower and "time" in lower and not pd.api.types.is_numeric_dtype(table[lower["time"]]):
         clock = table[lower["time"]].astype("string")
         if clock.str.fullmatch(r"\d\d?:\d\d.*").all():
+            attrs[lower["time"]]["units"] = " ".join(
+                attrs[lower[key]].get("units") or "" for key in ("date", "time")
+            ).strip()
             return table.assign(**{str(lower["time"]): table[lower["date"]].astype("string") + " " + clock})
     if find("time", attrs) is None and all(part in table for part in _TIME_PARTS):
         parts = table[list(_TIME_PARTS)].astype(float).set_axis(list(_TIME_PARTS.values()), axis=1)

@@ -11,6 +11,8 @@ from ..units import is_pressure, is_temperature
 
 HUGE = 1e14
 """Fill values such as 1e15, 1e20 and 9.97e36 are beyond this."""
+CODES = (-999.0, -9999.0, -99999.0, -32767.0)
+"""The small fill values."""
 _ABSURD = 50
 """Standard deviations. No weather is so far off, and °C against K is further."""
 _ADVICE = "If they are in another unit, declare it, as in table.attrs['units'] = {'value': 'degC'}"
@@ -40,6 +42,13 @@ class Roster(NamedTuple):
         self.warn(dead(values), f"has no finite value {where}, where the others have, so no analysis is made there")
 
     def check_fills(self, values: np.ndarray, name: str) -> None:
+        if (coded := np.isin(values, CODES)).any():
+            own, coded = values[coded.any(axis=1)], coded[coded.any(axis=1)]
+            rest = np.where(coded, np.inf, own).min(axis=1, keepdims=True)
+            self.warn(
+                (coded & (rest > own / 2) & (rest < np.inf)).any(axis=0),
+                f"has a fill value in {name!r}, which spoils the analysis there",
+            )
         sizes = abs(values[(abs(values) > HUGE).any(axis=1)].astype(float))
         if len(sizes := sizes[np.isfinite(sizes).all(axis=1)]):
             usual = np.quantile(sizes, 0.5, axis=1, keepdims=True, method="lower")

@@ -15,36 +15,56 @@ from ..compiler.table import Table
 from ..conventions.dimensions import members_of
 from ..core import RunKeywords
 from ..runtime import cluster
+from .trajectory import Trajectory
 
 
 @dataclass(frozen=True)
 class Call:
     ds: xr.Dataset
+    """The state that is updated."""
     member: str | None
     grids: Grids
     on_grid: list[str]
     """The numeric variables that lie on some grid."""
     options: Options
     runtime: Runtime
+    source: Grids
+    """Where priors are sampled: `grids`, or else those of the trajectory."""
+    trajectory: Trajectory | None
 
     @classmethod
-    def of(cls, ds: xr.Dataset, table: Table, radius: Radius, member: str | None, keywords: RunKeywords) -> "Call":
+    def of(
+        cls, ds: xr.Dataset, table: Table, radius: Radius, member: str | None, keywords: RunKeywords, at: Any = None
+    ) -> "Call":
         given: dict[str, Any] = dict(keywords)
         if unknown := given.keys() - RunKeywords.__annotations__.keys():
             raise TypeError(f"unexpected keyword {min(unknown)!r}: see the method's help for those that it takes")
-        periodic, mask = given.pop("periodic", None), given.pop("mask", None)
+        about = {name: given.pop(name, None) for name in ("periodic", "mask", "window")}
+        about["member"] = member = _member(ds, member)
         # The methods say themselves why an observation is dropped, and a taper's columns may hold NaN.
-        options, member = replace(Options(**given), skipna=False), _member(ds, member)
-        grids = Grids(ds, table, radius, periodic, mask, member)
-        return cls(ds, member, grids, grids.variables(), options, cluster.runtime())
+        options, path = replace(Options(**given), skipna=False), None
+        if at is None:
+            grids = source = Grids(ds, table, radius, **about)
+        else:
+            path = Trajectory.of(ds, at, table, radius, member)
+            grids = Grids(path.analysed, table, radius, **about, whole=path.clock.dim)
+            source = Grids(path.sampled, table, path.radius, **about)
+            source.warn = grids.warn
+            if isinstance(options.blocks, Mapping):
+                options = replace(options, blocks={k: v for k, v in options.blocks.items() if k != path.clock.dim})
+        return cls(grids.ds, member, grids, grids.variables(), options, cluster.runtime(), source, path)
 
     def on(self, ds: xr.Dataset) -> "Call":
         """The same call on another state."""
         grids = self.grids.on(ds)
-        return replace(self, ds=ds, grids=grids, on_grid=grids.variables())
+        return replace(self, ds=ds, grids=grids, source=grids, on_grid=grids.variables())
 
     def floats(self) -> list[str]:
-        return [name for name in self.on_grid if self.ds.variables[name].dtype.kind == "f"]
+        """Those that can take an increment. Where the radius spans time, they must have that dimension."""
+        floats = {
+            name: self.ds.variables[name].dims for name in self.on_grid if self.ds.variables[name].dtype.kind == "f"
+        }
+        return [name for name, dims in floats.items() if set(self.grids.time_dims(name)) <= set(dims)]
 
     def with_members(self) -> list[str]:
         return [name for name in self.floats() if self.member in self.ds.variables[name].dims]
@@ -62,16 +82,18 @@ class Call:
         `sampled` gives the rows that need each variable, or None for all. Those of `read` that lie on an updated
         grid can be read at its points.
         """
+        for name in update:
+            self.grids.warn(self.grids.masks.omission(name))
         updated, left, uses = self.grids.split(update, by_layers=True), list(sampled), []
         for group in updated:
-            own = self.beside(group[0], left)
+            own = [] if self.trajectory else self.beside(group[0], left)
             if len(updated) > 1:  # a row without a layer must still find a variable without one
                 own = [name for name in own if self.grids.layer_dims(name) == self.grids.layer_dims(group[0])]
             left = [name for name in left if name not in own]
             layout = self.grids.layout(list(dict.fromkeys([*group, *own, *self.beside(group[0], read)])), group)
             uses.append(Use(layout, tuple(own), _needed(sampled, own)))
-        for group in self.grids.split(left, by_layers=True):
-            uses.append(Use(self.grids.layout(group, ()), tuple(group), _needed(sampled, group), updated=False))
+        for group in self.source.split(left, by_layers=True):
+            uses.append(Use(self.source.layout(group, ()), tuple(group), _needed(sampled, group), updated=False))
         return uses
 
 

@@ -18,7 +18,7 @@ def refuse_contradictions(call: Call, table: Table, name: str, unless_alike: boo
     values, errors = table.columns["value"], table.columns["error"]
     if len(table) < 2 or np.ptp(values) <= _MOST * errors.min():
         return
-    keys = [table.columns[QUANTITY], *place(call.grids.layout([name], ()), table).coordinates]
+    keys = [table.columns[QUANTITY], *place(call.source.layout([name], ()), table).coordinates]
     keys += list(table.columns[GIVEN].reshape(len(table), -1).T[:1]) if GIVEN in table.columns else []
     sides = pd.DataFrame({"low": values - _MOST / 2 * errors, "high": values + _MOST / 2 * errors, "error": errors})
     groups = sides.groupby(keys, sort=False, dropna=GIVEN not in table.columns)

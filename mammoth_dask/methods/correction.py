@@ -41,6 +41,7 @@ class _AlongRows:
 @dataclass(frozen=True)
 class Correction:
     name: str
+    member: int | None
     decay: float
     creating: bool
     """The variable is new, so the mean is its value."""
@@ -77,12 +78,20 @@ class Correction:
 
     def _added(self, state: PointState, means: list[np.ndarray]) -> Aggregated:
         view = state.views[self.name]
-        new = means[0] if view.ndim == len(state.shape) else np.stack(means, axis=1)
-        new = new.reshape(len(new), *view.shape[len(state.shape) :])
+        new = by_member(
+            np.stack(means, axis=1) if len(means) > 1 else means[0], 1 + view.ndim - len(state.shape), self.member
+        )
         if not self.creating:
             old = state.read(self.name)
             new = np.where(np.isnan(new), old, old + new)
         return Aggregated(state.points, {self.name: new.astype(view.dtype, copy=False)})
+
+
+def by_member(values: np.ndarray, ndim: int, member: int | None) -> np.ndarray:
+    """Values by point and member, shaped to broadcast against a variable's at those points."""
+    return values.reshape(
+        len(values), *(math.prod(values.shape[1:]) if axis == member else 1 for axis in range(ndim - 1))
+    )
 
 
 def _columns(fields: Fields) -> list[np.ndarray]:

@@ -69,12 +69,12 @@ def ensemble_filter(
     outputs = {} if more.get("outputs") in ("count", ["count"], ("count",), []) else declared(more.pop("outputs", None))
     if _MATRIX in outputs:
         raise ValueError(f"outputs names {_MATRIX!r}, which is the transform's matrix: give the output another name")
-    own = _UsersTransform(prepare(transform, "transform"), outputs)
+    own = UsersTransform(prepare(transform, "transform"), outputs)
     return analyse(ds, observations, radius, own, member, taper, inflation, rtps, rtpp, outlier, stride, more)
 
 
 @dataclass(frozen=True)
-class _UsersTransform:
+class UsersTransform:
     function: Function
     outputs: Mapping[str, np.dtype]
 

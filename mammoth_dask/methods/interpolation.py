@@ -1,7 +1,7 @@
-"""Optimal interpolation with Gaussian background correlations, solved at each point."""
+"""Optimal interpolation: the best linear estimate at each point."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -9,32 +9,24 @@ import numpy as np
 import xarray as xr
 
 from ..compiler.functions import vectorised
+from ..compiler.layout import Layout
 from ..compiler.outputs import MARK, check_free, cleared
+from ..compiler.positions import place
 from ..compiler.radius import Radius, in_unit_of
+from ..compiler.table import Table
 from ..core import RunKeywords, compile_run, updated
-from ..geometry.jit import read_only
 from ..inputs import Observations, State, as_dataset, as_table, like
-from ..kernels.aggregate import Aggregated, AggregateWork, costs
-from ..kernels.arrivals import Shared, shared
-from ..kernels.block import Block, PointState
-from ..kernels.records import Fields, Lazy
-from ..kernels.transitions import Transitions
-from .background import HEIGHT, Background, noise, read_background
+from .background import HEIGHT, Background, read_background, with_ground
 from .call import Call
 from .conditioning import refuse_contradictions
 from .counting import COUNT, beside_variable, chosen_outputs, counting, with_count
-from .estimates import Observed, estimates
-from .keywords import most_observations
-from .prepared import About, Prepared, correctable, prepared
-from .priors import Observer
+from .keywords import Bounds, limits, most_observations, optional_positive
+from .prepared import About, Operator, Prepared, correctable, prepared
+from .stations import buddies
+from .stations.estimating import KEPT, Estimating, Settings, transition
+from .stations.network import station_numbers
+from .stations.weights import Correlation
 from .winds import corrections
-
-_KEPT = "_kept"
-"""The output that holds the analysis's error as a share of the background's."""
-_LEAST_NOISE = 1e-11
-"""Less is lost beside a correlation of 1, and the first of two rows at one place would then decide alone."""
-_MOST = 2000
-"""Observations at one point. Their matrix takes 64 bytes an entry."""
 
 
 def optimal_interpolation(
@@ -51,7 +43,13 @@ def optimal_interpolation(
     elevation: str | tuple[str, str] = "elevation",
     elevation_scale: float | str | None = None,
     max_observations: int | None = None,
+    correlation: str = "gaussian",
+    lapse_rate: float | None = None,
+    buddy: float | None = None,
+    bounds: Bounds | tuple[float | None, float | None] | None = None,
     prior: str | None = None,
+    operator: Operator | None = None,
+    at: Any = None,
     winds: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
@@ -63,11 +61,22 @@ def optimal_interpolation(
     ds, observations, radius
         As for `run`, whose other keywords are taken too.
     length_scale : float or str
-        L in the background errors' correlation exp(-d² / 2L²), with a unit or in that of the radius.
+        L in the background errors' correlation, with a unit or in that of the radius.
     background_error : float or str
         Their standard deviation in the variable's unit, or a variable of `ds` that holds it.
-    outlier, variable, value, error, max_observations, prior, winds
+    outlier, variable, value, error, max_observations, prior, winds, at
         As for `letkf`.
+    correlation : {"gaussian", "soar"}
+        At a distance d, exp(-d² / 2L²) or (1 + d/L) exp(-d/L).
+    lapse_rate : float, optional
+        The variable's change with each metre of height, such as -0.0065. Each prior gains that times the station's
+        elevation less the state's there.
+    buddy : float, optional
+        Reject rows that lie over this many standard deviations from what the others estimate at their place.
+    bounds : mapping or pair, optional
+        The lowest and highest value, such as `{"rain": (0, None)}`. Covered points are clipped.
+    operator : callable, optional
+        `operator(state, obs)` returns each prior. The innovations still correct the observed variable one for one.
     elevation_scale : float or str, optional
         H in a further factor exp(-Δh² / 2H²), with a unit or in that of the state's elevation.
     elevation : str or pair of str
@@ -87,43 +96,97 @@ def optimal_interpolation(
     wanted = chosen_outputs(outputs, ("count", "error"))
     dataset = cleared(as_dataset(ds), [COUNT] * ("count" in wanted))
     table = as_table(observations, dataset)
-    call = Call.of(dataset, table, radius, None, keywords)
-    decay = 0.5 / in_unit_of(length_scale, call.grids.cutoffs[0], "length_scale") ** 2
-    most = most_observations(max_observations)
-    background = read_background(call, table, background_error, elevation, elevation_scale)
-    about = About(variable, value, error, None, prior, outlier, winds)
+    call = Call.of(with_ground(dataset, elevation, lapse_rate), table, radius, None, keywords, at)
+    dataset = call.ds.set_coords(list(dataset.coords))
+    background = read_background(call, table, background_error, elevation, elevation_scale, lapse_rate)
+    about = About(variable, value, error, operator, prior, outlier, winds)
     observed = prepared(call, table, about, correctable(call, variable, background.read), background)
+    settings = read_settings(call, observed, length_scale, correlation, max_observations, bounds, buddy)
     check_free(dataset, [f"{name}_error" for name in observed.names if "error" in wanted])
     refuse_contradictions(call, observed.table, observed.names[0], unless_alike=True)
 
     def solve(own: Prepared, name: str, counted: bool) -> dict[str, xr.Variable]:
-        aggregate = _Estimating(name, background.of(call.ds, name), decay, most, counted and "error" in wanted)
-        return _solve(call, own, aggregate, counted and "count" in wanted, counted)
+        return _solve(call, own, name, background.of(call.ds, name), settings[own.names[0]], wanted * counted, counted)
 
     for name, new in corrections(call, observed, solve):
-        if _KEPT in new:
-            error_of = _analysis_error(new.pop(_KEPT), new[name], call, name, background.of(call.ds, name))
+        if KEPT in new:
+            error_of = _analysis_error(new.pop(KEPT), new[name], call, name, background.of(call.ds, name))
             dataset = dataset.assign({f"{name}_error": error_of})
         dataset = updated(dataset, with_count(dataset, new))
     return like(ds, dataset, bool(wanted))
 
 
+def read_settings(
+    call: Call,
+    observed: Prepared,
+    length_scale: Any,
+    correlation: str = "gaussian",
+    max_observations: int | None = None,
+    bounds: Any = None,
+    buddy: float | None = None,
+) -> dict[str, Settings]:
+    """For each observed variable."""
+    if correlation not in ("gaussian", "soar"):
+        raise ValueError(f"correlation={correlation!r} must be 'gaussian' or 'soar'")
+    decay = 0.5 / in_unit_of(length_scale, call.grids.cutoffs[0], "length_scale") ** 2
+    ranges = limits(
+        dict.fromkeys(observed.names, bounds) if isinstance(bounds, tuple | list) else bounds, call.floats()
+    )
+    if any(np.isfinite(ranges[name]).any() for name in observed.observer.winds):
+        raise ValueError("bounds cannot limit the components in winds=, whose increments are turned: clip the result")
+    shared = Correlation(decay, correlation == "soar"), most_observations(max_observations)
+    return {name: Settings(*shared, ranges[name], optional_positive("buddy", buddy)) for name in observed.names}
+
+
 def _solve(
-    call: Call, observed: Prepared, aggregate: "_Estimating", counts: bool, counted: bool
+    call: Call,
+    observed: Prepared,
+    name: str,
+    background: Background,
+    settings: Settings,
+    wanted: list[str],
+    counted: bool,
 ) -> dict[str, xr.Variable]:
-    name, read = aggregate.name, [each for each in aggregate.background.read if each in call.on_grid]
+    read = [each for each in background.read if each in call.on_grid]
     if apart := sorted(set(read) - set(call.beside(name, read))):
         raise ValueError(
             f"{apart[0]!r} has the dimensions {call.ds[apart[0]].dims}, so it has no one value at each point of "
             f"{name!r}, which has {call.ds[name].dims}: select or interpolate it onto those"
         )
     use, *others = call.uses([name], observed.sampled(), read)
-    use = replace(use, aggregate=aggregate, outputs={_KEPT: np.dtype(float)} if aggregate.with_error else {})
-    use, trigger = counting(use, aggregate.most) if counts else use, partial(_trigger, observer=observed.observer)
-    new = compile_run(
-        [use, *others], observed.carrying(), vectorised(trigger), call.options, call.runtime, counted=counted
-    )
-    return beside_variable(new, use.layout, name)
+    layout, outputs = use.layout, {KEPT: np.dtype(float)} if "error" in wanted else {}
+    is_network = _is_network(layout, observed.table, background)
+    aggregate = Estimating(name, layout.variables[name].member, background, settings, bool(outputs), is_network)
+    use = replace(use, layout=replace(layout, keeps_layers=is_network), aggregate=aggregate, outputs=outputs)
+    use = counting(use, settings.most) if "count" in wanted else replace(use, searches=not is_network)
+    trigger = vectorised(partial(transition, observer=observed.observer, settings=settings))
+    step = partial(buddies.check, space=layout.grid.metric.space, settings=settings) if settings.buddy else None
+    table = observed.carrying()
+    new = compile_run([use, *others], table, trigger, call.options, call.runtime, serial=step, counted=counted)
+    return beside_variable(new, layout, name)
+
+
+def _is_network(layout: Layout, table: Table, background: Background) -> bool:
+    """Whether stations report in a good share of the layers, and the points lie alike in all."""
+    dims, axes = {layer.dim for layer in layout.layers}, layout.frame.axes
+    fixed = [axis.values for axis in axes] + [
+        layout.ds.variables[background.elevation] for _ in range(bool(background.elevation_scale))
+    ]
+    steps = np.prod([layout.ds.sizes[dim] for dim in dims])
+    if (
+        steps < 2
+        or len(table) < 2
+        or any(dim in dims and size > 1 for each in fixed for dim, size in each.sizes.items())
+    ):
+        return False
+    placed = place(layout, table)
+    columns = [
+        *placed.coordinates[: len(axes)],
+        table.columns[HEIGHT],
+        *([] if placed.radii is None else [placed.radii]),
+    ]
+    stations, rows = station_numbers(columns).max() + 1, np.count_nonzero(~placed.lost)
+    return bool(2 * stations <= rows and stations * steps <= 10 * rows)
 
 
 def _analysis_error(
@@ -140,53 +203,3 @@ def _analysis_error(
     error = (kept.fillna(1) * sigma).where(known).astype(analysis.dtype)
     units = {key: value for key, value in ds.variables[name].attrs.items() if key == "units"}
     return xr.Variable(error.dims, error.data, MARK | units)
-
-
-def _trigger(state: Lazy, obs: Lazy, observer: Observer) -> dict[str, Any]:
-    """Everything is in units of the background error, which leaves correlations alone to solve."""
-    assert observer.background
-    sigma, priors = observer.background.error_in(state), observer.priors(state, obs)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        innovation = ((obs.value - priors.T) / sigma).T
-    fields = {
-        "innovation": innovation,
-        "noise": np.maximum(noise(obs.error, sigma), _LEAST_NOISE),
-        "height": obs[HEIGHT],
-    }
-    return fields | {"drop": observer.unusable(state, obs, priors)}
-
-
-@dataclass(frozen=True)
-class _Estimating:
-    name: str
-    background: Background
-    decay: float
-    most: int | None
-    with_error: bool
-    steady = True
-
-    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
-        points, counts, arrivals = shared(parcels, block.points.grid)
-        return AggregateWork(self._update, arrivals, block.at(points), costs(8 * counts, block)), {}
-
-    def _update(self, arrivals: Shared, at: PointState, start: int, stop: int) -> Aggregated:
-        cover, fields = arrivals.search(start, stop, self.most)
-        at, (starts, index, distance, _) = at.take(start + cover.covered), cover.pairs
-        if not len(at.points):
-            return Aggregated(at.points, {})
-        if (largest := np.diff(starts).max()) > _MOST:
-            raise ValueError(
-                f"{largest:,} observations cover one point, past the limit of {_MOST:,} for optimal interpolation: "
-                f"set max_observations=, thin them with md.thin, or choose a smaller radius"
-            )
-        state, background, scale = at.lazy(), self.background, self.background.elevation_scale
-        heights = state[background.elevation].astype(float).reshape(-1) / scale if scale else np.zeros(len(at.points))
-        innovations = read_only(fields["innovation"].reshape(len(cover.sites), -1))
-        observed = Observed(cover.sites, read_only(fields["height"]), read_only(fields["noise"]), innovations)
-        solved = estimates(cover.space, starts, index, distance, heights, observed, self.decay, largest)
-        old = state[self.name]
-        increments = (solved[:, :-1].T * background.error_in(state)).T.reshape(old.shape)
-        new = {self.name: np.where(np.isnan(increments), old, old + increments).astype(old.dtype, copy=False)}
-        if self.with_error:
-            new[_KEPT] = np.sqrt(np.maximum(1 - solved[:, -1], 0))
-        return Aggregated(at.points, new)

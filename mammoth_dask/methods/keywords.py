@@ -1,10 +1,13 @@
 """Checking the keywords that several methods share."""
 
 import math
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+
+Bounds = Mapping[str, tuple[float | None, float | None]]
 
 
 def positive(name: str, value: Any) -> float:
@@ -35,3 +38,21 @@ def most_observations(value: Any) -> int | None:
     if value is not None and (not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1):
         raise ValueError(f"max_observations={value!r} must be a positive whole number, or None for all")
     return None if value is None else int(value)
+
+
+def limits(bounds: Bounds | None, update: Sequence[str]) -> dict[str, tuple[float, float]]:
+    mistake = ValueError(
+        f"bounds={bounds!r} must map updated variables, some of {list(update)}, to their lowest and highest "
+        f"values, such as {{{update[0]!r}: (0, None)}}"
+    )
+    if not isinstance(bounds, Mapping | None):
+        raise mistake
+    found = dict.fromkeys(update, (-np.inf, np.inf))
+    for name, pair in (bounds or {}).items():
+        if name not in update or not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise mistake
+        low, high = (open_end if end is None else float(end) for end, open_end in zip(pair, (-np.inf, np.inf)))
+        if not low <= high:
+            raise mistake
+        found[name] = low, high
+    return found

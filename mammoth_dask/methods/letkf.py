@@ -65,6 +65,9 @@ def letkf(
         Rows where all are NaN take theirs from the state.
     winds : pair of str, optional
         The components along the grid's x and y, such as `("U", "V")`, whose observations are eastward and northward.
+    at : time or list of times, optional
+        Take `ds` as a trajectory: each prior is interpolated to its observation's time, and all observations act on
+        the state at this label. The result is shaped like `ds.sel(time=at)`. A list gives a smoother.
     update : str or sequence of str, optional
         By default every float variable with members, each at its own positions.
     bounds : mapping, optional

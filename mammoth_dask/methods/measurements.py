@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..compiler.layers import comparable
 from ..compiler.table import NO_ERROR, NO_VALUE, Table, warn
+from ..compiler.times import comparable
+from ..conventions.clock import dates_in
 from ..conventions.dimensions import is_time
 from ..units import convert
 from .keywords import positive
@@ -112,17 +113,16 @@ def given_priors(table: Table, name: str, members: tuple[int, ...]) -> np.ndarra
     return priors.astype(float, order="C")
 
 
-def warn_of_contradictions(ds: xr.Dataset, table: Table) -> None:
-    """Warn where a column says that observations are of another level or time than the state's only one."""
-    single = {str(name): values for name in ds.coords if (values := ds.variables[name]).size == 1}
+def warn_of_contradictions(ds: xr.Dataset, table: Table, timed: bool) -> None:
+    """Warn where a column says that observations are not at the state's only level or, if `timed`, time."""
+    single = {str(k): each for k in ds.coords if (each := ds.variables[k]).size == 1 and not is_time(each)}
+    single |= {k: each for k, each in list(dates_in(ds).items())[:1] if each.size == 1 and timed}
     for name, label in single.items() if len(table) else ():
-        # A forecast's `time` is when it began, and its `valid_time` what it is for.
-        labels = [single.get("valid_time", label), label] if name == "time" else [label]
-        aliases = ["time"] * (name == "valid_time" and "time" not in single)
+        aliases = ["valid_time", name, "time"] if is_time(label) else [name]
         aliases += ["pressure"] * (name.startswith("isobaric") or name == "plev")
-        if (column := table.find(name, *aliases)) and all(_contradicts(each, column, table) for each in labels):
+        if (column := table.find(*aliases)) and _contradicts(label, column, table):
             warn(
-                f"ds is at {name}={labels[0].values.ravel()[0]}, which the column {column!r} of observations "
+                f"ds is at {name}={label.values.ravel()[0]}, which the column {column!r} of observations "
                 f"contradicts. All rows are used all the same: select those that belong, or drop the column"
             )
 

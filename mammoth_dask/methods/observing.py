@@ -1,7 +1,7 @@
 """The *observe* step by itself: each observation's prior, and whether a method would use it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,17 +19,21 @@ from ..compiler.table import Table, as_frame
 from ..compiler.unit_columns import with_unit_columns
 from ..inputs import Observations, as_dataset, as_table
 from ..kernels.records import Fields, Lazy
-from .background import read_background
+from .background import read_background, with_ground
 from .call import Call
 from .filtering.analysis import chosen_variables
+from .interpolation import read_settings
 from .keywords import by_pass
 from .measurements import QUANTITY, error_names
 from .prepared import About, Prepared, correctable, prepared
-from .priors import Observer
+from .priors import BUDDY, Observer
+from .stations import buddies
+from .stations.estimating import Settings, scaled
 
-_SOLVER_ONLY = ("taper", "inflation", "rtps", "rtpp", "bounds", "max_observations", "length_scale", "stride", "outputs")
-"""Keywords of the methods that reject nothing. They are accepted, so that one mapping serves every call."""
-_PRIORS = "_priors"
+_STATIONS = ("length_scale", "correlation", "max_observations", "bounds", "buddy")
+_SOLVER_ONLY = ("taper", "inflation", "rtps", "rtpp", "stride", "outputs", "transform", *_STATIONS)
+"""Keywords that the priors do not depend on. They are accepted, so that one mapping serves every call."""
+_PRIORS, _DROP = "_priors", "drop "
 
 
 def observe(
@@ -75,9 +79,14 @@ def observe(
 
 
 class Seen(NamedTuple):
+    """`priors`, `fields`, `sites` and `usable` are for each row of the prepared table."""
+
     schedule: Schedule
     priors: np.ndarray
-    """For each row of the prepared table."""
+    fields: Fields
+    sites: np.ndarray
+    usable: np.ndarray
+    """Whether a row would act on a point that it covered."""
     used: Table
 
 
@@ -90,17 +99,25 @@ class Reading(NamedTuple):
     observed: Prepared
     updated: list[str]
     """The variables whose points an observation must reach. The first that is observed comes first."""
+    settings: dict[str, Settings]
+    """For optimal interpolation, by variable."""
 
     @classmethod
-    def of(cls, ds: xr.Dataset, given: Table, radius: Any, keywords: Mapping[str, Any]) -> "Reading":
+    def of(
+        cls, ds: xr.Dataset, given: Table, radius: Any, keywords: Mapping[str, Any], needs_errors: bool = False
+    ) -> "Reading":
         rest: Any = {name: each for name, each in keywords.items() if name not in _SOLVER_ONLY}
         about = About(**{name: rest.pop(name) for name in About._fields if name in rest})
         update, member, sigma = (rest.pop(name, None) for name in ("update", "member", "background_error"))
         elevation = rest.pop("elevation", "elevation"), rest.pop("elevation_scale", None)
         first = next(iter(by_pass(radius)), radius)  # of several passes, the first says what is rejected
-        call = Call.of(ds, given, first, member, rest)
-        background = None if sigma is None else read_background(call, given, sigma, *elevation)
-        if about.error == "error" and about.outlier is None and not given.find(*error_names("error", about.value)):
+        at, lapse_rate = rest.pop("at", None), rest.pop("lapse_rate", None)
+        call = Call.of(with_ground(ds, elevation[0], lapse_rate), given, first, member, rest, at)
+        if sigma is None and (needy := [name for name in ("buddy", "lapse_rate") if keywords.get(name)]):
+            raise TypeError(f"{needy[0]}= belongs to optimal interpolation: give its background_error= too")
+        background = None if sigma is None else read_background(call, given, sigma, *elevation, lapse_rate)
+        needs_errors |= about.outlier is not None or bool(keywords.get("buddy"))
+        if about.error == "error" and not needs_errors and not given.find(*error_names("error", about.value)):
             about = about._replace(error=None)
         choices = correctable(call, about.variable, background.read if background else ())
         ensemble = call.with_members()
@@ -110,22 +127,43 @@ class Reading(NamedTuple):
         direct = [name for name in observed.names if name in choices]
         is_filter = is_ensemble and ds.sizes[str(call.member)] > 1
         updated = chosen_variables(call, update) if is_filter else direct or choices
-        return cls(call, given, about, observed, sorted(updated, key=lambda name: name not in direct[:1]))
+        settings = {}
+        if background and (keywords.get("buddy") or "length_scale" in keywords) and about.error is not None:
+            settings = read_settings(
+                call, observed, keywords.get("length_scale"), **{k: keywords[k] for k in _STATIONS[1:] if k in keywords}
+            )
+        return cls(call, given, about, observed, sorted(updated, key=lambda name: name not in direct[:1]), settings)
 
-    def seen(self, call: Call) -> Seen:
-        """Observe the state of this call, or another on the same grids."""
-        observed, observer = self.observed, self.observed.observer
-        uses = call.uses(self.updated, observed.sampled())
-        schedule = make_schedule(uses, observed.carrying(), call.options, call.runtime.machine, keep_unreached=True)
-        trigger = vectorised(partial(_trigger, observer=observer))
+    def seen(self, call: Call, more: Callable[[Lazy, Lazy], Fields] | None = None) -> Seen:
+        """Observe the state of this call, or another on the same grids. `more` makes further fields, from anything."""
+        observed, observer, count = self.observed, self.observed.observer, len(self.observed.table)
+        uses = call.uses(self.updated, observed.sampled() | dict.fromkeys(call.on_grid if more else ()))
+        table = observed.carrying(every_column=bool(more))
+        schedule = make_schedule(uses, table, call.options, call.runtime.machine, keep_unreached=True)
+        observers = [own.observer for _, own in observed.by_variable(call.ds)] if self.settings else []
+        stations = list(zip(observers, self.settings.values()))
+        trigger = vectorised(partial(_trigger, observer=observer, stations=stations, more=more))
         found = Graph(schedule, call.runtime, trigger, counted=False).transitions().compute()
-        used, fields = schedule.reaching, dict(found.fields) if found else {}
-        sampled = fields.pop(_PRIORS, np.empty((0, *observer.members)))
-        priors = np.full((len(observed.table), *sampled.shape[1:]), np.nan)
-        priors[np.searchsorted(observed.table.rows, schedule.table.rows)] = sampled
-        for reason, mask in fields.items():
-            used = used.without(mask[np.searchsorted(schedule.table.rows, used.rows)], reason)
-        return Seen(schedule, priors, replace(used, carried=()))
+        rows, sites = np.searchsorted(table.rows, schedule.table.rows), schedule.sheets[0].sites[:0]
+        made = dict(found.fields) if found else {_PRIORS: np.empty((0, *observer.members))}
+        drops = {
+            k.removeprefix(_DROP): _spread(made.pop(k), rows, count) > 0 for k in list(made) if k.startswith(_DROP)
+        }
+        fields = {name: _spread(values, rows, count) for name, values in made.items()}
+        sites = _spread(found.routes["site"] if found else sites, rows, count)
+        usable = (sites[:, -2] >= 0) & ~np.logical_or.reduce([np.zeros(count, bool), *drops.values()])
+        if found and any(settings.buddy for settings in self.settings.values()):
+            space, numbers = schedule.sheets[0].layout.grid.metric.space, table.columns[QUANTITY]
+            failed = [
+                buddies.rejected(space, sites, fields, usable & (numbers == n), each)
+                for n, each in enumerate(self.settings.values())
+            ]
+            drops[BUDDY] = np.logical_or.reduce(failed)
+            usable &= ~drops[BUDDY]
+        used = schedule.reaching
+        for reason, mask in drops.items():
+            used = used.without(mask[np.searchsorted(table.rows, used.rows)], reason)
+        return Seen(schedule, fields.pop(_PRIORS), fields, sites, usable, replace(used, carried=()))
 
     def frame(self, columns: Fields, used: Table, stale: str = "") -> pd.DataFrame:
         """The input's rows, with these columns of the prepared ones. Those of the input that are `stale` go."""
@@ -137,7 +175,7 @@ class Reading(NamedTuple):
         rejected = np.full(len(given), "", object)
         for reason, rows in used.rejected:
             rejected[rows] = reason
-        spread = {name: _by_input_row(values, table.rows, len(given)) for name, values in (measured | columns).items()}
+        spread = {name: _spread(values, table.rows, len(given)) for name, values in (measured | columns).items()}
         frame = as_frame(kept | spread | {"rejected": rejected})
         self._declare_units(frame, list(measured))
         return frame
@@ -171,12 +209,26 @@ class Reading(NamedTuple):
         frame.attrs = {"units": units} | ({"thinned": given.thinned} if given.thinned else {}) | dict(given.declared)
 
 
-def _by_input_row(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
-    column = np.full(count, np.nan)
+def _spread(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    """Values at some of `count` rows. The others are NaN."""
+    column = np.full((count, *values.shape[1:]), np.nan, np.result_type(values, float))
     column[rows] = values
     return column
 
 
-def _trigger(state: Lazy, obs: Lazy, observer: Observer) -> Fields:
-    priors = observer.priors(state, obs)
-    return {_PRIORS: priors} | observer.unusable(state, obs, priors)
+def _trigger(
+    state: Lazy,
+    obs: Lazy,
+    observer: Observer,
+    stations: Sequence[tuple[Observer, Settings]],
+    more: Callable[[Lazy, Lazy], Fields] | None,
+) -> Fields:
+    priors, fields = observer.priors(state, obs), more(state, obs) if more else {}
+    for number, (own, settings) in enumerate(stations):
+        assert own.background
+        new = scaled(state, obs, priors, own, settings) | {
+            "sigma": own.background.error_in(state) + np.zeros(len(priors))
+        }
+        fields |= {k: np.where(obs[QUANTITY] == number, each.T, fields.get(k, each).T).T for k, each in new.items()}
+    drops = {_DROP + reason: mask for reason, mask in observer.unusable(state, obs, priors).items()}
+    return {_PRIORS: priors} | fields | drops

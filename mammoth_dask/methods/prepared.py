@@ -14,15 +14,17 @@ import xarray as xr
 
 from ..compiler.functions import Function, prepare
 from ..compiler.outputs import is_output
+from ..compiler.positions import SURFACE, place
 from ..compiler.table import Table, warn
 from ..units import convert
 from .alarms import Roster
-from .background import HEIGHT, Background, heights
+from .background import ELEVATION, HEIGHT, Background, elevations
 from .call import Call
 from .keywords import optional_positive
 from .measurements import QUANTITY, given_priors, measured, quantities, warn_of_contradictions
-from .priors import GIVEN, OUTLIER, REJECTED, SAMPLED, Observer, Source
-from .winds import ANGLE, angles, checked, warn_of_unrotated
+from .priors import BUDDY, GIVEN, OUTLIER, REJECTED, SAMPLED, Observer, Source
+from .trajectory import OUTSIDE_TRAJECTORY
+from .winds import ANGLE, angles, checked, pair_of, warn_of_unrotated
 
 Operator = Callable[..., Any] | Mapping[str, Callable[..., Any]]
 _GIVEN = "_given"
@@ -58,15 +60,8 @@ class Prepared:
         columns, winds = self.table.columns, self.observer.winds
         for number, source in enumerate(sources):
             rows = (columns[QUANTITY] == number) & columns.get(SAMPLED, True)
-            for name in (
-                ()
-                if not source
-                else winds
-                if source in winds
-                else [source]
-                if isinstance(source, str)
-                else self.visible
-            ):
+            read = [source] if isinstance(source, str) else self.visible if source else ()
+            for name in pair_of(source, winds) or read:
                 earlier = needs.get(name)
                 needs[name] = None if rows.all() and len(sources) == 1 else rows if earlier is None else rows | earlier
         return needs | dict.fromkeys(background.sampled if background else ())
@@ -75,7 +70,7 @@ class Prepared:
         """The table, marked so that only the columns which the observer reads go into the graph."""
         if every_column or any(isinstance(source, Function) for source in self.observer.sources):
             return self.table
-        wanted = {"value", "error", QUANTITY, GIVEN, SAMPLED, HEIGHT, REJECTED, ANGLE}
+        wanted = {"value", "error", QUANTITY, GIVEN, SAMPLED, HEIGHT, ELEVATION, REJECTED, ANGLE}
         return replace(self.table, carried=tuple(name for name in self.table.columns if name in wanted))
 
     def by_variable(self, ds: xr.Dataset) -> Iterator[tuple[str, "Prepared"]]:
@@ -88,10 +83,8 @@ class Prepared:
             if not (observer.roster and observer.roster.dim in ds.variables[name].dims):
                 observer = replace(observer, members=(), roster=None)
             observer = replace(observer, background=observer.background and observer.background.of(ds, name))
-            yield (
-                name,
-                Prepared(own.assign(**{QUANTITY: np.zeros(len(own), int)}) if number else own, (name,), observer, ()),
-            )
+            own = own.assign(**{QUANTITY: np.zeros(len(own), int)}) if number else own
+            yield name, Prepared(own, (name,), observer, self.visible)
             table = replace(table, rejected=(), thinned=0)  # reported once
 
 
@@ -109,11 +102,16 @@ def prepared(
     indirect: dict[str, Source] = {}
     if isinstance(operator, Mapping):
         indirect = {name: prepare(function, "operator") for name, function in operator.items()}
+    elif operator is not None and background:  # it stands for the variable that is corrected
+        indirect = dict.fromkeys(choices, prepare(operator, "operator"))
     elif operator is not None:
         variable, choices, indirect = "_", (), {"_": prepare(operator, "operator")}
-    known, is_free = list(dict.fromkeys([*indirect, *choices])), prior is not None and (is_filter or not choices)
+    known, is_free = (
+        list(dict.fromkeys(choices if background else [*indirect, *choices])),
+        prior is not None and (is_filter or not choices),
+    )
     names, numbers = ((), np.zeros(0)) if is_free else quantities(table, variable, known)
-    has_members = [name in indirect or call.member in call.ds.variables[name].dims for name in names]
+    has_members = [name not in choices or call.member in call.ds.variables[name].dims for name in names]
     if has_members and not (any if prior is None else all)(has_members):
         members = ()
     if prior is not None:
@@ -124,8 +122,10 @@ def prepared(
     for name in direct if len(table) else ():
         _refuse_riders(call, table, name)
     table = table.assign(**{QUANTITY: numbers})
+    for name in direct:
+        table = _at_surface(call, table, name, numbers == names.index(name))
     if background:
-        table = table.assign(**{HEIGHT: heights(call, table, background)})
+        table = table.assign(**elevations(call, table, background))
     declared = prior and (table.units.get(prior) or table.units.get(f"{prior}_1"))
     own = {name: call.ds.variables[name].attrs.get("units") for name in direct}
     units = tuple(own.get(name) or (declared if name == _GIVEN or not is_free else None) for name in names)
@@ -133,7 +133,10 @@ def prepared(
         _warn_of_errors_given_twice(table, value, error)
         table = _with_priors_in(table, declared, units)
     table, winds = measured(table, units, value, error), checked(call, about.winds)
-    warn_of_contradictions(call.ds, table)
+    warn_of_contradictions(call.ds, table, timed=not call.trajectory)
+    if call.trajectory and (outside := call.trajectory.outside(table) & table.columns.get(SAMPLED, True)).any():
+        table = table.without(outside, OUTSIDE_TRAJECTORY)
+        call.grids.warn("every observation is outside the trajectory: are they of another date?" * (not len(table)))
     needed = np.unique(table.columns[QUANTITY][table.columns[SAMPLED]]) if prior is not None else range(len(names))
     sources = tuple(
         (indirect.get(name) or name) if number in needed and name != _GIVEN else None
@@ -141,8 +144,8 @@ def prepared(
     )
     if winds:
         table = table.assign(**{ANGLE: angles(call, table, winds[0])})
-    elif about.winds is None:
-        warn_of_unrotated(call, table, [source for source in sources if isinstance(source, str)], value)
+    if winds or about.winds is None:
+        warn_of_unrotated(call, table, [each for each in sources if isinstance(each, str) and each not in winds], value)
     roster = Roster.of(call.ds, str(call.member)) if members else None
     background = background and background.of(call.ds, names[0])
     observer = Observer(sources, units, members, outlier, background, error is not None, winds, roster)
@@ -165,7 +168,7 @@ def _with_priors(table: Table, name: str, members: tuple[int, ...], obeying: boo
     if "rejected" not in table.columns or (reasons := table.columns["rejected"]).dtype != object:
         return table
     table = table.assign(**{SAMPLED: table.columns[SAMPLED] & (pd.isna(reasons) | (reasons == ""))})
-    return table.assign(**{REJECTED: reasons == OUTLIER}) if obeying else table
+    return table.assign(**{REJECTED: (reasons == OUTLIER) | (reasons == BUDDY)}) if obeying else table
 
 
 def _beside_priors(table: Table, variable: str | None, known: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
@@ -204,8 +207,28 @@ def _warn_of_errors_given_twice(table: Table, value: str, error: float | str | N
             )
 
 
+def _at_surface(call: Call, table: Table, name: str, rows: np.ndarray) -> Table:
+    """Rows of a variable without levels lie at the surface, unless they say where they lie."""
+    frame = call.source.frame_of(name)
+    if not frame or (axis := frame.axes[-1]).kind != "vertical" or axis.span[0] in call.ds.variables[name].dims:
+        return table
+    if (column := table.find(*axis.columns)) and not (rows := rows & np.isnan(table.numbers(column))).any():
+        return table
+    layout = call.source.layout([name])
+    if not len(table) or not (surface := layout.variables[name].surface):
+        return table
+    levels, known = layout.grid.coordinates[len(frame.axes) - 1], table.columns.get(SURFACE, np.nan)
+    index = (
+        place(layout, table.assign(**{SURFACE: np.full(len(table), np.nanmax(levels))}))
+        .on(layout.grid, None)[1]
+        .nearest()
+    )
+    index[surface[0]] = surface[1]
+    return table.assign(**{SURFACE: np.where(rows, levels[tuple(index % np.array(levels.shape)[:, None])], known)})
+
+
 def _refuse_riders(call: Call, table: Table, name: str) -> None:
-    if riders := [dim for dim in call.grids.riding(name) if dim != call.member and call.ds.sizes[dim] > 1]:
+    if riders := [dim for dim in call.source.riding(name) if dim != call.member and call.ds.sizes[dim] > 1]:
         raise ValueError(
             f"the observed variable {name!r} has the dimension {riders[0]!r}, but the observations do not say "
             f"where along it they lie: their columns are {table.names}. Add or rename a column "

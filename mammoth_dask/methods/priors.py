@@ -9,12 +9,12 @@ from ..compiler.functions import Function
 from ..compiler.losses import NO_BACKGROUND_ERROR, NO_ELEVATION, NO_PRIOR
 from ..kernels.records import Argument, Batch, Fields, Lazy
 from .alarms import Roster, check_innovations, check_values
-from .background import HEIGHT, Background, noise
+from .background import ELEVATION, HEIGHT, Background, noise
 from .callbacks import call
 from .measurements import QUANTITY
 from .winds import earth_relative
 
-OUTLIER = "outlier"
+OUTLIER, BUDDY = "outlier", "buddy"
 GIVEN, SAMPLED = "_prior", "_sampled"
 """The columns of priors that were computed elsewhere, and of whether a row needs one from the state all the same."""
 REJECTED = "_rejected"
@@ -42,7 +42,11 @@ class Observer:
     def priors(self, state: Lazy, obs: Lazy) -> np.ndarray:
         """One for each observation, or a row with one for each member. NaN where the state has none."""
         with np.errstate(invalid="ignore"):
-            return _priors(earth_relative(state, obs, self.winds), obs, self.sources, self.members)
+            priors = _priors(earth_relative(state, obs, self.winds), obs, self.sources, self.members)
+            if self.background and self.background.lapse_rate:
+                lapse = self.background.lapse(state, obs)
+                return (priors.T + (np.where(obs[SAMPLED], lapse, 0) if SAMPLED in obs else lapse)).T  # type: ignore[no-any-return]
+            return priors
 
     def unusable(self, state: Lazy, obs: Lazy, priors: np.ndarray) -> Fields:
         """The observations that cannot be used, by reason."""
@@ -54,7 +58,8 @@ class Observer:
                 spread = members.std(axis=1, ddof=1)
                 self.roster.check_priors(members, spread, obs.error if self.has_errors else abs(obs.value) / 100 + 1)
                 sigma = sigma if self.background else spread
-        reasons = {NO_PRIOR: ~np.isfinite(sizes)}
+        reasons = {NO_ELEVATION: np.isnan(obs[ELEVATION])} if ELEVATION in obs else {}
+        reasons[NO_PRIOR] = ~np.isfinite(sizes)
         if self.has_errors:
             deviations = np.hypot(obs.error, sigma)
             check_innovations(sizes, deviations, self.outlier is not None)
@@ -65,7 +70,8 @@ class Observer:
             reasons[OUTLIER] = obs[REJECTED]
         if self.background:
             lacking = ~np.isfinite(noise(obs.error if self.has_errors else np.zeros(len(priors)), sigma))
-            reasons |= {NO_BACKGROUND_ERROR: lacking, NO_ELEVATION: ~np.isfinite(obs[HEIGHT])}
+            reasons[NO_BACKGROUND_ERROR] = lacking
+            reasons.setdefault(NO_ELEVATION, ~np.isfinite(obs[HEIGHT]))
         return reasons
 
 

@@ -36,6 +36,7 @@ def cressman(
     value: str = "value",
     prior: str | None = None,
     winds: Sequence[str] | None = None,
+    at: Any = None,
     outputs: Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> State:
@@ -55,7 +56,7 @@ def cressman(
         The column of values.
     prior : str, optional
         The column of priors for the first pass, if they were computed elsewhere.
-    winds : pair of str, optional
+    winds, at
         As for `letkf`.
     outputs : list of str, optional
         "count" adds `observation_count`: how many observations the first pass used at each point.
@@ -66,7 +67,7 @@ def cressman(
     array([ 1.,  2.,  3., nan])
     """
     about = About(variable, value, None, None, prior, None, winds)
-    return _correct(ds, observations, _passes(radius, None), about, outputs, keywords)
+    return _correct(ds, observations, read_passes(radius, None), about, outputs, at, keywords)
 
 
 def barnes(
@@ -79,6 +80,7 @@ def barnes(
     value: str = "value",
     prior: str | None = None,
     winds: Sequence[str] | None = None,
+    at: Any = None,
     outputs: Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> State:
@@ -89,10 +91,10 @@ def barnes(
     if length_scale is None:
         raise TypeError("length_scale=None is no distance: give a number, or one with a unit such as '100 km'")
     about = About(variable, value, None, None, prior, None, winds)
-    return _correct(ds, observations, _passes(radius, length_scale), about, outputs, keywords)
+    return _correct(ds, observations, read_passes(radius, length_scale), about, outputs, at, keywords)
 
 
-def _passes(radius: Any, length_scale: Any) -> list[tuple[Radius, float]]:
+def read_passes(radius: Any, length_scale: Any) -> list[tuple[Radius, float]]:
     """Each pass's radius, and 1/2L², which is zero for Cressman's weights."""
     radii, scales = by_pass(radius), by_pass(length_scale)
     count = max(len(radii), len(scales))
@@ -111,22 +113,34 @@ def _correct(
     passes: list[tuple[Radius, float]],
     about: About,
     outputs: Sequence[str] | None,
+    at: Any,
     keywords: RunKeywords,
 ) -> State:
     counts, variable = bool(chosen_outputs(outputs)), about.variable
     ds = cleared(as_dataset(state), [COUNT] * counts)
     given = as_table(observations, ds)
+    if at is not None and len(passes) > 1:
+        raise ValueError("at= takes one pass, since a later one would need the whole trajectory corrected")
     for number, (radius, decay) in enumerate(passes):
         table = _within(given, radius) if number else given
-        call = Call.of(ds, table, radius, None, keywords)
-        # A grid may come with a mask, which is nothing to correct.
-        if creating := not call.on_grid or bool(variable and variable not in ds and not call.floats()):
-            ds = _with_empty(call, table, variable, about.value)
-            call = Call.of(ds, table, radius, None, keywords)
+        call, creating = gridding(ds, table, radius, about, keywords, at)
+        ds = call.ds
         observed = prepared(call, table, about._replace(prior=None) if number else about, correctable(call, variable))
         for _, new in corrections(call, observed, partial(_solve, call, decay, creating, not number, counts)):
             ds = updated(ds, with_count(ds, new))
     return like(state, ds, counts)
+
+
+def gridding(
+    ds: xr.Dataset, table: Table, radius: Radius, about: About, keywords: RunKeywords, at: Any
+) -> tuple[Call, bool]:
+    """The call, and whether it creates its variables. A grid may come with a mask, which is nothing to correct."""
+    call = Call.of(ds, table, radius, None, keywords, at)
+    if call.on_grid and not (about.variable and about.variable not in ds and not call.floats()):
+        return call, False
+    if at is not None:
+        raise ValueError("at= samples a trajectory, but ds is only a grid: give the radius an entry for time instead")
+    return Call.of(_with_empty(call, table, about.variable, about.value), table, radius, None, keywords), True
 
 
 def _solve(
@@ -134,7 +148,11 @@ def _solve(
 ) -> dict[str, xr.Variable]:
     use, *others = call.uses([name], {} if creating else observed.sampled())
     rows, counts = row_order(use.layout.grid), counts and first and counted
-    use = replace(use, aggregate=Correction(name, decay, creating, rows), searches=rows is None or counts)
+    use = replace(
+        use,
+        aggregate=Correction(name, use.layout.variables[name].member, decay, creating, rows),
+        searches=rows is None or counts,
+    )
     trigger = vectorised(partial(_trigger, observer=observed.observer, creating=creating))
     uses = [counting(use) if counts else use, *others]
     new = compile_run(uses, observed.carrying(), trigger, call.options, call.runtime, counted=first and counted)

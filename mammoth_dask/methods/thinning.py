@@ -1,15 +1,19 @@
 """Making dense observations sparse: one for each cell, chosen or averaged."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import cftime
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..compiler.radius import HORIZONTAL, LOG, SPHERE, Cutoff, Radius, parse_radius
-from ..compiler.table import Table, as_frame
+from ..compiler.pooling import pooled
+from ..compiler.radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff, Radius, parse_radius
+from ..compiler.table import Table, as_frame, warn
+from ..compiler.times import as_dates
 from ..compiler.unit_columns import with_unit_columns
 from ..conventions.angles import PLAIN_NAMES
+from ..conventions.dimensions import is_time
 from ..inputs import Observations, as_table
 from ..units import convert
 from .measurements import check_errors, error_names
@@ -61,6 +65,9 @@ def thin(
     whole = np.logical_and.reduce([np.isfinite(each) for each in (*scaled, *needed)])
     apart = [table.require([name], "to keep apart") for name in ([by] if isinstance(by, str) else by)]
     apart += filter(None, [table.find("variable"), table.find("units")])
+    divided = {name.casefold() for name in (*apart, *(spacing if isinstance(spacing, Mapping) else ()))}
+    if divided.isdisjoint(("time", "valid_time")) and (times := pooled(table, scaled)):
+        warn(f"{times}, which thinning blends. To keep them apart, pass by='time', or give spacing a time")
     cell, chosen = _cells(table, scaled, whole, apart)
     columns = table.take(chosen).columns
     if average and len(table):
@@ -95,10 +102,19 @@ def _in_cells(table: Table, cutoff: Cutoff) -> list[np.ndarray]:
     names = [name] if name != HORIZONTAL else [letter for letter in "xy" if table.find(letter)] or ["x"]
     scaled = []
     for column in (table.require([each], "to thin by; on the sphere, give a unit, as in '25 km'") for each in names):
+        if unit in DURATIONS and (values := table.columns[column]).dtype.kind in "MO":
+            scaled.append(_since_1970(values, column) / (size * DURATIONS[unit]))
+            continue
         values = table.numbers(column)
         step = size if unit == LOG else convert(size, unit, table.units.get(column), what="spacing", difference=True)
         scaled.append((np.log(values) if unit == LOG else values) / step)
     return scaled
+
+
+def _since_1970(dates: np.ndarray, column: str) -> np.ndarray:
+    if dates.dtype == object and is_time(dates):
+        return np.asarray(cftime.date2num(dates, "seconds since 1970-01-01"), float)
+    return np.asarray((as_dates(dates, column) - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
 
 
 def _means(

@@ -23,11 +23,17 @@ _NOTICEABLE = np.radians(1)
 
 
 def checked(call: Call, winds: Any) -> tuple[str, ...]:
+    """One pair after another."""
     if winds is None or (isinstance(winds, Sequence) and not winds):
         return ()
-    if isinstance(winds, str) or len(set(winds)) != 2 or len(winds) != 2 or set(winds) - set(call.floats()):
+    pairs = [winds] if isinstance(winds, str) or isinstance(winds[0], str) else winds
+    winds = [name for pair in pairs for name in pair]
+    if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs) or len(set(winds) & set(call.floats())) < len(
+        winds
+    ):
         raise ValueError(
-            f"winds={winds!r} must name the components along the grid's x and y, in that order: two of {call.floats()}"
+            f"winds={pairs[0] if len(pairs) == 1 else pairs!r} must name the components along the grid's x and y, in "
+            f"that order, or list such pairs: some of {call.floats()}"
         )
     for name in winds:
         standard = str(call.ds.variables[name].attrs.get("standard_name"))
@@ -37,6 +43,12 @@ def checked(call: Call, winds: Any) -> tuple[str, ...]:
                 f"all the same: leave out winds=, or correct the attribute"
             )
     return tuple(winds)
+
+
+def pair_of(name: object, winds: tuple[str, ...]) -> tuple[str, ...]:
+    """The two components that a variable is one of, if it is."""
+    first = winds.index(name) // 2 * 2 if name in winds else len(winds)
+    return winds[first : first + 2]
 
 
 def warn_of_unrotated(call: Call, table: Table, names: Sequence[str], value: str) -> None:
@@ -52,13 +64,13 @@ def warn_of_unrotated(call: Call, table: Table, names: Sequence[str], value: str
         if is_turned:
             return call.grids.warn(
                 f"{name!r} follows the grid's axes, which do not point east and north. If its observations are "
-                f"eastward and northward, name both components, as in winds=('U', 'V'); if not, pass winds=()"
+                f"eastward and northward, name the pair, as in winds=('U', 'V'), or a list of pairs; if not, pass winds=()"
             )
 
 
 def angles(call: Call, table: Table, name: str) -> np.ndarray:
     """At each observation."""
-    layout = call.grids.layout([name], ())
+    layout = call.source.layout([name], ())
     if (heading := _heading(layout, name)) is None:
         return np.zeros(len(table))
     location, there = place(layout, table).on(layout.grid, "linear")[1], 0.0
@@ -81,10 +93,10 @@ def earth_relative(state: Lazy, obs: Lazy, winds: tuple[str, ...]) -> Lazy:
     """The sampled state, with the two components turned eastward and northward."""
 
     def read(name: str) -> np.ndarray:
-        if name not in winds:
+        if not (pair := pair_of(name, winds)):
             return np.asarray(state[name])
-        own, other = state[name].T, state[winds[name == winds[0]]].T
-        return np.asarray(own * np.cos(obs[ANGLE]) + other * np.sin(obs[ANGLE]) * (-1 if name == winds[0] else 1)).T
+        own, other = state[name].T, state[pair[name == pair[0]]].T
+        return np.asarray(own * np.cos(obs[ANGLE]) + other * np.sin(obs[ANGLE]) * (-1 if name == pair[0] else 1)).T
 
     return Lazy(dir(state), read) if winds else state
 
@@ -100,11 +112,11 @@ def corrections(
     sums = {name: call.ds.variables[name] for name in winds}
     for name, own in observed.by_variable(call.ds):
         new = solve(own, name, True)
-        for target in winds if name in winds else ():
+        for target in (pair := pair_of(name, winds)):
             old, heading = call.ds.variables[target], heading_of(call.grids.meaning, target)
             angle = xr.Variable((), 0.0) if heading is None else xr.Variable(heading.dims[2:], turn(heading.values))
             angle = angle.isel({dim: 0 for dim in angle.dims if dim not in old.dims}).fillna(0)
-            share: Any = np.cos(angle) if target == name else np.sin(angle) * (1 if target == winds[0] else -1)
+            share: Any = np.cos(angle) if target == name else np.sin(angle) * (1 if target == pair[0] else -1)
             increment = (new if target == name else solve(own, target, False))[target] - old
             sums[target] = new[target] = (increment * share + sums[target]).astype(old.dtype).transpose(*old.dims)
         yield name, new

@@ -52,10 +52,11 @@ class Report:
                 self._done[event["run"], event["role"], event["block"]] = event
 
     def _progress(self) -> tuple[int, int | None]:
-        return (len(self._done), sum(self._begun.values())) if self._begun else (self.iterations, None)
+        done = sum(role != "serial" for _, role, _ in self._done)
+        return (done, sum(self._begun.values())) if self._begun else (self.iterations, None)
 
     def _counted(self) -> list[Event]:
-        return [event for event in self._done.values() if event["role"] == "trigger" and event["of"]["counted"]]
+        return [event for event in self._done.values() if "used" in event and event["of"]["counted"]]
 
     @property
     def used(self) -> int:
@@ -68,7 +69,7 @@ class Report:
         counts = Counter[str]()
         for each in [run for run in self._runs.values() if run["counted"]] + self._counted():
             counts.update(each["dropped"])
-        return dict(counts)
+        return dict(+counts)
 
     @property
     def dropped_transitions(self) -> int:

@@ -172,3 +172,25 @@ def test_s_levels_run_from_the_floor_to_the_surface(standard):
         {name: TERMS[name] for name in ("eta", "depth", "a", "b", "hc")}
     )
     assert at(ds, "depth", [100, 49, -1]) == pytest.approx([0, 51, 101])
+
+
+def test_nominal_levels_never_stand_in_for_a_formula():
+    ds = columns("lev", [100, 900], HYBRID | {"units": "hPa", "formula_terms": "a: hyam b: hybm p0: P0 ps: PS"})
+    with pytest.raises(ValueError, match="lacks.*for the nominal levels name 'lev'"):
+        at(ds, "pressure", [500])
+
+
+def test_a_plain_depth_is_in_metres_whatever_the_states_unit():
+    ds = columns("z_t", [500, 2e4], {"units": "centimeters", "positive": "down"}, [25, 12])
+    ds["depth"] = 0 * ds.lat * ds.lon + 4000  # of the sea floor
+    with pytest.warns(UserWarning, match="taken to be in metres"):
+        assert at(ds, "depth", [5, 200]) == pytest.approx([25, 12])
+
+
+@pytest.mark.parametrize("given", [{}, {"depth": np.nan}])
+def test_a_surface_variable_is_observed_at_the_surface(given):
+    ds, table = columns("depth", [500, 50, 5], DOWN), {"lat": [2], "lon": 2, "value": 1, "error": 1, "variable": "sfc"}
+    results = (
+        md.letkf(ds, table | each, radius={"horizontal": "300 km", "depth": 99}) for each in (given, {"depth": 5})
+    )
+    xr.testing.assert_identical(*results)

@@ -59,7 +59,9 @@ def test_what_the_user_rejects_counts_only_past_a_half():
 @both
 @pytest.mark.parametrize("name", ["t", "u"])
 @pytest.mark.parametrize("levels", [2, 12])
-@pytest.mark.parametrize(("where", "value"), [((...,), np.nan), ((4, 4), 9.969209968386869e36), ((0, 0), -1e20)])
+@pytest.mark.parametrize(
+    ("where", "value"), [((...,), np.nan), ((4, 4), 9.969209968386869e36), ((0, 0), -1e20), ((0, 0), -999)]
+)
 def test_a_dead_or_absurd_member_is_named(method, name, levels, where, value):
     ds, table = case(levels=levels)
     ds = ds.assign_coords(member=list("abcdef"))

@@ -70,3 +70,11 @@ def test_conflicts_are_warned_of():
         md.letkf(ds, TABLE, radius="50 km", winds=("U", "V"))
     with pytest.raises(ValueError, match="must name the components"):
         md.letkf(ds, TABLE, radius="50 km", winds=("U", "W"))
+
+
+def test_several_pairs():
+    ds = westerly()
+    ds, table = ds.assign(U10=ds.U / 2, V10=ds.V / 2), pd.concat([TABLE, TABLE.assign(variable=["U10", "V10"])])
+    assert priors(ds, table, "50 km", winds=[("U", "V"), ("U10", "V10")]) == pytest.approx([20, 0, 10, 0], abs=1e-3)
+    with pytest.warns(UserWarning, match="'U10' follows the grid"):
+        priors(ds, table, "50 km", winds=("U", "V"))

@@ -20,7 +20,7 @@ _NINES = [
     for places in range(4)
 ]
 _IF_APART = [
-    *(code for code in _NINES if not 0 < code < 999.5),
+    *(code for code in _NINES if code != 99),
     *(*range(-998, -989), -9998, -9997, -9990, -888, -8888, -88888, -888888, -777, -7777),
     *(-32768, -32767, 32767, 65535, -2147483648, -2147483647, 2147483647),
 ]
@@ -54,5 +54,7 @@ def _usual(column: pd.Series, is_label: bool) -> pd.Series:
     if others.empty:  # as in a column of number densities
         return coded | (suspect & (values.abs() > 999) & (column[suspect].nunique() == 1) & (len(column) > 1))
     gaps = np.maximum(others.min() - values, values - others.max())
-    apart = (gaps > values.abs() / 2) & (gaps > (others.max() - others.min()) / 2)
+    apart = (gaps > values.abs() * np.where((values > 0) & (values < 999.5), 0.8, 0.5)) & (
+        gaps > (others.max() - others.min()) / 2
+    )
     return coded | (suspect & apart & (~huge | (values.abs() > 1e6 * others.abs().max())))

@@ -34,8 +34,6 @@ from .weighing import Transform, Weigher
 AT_OBSERVATION = "_at "
 """Before a name: a variable or coordinate where the observation lies, for a user's taper in a serial step."""
 
-Bounds = Mapping[str, tuple[float | None, float | None]]
-
 
 class EnsembleKeywords(RunKeywords, total=False):
     variable: str | None
@@ -44,8 +42,9 @@ class EnsembleKeywords(RunKeywords, total=False):
     operator: Operator | None
     prior: str | None
     winds: Sequence[str] | None
+    at: Any
     update: str | Sequence[str] | None
-    bounds: Bounds | None
+    bounds: keywords.Bounds | None
     max_observations: int | None
     outputs: Sequence[str] | Mapping[str, Any] | None
 
@@ -67,19 +66,19 @@ def analyse(
 ) -> State:
     """`serial(transitions, space, localisation)` is a step between *observe* and *weigh* that sees all transitions."""
     rest: Any = dict(more)
-    update, bounds = rest.pop("update", None), rest.pop("bounds", None)
+    update, bounds, at = (rest.pop(name, None) for name in ("update", "bounds", "at"))
     most = keywords.most_observations(rest.pop("max_observations", None))
     counts: bool = bool(chosen_outputs(rest.pop("outputs", None)))
     about = About(outlier=outlier, **{name: rest.pop(name) for name in About._fields if name in rest})
     if about.error is None:
         raise TypeError("error=None: an ensemble filter needs a standard deviation, or the name of a column of them")
-    factor = _factor(inflation)
+    factor = inflation_factor(inflation)
     relaxations = keywords.relaxation("rtps", rtps, 2), keywords.relaxation("rtpp", rtpp, 1)
     dataset = cleared(as_dataset(ds), [*transform.outputs, *[COUNT] * counts])
     table = as_table(observations, dataset)
-    call = Call.of(dataset, table, radius, member, rest)
-    update = chosen_variables(call, update)
-    limits, size = _limits(bounds, update), dataset.sizes[str(call.member)]
+    call = Call.of(dataset, table, radius, member, rest, at)
+    dataset, update = call.ds, chosen_variables(call, update)
+    limits, size = keywords.limits(bounds, update), dataset.sizes[str(call.member)]
     observed = prepared(call, table, about, call.with_members(), is_filter=True)
     if serial:
         refuse_tiny_scale(observed.table)
@@ -130,7 +129,7 @@ def _observe(
     return fields | localisation.carried(obs) | {"drop": observer.unusable(state, obs, priors)}
 
 
-def _factor(inflation: float) -> float:
+def inflation_factor(inflation: float) -> float:
     factor = math.sqrt(keywords.positive("inflation", inflation))
     if factor**2 < 0.5:
         warn(f"inflation={inflation!r} is a factor, and shrinks the covariance: for 5% more, write 1.05")
@@ -170,21 +169,3 @@ def chosen_variables(call: Call, update: str | Sequence[str] | None) -> list[str
             f"update={update!r} must name float variables on the grid that have members: some of {choices}"
         )
     return names
-
-
-def _limits(bounds: Bounds | None, update: Sequence[str]) -> dict[str, tuple[float, float]]:
-    mistake = ValueError(
-        f"bounds={bounds!r} must map updated variables, some of {list(update)}, to their lowest and highest "
-        f"values, such as {{{update[0]!r}: (0, None)}}"
-    )
-    if not isinstance(bounds, Mapping | None):
-        raise mistake
-    limits = dict.fromkeys(update, (-np.inf, np.inf))
-    for name, pair in (bounds or {}).items():
-        if name not in update or not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise mistake
-        low, high = (open_end if end is None else float(end) for end, open_end in zip(pair, (-np.inf, np.inf)))
-        if not low <= high:
-            raise mistake
-        limits[name] = low, high
-    return limits

@@ -28,6 +28,7 @@ from ...geometry.lanes import (
     widened,
 )
 from ...geometry.tiles import product
+from ..alarms import CODES
 from .members import Addresses, read, write
 
 _ROWS, _COLUMNS = 5, 4
@@ -46,7 +47,10 @@ class Adjustments(NamedTuple):
     lowest: np.ndarray
     highest: np.ndarray
     largest: np.ndarray
-    """Eight numbers, which are raised to the greatest sum of the sizes of a field's perturbations."""
+    """Eight numbers, which are raised to the greatest sum of the sizes of a field's perturbations.
+
+    They become huge too where some members, but not all, hold one of the `CODES`.
+    """
 
 
 class Room(NamedTuple):
@@ -123,7 +127,6 @@ def _add(
     Lanes that need float64 are left as they are. Return their factors, and zero for the others.
     """
     at, zero = row * x.shape[1], splat(0.0)
-    store(adjust.largest, 0, larger(sizes, load(adjust.largest, 0)))
     a, b, c, growth = zero, splat(1.0), zero, zero
     if adjust.rtps or adjust.rtpp:
         a, b, c, growth = _relaxation(p, d, at, size, sizes, factor, adjust)
@@ -133,10 +136,16 @@ def _add(
     idle = where_at_most(sizes, splat(_LARGEST), where_at_most(factor, left, splat(1.0), zero), splat(1.0))
     still, half = converted(idle, p), converted(splat(0.5), p)
     of_p, of_d, offset = converted(a, p), converted(b, p), converted(c, p)
+    least = half
     for member in range(at, at + size):
         before = load_as(x, member, p)
+        least = smaller(before, least)
         after = before + fma(of_p, load_as(p, member, p), fma(of_d, load_as(d, member, p), offset))
         store(x, member, smaller(highest, larger(lowest, where_at_most(still, half, after, before))))
+    alarm = sizes
+    for code in CODES:
+        alarm = where_at_most(absolute(widened(least) - splat(code)), zero, sizes * splat(_LARGEST), alarm)
+    store(adjust.largest, 0, larger(alarm, load(adjust.largest, 0)))
     return left
 
 

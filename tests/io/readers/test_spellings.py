@@ -19,6 +19,10 @@ def read(tmp_path):
     "text",
     [
         "Latitude (°S),Longitude (W),t\n33.5,70.25,1\n",
+        "Lat (decimal degrees S),Lon (West positive),t\n33.5,70.25,1\n",
+        "lat (degS),lon (oW),t\n33.5,70.25,1\n",
+        "lat (WGS84),lon (east of Greenwich),t\n-33.5,-70.25,1\n",
+        "lat,NorS,lon,lon_h,t\n33.5,S,70.25,W,1\n",
         "lat [degrees_south],lon [degrees_west],t\n33.5,70.25,1\n",
         "lat,lon,t\ndeg S,deg W,K\n33.5,70.25,1\n",
         "lat [ddmm],lon [dddmm.mm],t\n-3330,-7015.0,1\n",
@@ -37,6 +41,7 @@ def test_positions(read, text):
     ("text", "cause"),
     [
         ("lat,lon (W),t\n1,-70,1\n", "may say the same twice"),
+        ("lat (0.01 deg),lon,t\n33,1,1\n", "'0.01 deg', which is not read"),
         ("lat [ddmm],lon,t\n3375,1,1\n", "3375, which is not 'ddmm'"),
         ("lat_deg,lat_min,lon,t\n-0,30,1,1\n", "sign is then lost"),
         ('lat,lon,TMP,DEW\n42.125,-71.125,"+0050,1","+0010,1"\n', "both decimal marks"),

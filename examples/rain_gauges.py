@@ -1,0 +1,68 @@
+"""Hourly maps of rain from private gauges, some of which are faulty, with scores at gauges left out.
+
+python examples/rain_gauges.py GAUGES.nc PICTURE.png
+"""
+
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+
+import mammoth_dask as md
+
+SETTINGS = {"value": "rainfall", "radius": "8 km", "length_scale": "4 km", "correlation": "soar", "bounds": (0, None)}
+SETTINGS |= {"background_error": "spread", "error": "error", "max_observations": 15, "window": "ending"}
+
+
+def hourly(path):
+    """The gauges' totals for each hour, and a first guess that is their median."""
+    gauges = xr.load_dataset(path).rainfall.resample(time="h", closed="right", label="right").sum(min_count=12)
+    median = gauges.median("id").dropna("time")
+    gauges = (
+        gauges.sel(time=median.time)
+        .to_dataset()
+        .assign(error=(0.1 + 0.2 * median).broadcast_like(gauges.sel(time=median.time)))
+    )
+    grid = {"latitude": np.arange(52.27, 52.44, 0.004), "longitude": np.arange(4.72, 5.07, 0.006)}
+    guess = xr.Dataset({"rain": median, "spread": 0.3 + 0.7 * median}).expand_dims(grid).transpose("time", ...)
+    return guess, gauges.where(gauges.rainfall.notnull())
+
+
+def main(path, picture):
+    guess, gauges = hourly(path)
+    before = md.cross_validate(md.optimal_interpolation, guess, gauges, **SETTINGS)
+    after = md.cross_validate(md.optimal_interpolation, guess, gauges, buddy=4, **SETTINGS)
+    # Both are scored on the same rows, so that leaving out the hard ones wins nothing.
+    wet = (after.rejected == "") & (after.prior > 0.1)
+    scores = [float((rows.estimate - rows.value)[wet].pow(2).mean() ** 0.5) for rows in (before, after)]
+    print(f"RMS error in wet hours: {scores[0]:.2f} mm before the buddy check, {scores[1]:.2f} after")
+    print(f"It rejects {(after.rejected == 'buddy').mean():.2%} of {len(after):,} hourly totals")
+
+    maps = [md.optimal_interpolation(guess, gauges, buddy=buddy, outputs=["error"], **SETTINGS) for buddy in (None, 4)]
+    hour = after.time[after.prior.idxmax()]
+    draw(*(each.sel(time=hour).compute() for each in maps), after[after.time == hour]).savefig(picture, dpi=90)
+    return scores
+
+
+def draw(raw, checked, rows):
+    figure, axes = plt.subplots(1, 3, figsize=(13, 3.8), sharey=True, layout="constrained")
+    colours = {"vmin": 0, "vmax": float(checked.rain.max()), "cmap": "Blues"}
+    for ax, field, title in zip(axes, (raw.rain, checked.rain), ("All gauges", "After the buddy check")):
+        mesh = ax.pcolormesh(field.longitude, field.latitude, field, **colours)
+        ax.scatter(rows.longitude, rows.latitude, 22, rows.value, edgecolors="grey", **colours)
+        ax.set(title=title, xlabel="longitude")
+    axes[1].scatter(
+        "longitude", "latitude", 60, "#d55e00", marker="x", data=rows[rows.rejected == "buddy"], label="rejected"
+    )
+    axes[1].legend()
+    figure.colorbar(mesh, ax=axes[:2], label=f"rain in the hour to {rows.time.iloc[0]:%d %B %H:%M} (mm)")
+    mesh = axes[2].pcolormesh(checked.longitude, checked.latitude, checked.rain_error, vmin=0, cmap="Greys")
+    figure.colorbar(mesh, label="standard deviation (mm)")
+    axes[0].set_ylabel("latitude")
+    axes[2].set(title="Its error", xlabel="longitude")
+    return figure
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,104 @@
+"""The times along a dimension: those at which a state is valid, never those at which its forecast began."""
+
+import re
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import cftime
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..units import convert
+from .dimensions import is_time, is_time_dim, named
+
+_STARTS = r"forecast_reference_time|ref(erence)?_?time|init\w*|start\w*|base_?time"
+_TEXTS = ("Times", "xtime")
+"""WRF and MPAS write their times as text."""
+
+
+class Clock(NamedTuple):
+    """`labels` are dates, durations or numbers. `bounds` has two of them for each, if the file gives any."""
+
+    dim: str
+    name: str
+    labels: xr.Variable
+    bounds: xr.Variable | None = None
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.labels.dtype.kind in "iuf"
+
+
+def is_start(ds: xr.Dataset, name: Hashable) -> bool:
+    """Whether a variable holds the time at which a forecast began."""
+    standard = ds.variables[name].attrs.get("standard_name")
+    is_displaced = name == "time" and "valid_time" in ds.variables
+    return is_displaced or any(re.fullmatch(_STARTS, str(each), re.I) for each in (name, standard))
+
+
+def dates_in(ds: xr.Dataset) -> dict[str, xr.Variable]:
+    """The valid times, by name, with the surest first."""
+    found = {name: _from_text(ds.variables[name]) for name in _TEXTS if name in ds.variables}
+    dates = {name: each for name, each in found.items() if each is not None}
+    dates |= {str(name): ds.variables[name] for name in ds.coords if is_time(ds.variables[name])}
+    valid = {name: each for name, each in dates.items() if not is_start(ds, name)}
+    if (
+        not valid
+        and dates
+        and (step := _step(ds)) is not None
+        and (start := next(iter(dates.values()))).dtype.kind == "M"
+    ):
+        return {"valid_time": start.to_base_variable() + step}
+    order = sorted(valid or dates, key=lambda name: (name != "valid_time", name not in ds.dims))
+    return {name: dates[name] for name in order}
+
+
+def clock_of(ds: xr.Dataset, dim: str) -> Clock | None:
+    """Dates if the dimension has any; or else its own labels, if they are durations or it is named like a time."""
+    for name, values in dates_in(ds).items():
+        if dim in values.dims and values.size == ds.sizes[dim]:
+            labels = values.to_base_variable().isel({other: 0 for other in values.dims if other != dim})
+            return Clock(dim, name, labels, _bounds(ds, values, dim))
+    own = named(ds, dim)
+    if own.dims == (dim,) and (
+        own.dtype.kind == "m" or is_time(own) or (own.dtype.kind in "iuf" and is_time_dim(ds, dim))
+    ):
+        return Clock(dim, dim, own, _bounds(ds, own, dim))
+    return None
+
+
+def _bounds(ds: xr.Dataset, values: xr.Variable, dim: str) -> xr.Variable | None:
+    bounds = ds.variables.get(values.attrs.get("bounds", values.encoding.get("bounds")))
+    if bounds is None or bounds.ndim != 2 or dim not in bounds.dims or is_time(bounds) != is_time(values):
+        return None
+    return bounds.transpose(dim, ...).compute()
+
+
+def _step(ds: xr.Dataset) -> xr.Variable | None:
+    for name, values in ds.variables.items():
+        if name in ("step", "lead_time") or values.attrs.get("standard_name") == "forecast_period":
+            if values.dtype.kind == "m":
+                return values.to_base_variable()
+            if unit := values.attrs.get("units"):
+                seconds = convert(values.values, unit, "s", what=repr(name))
+                return xr.Variable(values.dims, np.round(seconds * 1e3).astype("m8[ms]"))
+    return None
+
+
+def _from_text(values: xr.Variable) -> xr.Variable | None:
+    if values.dtype.kind not in "SUO" or values.ndim > 1:
+        return None
+    parts = [
+        re.fullmatch(r"(\d{4})-(\d\d)-(\d\d)[_ T](\d\d):(\d\d):(\d\d)\W*", text)
+        for text in values.values.astype(str).flat
+    ]
+    if not parts or not all(parts):
+        return None
+    numbers = [tuple(map(int, each.groups())) for each in parts if each]
+    # Idealised runs begin in the year 1, which pandas does not hold.
+    if all(1678 < each[0] < 2262 for each in numbers):
+        dates = pd.DatetimeIndex([pd.Timestamp(*each) for each in numbers]).values  # type: ignore[arg-type]
+    else:
+        dates = np.array([cftime.DatetimeProlepticGregorian(*each) for each in numbers])
+    return xr.Variable(values.dims, dates.reshape(values.shape))

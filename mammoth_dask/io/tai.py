@@ -1,0 +1,44 @@
+"""TAI93, the time of NASA's Earth Observing System: the seconds since 1993, with the leap seconds among them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from .lazy import Slices, lazy_array
+
+_LEAPS = np.array(
+    ["1993-07", "1994-07", "1996-01", "1997-07", "1999-01", "2006-01", "2009-01", "2012-07", "2015-07", "2017-01"],
+    "M8[s]",
+)
+_COUNTS = (_LEAPS - np.datetime64("1993")).astype(float) + np.arange(len(_LEAPS))
+"""TAI93 as each leap second began."""
+
+
+def in_utc(name: Hashable, values: xr.Variable, is_eos: bool) -> xr.Variable:
+    """The variable as seconds of UTC since 1993, if it is in TAI93. An HDF-EOS time is, unless it says not."""
+    unit, notes = (
+        str(values.attrs.get("units", "")),
+        " ".join(each for each in values.attrs.values() if isinstance(each, str)),
+    )
+    says_tai = re.search(r"\bTAI(93|\b)", f"{name} {notes}".replace("_", " "))
+    is_since_1993 = re.match(r"sec\w* since 1993-0?1-0?1", unit, re.IGNORECASE)
+    is_seconds = re.fullmatch(r"s|sec(ond)?s?", unit, re.IGNORECASE) and (
+        (is_eos and name == "Time") or (says_tai and "93" in notes)
+    )
+    if values.dtype.kind != "f" or not (
+        is_seconds or (is_since_1993 and (says_tai or (is_eos and "UTC" not in notes)))
+    ):
+        return values
+    attrs = {key: each for key, each in values.attrs.items() if "TAI" not in str(each)}
+    data = lazy_array(partial(_read, values), values.shape, np.dtype(float))
+    return xr.Variable(values.dims, data, attrs | {"units": "seconds since 1993-01-01"})
+
+
+def _read(values: xr.Variable, key: Slices) -> np.ndarray:
+    seconds = values[key].values.astype(float)
+    return np.asarray(seconds - np.searchsorted(_COUNTS, seconds, "right"))

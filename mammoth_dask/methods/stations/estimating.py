@@ -1,0 +1,108 @@
+"""Optimal interpolation's trigger and aggregate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...kernels.aggregate import Aggregated, AggregateWork, costs
+from ...kernels.arrivals import Shared, shared
+from ...kernels.block import Block, PointState
+from ...kernels.records import Fields, Lazy
+from ...kernels.transitions import Transitions, join
+from ...kernels.work import cumulative
+from ..background import HEIGHT, Background, noise
+from ..correction import by_member
+from ..priors import Observer
+from .network import Network
+from .weights import Correlation, Observed, Systems, increments, solve, weighted_sums
+
+KEPT = "_kept"
+"""The output that holds the analysis's error as a share of the background's."""
+_LEAST_NOISE = 1e-11
+"""Less is lost beside a correlation of 1, and the first of two rows at one place would then decide alone."""
+
+
+class Settings(NamedTuple):
+    correlation: Correlation
+    most: int | None
+    bounds: tuple[float, float]
+    buddy: float | None
+
+
+def transition(state: Lazy, obs: Lazy, observer: Observer, settings: Settings) -> dict[str, Any]:
+    """Everything is in units of the background error, which leaves correlations alone to solve."""
+    priors = observer.priors(state, obs)
+    return scaled(state, obs, priors, observer, settings) | {"drop": observer.unusable(state, obs, priors)}
+
+
+def scaled(state: Lazy, obs: Lazy, priors: np.ndarray, observer: Observer, settings: Settings) -> Fields:
+    assert observer.background
+    sigma = observer.background.error_in(state)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        fields = {"innovation": ((obs.value - priors.T) / sigma).T, "height": obs[HEIGHT]}
+        fields["noise"] = np.maximum(noise(obs.error, sigma), _LEAST_NOISE)
+        if settings.buddy:  # the bounds on an increment there
+            mean = priors.reshape(len(priors), -1).mean(axis=1)
+            fields |= {"low": (settings.bounds[0] - mean) / sigma, "high": (settings.bounds[1] - mean) / sigma}
+    return fields
+
+
+@dataclass(frozen=True)
+class Estimating:
+    name: str
+    member: int | None
+    background: Background
+    settings: Settings
+    with_error: bool
+    is_network: bool
+    """Whether the same stations report in many layers, whose points lie alike."""
+    steady = True
+
+    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
+        if not self.is_network:
+            points, counts, arrivals = shared(parcels, block.points.grid)
+            return AggregateWork(self._each, arrivals, block.at(points), costs(8 * counts, block)), {}
+        points, counts, network = Network.of(block, join(parcels))
+        distinct = (network.reports.kinds.max() + 1) / len(network.reports.kinds)
+        cost = cumulative((counts * (1 + 8 * distinct)).astype(np.int64) + 64)
+        return AggregateWork(self._shared, network, block.at(points), cost), {}
+
+    def _each(self, arrivals: Shared, at: PointState, start: int, stop: int) -> Aggregated:
+        cover, fields = arrivals.search(start, stop, self.settings.most)
+        if not len((at := at.take(start + cover.covered)).points):
+            return Aggregated(at.points, {})
+        systems, observed = (
+            Systems(*cover.pairs[:3], self._heights(at)),
+            Observed(cover.sites, fields["height"], fields["noise"]),
+        )
+        weights, left = solve(cover.space, systems, observed, self.settings.correlation)
+        return self._added(at, increments(systems, weights, fields["innovation"]), left)
+
+    def _shared(self, network: Network, at: PointState, start: int, stop: int) -> Aggregated:
+        systems, covered, system_of, steps = network.systems(start, stop, self.settings.most)
+        if not len(covered):
+            return Aggregated(covered, {})
+        systems = systems._replace(heights=self._heights(at.take(start + systems.heights)))
+        weights, left = solve(network.space, systems, network.observed, self.settings.correlation)
+        stations = network.station_of[systems.index]
+        sums = weighted_sums(systems.starts, stations, weights, system_of, steps, network.innovations)
+        return self._added(at.take(start + covered), sums, left[system_of])
+
+    def _heights(self, at: PointState) -> np.ndarray:
+        if not (scale := self.background.elevation_scale):
+            return np.zeros(len(at.points))
+        return at.read(self.background.elevation).reshape(len(at.points), -1)[:, 0].astype(float) / scale
+
+    def _added(self, at: PointState, sums: np.ndarray, left: np.ndarray) -> Aggregated:
+        old, error, (low, high) = at.read(self.name), self.background.error, self.settings.bounds
+        if isinstance(error, str):
+            error = at.read(error).reshape(len(old), -1)[:, :1] * self.background.factor
+        steps = by_member(sums * error, old.ndim, self.member)
+        new = np.where(np.isnan(steps), old, old + steps)
+        new = np.clip(new, low, high) if low > -np.inf or high < np.inf else new
+        return Aggregated(
+            at.points,
+            {self.name: new.astype(old.dtype, copy=False)} | ({KEPT: np.sqrt(left)} if self.with_error else {}),
+        )

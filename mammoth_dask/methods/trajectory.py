@@ -1,0 +1,86 @@
+"""Reading `at=`: the times of a trajectory that are analysed, and those that the priors need."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ..compiler.radius import HORIZONTAL, Radius
+from ..compiler.table import Table, from_columns
+from ..compiler.times import comparable, seconds, time_column
+from ..conventions.clock import Clock
+from ..conventions.meaning import Meaning
+
+OUTSIDE_TRAJECTORY = "outside the trajectory"
+
+
+class Trajectory(NamedTuple):
+    clock: Clock
+    analysed: xr.Dataset
+    sampled: xr.Dataset
+    radius: Radius
+    """That of the call, with an entry that makes time an axis to sample along. Its size does not matter."""
+
+    @classmethod
+    def of(cls, ds: xr.Dataset, at: Any, table: Table, radius: Radius, member: str | None) -> "Trajectory":
+        meaning, entries = Meaning(ds, member, lambda dim: False), _entries(radius)
+        if not (clocks := meaning.clocks("time")):
+            raise ValueError(f"at= chooses from a trajectory, but ds has no time dimension: it has {list(ds.dims)}")
+        if any(map(meaning.clocks, entries)):
+            raise ValueError("with at=, every observation acts at the chosen time: leave time out of the radius")
+        clock, is_list = clocks[0], np.ndim(at) > 0
+        labels, chosen = seconds(clock), _indices(clock, list(getattr(at, "values", at)) if is_list else [at])
+        ordered, times = np.sort(labels), _times(clock, table)
+        times = times[(times >= ordered[0]) & (times <= ordered[-1])]
+        around = np.r_[np.searchsorted(ordered, times, "right") - 1, np.searchsorted(ordered, times)]
+        needed = np.unique(np.argsort(labels)[around] if len(around) else chosen[:1])
+        analysed = ds.isel({clock.dim: chosen if is_list else chosen[0]})
+        return cls(
+            clock,
+            analysed,
+            ds.isel({clock.dim: _as_slice(needed)}),
+            entries | {clock.dim: 1e-6 if clock.is_numeric else "1 s"},
+        )
+
+    def outside(self, table: Table) -> np.ndarray:
+        labels, times = seconds(self.clock), _times(self.clock, table)
+        return np.asarray((times < labels.min()) | (times > labels.max()))
+
+
+def _entries(radius: Radius) -> dict[str, Any]:
+    return dict(radius) if isinstance(radius, Mapping) else {HORIZONTAL: radius}
+
+
+def _as_slice(index: np.ndarray) -> np.ndarray | slice:
+    """A slice copies nothing."""
+    return slice(index[0], index[-1] + 1) if index[-1] - index[0] + 1 == len(index) else index
+
+
+def _times(clock: Clock, table: Table) -> np.ndarray:
+    if not len(table):
+        return np.empty(0)
+    column = time_column(table, clock) or table.require(["time"], "for at=, which needs each observation's time")
+    return comparable(clock.labels, column, table)[1]
+
+
+def _indices(clock: Clock, at: list[Any]) -> np.ndarray:
+    at = [each.values[()] if isinstance(each, xr.DataArray) else each for each in at]
+    if not at:
+        raise ValueError("at=[] chooses no time: give a label of the trajectory, or a list of them")
+    try:
+        labels, wanted = comparable(clock.labels, "at", from_columns({"at": at}))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"at={at[0]!r} cannot be read as a time like {clock.labels.values[0]}, of {clock.name!r}"
+        ) from None
+    index = abs(labels - wanted[:, None]).argmin(axis=1)
+    for each, time, nearest in zip(at, wanted, index):
+        if not np.isclose(labels[nearest], time, rtol=1e-12, atol=1e-9):
+            where = "between the labels of" if labels.min() < time < labels.max() else "outside"
+            first, last = clock.labels.values[[0, -1]]
+            raise ValueError(
+                f"at={each!r} lies {where} the trajectory, which runs from {first} to {last}: "
+                f"choose one of its labels, such as {clock.labels.values[nearest]}"
+            )
+    return np.asarray(index)

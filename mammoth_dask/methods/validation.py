@@ -1,0 +1,230 @@
+"""Cross-validation: what a method makes at each observation's place from all the other rows, in one pass."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..compiler.functions import prepare
+from ..compiler.losses import warn_of_losses
+from ..compiler.outputs import declared
+from ..compiler.positions import place
+from ..compiler.radius import Radius
+from ..compiler.table import NO_POSITION, Table
+from ..geometry.cover import Pairs
+from ..inputs import Observations, as_dataset, as_table
+from ..kernels.block import PointState
+from ..kernels.records import Fields, Lazy
+from ..kernels.work import cumulative
+from . import keywords as checked
+from .custom import UsersTransform, ensemble_filter
+from .filtering.analysis import AT_OBSERVATION, chosen_variables, inflation_factor
+from .filtering.scratch import Scratch
+from .filtering.weighing import Local, Transform, Weigher
+from .interpolation import optimal_interpolation
+from .letkf import Letkf, letkf
+from .measurements import QUANTITY
+from .observing import Reading
+from .prepared import About, correctable, prepared
+from .stations.buddies import left_out, others
+from .successive import barnes, cressman, gridding, read_passes
+from .tapers import Localisation
+
+_POINTS = 256
+"""The most whose matrices are held at once."""
+
+Estimates = tuple[Reading, Fields, Table]
+"""How the call was read, the new columns by prepared row, and the rows that were used."""
+
+
+def cross_validate(
+    method: Callable[..., Any],
+    ds: xr.Dataset | xr.DataArray,
+    observations: Observations | None = None,
+    *,
+    radius: Radius,
+    **keywords: Any,
+) -> pd.DataFrame:
+    """Estimate each observation from all the others.
+
+    Parameters
+    ----------
+    method : function
+        `optimal_interpolation`, `letkf`, `ensemble_filter` with `transform=`, or one pass of `cressman` or `barnes`.
+    ds, observations, radius, **keywords
+        Those that the method is given. The state is read at once, but only where observations lie.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The input's rows, with `value` and `error` in the state's unit; `prior`; `estimate`, which is the prior plus
+        the increment that the other rows make at that very place; `estimate_error`, its standard deviation, if the
+        method has one; and `rejected`, the reason why the row is not used, or "". Rejected rows are estimated too.
+
+    Examples
+    --------
+    >>> table = {"x": [0, 1, 2], "value": [1.0, 5.0, 3.0]}
+    >>> cross_validate(md.cressman, xr.Dataset(coords={"x": [0, 1, 2]}), table, radius=2).estimate.tolist()
+    [5.0, 2.0, 5.0]
+    """
+    ways = {
+        optimal_interpolation: _optimal,
+        letkf: _filtered,
+        ensemble_filter: _filtered,
+        cressman: _means,
+        barnes: _means,
+    }
+    if not callable(method) or method not in ways:
+        raise TypeError(
+            f"cross_validate takes md.optimal_interpolation, md.letkf, md.ensemble_filter, md.cressman or md.barnes "
+            f"first, not {getattr(method, '__name__', type(method).__name__)}. In the EnSRF each row changes the later "
+            f"ones, so it has no estimates in one pass"
+        )
+    inspect.signature(method).bind(ds, observations, radius=radius, **keywords)
+    dataset = as_dataset(ds)
+    reading, columns, used = ways[method](dataset, as_table(observations, dataset), radius, keywords)  # type: ignore[index]
+    frame = reading.frame(columns, used, stale="prior|estimate(_error)?|rejected")
+    return frame.set_axis(observations.index) if isinstance(observations, pd.DataFrame) else frame
+
+
+def _mean_of(priors: np.ndarray) -> np.ndarray:
+    return priors.mean(axis=1) if priors.ndim > 1 else priors
+
+
+def _optimal(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, Any]) -> Estimates:
+    reading = Reading.of(ds, table, radius, keywords, needs_errors=True)
+    seen, numbers = reading.seen(reading.call), reading.observed.table.columns[QUANTITY]
+    warn_of_losses(seen.schedule)
+    priors, space = _mean_of(seen.priors), seen.schedule.sheets[0].layout.grid.metric.space
+    estimates, errors = np.full((2, len(priors)), np.nan)
+    for number, settings in enumerate(reading.settings.values() if seen.fields else ()):
+        rows = np.flatnonzero((numbers == number) & np.isfinite(priors + seen.fields["height"]))
+        steps, left = left_out(space, seen.sites, seen.fields, rows, seen.usable & (numbers == number), settings)
+        estimates[rows] = np.clip(priors[rows] + steps * seen.fields["sigma"][rows], *settings.bounds)
+        errors[rows] = np.sqrt(left) * seen.fields["sigma"][rows]
+    return reading, {"prior": priors, "estimate": estimates, "estimate_error": errors}, seen.used
+
+
+def _means(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, Any]) -> Estimates:
+    (radius, decay), *later = read_passes(radius, keywords.get("length_scale"))
+    if later:
+        raise ValueError("cross_validate takes one pass, since each row shapes the priors of the next: give one radius")
+    rest: Any = {k: v for k, v in keywords.items() if k not in (*About._fields, "length_scale", "outputs", "at")}
+    about = About(**{k: v for k, v in keywords.items() if k in About._fields}, error=None)
+    call, creating = gridding(ds, table, radius, about, rest, keywords.get("at"))
+    observed = prepared(call, table, about, correctable(call, about.variable))
+    reading, values = Reading(call, table, about, observed, list(observed.names), {}), observed.table.columns["value"]
+    layout = call.grids.layout(observed.names[:1], ())
+    if creating:
+        placed = place(layout, observed.table)
+        sites, priors, usable = placed.on(layout.grid, None)[0], np.zeros(len(values)), ~placed.lost
+        used = observed.table.without(placed.lost, NO_POSITION)
+    else:
+        schedule, members, _, sites, usable, used = reading.seen(call)
+        warn_of_losses(schedule)
+        priors = _mean_of(members)
+    steps, numbers = np.full(len(values), np.nan), observed.table.columns[QUANTITY]
+    for own in (numbers == number for number in range(len(observed.names))):
+        for rows, pairs in others(layout.grid.metric.space, sites, np.flatnonzero(own), usable & own, None):
+            squared, point = pairs.scaled_distance**2, np.repeat(np.arange(len(rows)), np.diff(pairs.starts))
+            weights = (
+                np.exp(-decay * pairs.distance**2)
+                if decay
+                else np.where(squared <= 1 - 1e-12, (1 - squared) / (1 + squared), 0)
+            )
+            sums, total = (
+                np.bincount(point, each, len(rows)) for each in (weights * (values - priors)[pairs.index], weights)
+            )
+            steps[rows] = sums / np.where(total > 0, total, np.nan)
+    if creating:
+        return reading, {"estimate": steps}, used
+    return reading, {"prior": priors, "estimate": priors + np.nan_to_num(steps)}, used
+
+
+def _filtered(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, Any]) -> Estimates:
+    """Each row's priors are filtered as if they were a field at its place."""
+    reading = Reading.of(ds, table, radius, keywords, needs_errors=True)
+    call, observed, outputs = reading.call, reading.observed, keywords.get("outputs")
+    chosen_variables(call, keywords.get("update"))
+    size, factor = call.ds.sizes[str(call.member)], inflation_factor(keywords.get("inflation", 1))
+    most = checked.most_observations(keywords.get("max_observations"))
+    localisation = Localisation.of(keywords.get("taper", "gaspari_cohn"), most, observed.table)
+    transform: Transform = Letkf()
+    if "transform" in keywords:
+        transform = UsersTransform(
+            prepare(keywords["transform"], "transform"), declared(outputs) if isinstance(outputs, Mapping) else {}
+        )
+    seen = reading.seen(call, partial(_for_a_taper, localisation=localisation) if localisation.is_users else None)
+    warn_of_losses(seen.schedule)
+    means, layout = seen.priors.mean(axis=1), seen.schedule.sheets[0].layout
+    there = {
+        k.removeprefix(AT_OBSERVATION): seen.fields.pop(k) for k in list(seen.fields) if k.startswith(AT_OBSERVATION)
+    }
+    there |= dict(zip((axis.name for axis in layout.frame.axes), place(layout, observed.table).coordinates))
+    columns, perturbations = observed.table.columns, seen.priors - means[:, None]
+    fields = {
+        k: np.nan_to_num(v).astype(int) if k.partition(" ")[2] in localisation.labels else v
+        for k, v in seen.fields.items()
+    }
+    fields |= {
+        "perturbations": perturbations * factor,
+        "innovation": columns["value"] - means,
+        "error": columns["error"],
+    }
+    weigher, members = Weigher(transform, localisation, size, factor, {}), seen.priors.copy()
+    places = PointState(
+        np.arange(len(means)), there, (len(means),), np.arange(len(means)), tuple(a.name for a in layout.frame.axes)
+    )
+    rtps, rtpp = (checked.relaxation(name, keywords.get(name, 0), most) for name, most in (("rtps", 2), ("rtpp", 1)))
+    ranges = checked.limits(keywords.get("bounds"), reading.updated)
+    bounds = np.array([ranges.get(name, (-np.inf, np.inf)) for name in observed.names])[columns[QUANTITY]]
+    space, rows = layout.grid.metric.space, np.flatnonzero(np.isfinite(means))
+    for own, pairs in others(space, seen.sites, rows, seen.usable, localisation.most_in_search):
+        for covered, new in _posteriors(weigher, fields, places, own, pairs, perturbations):
+            members[covered] = np.clip(
+                means[covered, None] + _relaxed(new, factor * perturbations[covered], rtps, rtpp),
+                *bounds[covered].T[..., None],
+            )
+    return (
+        reading,
+        {"prior": means, "estimate": members.mean(axis=1), "estimate_error": members.std(axis=1, ddof=1)},
+        seen.used,
+    )
+
+
+def _for_a_taper(state: Lazy, obs: Lazy, localisation: Localisation) -> Fields:
+    return {AT_OBSERVATION + name: state[name] for name in dir(state)} | localisation.carried(obs)
+
+
+def _posteriors(
+    weigher: Weigher, fields: Fields, places: PointState, rows: np.ndarray, pairs: Pairs, perturbations: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Some of the rows that others cover, and their new members less the old mean."""
+    scratch, covered = Scratch(), np.flatnonzero(np.diff(pairs.starts))
+    for part in (covered[start : start + _POINTS] for start in range(0, len(covered), _POINTS)):
+        entries, state = slice(pairs.starts[part[0]], pairs.starts[part[-1] + 1]), places.take(rows[part])
+        needed, index = np.unique(pairs.index[entries], return_inverse=True)
+        near = {name: values[needed] for name, values in fields.items()}
+        own = Pairs(
+            cumulative(np.diff(pairs.starts)[part]),
+            index.astype(np.uint32),
+            pairs.distance[entries],
+            pairs.scaled_distance[entries],
+        )
+        own, weights = weigher.localisation.weighted(own, near, state.lazy(), state.describe)
+        steps = weigher.weigh(
+            Local(own.starts, own.index, weights, near, np.arange(len(part)), state), scratch
+        ).increments
+        matrices = steps.transpose(0, 3, 1, 2).reshape(-1, *steps.shape[1:3])[: len(part), :, : weigher.size]
+        yield rows[part], perturbations[rows[part]] + np.einsum("pi,pij->pj", perturbations[rows[part]], matrices)
+
+
+def _relaxed(new: np.ndarray, inflated: np.ndarray, rtps: float, rtpp: float) -> np.ndarray:
+    shift = new.mean(axis=1, keepdims=True)
+    after = (1 - rtpp) * (new - shift) + rtpp * inflated
+    was, now = inflated.std(axis=1, keepdims=True), after.std(axis=1, keepdims=True)
+    return np.asarray(shift + after * (1 + rtps * (was - now) / np.where(now > 0, now, np.inf)))
