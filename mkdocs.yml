@@ -21,6 +21,8 @@ nav:
   - Guide:
       - Programming model: model.md
       - Methods: methods.md
+      - time.md
+      - stations.md
       - Cycling: cycling.md
       - Grids: grids.md
       - Files: files.md

@@ -12,7 +12,7 @@ import xarray as xr
 import mammoth_dask as md
 
 SETTINGS = {"value": "rainfall", "radius": "8 km", "length_scale": "4 km", "correlation": "soar", "bounds": (0, None)}
-SETTINGS |= {"background_error": "spread", "error": "error", "max_observations": 15, "window": "ending"}
+SETTINGS |= {"background_error": "spread", "error": "error", "max_observations": 30, "window": "ending"}
 
 
 def hourly(path):
@@ -22,9 +22,9 @@ def hourly(path):
     gauges = (
         gauges.sel(time=median.time)
         .to_dataset()
-        .assign(error=(0.1 + 0.2 * median).broadcast_like(gauges.sel(time=median.time)))
+        .assign(error=(0.15 + 0.3 * median).broadcast_like(gauges.sel(time=median.time)))
     )
-    grid = {"latitude": np.arange(52.27, 52.44, 0.004), "longitude": np.arange(4.72, 5.07, 0.006)}
+    grid = {"latitude": np.arange(52.24, 52.445, 0.004), "longitude": np.arange(4.66, 5.07, 0.006)}
     guess = xr.Dataset({"rain": median, "spread": 0.3 + 0.7 * median}).expand_dims(grid).transpose("time", ...)
     return guess, gauges.where(gauges.rainfall.notnull())
 

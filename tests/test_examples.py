@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 
 import mammoth_dask as md
 from examples import (
@@ -8,6 +9,7 @@ from examples import (
     hdf4_layers,
     particle_filter,
     radar_volume,
+    rain_gauges,
     stations,
     withheld_member,
     wrf,
@@ -70,3 +72,11 @@ def test_grib_and_bufr_agree_with_the_decoded_files(data, tmp_path):
     expected = md.optimal_interpolation(forecast, table.dropna(subset="t2m_K"), value="t2m_K", **grib_and_bufr.SETTINGS)
     np.testing.assert_allclose(analysis.t2m, expected.t2m, atol=1e-3)
     assert abs(analysis.t2m - forecast.t2m).max() > 3
+
+
+@pytest.mark.filterwarnings("ignore:observations lie over")
+def test_the_buddy_check_improves_maps_of_rain(data, tmp_path):
+    with xr.open_dataset(data / "obs-netatmo/test_dataset.nc") as gauges:
+        gauges.sel(time="2017-09").drop_encoding().to_netcdf(tmp_path / "september.nc")
+    before, after = rain_gauges.main(tmp_path / "september.nc", tmp_path / "a.png")
+    assert after < 0.95 * before

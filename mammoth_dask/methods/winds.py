@@ -64,7 +64,7 @@ def warn_of_unrotated(call: Call, table: Table, names: Sequence[str], value: str
         if is_turned:
             return call.grids.warn(
                 f"{name!r} follows the grid's axes, which do not point east and north. If its observations are "
-                f"eastward and northward, name the pair, as in winds=('U', 'V'), or a list of pairs; if not, pass winds=()"
+                f"eastward and northward, name each such pair, as in winds=('U', 'V'); if not, pass winds=()"
             )
 
 

@@ -147,7 +147,6 @@ def test_the_buddy_check_on_real_temperatures(data):
     reasons = md.observe(ds, table, **keywords).rejected.values
     judged = np.isin(reasons, ["", "buddy"])
     caught, wrong = ((reasons[judged & each] == "buddy").mean() for each in (planted, ~planted))
-    print(f"caught {caught:.1%}, wrongly rejected {wrong:.1%}")
     assert caught > 0.9 and wrong < 0.02
     xr.testing.assert_identical(
         md.optimal_interpolation(ds, table, **keywords, blocks={"latitude": 20, "longitude": 30}),

@@ -44,9 +44,9 @@ def left_out(
 ) -> tuple[np.ndarray, np.ndarray]:
     """At each of `rows`: the others' mean increment, and the share of the variance that they leave."""
     steps, left = np.zeros(len(sites)), np.ones(len(sites))
-    observed = Observed(sites, fields["height"], fields["noise"])
+    observed = Observed(sites, fields["height"])
     for own, pairs in others(space, sites, rows, usable, settings.most):
-        systems = Systems(*pairs[:3], fields["height"][own])
+        systems = Systems(*pairs[:3], fields["noise"][pairs.index], fields["height"][own])
         weights, left[own] = solve(space, systems, observed, settings.correlation)
         steps[own] = increments(systems, weights, fields["innovation"]).mean(axis=1)
     return steps[rows], left[rows]

@@ -66,17 +66,15 @@ class Estimating:
             return AggregateWork(self._each, arrivals, block.at(points), costs(8 * counts, block)), {}
         points, counts, network = Network.of(block, join(parcels))
         distinct = (network.reports.kinds.max() + 1) / len(network.reports.kinds)
-        cost = cumulative((counts * (1 + 8 * distinct)).astype(np.int64) + 64)
+        cost = cumulative((counts * (1 + 2 * distinct)).astype(np.int64) + 64)
         return AggregateWork(self._shared, network, block.at(points), cost), {}
 
     def _each(self, arrivals: Shared, at: PointState, start: int, stop: int) -> Aggregated:
         cover, fields = arrivals.search(start, stop, self.settings.most)
         if not len((at := at.take(start + cover.covered)).points):
             return Aggregated(at.points, {})
-        systems, observed = (
-            Systems(*cover.pairs[:3], self._heights(at)),
-            Observed(cover.sites, fields["height"], fields["noise"]),
-        )
+        systems = Systems(*cover.pairs[:3], fields["noise"][cover.pairs.index], self._heights(at))
+        observed = Observed(cover.sites, fields["height"])
         weights, left = solve(cover.space, systems, observed, self.settings.correlation)
         return self._added(at, increments(systems, weights, fields["innovation"]), left)
 
@@ -85,9 +83,8 @@ class Estimating:
         if not len(covered):
             return Aggregated(covered, {})
         systems = systems._replace(heights=self._heights(at.take(start + systems.heights)))
-        weights, left = solve(network.space, systems, network.observed, self.settings.correlation)
-        stations = network.station_of[systems.index]
-        sums = weighted_sums(systems.starts, stations, weights, system_of, steps, network.innovations)
+        weights, left = solve(network.space, systems, network.stations, self.settings.correlation)
+        sums = weighted_sums(systems.starts, systems.index, weights, system_of, steps, network.innovations)
         return self._added(at.take(start + covered), sums, left[system_of])
 
     def _heights(self, at: PointState) -> np.ndarray:

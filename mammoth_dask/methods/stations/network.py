@@ -43,12 +43,8 @@ class Network:
 
     space: Space
     positions: np.ndarray
-    sites: np.ndarray
-    """Of the stations."""
+    stations: Observed
     reports: Reports
-    station_of: np.ndarray
-    observed: Observed
-    """These two are by row."""
     innovations: np.ndarray
     first: int = 0
 
@@ -65,15 +61,15 @@ class Network:
             np.ravel_multi_index(tuple(index[:, own]), shape),
             np.delete(sites[own], range(axes, axes + len(layers)), 1),
         )
-        observed = Observed(sites, fields["height"][own], fields["noise"][own])
-        stations = station_numbers([*sites.T, observed.heights])
+        heights = fields["height"][own]
+        stations = station_numbers([*sites.T, heights])
         # A second report at one place and step is another station.
         repeats = pd.Series(steps).groupby(stations * np.prod(shape) + steps).cumcount().to_numpy()
         stations = station_numbers([stations, repeats]) if repeats.any() else stations
         firsts = np.unique(stations, return_index=True)[1]
         rows = np.full((np.prod(shape), len(firsts)), -1)
         rows[steps, stations] = np.arange(len(own))
-        noise = np.where(rows >= 0, np.append(observed.noise, 0)[rows], -1)
+        noise = np.where(rows >= 0, np.append(fields["noise"][own], 0)[rows], -1)
         turns = np.where(rows >= 0, rows.argsort(axis=1, kind="stable").argsort(axis=1), -1)
         kinds = pd.factorize(np.array([a.tobytes() + b.tobytes() for a, b in zip(noise, turns)], object))[0]
         by_row = fields["innovation"].reshape(len(transitions), -1)[own]
@@ -88,9 +84,8 @@ class Network:
         flat = np.arange(grid.size).reshape(grid.shape)
         along = np.moveaxis(flat, layers, range(len(layers)))[(..., *[0] * (flat.ndim - len(layers)))].ravel()
         points = (flat[tuple(window)].ravel()[places, None] + along).ravel()
-        network = cls(
-            space, positions, sites[firsts], Reports(rows, noise, kinds), stations, observed, read_only(innovations)
-        )
+        known = Observed(sites[firsts], heights[firsts])
+        network = cls(space, positions, known, Reports(rows, noise, kinds), read_only(innovations))
         return points, np.repeat(counts[counts > 0], len(rows)), network
 
     def share(self, start: int, stop: int) -> "Network":
@@ -106,35 +101,40 @@ class Network:
         In place of its height, each system has its first item.
         """
         part, steps = self.share(start, stop), len(self.reports.rows)
-        cover = Cover(self.space, part.positions, self.sites)
+        cover = Cover(self.space, part.positions, self.stations.sites)
         pairs = cover.pairs_of(np.arange(part.positions.shape[1]))
         starts, entries, firsts, system_of = _distinct(
-            pairs, self.reports, part.first, stop - start, most or len(self.sites)
+            pairs, self.reports, part.first, stop - start, most or len(self.stations.sites)
         )
-        index = self.reports.rows[np.repeat((part.first + firsts) % steps, np.diff(starts)), pairs.index[entries]]
+        index = pairs.index[entries]
+        noise = self.reports.noise[np.repeat((part.first + firsts) % steps, np.diff(starts)), index]
         covered = np.flatnonzero(system_of >= 0)
         return (
-            Systems(starts, index, pairs.distance[entries], firsts),
+            Systems(starts, index, pairs.distance[entries], noise, firsts),
             covered,
             system_of[covered],
             (part.first + covered) % steps,
         )
 
 
-@kernel
+@helper
 def _reporting(pairs: Pairs, point: int, rows: np.ndarray, most: int, entries: np.ndarray) -> int:
     """Put a point's entries whose stations report into `entries`, in input order, and return how many there are."""
-    count, last, is_sorted = 0, -1, True
+    count = 0
     for entry in range(pairs.starts[point], pairs.starts[point + 1]):
-        row = rows[pairs.index[entry]]
+        row, at = rows[pairs.index[entry]], count
         if row >= 0:
-            entries[count], is_sorted, last = entry, is_sorted and row > last, row
-            count += 1
-    if not is_sorted:
-        entries[:count] = entries[:count][np.argsort(rows[pairs.index[entries[:count]]])]
-    if count > most:
-        nearest = np.argsort(pairs.scaled_distance[entries[:count]], kind="mergesort")[:most]
-        entries[:most] = entries[np.sort(nearest)]
+            while at and rows[pairs.index[entries[at - 1]]] > row:  # seldom: stations tend to keep their order
+                entries[at], at = entries[at - 1], at - 1
+            entries[at], count = entry, count + 1
+    for left in range(count, most, -1):
+        farthest = 0
+        for at in range(left):
+            farthest = (
+                at if pairs.scaled_distance[entries[at]] >= pairs.scaled_distance[entries[farthest]] else farthest
+            )
+        for at in range(farthest, left - 1):
+            entries[at] = entries[at + 1]
     return min(count, most)
 
 

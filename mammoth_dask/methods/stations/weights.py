@@ -25,7 +25,6 @@ class Correlation(NamedTuple):
 class Observed(NamedTuple):
     sites: np.ndarray
     heights: np.ndarray
-    noise: np.ndarray
 
 
 class Systems(NamedTuple):
@@ -34,6 +33,7 @@ class Systems(NamedTuple):
     starts: np.ndarray
     index: np.ndarray  # type: ignore[assignment]
     distance: np.ndarray
+    noise: np.ndarray
     heights: np.ndarray
 
 
@@ -121,7 +121,7 @@ def _weights(
 
     Eight systems go side by side. Zeros pad a lane with fewer observations, and change no bit.
     """
-    starts, index, distance, heights = systems
+    starts, index, distance, noise, heights = systems
     count, room = len(starts) - 1, groups(2 * largest + 32) * WIDTH
     slot_of, positions = np.full(len(observed.sites), -1), np.zeros((len(space.periods) + 1, room))
     memo, used = _Memo(slot_of, np.zeros(room, np.int64), positions, np.empty((room, room))), 0
@@ -144,7 +144,7 @@ def _weights(
                 slots[i] = slot = np.uint64(memo.slot_of[row])
                 for j in range(i):
                     a[np.uint64(i * order + j), lane] = memo.table[slot, slots[j]]
-                a[i * order + i, lane] = 1 + observed.noise[row]
+                a[i * order + i, lane] = 1 + noise[start + i]
                 a[c + i, lane] = distance[start + i] ** 2
                 a[c + order + i, lane] = heights[first + lane] - observed.heights[row]
         for j in range(order):
@@ -189,4 +189,4 @@ def increments(systems: Systems, weights: np.ndarray, innovations: np.ndarray) -
     """For each system and member, from innovations by observation."""
     count, by_member = len(systems.heights), read_only(innovations.reshape(len(innovations), -1).T[:, None])
     items = np.arange(count), np.zeros(count, np.int64)
-    return weighted_sums(systems.starts, systems.index.astype(np.int64), weights, *items, by_member)  # type: ignore[no-any-return]
+    return weighted_sums(systems.starts, systems.index, weights, *items, by_member)  # type: ignore[no-any-return]
