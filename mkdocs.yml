@@ -21,9 +21,11 @@ nav:
   - Guide:
       - Programming model: model.md
       - Methods: methods.md
-      - time.md
-      - stations.md
+      - Ensembles in a cycle: ensembles.md
+      - Time: time.md
+      - Stations: stations.md
       - Cycling: cycling.md
+      - Job files: jobs.md
       - Grids: grids.md
       - Files: files.md
       - The command: command.md

@@ -25,11 +25,12 @@ def resident():
     return psutil.Process().memory_info().rss // 2**20
 
 
-def many_cycles(cycles=200):
-    ds, table = ensemble.workload(size=100, count=300)
-    analysis = partial(md.letkf, radius=5, inflation=1.05, blocks={"y": 50, "x": 50})
+def many_cycles(cycles=300):
+    ds, table = ensemble.workload(size=200, members=10, count=100_000)
+    analysis = partial(md.letkf, radius=2, inflation=1.05, blocks={"y": 100, "x": 100})
+    sets = (table.assign(value=table.value + number / cycles) for number in range(cycles))
     with cluster(2) as client:
-        for number, _ in enumerate(md.cycle(ds, [table] * cycles, analysis, lambda state: state * 0.99), 1):
+        for number, _ in enumerate(md.cycle(ds, sets, analysis, lambda state: state * 0.99), 1):
             if number % 50 == 0:
                 workers, tasks = list(client.run(resident).values()), len(client.cluster.scheduler.tasks)
                 print(f"cycle {number}: {tasks} tasks; scheduler and client {resident()} MiB, workers {workers} MiB")

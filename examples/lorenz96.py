@@ -8,9 +8,9 @@ import mammoth_dask as md
 SIZE, MEMBERS, FORCING, STEP, BURN_IN = 40, 7, 8, 0.05, 400
 
 
-def advance(x):
+def advance(x, forcing=FORCING):
     def slope(x):
-        return (np.roll(x, -1, -1) - np.roll(x, 2, -1)) * np.roll(x, 1, -1) - x + FORCING
+        return (np.roll(x, -1, -1) - np.roll(x, 2, -1)) * np.roll(x, 1, -1) - x + forcing
 
     k1 = slope(x)
     k2 = slope(x + STEP / 2 * k1)

@@ -40,7 +40,8 @@ def main(path, picture):
     print(f"It rejects {(after.rejected == 'buddy').mean():.2%} of {len(after):,} hourly totals")
 
     maps = [md.optimal_interpolation(guess, gauges, buddy=buddy, outputs=["error"], **SETTINGS) for buddy in (None, 4)]
-    hour = after.time[after.prior.idxmax()]
+    misses = (after.value - after.estimate).abs()[(after.rejected == "buddy") & (after.prior > 1)]
+    hour = misses.groupby(after.time).sum().idxmax()  # the wet hour in which the check matters most
     draw(*(each.sel(time=hour).compute() for each in maps), after[after.time == hour]).savefig(picture, dpi=90)
     return scores
 

@@ -22,6 +22,8 @@ _HOMES = {
     "diagnose": "methods.diagnostics",
     "cross_validate": "methods.validation",
     "cycle": "cycling.loop",
+    "AdaptiveInflation": "methods.inflation",
+    "statistics": "methods.statistics",
     "monitor": "runtime.monitor",
     "open_state": "io",
     "read_observations": "io",
@@ -31,6 +33,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "AdaptiveInflation",
     "Done",
     "NotConverged",
     "__version__",
@@ -51,6 +54,7 @@ __all__ = [
     "plan",
     "read_observations",
     "run",
+    "statistics",
     "thin",
 ]
 
@@ -63,9 +67,11 @@ if TYPE_CHECKING:
     from .methods.custom import ensemble_filter
     from .methods.diagnostics import diagnose
     from .methods.ensrf import ensrf
+    from .methods.inflation import AdaptiveInflation
     from .methods.interpolation import optimal_interpolation
     from .methods.letkf import letkf
     from .methods.observing import observe
+    from .methods.statistics import statistics
     from .methods.successive import barnes, cressman
     from .methods.thinning import thin
     from .methods.validation import cross_validate
@@ -73,6 +79,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
+        if name == "io":
+            return import_module(f"{__name__}.io")
         if name not in _HOMES:
             raise AttributeError(f"mammoth_dask has no {name!r}; it offers {', '.join(_HOMES)}")
         value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

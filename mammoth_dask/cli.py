@@ -130,6 +130,7 @@ def _one_line(error: Exception, functions: Path | None) -> str:
     if places:
         text = f"{functions}, line {places[-1].lineno}: {text}"
     text = re.sub(rf"\b({'|'.join(_KEYWORDS)})=(?=[\s,;:]|$)", lambda match: _flag(match[1]), text)
+    text = text.replace("allow_changes=True", "--allow-changes")
     return " ".join(re.sub(r"\x1b\[\d+m", "", text).split())
 
 
@@ -247,6 +248,27 @@ def analyse(
             with md.monitor(progress=not quiet) as report:
                 write(analysis, output, overwrite=overwrite)
     click.echo(f"{report}\nWrote {output}")
+
+
+@main.command()
+@click.argument("job", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--allow-changes", is_flag=True, help="Resume although the method or the forecast has changed.")
+@click.option("--quiet", is_flag=True, help="Show no progress bar.")
+def cycle(job: Path, allow_changes: bool, quiet: bool) -> None:
+    """Run the forecasts and analyses of the TOML file JOB. After a stop, it resumes."""
+    from tqdm import tqdm
+
+    from .cycling.job import Job
+    from .cycling.store import Store
+
+    with _plainly():
+        work = Job.read(job)
+        store, total = Store(work.folder / work.settings["store"]), len(work.sets())
+        done = min(len(store.digests()), total) if store.about() else 0
+        with _connected(work.settings.get("scheduler")):
+            for _ in tqdm(work.cycles(allow_changes), "cycles", total, initial=done, unit=" cycles", disable=quiet):
+                pass
+    click.echo(f"{store.path} has {len(store.digests())} cycles, of which {total - done} are new")
 
 
 @main.command()

@@ -24,14 +24,14 @@ from .inspection import (
     is_plain_object,
     is_users,
     names_in,
+    only_added_to,
     operands,
     surroundings,
-    writes,
 )
 
 
 def fingerprint(function: Any, *, logs: bool = True) -> str:
-    """Without `logs`, containers that a function appears to write to are left out."""
+    """Without `logs`, containers that a function only adds to are left out."""
     return xxhash.xxh3_128_hexdigest(repr(_describe(function, {}, (), logs)).encode())
 
 
@@ -87,8 +87,8 @@ def _describe(value: Any, seen: dict[int, int], attributes: tuple[str, ...], log
 def _used(function: FunctionType, logs: bool) -> dict[str, Any]:
     """Its surroundings, the modules that it imports in its body, and the attributes of its own that it names."""
     code = function.__code__
-    skipped = (list, set, dict) if not logs and writes(code) else ()
-    used = {name: each for name, each in surroundings(function).items() if not isinstance(each, skipped)}
+    skipped = () if logs else only_added_to(code)
+    used = {name: each for name, each in surroundings(function).items() if name not in skipped}
     for name in operands(code, "IMPORT_NAME") if is_users(code) else ():
         with suppress(ImportError, ValueError):  # it may be only on the workers, or relative
             used[f"import {name}"] = import_module(name)

@@ -83,6 +83,21 @@ def writes(code: CodeType) -> bool:
     return stores or bool(rebinds) or not _WRITERS.isdisjoint(names_in(code))
 
 
+def only_added_to(code: CodeType) -> set[str]:
+    """The outer names that the code does nothing with but call `append` or the like, so that it cannot read them."""
+    adding, other = set[str](), set[str]()
+    for each in _nested(code):
+        for step, after in pairwise(dis.get_instructions(each)):
+            if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+                is_adding = after.opname in ("LOAD_ATTR", "LOAD_METHOD") and after.argval in (
+                    "append",
+                    "appendleft",
+                    "extend",
+                )
+                (adding if is_adding else other).add(step.argval)
+    return adding - other
+
+
 def returns_nothing(code: CodeType) -> bool:
     """Whether it returns, and only ever None."""
     nothing = []

@@ -15,6 +15,7 @@ from .schedule import OUT_OF_REACH, Schedule, Sheet
 from .table import NO_POSITION, warn, warn_of_missing
 
 NO_PRIOR, NO_BACKGROUND_ERROR, NO_ELEVATION = "no prior", "no background error", "no elevation"
+MONITORED = "monitored"
 _UNCHOSEN = {NO_POSITION, OUTSIDE_LAYERS, OUT_OF_REACH, NAN, NO_PRIOR, NO_BACKGROUND_ERROR, NO_ELEVATION}
 """The reasons that are not the user's own decision."""
 
@@ -35,8 +36,9 @@ class Losses:
         by_variable = [Counter[str]() for _ in self.counts]
         for variable, reason, count in (*self.lost, *more):
             by_variable[variable][reason] += count
-        lost, total = sum(by_variable, Counter[str]()), sum(self.counts)
-        gone = [k for k, own, count in zip(self.variables, by_variable, self.counts) if k and own.total() == count > 0]
+        counts = [count - own.pop(MONITORED, 0) for count, own in zip(self.counts, by_variable)]
+        lost, total = sum(by_variable, Counter[str]()), sum(counts)
+        gone = [k for k, own, count in zip(self.variables, by_variable, counts) if k and own.total() == count > 0]
         if not gone and 5 * _blamed(lost, total) <= total:
             return None
         return (

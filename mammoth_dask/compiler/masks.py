@@ -11,6 +11,7 @@ from ..conventions.dimensions import is_time_dim
 from ..conventions.meaning import Meaning
 from ..conventions.sphere import Place
 from .frames import Frame
+from .outputs import INFLATION
 
 Masking: TypeAlias = xr.DataArray | str | Mapping[str, xr.DataArray | str | None]
 
@@ -34,13 +35,13 @@ class Masks:
 
     def omission(self, name: str) -> str:
         """A warning, if a mapping has no entry for a variable."""
-        if not self._listed or not self._listed.isdisjoint((name, None)):
+        if not self._listed or not self._listed.isdisjoint((name.removesuffix(INFLATION), None)):
             return ""
         return f"mask has no entry for {name!r}, so all of its points count as valid. Give it a mask, or None for that"
 
     def of(self, name: str, frame: Frame) -> tuple[str, xr.Variable] | None:
         """A key, and the mask with some of the variable's dimensions in their order."""
-        if (number := self._numbers.get(name, self._numbers.get(None))) is None:
+        if (number := self._numbers.get(name.removesuffix(INFLATION), self._numbers.get(None))) is None:
             return None
         horizontal = frozenset(dim for axis in frame.axes if axis.kind not in ("vertical", "time") for dim in axis.span)
         dims = self.meaning.ds.variables[name].dims

@@ -8,6 +8,8 @@ import xarray as xr
 
 MARK = {"source": "an output of mammoth_dask"}
 """By this attribute a later call knows an output, and replaces it."""
+INFLATION = "_inflation"
+"""After a variable's name: its field of adaptive inflation."""
 
 
 def declared(outputs: Any) -> dict[str, np.dtype]:

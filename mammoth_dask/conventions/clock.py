@@ -100,5 +100,5 @@ def _from_text(values: xr.Variable) -> xr.Variable | None:
     if all(1678 < each[0] < 2262 for each in numbers):
         dates = pd.DatetimeIndex([pd.Timestamp(*each) for each in numbers]).values  # type: ignore[arg-type]
     else:
-        dates = np.array([cftime.DatetimeProlepticGregorian(*each) for each in numbers])
+        dates = np.array([cftime.DatetimeProlepticGregorian(*each) for each in numbers])  # type: ignore[arg-type]
     return xr.Variable(values.dims, dates.reshape(values.shape))

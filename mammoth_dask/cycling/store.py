@@ -6,6 +6,7 @@ The arrays' own `zarr.json` follow, and are mended by the next start if that is 
 """
 
 import json
+import math
 import os
 import shutil
 import warnings
@@ -14,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import locket
+import fasteners
 import numpy as np
 import xarray as xr
 import zarr
@@ -26,6 +27,10 @@ CYCLE = "cycle"
 _ABOUT = "mammoth_cycle"
 _DIGEST = "observations_digest"
 _LABELS = "_by_cycle"
+_WHOLE = "whole_from"
+"""The first cycle from which every chunk was written, even one that holds only the fill value."""
+_held: dict[tuple[int, Path], object] = {}
+"""The system's lock does not keep out the process that holds it."""
 
 
 class Store:
@@ -37,20 +42,22 @@ class Store:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """The system releases the lock when its process ends, so a kill leaves none behind."""
+        """The lock ends with its process, and no child inherits it, so a kill leaves none behind."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        lock = locket.lock_file(str(self.path.with_name(f".{self.path.name}.lock")), timeout=0)
+        lock, holder = fasteners.InterProcessLock(self.path.with_name(f".{self.path.name}.lock")), object()
+        is_first = _held.setdefault((os.getpid(), self.path), holder) is holder
         try:
-            lock.acquire()
-        except locket.LockError:
-            raise RuntimeError(
-                f"the store {self.path} is in use by another run: stop that run (or close its iterator), "
-                f"or give this one another store"
-            ) from None
-        try:
+            if not (is_first and lock.acquire(blocking=False)):
+                raise RuntimeError(
+                    f"the store {self.path} is in use by another run: stop that run (or close its iterator), "
+                    f"or give this one another store"
+                )
             yield
         finally:
-            lock.release()
+            if lock.acquired:
+                lock.release()
+            if is_first:
+                del _held[os.getpid(), self.path]
 
     def about(self) -> dict[str, Any] | None:
         """What the store says of its set-up, or None if there is no store yet."""
@@ -71,6 +78,28 @@ class Store:
         """Of the observations of each finished cycle."""
         return self._open()[_DIGEST].values
 
+    def check(self, cycle: int, first: xr.Dataset, and_earlier: bool = False) -> None:
+        """Refuse a cycle that lacks a chunk, which Zarr would read as the fill value."""
+        whole_from = (self.about() or {}).get(_WHOLE, math.inf)
+        for name, array in _arrays(_metadata(self.path)).items():
+            counts = [
+                -(-n // size) for n, size in zip(array["shape"], array["chunk_grid"]["configuration"]["chunk_shape"])
+            ]
+            is_along = (array.get("dimension_names") or [])[:1] == [CYCLE]
+            for number in range(0 if and_earlier and is_along else cycle, cycle + 1):
+                # Earlier releases left out a chunk of NaN, which a variable that began without any cannot have.
+                if number < whole_from and not (name in first and first[name].dtype.kind == "f" and is_along):
+                    continue
+                for index in np.ndindex(*counts[is_along:]):
+                    chunk = self.path.joinpath(name, "c", *map(str, ((number,) if is_along else ()) + index))
+                    if not chunk.is_file() and (
+                        (number if is_along else 0) >= whole_from or (is_along and first[name].notnull().all())
+                    ):
+                        raise ValueError(
+                            f"the store {self.path} has lost the chunk {chunk.relative_to(self.path)} of {name!r}, "
+                            f"in cycle {number}: restore that file from a copy, or start again with another store"
+                        )
+
     def analysis(self, cycle: int) -> xr.Dataset:
         ds = self._open().drop_vars(_DIGEST).isel({CYCLE: cycle})
         about = json.loads(ds.attrs.pop(_ABOUT))
@@ -83,6 +112,7 @@ class Store:
         shutil.rmtree(self.staging, ignore_errors=True)
         try:
             self._stage(ds, cycle, digest, setup)
+            _flush(self.staging)
             if cycle == 0:
                 os.replace(self.staging, self.path)
             else:
@@ -95,6 +125,7 @@ class Store:
             raise ValueError(f"the state has its own {CYCLE!r}, a name that the store needs: rename it")
         moving = [str(name) for name in ds.indexes if ds[name].size == 1]  # such as a time that the forecast advances
         about = {"format": FORMAT, **setup, "data": list(ds.data_vars), "coords": list(ds.coords), "moving": moving}
+        about[_WHOLE] = (self.about() or {}).get(_WHOLE, cycle)
         earlier = _arrays(_metadata(self.path)) if cycle else {}
         variables = {_DIGEST: xr.Variable(CYCLE, [np.uint64(digest)])}
         for key, values in ds.variables.items():
@@ -106,7 +137,7 @@ class Store:
         staged = xr.Dataset(variables, coordinates, ds.attrs | {_ABOUT: json.dumps(about)})
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(Consolidated metadata|Zarr V3 specification)")
-            staged.to_zarr(self.staging, zarr_format=3, consolidated=True)
+            staged.to_zarr(self.staging, zarr_format=3, consolidated=True, write_empty_chunks=True)
 
     def _append(self, cycle: int) -> None:
         root, stored = _metadata(self.staging), _arrays(_metadata(self.path))
@@ -122,9 +153,10 @@ class Store:
         for name in along:
             target = self.path / name / "c" / str(cycle)
             _remove(target)  # left by a commit that was cut short
-            if (source := self.staging / name / "c" / "0").exists():  # Zarr writes no chunk that is all fill
+            if (source := self.staging / name / "c" / "0").exists():  # an array without cells has none
                 target.parent.mkdir(exist_ok=True)
                 os.replace(source, target)
+                _sync(target.parent)
             arrays[name]["shape"][0] = cycle + 1
         self._put(root, self.path)
         self.mend()
@@ -185,6 +217,21 @@ def _form(array: dict[str, Any] | None) -> Any:
 
 def _labels(folder: Path) -> Any:
     return zarr.open_array(folder, mode="r")[...].tolist()  # type: ignore[union-attr]
+
+
+def _flush(folder: Path) -> None:
+    """Make sure that all files are on disk, before a commit says so."""
+    for path in folder.rglob("*"):
+        _sync(path)
+
+
+def _sync(path: Path) -> None:
+    if os.name != "nt" or path.is_file():  # Windows cannot open a folder
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _remove(path: Path) -> None:

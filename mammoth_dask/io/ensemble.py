@@ -27,7 +27,7 @@ def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Path]) -> xr.Data
     _check_times(members, paths)
     first = members[0]
     bounds = {variable.attrs.get("bounds") for variable in first.variables.values()}
-    grid = [name for name, variable in first.variables.items() if _locates(name, variable)]
+    grid = [name for name, variable in first.variables.items() if locates(name, variable)]
     for member, path in zip(members[1:], paths[1:]):
         if difference := _difference(first, member, grid):
             raise FileError(f"{path}: cannot be a member with {paths[0]}: {difference}")
@@ -98,7 +98,7 @@ def _single_member(ds: xr.Dataset, path: Path) -> xr.Dataset:
     return ds
 
 
-def _locates(name: Hashable, variable: xr.Variable) -> bool:
+def locates(name: Hashable, variable: xr.Variable) -> bool:
     is_angle = any(clue(kind, name, variable.attrs) for kind in PLAIN_NAMES) or known(MODELS, "angles", str(name))
     is_term = any(key in variable.attrs for key in ("cf_role", "formula_terms"))
     return bool(variable.dims == (name,) or is_angle or is_term or is_horizontal(name, variable.attrs))

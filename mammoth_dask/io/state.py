@@ -73,15 +73,22 @@ def open_state(
         single = Path(path).expanduser()
         if single.exists() or not re.search(r"[*?[]", str(single)):
             return _open_file(single.absolute(), chunks, group, scale_rule, dropped)
-        path = sorted(glob.glob(str(single), recursive=True), key=_natural_order)
-        if not path:
-            raise FileNotFoundError(f"no file matches {single}")
-    paths = [Path(item).expanduser().absolute() for item in path]
-    if not paths:
-        raise ValueError("the list of paths is empty: give one file for each member")
+    paths = matching(path)
     each = {dim: size for dim, size in chunks.items() if dim != "member"} if isinstance(chunks, Mapping) else chunks
     ds = stack_members([_open_file(item, each, group, scale_rule, dropped) for item in paths], paths)
     return ds.chunk(member=chunks["member"]) if isinstance(chunks, Mapping) and "member" in chunks else ds
+
+
+def matching(path: PathLike | Sequence[PathLike]) -> list[Path]:
+    """The files of a list, or those that a pattern matches, in natural order."""
+    if isinstance(path, str | os.PathLike):
+        pattern = Path(path).expanduser()
+        path = [pattern] if pattern.exists() else sorted(glob.glob(str(pattern), recursive=True), key=_natural_order)
+        if not path:
+            raise FileNotFoundError(f"no file matches {pattern}")
+    if not (paths := [Path(item).expanduser().absolute() for item in path]):
+        raise ValueError("the list of paths is empty: give one file for each member")
+    return paths
 
 
 def _natural_order(name: str) -> list[Any]:

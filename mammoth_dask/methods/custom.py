@@ -21,6 +21,7 @@ from .filtering.analysis import EnsembleKeywords, analyse
 from .filtering.matrices import to_lanes
 from .filtering.scratch import Scratch
 from .filtering.weighing import Local
+from .inflation import AdaptiveInflation
 from .tapers import Taper
 
 _MATRIX = "transform"
@@ -35,7 +36,7 @@ def ensemble_filter(
     radius: Radius,
     member: str | None = None,
     taper: Taper = "gaspari_cohn",
-    inflation: float = 1.0,
+    inflation: float | AdaptiveInflation = 1.0,
     rtps: float = 0,
     rtpp: float = 0,
     outlier: float | None = None,

@@ -21,6 +21,7 @@ from .call import Call
 from .counting import COUNT, counting
 from .observing import Reading
 from .prepared import Operator
+from .priors import SAMPLED
 
 _ORANGE, _BLUE = "#e69f00", "#0072b2"
 
@@ -133,7 +134,7 @@ def diagnose(
 
     Give the keywords that the method was given, so that the same observations are rejected. Other observations
     work too, such as withheld ones. Both states are computed where observations lie, so compute or persist a lazy
-    analysis first if it is needed again. With `prior=` or `at=`, there are no posteriors.
+    analysis first if it is needed again. With `at=`, and for rows with `prior=`, there are no posteriors.
 
     Examples
     --------
@@ -149,7 +150,7 @@ def diagnose(
     keywords |= {"elevation": elevation, "elevation_scale": elevation_scale}
     reading = Reading.of(before, as_table(observations, before), radius, keywords)
     seen, name = reading.seen(reading.call), reading.updated[0]
-    posteriors = _posteriors(reading, after) if prior is None and not reading.call.trajectory else seen.priors * np.nan
+    posteriors = _posteriors(reading, after) if not reading.call.trajectory else seen.priors * np.nan
     columns = _statistics(reading.observed.table.columns["value"], seen.priors, posteriors)
     frame, count = reading.frame(columns, seen.used), _count(reading.call, name, seen.used)
     return Diagnostics(frame, count, (reading.call.ds[name], after[name]), reading.call.member)
@@ -157,17 +158,18 @@ def diagnose(
 
 def _posteriors(reading: Reading, analysis: xr.Dataset) -> np.ndarray:
     background, observed = reading.observed.observer.background, reading.observed
-    if background := background and background.lapse_rate and background._replace(error=1.0):
+    background = background._replace(error=1.0) if background and background.lapse_rate else None
+    if background:
         analysis = with_ground(analysis, background.elevation, background.lapse_rate)
     later = reading.call.on(analysis)
     # Nothing is checked the second time, so the background's errors are not needed.
-    observed = replace(
-        observed, observer=replace(observed.observer, background=background or None, has_errors=False, units=())
-    )
+    observed = replace(observed, observer=replace(observed.observer, background=background, has_errors=False, units=()))
     if lacking := [name for name in observed.sampled() if name not in later.on_grid]:
         raise ValueError(f"analysis lacks {lacking[0]!r}, which background has: pass the whole result of the method")
     updated = [name for name in reading.updated if name in later.on_grid]
-    return reading._replace(observed=observed, updated=updated, settings={}).seen(later).priors
+    posteriors = reading._replace(observed=observed, updated=updated, settings={}).seen(later).priors
+    posteriors[~observed.table.columns.get(SAMPLED, np.ones(len(posteriors), bool))] = np.nan
+    return posteriors
 
 
 def _statistics(values: np.ndarray, priors: np.ndarray, posteriors: np.ndarray) -> Fields:

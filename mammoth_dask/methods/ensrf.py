@@ -22,6 +22,7 @@ from ..kernels.work import cumulative
 from .filtering.analysis import AT_OBSERVATION, EnsembleKeywords, analyse
 from .filtering.scratch import Scratch
 from .filtering.weighing import BuiltIn, Local, padded
+from .inflation import AdaptiveInflation
 from .steps import GAIN, INNOVATION, SHRINK, assimilate, take_steps
 from .tapers import Localisation, Taper
 
@@ -36,7 +37,7 @@ def ensrf(
     radius: Radius,
     member: str | None = None,
     taper: Taper = "gaspari_cohn",
-    inflation: float = 1.0,
+    inflation: float | AdaptiveInflation = 1.0,
     rtps: float = 0,
     rtpp: float = 0,
     outlier: float | None = None,

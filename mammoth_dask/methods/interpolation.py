@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 import xarray as xr
@@ -130,7 +130,7 @@ def read_settings(
         raise ValueError(f"correlation={correlation!r} must be 'gaussian' or 'soar'")
     decay = 0.5 / in_unit_of(length_scale, call.grids.cutoffs[0], "length_scale") ** 2
     ranges = limits(
-        dict.fromkeys(observed.names, bounds) if isinstance(bounds, tuple | list) else bounds, call.floats()
+        dict.fromkeys(observed.names, cast(Any, bounds)) if isinstance(bounds, tuple | list) else bounds, call.floats()
     )
     if any(np.isfinite(ranges[name]).any() for name in observed.observer.winds):
         raise ValueError("bounds cannot limit the components in winds=, whose increments are turned: clip the result")

@@ -12,6 +12,7 @@ from .filtering.analysis import EnsembleKeywords, analyse
 from .filtering.matrices import set_identity
 from .filtering.scratch import Scratch
 from .filtering.weighing import BuiltIn, Local, padded
+from .inflation import AdaptiveInflation
 from .tapers import Taper
 from .transform.forming import Scaled, room_for, scale
 from .transform.matrix import transform_matrices
@@ -27,7 +28,7 @@ def letkf(
     radius: Radius,
     member: str | None = None,
     taper: Taper = "gaspari_cohn",
-    inflation: float = 1.0,
+    inflation: float | AdaptiveInflation = 1.0,
     rtps: float = 0,
     rtpp: float = 0,
     outlier: float | None = None,
@@ -45,7 +46,7 @@ def letkf(
     taper : {"gaspari_cohn", "box"} or callable
         The weight on each observation's 1/R. It ends at `radius`. A function `taper(transitions, state)` sees the
         distances and the table's columns, and returns the weights.
-    inflation : float
+    inflation : float or AdaptiveInflation
         Multiplies the prior covariance at the points that a usable observation covers.
     rtps, rtpp : float
         Relax the posterior to the prior's spread, or to its perturbations: 0 is not at all, and 1 fully.
@@ -68,8 +69,13 @@ def letkf(
     at : time or list of times, optional
         Take `ds` as a trajectory: each prior is interpolated to its observation's time, and all observations act on
         the state at this label. The result is shaped like `ds.sel(time=at)`. A list gives a smoother.
-    update : str or sequence of str, optional
-        By default every float variable with members, each at its own positions.
+    static : xarray.Dataset, optional
+        Members of a climatology on the same grid, whose covariance is blended in. `ds` then needs no members.
+    static_weight : float, optional
+        The static ensemble's share of the covariance: by default 0.5, or 1 if `ds` has no members.
+    update : str, list or mapping, optional
+        By default every float variable with members, each at its own positions. A mapping gives, for names in the
+        `variable` column, the only variables that those rows may update.
     bounds : mapping, optional
         The lowest and highest value of a variable, such as `{"q": (0, None)}`. Covered points are clipped.
     max_observations : int, optional

@@ -97,6 +97,11 @@ def _converted(
 
 def given_priors(table: Table, name: str, members: tuple[int, ...]) -> np.ndarray:
     """From one column with a value for each member, if there are any, or from the columns NAME_1, NAME_2 and so on."""
+    if not isinstance(name, str):
+        raise TypeError(
+            f"prior must name a column, not be a {type(name).__name__}: add the priors to the observations, "
+            f"as in table.assign(hx=list(priors)), and pass prior='hx'"
+        )
     numbered = {
         int(match[1]): match[0] for k in table.columns if (match := re.fullmatch(re.escape(name) + r"_(\d+)", k))
     }

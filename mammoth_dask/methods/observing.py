@@ -21,7 +21,7 @@ from ..inputs import Observations, as_dataset, as_table
 from ..kernels.records import Fields, Lazy
 from .background import read_background, with_ground
 from .call import Call
-from .filtering.analysis import chosen_variables
+from .inflation import AdaptiveInflation, inflated
 from .interpolation import read_settings
 from .keywords import by_pass
 from .measurements import QUANTITY, error_names
@@ -29,9 +29,21 @@ from .prepared import About, Prepared, correctable, prepared
 from .priors import BUDDY, Observer
 from .stations import buddies
 from .stations.estimating import Settings, scaled
+from .systems import chosen_variables
 
 _STATIONS = ("length_scale", "correlation", "max_observations", "bounds", "buddy")
-_SOLVER_ONLY = ("taper", "inflation", "rtps", "rtpp", "stride", "outputs", "transform", *_STATIONS)
+_SOLVER_ONLY = (
+    "taper",
+    "inflation",
+    "rtps",
+    "rtpp",
+    "stride",
+    "outputs",
+    "transform",
+    "static",
+    "static_weight",
+    *_STATIONS,
+)
 """Keywords that the priors do not depend on. They are accepted, so that one mapping serves every call."""
 _PRIORS, _DROP = "_priors", "drop "
 
@@ -113,6 +125,11 @@ class Reading(NamedTuple):
         first = next(iter(by_pass(radius)), radius)  # of several passes, the first says what is rejected
         at, lapse_rate = rest.pop("at", None), rest.pop("lapse_rate", None)
         call = Call.of(with_ground(ds, elevation[0], lapse_rate), given, first, member, rest, at)
+        update = None if isinstance(update, Mapping) else update
+        if isinstance(inflation := keywords.get("inflation"), AdaptiveInflation):
+            call = Call.of(
+                inflated(ds, call, chosen_variables(call, update), inflation), given, first, member, rest, at
+            )
         if sigma is None and (needy := [name for name in ("buddy", "lapse_rate") if keywords.get(name)]):
             raise TypeError(f"{needy[0]}= belongs to optimal interpolation: give its background_error= too")
         background = None if sigma is None else read_background(call, given, sigma, *elevation, lapse_rate)

@@ -13,8 +13,8 @@ import pandas as pd
 import xarray as xr
 
 from ..compiler.functions import Function, prepare
+from ..compiler.losses import MONITORED
 from ..compiler.outputs import is_output
-from ..compiler.positions import SURFACE, place
 from ..compiler.table import Table, warn
 from ..units import convert
 from .alarms import Roster
@@ -22,7 +22,8 @@ from .background import ELEVATION, HEIGHT, Background, elevations
 from .call import Call
 from .keywords import optional_positive
 from .measurements import QUANTITY, given_priors, measured, quantities, warn_of_contradictions
-from .priors import BUDDY, GIVEN, OUTLIER, REJECTED, SAMPLED, Observer, Source
+from .priors import BUDDY, GIVEN, OUTLIER, PASSIVE, REJECTED, SAMPLED, Observer, Source
+from .surface import with_surface_rows
 from .trajectory import OUTSIDE_TRAJECTORY
 from .winds import ANGLE, angles, checked, pair_of, warn_of_unrotated
 
@@ -70,7 +71,7 @@ class Prepared:
         """The table, marked so that only the columns which the observer reads go into the graph."""
         if every_column or any(isinstance(source, Function) for source in self.observer.sources):
             return self.table
-        wanted = {"value", "error", QUANTITY, GIVEN, SAMPLED, HEIGHT, ELEVATION, REJECTED, ANGLE}
+        wanted = {"value", "error", QUANTITY, GIVEN, SAMPLED, HEIGHT, ELEVATION, REJECTED, PASSIVE, ANGLE}
         return replace(self.table, carried=tuple(name for name in self.table.columns if name in wanted))
 
     def by_variable(self, ds: xr.Dataset) -> Iterator[tuple[str, "Prepared"]]:
@@ -122,8 +123,9 @@ def prepared(
     for name in direct if len(table) else ():
         _refuse_riders(call, table, name)
     table = table.assign(**{QUANTITY: numbers})
-    for name in direct:
-        table = _at_surface(call, table, name, numbers == names.index(name))
+    table = with_surface_rows(call, table, direct, [names.index(name) for name in direct], choices or call.on_grid)
+    if column := table.find(MONITORED):
+        table = table.assign(**{PASSIVE: _flags(table, column)})
     if background:
         table = table.assign(**elevations(call, table, background))
     declared = prior and (table.units.get(prior) or table.units.get(f"{prior}_1"))
@@ -207,24 +209,16 @@ def _warn_of_errors_given_twice(table: Table, value: str, error: float | str | N
             )
 
 
-def _at_surface(call: Call, table: Table, name: str, rows: np.ndarray) -> Table:
-    """Rows of a variable without levels lie at the surface, unless they say where they lie."""
-    frame = call.source.frame_of(name)
-    if not frame or (axis := frame.axes[-1]).kind != "vertical" or axis.span[0] in call.ds.variables[name].dims:
-        return table
-    if (column := table.find(*axis.columns)) and not (rows := rows & np.isnan(table.numbers(column))).any():
-        return table
-    layout = call.source.layout([name])
-    if not len(table) or not (surface := layout.variables[name].surface):
-        return table
-    levels, known = layout.grid.coordinates[len(frame.axes) - 1], table.columns.get(SURFACE, np.nan)
-    index = (
-        place(layout, table.assign(**{SURFACE: np.full(len(table), np.nanmax(levels))}))
-        .on(layout.grid, None)[1]
-        .nearest()
-    )
-    index[surface[0]] = surface[1]
-    return table.assign(**{SURFACE: np.where(rows, levels[tuple(index % np.array(levels.shape)[:, None])], known)})
+def _flags(table: Table, column: str) -> np.ndarray:
+    """True or 1; an empty cell, which `concat` leaves, is False."""
+    codes, kinds = pd.factorize(table.columns[column])
+    words = pd.Series([str(kind).strip().lower() for kind in kinds] + [""])
+    is_set = words.isin(["true", "1", "1.0", "yes"])
+    if (odd := ~is_set & ~words.isin(["false", "0", "0.0", "no", ""])).any():
+        raise ValueError(
+            f"the column {column!r} holds {words[odd].iloc[0]!r}: write True for rows that are only scored"
+        )
+    return np.asarray(is_set)[codes]
 
 
 def _refuse_riders(call: Call, table: Table, name: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..compiler.functions import Function
-from ..compiler.losses import NO_BACKGROUND_ERROR, NO_ELEVATION, NO_PRIOR
+from ..compiler.losses import MONITORED, NO_BACKGROUND_ERROR, NO_ELEVATION, NO_PRIOR
 from ..kernels.records import Argument, Batch, Fields, Lazy
 from .alarms import Roster, check_innovations, check_values
 from .background import ELEVATION, HEIGHT, Background, noise
@@ -17,6 +17,8 @@ from .winds import earth_relative
 OUTLIER, BUDDY = "outlier", "buddy"
 GIVEN, SAMPLED = "_prior", "_sampled"
 """The columns of priors that were computed elsewhere, and of whether a row needs one from the state all the same."""
+PASSIVE = "_passive"
+"""The column that marks the rows which are scored, and never assimilated."""
 REJECTED = "_rejected"
 """The column that marks the outliers which were found with them."""
 
@@ -72,7 +74,11 @@ class Observer:
             lacking = ~np.isfinite(noise(obs.error if self.has_errors else np.zeros(len(priors)), sigma))
             reasons[NO_BACKGROUND_ERROR] = lacking
             reasons.setdefault(NO_ELEVATION, ~np.isfinite(obs[HEIGHT]))
-        return reasons
+        return reasons | only_monitored(obs)
+
+
+def only_monitored(obs: Lazy) -> Fields:
+    return {MONITORED: obs[PASSIVE]} if PASSIVE in obs else {}
 
 
 def _priors(state: Lazy, obs: Lazy, sources: Sequence[Source], members: tuple[int, ...]) -> np.ndarray:

@@ -67,6 +67,32 @@ def _advance(x: np.ndarray, y: np.ndarray, done: int, shrink: Lanes, coming: int
     return (d0 + d1) + (d2 + d3)
 
 
+@helper
+def list_rows(
+    starts: np.ndarray,
+    index: np.ndarray,
+    weights: np.ndarray,
+    first: int,
+    table: np.ndarray,
+    marks: np.ndarray,
+    listed: np.ndarray,
+) -> int:
+    """List the rows of eight points in order, put their weights into `table`, and return how many there are."""
+    for lane in range(min(WIDTH, len(starts) - 1 - first)):
+        point = first + lane
+        for entry in range(np.uint64(starts[point]), np.uint64(starts[point + 1])):
+            row = np.uint64(index[entry])
+            table[row, np.uint64(lane)] = weights[entry]
+            marks[row >> np.uint64(6)] |= np.uint64(1) << (row & np.uint64(63))
+    length = 0
+    for word in range(len(marks)):
+        bits, marks[word] = marks[word], 0
+        while bits:
+            listed[length], length = 64 * word + np.int64(trailing_zeros(bits)), length + 1
+            bits &= bits - np.uint64(1)
+    return length
+
+
 @kernel
 def take_steps(
     starts: np.ndarray,
@@ -83,21 +109,10 @@ def take_steps(
 
     `table` has a vector of zeros for each observation, and is left so.
     """
-    fields, pitch, count = perturbations.shape[1], perturbations.shape[2], len(starts) - 1
+    fields, pitch = perturbations.shape[1], perturbations.shape[2]
     marks, listed = np.zeros(len(y) // 64 + 1, np.uint64), np.empty(len(y), np.int64)
     for group in range(len(perturbations)):
-        for lane in range(min(WIDTH, count - group * WIDTH)):
-            point = group * WIDTH + lane
-            for entry in range(np.uint64(starts[point]), np.uint64(starts[point + 1])):
-                row = np.uint64(index[entry])
-                table[row, np.uint64(lane)] = weights[entry]
-                marks[row >> np.uint64(6)] |= np.uint64(1) << (row & np.uint64(63))
-        length = 0
-        for word in range(len(marks)):
-            bits, marks[word] = marks[word], 0
-            while bits:
-                listed[length], length = 64 * word + np.int64(trailing_zeros(bits)), length + 1
-                bits &= bits - np.uint64(1)
+        length = list_rows(starts, index, weights, group * WIDTH, table, marks, listed)
         for at in range(group * fields * pitch, (group + bool(length)) * fields * pitch, pitch):
             for member in range(len(x)):
                 store(x, member, load(perturbations, at + member) if member < size else splat(0.0))

@@ -21,7 +21,7 @@ from .correction import Correction
 from .counting import COUNT, beside_variable, chosen_outputs, counting, with_count
 from .keywords import by_pass
 from .prepared import About, Prepared, correctable, prepared
-from .priors import Observer
+from .priors import Observer, only_monitored
 from .winds import corrections
 
 Length = float | str
@@ -193,6 +193,6 @@ def _observed(table: Table, variable: str | None, value: str) -> dict[str, str |
 
 def _trigger(state: Lazy, obs: Lazy, observer: Observer, creating: bool) -> dict[str, Any]:
     if creating:
-        return {"innovation": obs.value}
+        return {"innovation": obs.value, "drop": only_monitored(obs)}
     priors = observer.priors(state, obs)
     return {"innovation": (obs.value - priors.T).T, "drop": observer.unusable(state, obs, priors)}

@@ -17,6 +17,8 @@ OUTSIDE_TRAJECTORY = "outside the trajectory"
 
 class Trajectory(NamedTuple):
     clock: Clock
+    chosen: Any
+    """The index or indices of the times that are analysed."""
     analysed: xr.Dataset
     sampled: xr.Dataset
     radius: Radius
@@ -35,9 +37,11 @@ class Trajectory(NamedTuple):
         times = times[(times >= ordered[0]) & (times <= ordered[-1])]
         around = np.r_[np.searchsorted(ordered, times, "right") - 1, np.searchsorted(ordered, times)]
         needed = np.unique(np.argsort(labels)[around] if len(around) else chosen[:1])
-        analysed = ds.isel({clock.dim: chosen if is_list else chosen[0]})
+        chosen = chosen if is_list else chosen[0]
+        analysed = ds.isel({clock.dim: chosen})
         return cls(
             clock,
+            chosen,
             analysed,
             ds.isel({clock.dim: _as_slice(needed)}),
             entries | {clock.dim: 1e-6 if clock.is_numeric else "1 s"},

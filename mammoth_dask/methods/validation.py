@@ -22,7 +22,7 @@ from ..kernels.records import Fields, Lazy
 from ..kernels.work import cumulative
 from . import keywords as checked
 from .custom import UsersTransform, ensemble_filter
-from .filtering.analysis import AT_OBSERVATION, chosen_variables, inflation_factor
+from .filtering.analysis import AT_OBSERVATION, inflation_factor
 from .filtering.scratch import Scratch
 from .filtering.weighing import Local, Transform, Weigher
 from .interpolation import optimal_interpolation
@@ -30,8 +30,10 @@ from .letkf import Letkf, letkf
 from .measurements import QUANTITY
 from .observing import Reading
 from .prepared import About, correctable, prepared
+from .priors import PASSIVE
 from .stations.buddies import left_out, others
 from .successive import barnes, cressman, gridding, read_passes
+from .systems import chosen_variables
 from .tapers import Localisation
 
 _POINTS = 256
@@ -122,6 +124,7 @@ def _means(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, 
     if creating:
         placed = place(layout, observed.table)
         sites, priors, usable = placed.on(layout.grid, None)[0], np.zeros(len(values)), ~placed.lost
+        usable &= ~observed.table.columns.get(PASSIVE, np.False_)
         used = observed.table.without(placed.lost, NO_POSITION)
     else:
         schedule, members, _, sites, usable, used = reading.seen(call)
@@ -149,6 +152,8 @@ def _filtered(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[st
     """Each row's priors are filtered as if they were a field at its place."""
     reading = Reading.of(ds, table, radius, keywords, needs_errors=True)
     call, observed, outputs = reading.call, reading.observed, keywords.get("outputs")
+    if keywords.get("static") is not None or isinstance(keywords.get("update"), Mapping):
+        raise ValueError("cross_validate takes neither static= nor a mapping as update=: leave them out")
     chosen_variables(call, keywords.get("update"))
     size, factor = call.ds.sizes[str(call.member)], inflation_factor(keywords.get("inflation", 1))
     most = checked.most_observations(keywords.get("max_observations"))

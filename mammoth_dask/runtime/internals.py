@@ -6,11 +6,12 @@ from typing import Any
 
 from dask.task_spec import Task
 from dask.typing import Key
-from distributed import Scheduler
+from distributed import Scheduler, Worker
 from distributed.scheduler import TaskState, WorkerState
 
 from ..compiler.nodes import Node
 from ..compiler.tasks import Label
+from .events import NAME
 
 RESOURCE = "mammoth@"
 """With its address, the name of the one resource that each worker holds."""
@@ -108,17 +109,26 @@ def raise_adaptive_target(scheduler: Scheduler, wanted: Callable[[Any], int]) ->
 
 def forget_history(keys: Iterable[Key], dask_scheduler: Scheduler) -> None:
     """Make results plain data, so that the scheduler can forget how they were made. They cannot be recomputed."""
-    ancestors = set()
+    ancestors, plugin = set(), dask_scheduler.plugins.get(NAME)
     for task in filter(None, map(dask_scheduler.tasks.get, keys)):
         if task.state == "memory":
             for parent in task.dependencies:
                 parent.dependents.discard(task)
                 ancestors.add(parent)
+            if plugin:
+                plugin.let_go(task)  # type: ignore[attr-defined]
             task.run_spec = None
             task.dependencies.clear()
             task.group.dependencies.clear()
     unwanted = (task for task in ancestors if not task.dependents and not task.who_wants)
     dask_scheduler.transitions({task.key: "forgotten" for task in unwanted}, _stimulus())
+
+
+def forget_recipes(dask_worker: Worker) -> None:
+    """A worker keeps a finished task's inputs, observations among them, for as long as anything depends on it."""
+    for task in dask_worker.state.tasks.values():
+        if task.state in ("memory", "released"):
+            task.run_spec = None
 
 
 def add_page(scheduler: Scheduler, name: str, build: Callable[[Scheduler, Any], None]) -> None:

@@ -93,6 +93,13 @@ class Mammoth(SchedulerPlugin):
             if not sweep.keys:
                 del self.sweeps[sweep.run.token]
 
+    def let_go(self, task: TaskState) -> None:
+        """Stop following a task that is about to lose its label."""
+        if found := self._sweep_of(task):
+            found[0].keys.discard(task.key)
+            if not found[0].keys:
+                del self.sweeps[found[0].run.token]
+
     def _sweep_of(self, task: TaskState) -> tuple[Sweep, Label] | None:
         label = internals.label_of(task)
         return (sweep, label) if label and (sweep := self.sweeps.get(label.run.token)) else None

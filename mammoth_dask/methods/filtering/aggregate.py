@@ -6,16 +6,18 @@ from functools import partial
 
 import numpy as np
 
+from ...compiler.outputs import INFLATION
 from ...kernels.aggregate import Aggregated, AggregateWork
 from ...kernels.arrivals import shared
 from ...kernels.block import Block
 from ...kernels.records import Fields
 from ...kernels.transitions import Transitions
 from ...kernels.work import cumulative
+from ..inflation import AdaptiveInflation, learned
 from .applying import Members, Rules
 from .members import pitch_of
 from .stride import BetweenNodes
-from .weighing import BuiltIn, EveryPoint, Weigher
+from .weighing import BuiltIn, EveryPoint, Local, Weigher
 
 _BATCH_BYTES = 3 * 2**20
 """Of pairs, matrices and members together."""
@@ -27,6 +29,7 @@ class Filtering:
     rules: Rules
     fields: int
     """At one point. It is counted for the whole grid, so that every block takes the same path."""
+    adaptive: AdaptiveInflation | None
 
     @property
     def steady(self) -> bool:
@@ -49,12 +52,30 @@ class Filtering:
         return AggregateWork(self._directly if direct else self._by_matrices, weighing, members, cost, ceiling), new
 
     def _by_matrices(self, weighing: EveryPoint | BetweenNodes, members: Members, start: int, stop: int) -> Aggregated:
-        weighed = weighing.weigh(self.weigher, members.state, start, stop, members.scratch)
+        if isinstance(weighing, BetweenNodes):
+            weighed, learnt = weighing.weigh(self.weigher, members.state, start, stop, members.scratch), {}
+        else:
+            local = weighing.local(self.weigher, members.state, start, stop)
+            learnt = self._learnt(local, members, start, stop)
+            weighed = self.weigher.weigh(local, members.scratch)
         members.multiply(start, stop, weighed)
-        return members.finish(start, stop, weighed.outputs)
+        return members.finish(start, stop, weighed.outputs, learnt)
 
     def _directly(self, weighing: EveryPoint, members: Members, start: int, stop: int) -> Aggregated:
         local, transform = weighing.local(self.weigher, members.state, start, stop), self.weigher.transform
         assert isinstance(transform, BuiltIn)
+        learnt = self._learnt(local, members, start, stop)
         members.act(start, stop, self.weigher.factors(local), partial(transform.update, local, scratch=members.scratch))
-        return members.finish(start, stop, {})
+        return members.finish(start, stop, {}, learnt)
+
+    def _learnt(self, local: Local, members: Members, start: int, stop: int) -> Fields:
+        """The new fields of adaptive inflation. This comes first, since the LETKF overwrites the weights."""
+        state, fields = members.state.take(slice(start, stop)), {}
+        for name in self.rules.variables if self.adaptive else ():
+            assert self.adaptive
+            old, by_point = state.read(name + INFLATION), (stop - start, -1)
+            values = members.by_place(state, name).reshape(*by_point, self.rules.size)
+            values = values if values.dtype in (np.float32, np.float64) else values.astype(float)
+            new = learned(self.adaptive, old.reshape(by_point), values, local[:3], local.fields)
+            fields[name + INFLATION] = new.reshape(old.shape)
+        return fields

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from ...compiler.functions import vectorised
 from ...compiler.layout import Layout
-from ...compiler.outputs import cleared
+from ...compiler.outputs import INFLATION, cleared
 from ...compiler.positions import place
 from ...compiler.radius import Radius
 from ...compiler.schedule import Use
@@ -24,8 +25,11 @@ from ..alarms import Roster
 from ..call import Call
 from ..conditioning import refuse_contradictions, refuse_tiny_scale
 from ..counting import COUNT, chosen_outputs, counting
-from ..prepared import About, Operator, prepared
+from ..inflation import MOMENTS, AdaptiveInflation, inflated
+from ..prepared import About, Operator, Prepared, prepared
 from ..priors import Observer
+from ..static import Joining
+from ..systems import by_system
 from ..tapers import Localisation, Taper
 from .aggregate import Filtering
 from .applying import Rules, Updated
@@ -43,7 +47,9 @@ class EnsembleKeywords(RunKeywords, total=False):
     prior: str | None
     winds: Sequence[str] | None
     at: Any
-    update: str | Sequence[str] | None
+    static: xr.Dataset | xr.DataArray | None
+    static_weight: float | None
+    update: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
     bounds: keywords.Bounds | None
     max_observations: int | None
     outputs: Sequence[str] | Mapping[str, Any] | None
@@ -56,7 +62,7 @@ def analyse(
     transform: Transform,
     member: str | None,
     taper: Taper,
-    inflation: float,
+    inflation: float | AdaptiveInflation,
     rtps: float,
     rtpp: float,
     outlier: float | None,
@@ -66,54 +72,121 @@ def analyse(
 ) -> State:
     """`serial(transitions, space, localisation)` is a step between *observe* and *weigh* that sees all transitions."""
     rest: Any = dict(more)
-    update, bounds, at = (rest.pop(name, None) for name in ("update", "bounds", "at"))
+    update, bounds, at, static, weight = (
+        rest.pop(k, None) for k in ("update", "bounds", "at", "static", "static_weight")
+    )
     most = keywords.most_observations(rest.pop("max_observations", None))
     counts: bool = bool(chosen_outputs(rest.pop("outputs", None)))
     about = About(outlier=outlier, **{name: rest.pop(name) for name in About._fields if name in rest})
     if about.error is None:
         raise TypeError("error=None: an ensemble filter needs a standard deviation, or the name of a column of them")
-    factor = inflation_factor(inflation)
+    adaptive = inflation if isinstance(inflation, AdaptiveInflation) else None
+    if adaptive and stride != 1:
+        raise ValueError("adaptive inflation learns from the observations of every point, so it needs stride=1")
     relaxations = keywords.relaxation("rtps", rtps, 2), keywords.relaxation("rtpp", rtpp, 1)
+    chosen = _Filter(transform, taper, most, inflation_factor(inflation), adaptive, relaxations, stride, serial)
     dataset = cleared(as_dataset(ds), [*transform.outputs, *[COUNT] * counts])
-    table = as_table(observations, dataset)
-    call = Call.of(dataset, table, radius, member, rest, at)
-    dataset, update = call.ds, chosen_variables(call, update)
-    limits, size = keywords.limits(bounds, update), dataset.sizes[str(call.member)]
-    observed = prepared(call, table, about, call.with_members(), is_filter=True)
-    if serial:
-        refuse_tiny_scale(observed.table)
-        refuse_contradictions(call, observed.table, update[0])
-    localisation, sampled = Localisation.of(taper, most, observed.table), observed.sampled()
-    read = call.on_grid if localisation.is_users else []
-    uses = call.uses(update, sampled | dict.fromkeys(read if serial else ()), read)
-
-    def filtering(use: Use) -> Use:
-        layout, outputs = use.layout, dict(transform.outputs) if use is uses[0] else {}
-        _check_stride(stride, layout)
-        riding = {name: layout.riding([name]) for name, each in layout.variables.items() if each.writable}
-        variables = {name: Updated(dims.index(str(call.member)), *limits[name]) for name, dims in riding.items()}
-        fields = sum(math.prod(dataset.sizes[dim] for dim in dims) for dims in riding.values()) // size
-        weigher = Weigher(transform, localisation, size, factor, outputs)
-        aggregate = Filtering(
-            weigher, Rules(variables, size, *relaxations, Roster.of(dataset, str(call.member))), fields
+    table, joining = as_table(observations, dataset), _joining(dataset, static, weight, member, about)
+    state, member = (joining.joined(), joining.member) if joining else (dataset, member)
+    call = Call.of(state, table, radius, member, rest, at)
+    systems = by_system(call, table, update)
+    names = [name for group in systems for name in group.names]
+    limits, prior = keywords.limits(bounds, names), call.ds
+    if adaptive:
+        call = Call.of(inflated(state, call, names, adaptive), table, radius, member, rest, at)
+    observed, new = prepared(call, table, about, call.with_members(), is_filter=True), dict[str, xr.Variable]()
+    for system in reversed(systems):  # the first has the outputs
+        own = observed if system.rows is None else replace(observed, table=system.of(observed.table))
+        inner = keywords.limits(None, names) if joining else limits
+        new |= chosen.run(call, own, system.names, inner, counts, system is systems[0], system.counted)
+    result = call.ds
+    if joining:
+        joining.check(names)
+        result = (
+            dataset if call.trajectory is None else dataset.isel({call.trajectory.clock.dim: call.trajectory.chosen})
         )
-        at_nodes = tuple(layout.variables) if read else ()
-        use, main = replace(use, aggregate=aggregate, outputs=outputs, stride=int(stride), read_at_nodes=at_nodes), use
-        return counting(use, most) if counts and main is uses[0] else use
+        new |= {
+            name: joining.split(result.variables[name], prior.variables[name], new[name], limits[name])
+            for name in names
+        }
+        result = result.assign({name + INFLATION: call.ds.variables[name + INFLATION] for name in names if adaptive})
+    return like(ds, updated(result, new), bool(counts or transform.outputs or adaptive))
 
-    table, main = observed.carrying(localisation.is_users), uses[0].layout
-    if placing := bool(serial and localisation.is_users):
-        positions = zip(main.frame.axes, place(main, table).coordinates)
-        table = table.assign(**{AT_OBSERVATION + axis.name: values for axis, values in positions})
-    trigger = partial(_observe, observer=observed.observer, factor=factor, localisation=localisation, placing=placing)
-    step = serial and partial(serial, space=main.grid.metric.space, localisation=localisation)
-    uses = [filtering(use) if use.updated else use for use in uses]
-    new = compile_run(uses, table, vectorised(trigger), call.options, call.runtime, serial=step)
-    return like(ds, updated(dataset, new), bool(counts or transform.outputs))
+
+def _joining(ds: xr.Dataset, static: Any, weight: float | None, member: str | None, about: About) -> Joining | None:
+    if static is None:
+        if weight is not None:
+            raise ValueError("static_weight= is the share of a static ensemble: give that as static=")
+        return None
+    if about.prior is not None:
+        raise ValueError("prior= has no values for the members of static=: use operator= instead")
+    joining = Joining.of(ds, static, weight, member)
+    return joining if joining.weight or not joining.size else None
+
+
+@dataclass(frozen=True)
+class _Filter:
+    transform: Transform
+    taper: Taper
+    most: int | None
+    factor: float
+    adaptive: AdaptiveInflation | None
+    relaxations: tuple[float, float]
+    stride: int
+    serial: Callable[..., Fields] | None
+
+    def run(
+        self,
+        call: Call,
+        observed: Prepared,
+        names: list[str],
+        limits: Mapping[str, tuple[float, float]],
+        counts: bool,
+        has_outputs: bool,
+        counted: bool,
+    ) -> dict[str, xr.Variable]:
+        """The new values of some variables."""
+        if self.serial:
+            refuse_tiny_scale(observed.table)
+            refuse_contradictions(call, observed.table, names[0])
+        localisation = Localisation.of(self.taper, self.most, observed.table)
+        read = call.on_grid if localisation.is_users else []
+        written = names + [name + INFLATION for name in names if self.adaptive]
+        main, *others = call.uses(written, observed.sampled() | dict.fromkeys(read if self.serial else ()), read)
+        main = self._filtering(call, main, localisation, limits, dict(self.transform.outputs) if has_outputs else {})
+        others = [self._filtering(call, use, localisation, limits, {}) if use.updated else use for use in others]
+        table, layout = observed.carrying(localisation.is_users), main.layout
+        if placing := bool(self.serial and localisation.is_users):
+            positions = zip(layout.frame.axes, place(layout, table).coordinates)
+            table = table.assign(**{AT_OBSERVATION + axis.name: values for axis, values in positions})
+        settings = {"factor": self.factor, "placing": placing, "adaptive": bool(self.adaptive)}
+        trigger = vectorised(partial(_observe, observer=observed.observer, localisation=localisation, **settings))  # type: ignore[arg-type]
+        step = self.serial and partial(self.serial, space=layout.grid.metric.space, localisation=localisation)
+        uses = [counting(main, self.most) if counts and has_outputs else main, *others]
+        return compile_run(uses, table, trigger, call.options, call.runtime, serial=step, counted=counted)
+
+    def _filtering(
+        self,
+        call: Call,
+        use: Use,
+        localisation: Localisation,
+        limits: Mapping[str, tuple[float, float]],
+        outputs: Mapping[str, np.dtype],
+    ) -> Use:
+        layout, member, sizes = use.layout, str(call.member), call.ds.sizes
+        _check_stride(self.stride, layout)
+        own = {name: each.member for name, each in layout.variables.items() if each.writable and name in limits}
+        variables = {name: Updated(axis or 0, *limits[name]) for name, axis in own.items()}
+        fields = sum(math.prod(sizes[dim] for dim in layout.riding([name])) for name in own) // sizes[member]
+        weigher = Weigher(self.transform, localisation, sizes[member], self.factor, outputs)
+        rules = Rules(variables, sizes[member], *self.relaxations, Roster.of(call.ds, member))
+        at_nodes = tuple(layout.variables) if localisation.is_users else ()
+        aggregate = Filtering(weigher, rules, fields, self.adaptive)
+        return replace(use, aggregate=aggregate, outputs=outputs, stride=int(self.stride), read_at_nodes=at_nodes)
 
 
 def _observe(
-    state: Lazy, obs: Lazy, observer: Observer, factor: float, localisation: Localisation, placing: bool
+    state: Lazy, obs: Lazy, observer: Observer, factor: float, localisation: Localisation, placing: bool, adaptive: bool
 ) -> dict[str, Any]:
     priors = observer.priors(state, obs)
     with np.errstate(invalid="ignore"):
@@ -123,13 +196,19 @@ def _observe(
             "innovation": obs.value - mean,
             "error": obs.error,
         }
+    if adaptive:
+        variance = (fields["perturbations"] ** 2).sum(axis=1) / (priors.shape[1] - 1)
+        fields[MOMENTS] = np.stack([fields["innovation"] ** 2, variance, obs.error**2], axis=1)
     if placing:
         fields |= {AT_OBSERVATION + name: state[name] for name in dir(state)}
         fields |= {name: obs[name] for name in dir(obs) if name.startswith(AT_OBSERVATION)}
     return fields | localisation.carried(obs) | {"drop": observer.unusable(state, obs, priors)}
 
 
-def inflation_factor(inflation: float) -> float:
+def inflation_factor(inflation: float | AdaptiveInflation) -> float:
+    """What the filter multiplies perturbations by. Adaptive inflation has done that before it starts."""
+    if isinstance(inflation, AdaptiveInflation):
+        return 1.0
     factor = math.sqrt(keywords.positive("inflation", inflation))
     if factor**2 < 0.5:
         warn(f"inflation={inflation!r} is a factor, and shrinks the covariance: for 5% more, write 1.05")
@@ -153,19 +232,3 @@ def _check_stride(stride: Any, layout: Layout) -> None:
                 f"between them lose most or all of their effect: choose a smaller stride or a larger radius"
             )
             return
-
-
-def chosen_variables(call: Call, update: str | Sequence[str] | None) -> list[str]:
-    ds, member = call.ds, call.member
-    if member is None:
-        raise ValueError(f"ds has no dimension of members: name one of {list(ds.dims)} with member=")
-    if ds.sizes[member] < 2:
-        raise ValueError(f"{member!r} has {ds.sizes[member]} member: an ensemble filter needs at least 2")
-    if not (choices := call.with_members()):
-        raise ValueError(f"ds has no float variable on the grid with the dimension {member!r}: convert one with astype")
-    names = choices if update is None else [update] if isinstance(update, str) else list(dict.fromkeys(update))
-    if not names or set(names) - set(choices):
-        raise ValueError(
-            f"update={update!r} must name float variables on the grid that have members: some of {choices}"
-        )
-    return names

@@ -110,18 +110,18 @@ class Members:
         members._check_alive()
         return members, new
 
-    def _by_place(self, state: PointState, name: str) -> np.ndarray:
+    def by_place(self, state: PointState, name: str) -> np.ndarray:
         return np.moveaxis(state.read(name), 1 + self.rules.variables[name].member, -1).reshape(-1, self.rules.size)
 
     def _check_alive(self) -> None:
         """A few points clear nearly every member."""
         some = self.state.take(slice(None, None, len(self.state.points) // 4 + 1))
         for name in self.rules.variables if len(some.points) > 1 else ():
-            if not np.isfinite(values := self._by_place(some, name)).all(axis=1).any():
+            if not np.isfinite(values := self.by_place(some, name)).all(axis=1).any():
                 if not np.isfinite(values).any():  # land
-                    values = self._by_place(self.state.take(slice(None, None, len(self.state.points) // 64 + 1)), name)
+                    values = self.by_place(self.state.take(slice(None, None, len(self.state.points) // 64 + 1)), name)
                 if dead(values).any():
-                    self.rules.roster.check_alive(self._by_place(self.state, name), f"in all or part of {name!r}")
+                    self.rules.roster.check_alive(self.by_place(self.state, name), f"in all or part of {name!r}")
 
     def share(self, start: int, stop: int) -> "Members":
         state, count = self.state.share(start, stop), (stop - start,)
@@ -197,15 +197,17 @@ class Members:
         for each, row in zip(reached, rows):
             members.write(each.target, size, x, row)
 
-    def finish(self, start: int, stop: int, outputs: Fields) -> Aggregated:
-        """Store the outputs of a range, and return what its task does not have yet."""
+    def finish(self, start: int, stop: int, outputs: Fields, more: Fields) -> Aggregated:
+        """Store the outputs of a range, and return what its task does not have yet, with `more`."""
         points, slots, shape = self.state.points[start:stop], self.state.slots[start:stop], self.state.shape
         for name in self.rules.variables if self.largest.max() > HUGE else ():
-            self.rules.roster.check_fills(self._by_place(self.state.take(slice(start, stop)), name), name)
+            self.rules.roster.check_fills(self.by_place(self.state.take(slice(start, stop)), name), name)
         self.largest = np.zeros(WIDTH)
         for name, values in outputs.items():
             scatter(self.targets[name], shape, slots, values)
-        return Aggregated(points, {k: gather(view, shape, slots) for k, view in self.targets.items() if self.is_part})
+        return Aggregated(
+            points, {k: gather(view, shape, slots) for k, view in self.targets.items() if self.is_part} | more
+        )
 
 
 def _addressable(values: np.ndarray) -> np.ndarray:

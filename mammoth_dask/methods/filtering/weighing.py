@@ -123,6 +123,3 @@ class EveryPoint:
     def local(self, weigher: Weigher, state: PointState, start: int, stop: int) -> Local:
         cover, fields = self.transitions.search(start, stop, weigher.localisation.most_in_search)
         return weigher.local(cover, fields, state.take(slice(start, stop)))
-
-    def weigh(self, weigher: Weigher, state: PointState, start: int, stop: int, scratch: Scratch) -> Weighed:
-        return weigher.weigh(self.local(weigher, state, start, stop), scratch)

@@ -82,8 +82,10 @@ class Network:
         counts = workload(space, positions, sites[firsts])
         places, positions = places[counts > 0], np.ascontiguousarray(positions[:, counts > 0])
         flat = np.arange(grid.size).reshape(grid.shape)
-        along = np.moveaxis(flat, layers, range(len(layers)))[(..., *[0] * (flat.ndim - len(layers)))].ravel()
-        points = (flat[tuple(window)].ravel()[places, None] + along).ravel()
+        along = np.moveaxis(flat, layers, range(len(layers)))[
+            (slice(None),) * len(layers) + (0,) * (flat.ndim - len(layers))
+        ]
+        points = (flat[tuple(window)].ravel()[places, None] + np.ravel(along)).ravel()
         known = Observed(sites[firsts], heights[firsts])
         network = cls(space, positions, known, Reports(rows, noise, kinds), read_only(innovations))
         return points, np.repeat(counts[counts > 0], len(rows)), network

@@ -1,0 +1,43 @@
+"""What adaptive inflation adds to an analysis, and how near it comes to the best fixed factor."""
+
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+import mammoth_dask as md
+from benchmarks import ensemble
+from benchmarks.timing import best, cores
+from examples.lorenz96 import SIZE, advance
+
+
+def cost():
+    for name, variables in (("one field", 1), ("five fields", 5)):
+        ds, table = ensemble.workload(variables)
+        for method in (md.letkf, md.ensrf):
+            analyse = partial(method, ds, table, radius=10)
+            calls = (lambda f=analyse, each=each: f(inflation=each).compute() for each in (1.1, md.AdaptiveInflation()))
+            with cores(1):
+                (fixed, adaptive), _ = best(*calls, repeat=3)
+            print(f"{method.__name__}, {name}: {adaptive / fixed:.2f} times the time of a fixed factor (aim 1.5)")
+
+
+def error(method, inflation, cycles=500, seed=0):
+    """Of 20 members on Lorenz-96, whose forcing is 7 where the truth's is 8."""
+    rng = np.random.default_rng(seed)
+    truth = rng.normal(size=SIZE)
+    truths = [truth := advance(truth) for _ in range(100 + cycles)][99:]
+    state = xr.Dataset({"u": (("member", "x"), truths.pop(0) + rng.normal(size=(20, SIZE)))})
+    sets = ({"x": np.arange(SIZE), "value": each + rng.normal(size=SIZE)} for each in truths)
+    analyse = partial(method, radius=12, periodic={"x": SIZE}, error=1, inflation=inflation)
+    analyses = md.cycle(state, sets, analyse, lambda ds: ds.assign(u=ds.u.copy(data=advance(ds.u.values, forcing=7))))
+    errors = [np.sqrt(np.mean((ds.u.values.mean(axis=0) - each) ** 2)) for ds, each in zip(analyses, truths)]
+    return np.mean(errors[cycles // 5 :])
+
+
+if __name__ == "__main__":
+    cost()
+    for method in (md.letkf, md.ensrf):
+        fixed = {factor: error(method, factor) for factor in (1.1, 1.2, 1.3, 1.45, 1.6)}
+        factor, adaptive = min(fixed, key=fixed.get), error(method, md.AdaptiveInflation())
+        print(f"{method.__name__}: error {adaptive:.3f}; {fixed[factor]:.3f} with the best fixed factor, {factor}")
