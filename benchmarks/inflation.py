@@ -39,5 +39,7 @@ if __name__ == "__main__":
     cost()
     for method in (md.letkf, md.ensrf):
         fixed = {factor: error(method, factor) for factor in (1.1, 1.2, 1.3, 1.45, 1.6)}
-        factor, adaptive = min(fixed, key=fixed.get), error(method, md.AdaptiveInflation())
-        print(f"{method.__name__}: error {adaptive:.3f}; {fixed[factor]:.3f} with the best fixed factor, {factor}")
+        factor = min(fixed, key=fixed.get)
+        print(f"{method.__name__}: error {fixed[factor]:.3f} with the best fixed factor, {factor}")
+        for damping in (0.9, 1):
+            print(f"  {error(method, md.AdaptiveInflation(damping=damping)):.3f} if adaptive, with {damping=}")

@@ -19,29 +19,28 @@ def hourly(path):
     """The gauges' totals for each hour, and a first guess that is their median."""
     gauges = xr.load_dataset(path).rainfall.resample(time="h", closed="right", label="right").sum(min_count=12)
     median = gauges.median("id").dropna("time")
-    gauges = (
-        gauges.sel(time=median.time)
-        .to_dataset()
-        .assign(error=(0.15 + 0.3 * median).broadcast_like(gauges.sel(time=median.time)))
-    )
+    gauges = gauges.sel(time=median.time)
+    # Errors grow with the wetter gauges' rain. The median would make a shower over part of the city look like a fault.
+    scale = gauges.quantile(0.9, "id").drop_vars("quantile")
+    gauges = gauges.to_dataset().assign(error=(0.1 + 0.2 * scale).broadcast_like(gauges))
     grid = {"latitude": np.arange(52.24, 52.445, 0.004), "longitude": np.arange(4.66, 5.07, 0.006)}
-    guess = xr.Dataset({"rain": median, "spread": 0.3 + 0.7 * median}).expand_dims(grid).transpose("time", ...)
+    guess = xr.Dataset({"rain": median, "spread": 0.2 + 0.5 * scale}).expand_dims(grid).transpose("time", ...)
     return guess, gauges.where(gauges.rainfall.notnull())
 
 
 def main(path, picture):
     guess, gauges = hourly(path)
     before = md.cross_validate(md.optimal_interpolation, guess, gauges, **SETTINGS)
-    after = md.cross_validate(md.optimal_interpolation, guess, gauges, buddy=4, **SETTINGS)
+    after = md.cross_validate(md.optimal_interpolation, guess, gauges, buddy=3, **SETTINGS)
     # Both are scored on the same rows, so that leaving out the hard ones wins nothing.
     wet = (after.rejected == "") & (after.prior > 0.1)
     scores = [float((rows.estimate - rows.value)[wet].pow(2).mean() ** 0.5) for rows in (before, after)]
     print(f"RMS error in wet hours: {scores[0]:.2f} mm before the buddy check, {scores[1]:.2f} after")
     print(f"It rejects {(after.rejected == 'buddy').mean():.2%} of {len(after):,} hourly totals")
 
-    maps = [md.optimal_interpolation(guess, gauges, buddy=buddy, outputs=["error"], **SETTINGS) for buddy in (None, 4)]
-    misses = (after.value - after.estimate).abs()[(after.rejected == "buddy") & (after.prior > 1)]
-    hour = misses.groupby(after.time).sum().idxmax()  # the wet hour in which the check matters most
+    maps = [md.optimal_interpolation(guess, gauges, buddy=buddy, outputs=["error"], **SETTINGS) for buddy in (None, 3)]
+    misses = after.estimate[(after.rejected == "buddy") & (after.value == 0)]
+    hour = misses.groupby(after.time).sum().idxmax()  # when gauges that are stuck at zero miss the most rain
     draw(*(each.sel(time=hour).compute() for each in maps), after[after.time == hour]).savefig(picture, dpi=90)
     return scores
 

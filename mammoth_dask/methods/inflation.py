@@ -154,10 +154,9 @@ def learned(
 @helper
 def _shape(ratio: Lanes, guess: Lanes) -> Lanes:
     """One of Newton's steps towards u = β/λ, for which ratio × u² = (u - 2)² (u - 3), where ratio = λ²/sd²."""
-    inverse = splat(1.0) / guess
-    miss = guess - splat(7.0) - ratio + inverse * fma(inverse, splat(-12.0), splat(16.0))
-    slope = fma(inverse * inverse, fma(inverse, splat(24.0), splat(-16.0)), splat(1.0))
-    return larger(guess - miss / slope, splat(3.0))
+    miss = fma(fma(guess - splat(7.0) - ratio, guess, splat(16.0)), guess, splat(-12.0))
+    slope = fma(fma(guess, guess, splat(-16.0)), guess, splat(24.0))
+    return larger(guess - guess * miss / slope, splat(3.0))
 
 
 @helper
@@ -168,9 +167,20 @@ def _step(factor: Lanes, first_root: Lanes, u: Lanes, gamma: Lanes, moments: np.
     variance, grown = splat(moments[1]) / (before * before), now * now
     expected = fma(where_at_most(least, grown, grown - least, grown), variance, splat(moments[2]))
     r = splat(2.0) * root * expected * expected / (variance * gamma * now * (splat(moments[0]) - expected))
-    share = factor / u
+    inverse = one / u
+    share = factor * inverse
     b, c = r - splat(2.0) * share, share * factor
-    return splat(2.0) * c / (b + copysign(sqrt(fma(splat(4.0) * (one - one / u), c, b * b)), b))
+    return splat(2.0) * c / (b + copysign(sqrt(fma(splat(4.0) * (one - inverse), c, b * b)), b))
+
+
+@helper
+def _dot(x: np.ndarray, y: np.ndarray, row: int, size: int) -> Lanes:
+    """In two sums, so that each product need not wait for the last."""
+    even = odd = splat(0.0)
+    for half in range(size // 2):
+        even = fma(load(x, 2 * half), splat(y[row, 2 * half]), even)
+        odd = fma(load(x, 2 * half + 1), splat(y[row, 2 * half + 1]), odd)
+    return fma(load(x, size - 1), splat(y[row, size - 1] * (size % 2)), even + odd)
 
 
 @kernel
@@ -215,9 +225,7 @@ def _learn(
             for _ in range(9):
                 u = _shape(ratio, u)
             for row in listed[:length]:
-                weight, dot = load(table, row), zero
-                for member in range(size):
-                    dot = fma(load(x, member), splat(y[row, member]), dot)
+                weight, dot = load(table, row), _dot(x, y, row, size)
                 gamma = weight * absolute(dot) / sqrt(squares * splat(norms[row]))
                 new = factor + _step(factor, first_root, u, gamma, moments[row], size)
                 new = where_at_most(
@@ -228,11 +236,10 @@ def _learn(
                 moved = _shape(later, _shape(later, _shape(later, larger(u + later - ratio, splat(3.0)))))
                 u, ratio = where_at_most(absolute(later - ratio), zero, u, moved), later
                 if len(steps):
-                    shrink, left = dot * weight * splat(-steps[row, GAIN] * steps[row, SHRINK]), zero
+                    shrink = dot * weight * splat(-steps[row, GAIN] * steps[row, SHRINK])
                     for member in range(size):
                         store(x, member, fma(shrink, splat(y[row, member]), load(x, member)))
-                        left = fma(load(x, member), load(x, member), left)
-                    squares = left
+                    squares = fma(shrink, fma(shrink, splat(norms[row]), dot + dot), squares)
             store(x, size, factor)
             for lane in range(lanes):
                 factors[first + lane, field] = x[size, lane]
