@@ -125,10 +125,18 @@ def forget_history(keys: Iterable[Key], dask_scheduler: Scheduler) -> None:
 
 
 def forget_recipes(dask_worker: Worker) -> None:
-    """A worker keeps a finished task's inputs, observations among them, for as long as anything depends on it."""
-    for task in dask_worker.state.tasks.values():
-        if task.state in ("memory", "released"):
+    """A worker keeps all of a result's ancestors, with their observations, so it would keep every cycle."""
+    state, ancestors = dask_worker.state, []
+    for task in state.tasks.values():
+        if task.state == "memory":
+            for parent in task.dependencies:
+                parent.dependents.discard(task)
+            ancestors += task.dependencies
+            task.dependencies.clear()
             task.run_spec = None
+    while ancestors:
+        if (task := ancestors.pop()).state == "released" and not task.dependents:
+            ancestors += state._transition(task, "forgotten", stimulus_id=_stimulus())[0]
 
 
 def add_page(scheduler: Scheduler, name: str, build: Callable[[Scheduler, Any], None]) -> None:

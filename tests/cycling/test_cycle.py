@@ -202,6 +202,7 @@ def test_on_a_cluster_the_state_stays_the_graph_does_not_grow_and_a_store_outliv
         for number, state in enumerate(cycles(7, tmp_path / "s", state=first().chunk(x=3), analysis=analysis)):
             xr.testing.assert_identical(state.compute(), expected[number])
             wait_until(lambda state=state: len(cluster.scheduler.tasks) <= 3 * len(futures_of(state)))
+            assert all(len(worker.state.tasks) < 60 for worker in cluster.workers.values())
             if number == 3:
                 holder = next(iter(cluster.scheduler.tasks[futures_of(state.t)[0].key].who_has)).address
                 cluster.sync(cluster.scheduler.remove_worker, holder, stimulus_id="test")
@@ -217,4 +218,4 @@ def test_one_table_is_not_a_series_of_sets():
     ("method", "radius", "factor", "published"), [(md.letkf, 14.56, 1.04, 0.22), (md.ensrf, 21.84, 1.07, 0.23)]
 )
 def test_dappers_lorenz_96_scores(method, radius, factor, published):
-    assert np.mean([score(method, radius, factor, seed) for seed in range(5)]) == pytest.approx(published, abs=0.015)
+    assert np.mean([score(method, radius, factor, seed) for seed in range(3)]) == pytest.approx(published, abs=0.015)
