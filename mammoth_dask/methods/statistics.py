@@ -83,7 +83,7 @@ class Statistics:
                 if has_levels:
                     axes["L"].plot(by_level[f"{stage}_{name}"], by_level.index, style, color=colour, marker=".")
         axes["T"].set_title(f"{variable}, {reason}")
-        axes["T"].legend(ncols=2, frameon=False)
+        figure.legend(*axes["T"].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
         axes["C"].plot(by_cycle["count"], color="grey")
         axes["C"].set(xlabel="cycle", ylabel="observations", ylim=(0, 1.1 * by_cycle["count"].max()))
         if has_levels:

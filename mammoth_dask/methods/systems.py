@@ -1,7 +1,9 @@
 """Reading `update=`: which variables a filter updates, and from which observing systems."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +36,11 @@ def by_system(call: Call, table: Table, update: Any) -> list[System]:
     allowed = {str(kind).casefold(): chosen_variables(call, names) for kind, names in update.items()}
     column = table.require(["variable"], "to name each row's system for update=")
     codes, kinds = pd.factorize(table.columns[column] if len(table) else np.empty(0), use_na_sentinel=False)
+    present = {str(kind).casefold() for kind in kinds}
+    for kind in sorted(allowed.keys() - present - {name.casefold() for name in everything}):
+        # A system may be absent from one cycle's table, so only a likely misspelling is remarked on.
+        for near in get_close_matches(kind, present - allowed.keys(), 1, 0.8):
+            warnings.warn(f"update= names {kind!r}, which no row has. Add {near!r}, or it updates all", stacklevel=2)
     groups: dict[tuple[bool, ...], list[str]] = {}
     for name in everything:
         groups.setdefault(tuple(name in allowed.get(str(kind).casefold(), everything) for kind in kinds), []).append(

@@ -31,6 +31,13 @@ def test_a_system_updates_only_its_variables(method):
     xr.testing.assert_equal(result.u, method(ds, table, **REACH).u)
 
 
+def test_a_misspelt_system_warns():
+    ds, table = model()
+    with pytest.warns(UserWarning, match="'radianse'.*Add 'radiance'"):
+        operator = {"radiance": lambda state: state.t}
+        md.letkf(ds, table.assign(variable="radiance"), operator=operator, update={"radianse": "t"}, **REACH)
+
+
 @pytest.mark.parametrize("method", FILTERS)
 def test_surface_rows_soundings_and_given_priors_in_one_table(method):
     rng = np.random.default_rng(0)
