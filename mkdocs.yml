@@ -26,6 +26,7 @@ nav:
       - Stations: stations.md
       - Cycling: cycling.md
       - Job files: jobs.md
+      - A global atmosphere: speedy.md
       - Grids: grids.md
       - Files: files.md
       - The command: command.md

@@ -202,7 +202,7 @@ def test_on_a_cluster_the_state_stays_the_graph_does_not_grow_and_a_store_outliv
         for number, state in enumerate(cycles(7, tmp_path / "s", state=first().chunk(x=3), analysis=analysis)):
             xr.testing.assert_identical(state.compute(), expected[number])
             wait_until(lambda state=state: len(cluster.scheduler.tasks) <= 3 * len(futures_of(state)))
-            assert all(len(worker.state.tasks) < 60 for worker in cluster.workers.values())
+            wait_until(lambda: sum(len(worker.state.tasks) for worker in cluster.workers.values()) < 40)
             if number == 3:
                 holder = next(iter(cluster.scheduler.tasks[futures_of(state.t)[0].key].who_has)).address
                 cluster.sync(cluster.scheduler.remove_worker, holder, stimulus_id="test")
