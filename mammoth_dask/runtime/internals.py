@@ -126,7 +126,7 @@ def forget_history(keys: Iterable[Key], dask_scheduler: Scheduler) -> None:
 
 def forget_recipes(dask_worker: Worker) -> None:
     """A worker keeps all of a result's ancestors, with their observations, so it would keep every cycle."""
-    state, ancestors = dask_worker.state, []
+    state, ancestors = dask_worker.state, list[Any]()
     for task in state.tasks.values():
         if task.state == "memory":
             for parent in task.dependencies:
