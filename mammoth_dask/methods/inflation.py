@@ -26,6 +26,7 @@ from ..geometry.lanes import (
     zeros,
 )
 from .call import Call
+from .static import member_mean
 from .steps import GAIN, SHRINK, list_rows
 
 MOMENTS = "moments"
@@ -121,10 +122,7 @@ def _checked(factors: np.ndarray, name: str) -> np.ndarray:
 def _scaled(members: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """The members are on the last axis. The result lies in memory as they do."""
     result, gains = np.empty_like(members), np.sqrt(factors) - 1
-    mean = np.zeros(members.shape[:-1])
-    for member in range(members.shape[-1]):
-        mean += members[..., member]
-    mean /= members.shape[-1]
+    mean = member_mean(members)
     is_idle, step = ~np.isfinite(mean) | (gains == 0), np.empty_like(mean)
     with np.errstate(invalid="ignore"):
         for member in range(members.shape[-1]):

@@ -163,12 +163,18 @@ def _by_members(
     )
 
 
-def _centred(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the perturbations. The sum is taken in order, so that the layout changes no bit."""
+def member_mean(members: np.ndarray) -> np.ndarray:
+    """Over the last axis. The sum is taken in order, so that the layout changes no bit."""
     mean = np.zeros(members.shape[:-1])
     for member in range(members.shape[-1]):
         mean += members[..., member]
-    mean = mean[..., None] / members.shape[-1]
+    mean /= members.shape[-1]
+    return mean
+
+
+def _centred(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the perturbations."""
+    mean = member_mean(members)[..., None]
     return mean, members - mean
 
 
