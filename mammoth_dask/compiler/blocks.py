@@ -125,7 +125,7 @@ def _checked(layout: Layout, given: Mapping[str, int] | None) -> dict[str, int]:
     if not isinstance(given, Mapping | None):
         raise TypeError(f"blocks={given!r} must map dimensions to block sizes, such as {example}")
     for dim, size in (given or {}).items():
-        if dim not in layout.ds.dims or (dim in layout.riding() and size not in (-1, layout.ds.sizes[dim])):
+        if dim not in layout.ds.dims or (dim in layout.extra_dims() and size not in (-1, layout.ds.sizes[dim])):
             why = "never cut: it rides along" if dim in layout.ds.dims else "not in ds"
             raise ValueError(f"blocks names {dim!r}, which is {why}. Use some of {list(layout.dims)}")
         if not isinstance(size, Integral) or isinstance(size, bool) or (int(size) < 1 and size != -1):

@@ -61,8 +61,8 @@ class Grids:
         return grids
 
     def _find_layer(self, dim: str) -> Layer | None:
-        rides = dim in self.meaning.members or dim == self.meaning.whole
-        return None if rides else find_layer(self.ds, dim, self._table, self._window)
+        is_extra = dim in self.meaning.members or dim == self.meaning.whole
+        return None if is_extra else find_layer(self.ds, dim, self._table, self._window)
 
     def _find_frame(self, name: str) -> Frame | None:
         return self._frames.of(name, self.ds.variables[name].dims)
@@ -89,7 +89,7 @@ class Grids:
         """The time dimension that the radius spans, if it does."""
         return [axis.span[0] for axis in frame.axes if axis.clock] if (frame := self.frame_of(name)) else []
 
-    def riding(self, name: str) -> list[str]:
+    def extra_dims(self, name: str) -> list[str]:
         return [dim for dim in self._not_spatial(name) if not self._layer(dim)]
 
     def _signature(self, name: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
@@ -132,8 +132,8 @@ class Grids:
     ) -> Variable:
         """It adds the variable's mask to `masks`."""
         values, last, member = self.ds.variables[name], frame.axes[-1], self.meaning.member
-        lacking, riders = set(dims) - set(values.dims), [dim for dim in values.dims if dim not in dims]
-        variable = placing(values, dims)._replace(member=riders.index(member) if member in riders else None)
+        lacking, extra = set(dims) - set(values.dims), [dim for dim in values.dims if dim not in dims]
+        variable = placing(values, dims)._replace(member=extra.index(member) if member in extra else None)
         if found := self.masks.of(name, frame):
             key, masks[key] = found
             variable = variable._replace(mask=Mask(key, tuple(dim in masks[key].dims for dim in values.dims)))

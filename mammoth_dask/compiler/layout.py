@@ -59,7 +59,7 @@ class Layout:
     def only(self, names: Iterable[str]) -> "Layout":
         return replace(self, variables={name: self.variables[name] for name in names})
 
-    def riding(self, names: Iterable[str] | None = None) -> tuple[str, ...]:
+    def extra_dims(self, names: Iterable[str] | None = None) -> tuple[str, ...]:
         dims = (str(dim) for name in names or self.variables for dim in self.ds.variables[name].dims)
         return tuple(dict.fromkeys(dim for dim in dims if dim not in self.dims))
 
@@ -69,7 +69,7 @@ class Layout:
 
     def coordinates(self) -> Fields:
         """What an aggregate's `state` has beside the variables, as arrays that broadcast against the grid."""
-        seen = {*self.dims, *self.riding()}
+        seen = {*self.dims, *self.extra_dims()}
         found = {dim: named(self.ds, dim) for dim in self.dims}
         found |= {str(k): self.ds.variables[k] for k in self.ds.coords if set(self.ds.variables[k].dims) <= seen}
         for axis in self.frame.axes:

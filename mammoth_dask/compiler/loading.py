@@ -116,17 +116,17 @@ def _from_dask(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]
         arguments += [array, values.dims]
     used = {dim for values in variables.values() for dim in values.dims}
     new_axes = {dim: sizes for dim, sizes in zip(layout.dims, blocks.chunks) if dim not in used}
-    riding = layout.riding()
+    extra = layout.extra_dims()
     name = "load-" + tokenize(
         tuple(variables), [getattr(each, "name", each) for each in arguments], layout.dims, new_axes
     )
     packed = da.blockwise(
         partial(pack, tuple(variables)),
-        (*layout.dims, *riding),
+        (*layout.dims, *extra),
         *arguments,
         name=name,
         new_axes=new_axes,
         align_arrays=False,
-        meta=np.empty((0,) * (len(layout.dims) + len(riding))),
+        meta=np.empty((0,) * (len(layout.dims) + len(extra))),
     )
-    return Loaded(packed.dask, name, [(name, *index, *[0] * len(riding)) for index in blocks.indices], cut, False)
+    return Loaded(packed.dask, name, [(name, *index, *[0] * len(extra)) for index in blocks.indices], cut, False)

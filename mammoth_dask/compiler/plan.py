@@ -36,7 +36,7 @@ class Plan:
         layout, blocks, budget = schedule.home.layout, schedule.home.blocks, Budget(schedule, schedule.home)
         budget.check_limits()
         self.variables = tuple(layout.variables)
-        self.spatial, self.ride_along = layout.spatial, layout.riding()
+        self.spatial, self.ride_along = layout.spatial, layout.extra_dims()
         self.layers = tuple(layer.dim for layer in layout.layers)
         self.coordinates = _meanings(layout)
         self.blocks = dict(zip(layout.dims, map(max, blocks.chunks)))

@@ -36,7 +36,7 @@ class AggregateWork:
     cost: np.ndarray
     ceiling: float = BATCH_BYTES
 
-    def freight(self, start: int, stop: int, piece: Aggregated) -> int:
+    def bytes_to_move(self, start: int, stop: int, piece: Aggregated) -> int:
         return int(self.cost[stop] - self.cost[start]) if isinstance(self.arrivals, PerPoint) else 0
 
     def share(self, start: int, stop: int) -> "AggregateWork":
@@ -54,7 +54,7 @@ class Aggregate(Protocol):
     def steady(self) -> bool:
         """Whether its time follows its cost."""
 
-    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork | None, Fields]:
+    def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork | None, Fields]:
         """The work, and any new arrays of the block that it fills in place instead of returning their values."""
 
 
@@ -70,16 +70,16 @@ class UsersAggregate:
     def steady(self) -> bool:
         return self.function.compiled
 
-    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
-        size, grid = sum(values[:1].nbytes for values in parcels[0].fields.values()), block.points.grid
+    def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
+        size, grid = sum(values[:1].nbytes for values in incoming[0].fields.values()), block.points.grid
         arrivals: Shared | PerPoint
-        if parcels[0].shared:
-            points, counts, arrivals = shared(parcels, grid)
+        if incoming[0].shared:
+            points, counts, arrivals = shared(incoming, grid)
             size = 8 + size // 3  # a patch has about three times as many candidates as a point has transitions
         else:
-            points, counts, arrivals = per_point(parcels, grid, block.number)
+            points, counts, arrivals = per_point(incoming, grid, block.number)
             size += 48
-        state, ceiling = block.at(points), batch_bytes(not parcels[0].shared, self.function.compiled)
+        state, ceiling = block.at(points), batch_bytes(not incoming[0].shared, self.function.compiled)
         writable = tuple(name for name, each in block.variables.items() if each.writable)
         update = _Calling(self.function, writable)
         return AggregateWork(update, arrivals, state, costs(counts * size, block), ceiling), {}

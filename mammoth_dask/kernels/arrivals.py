@@ -16,7 +16,7 @@ from .checks import RESERVED
 from .moves import take_rows
 from .records import Argument, Fields, Lazy
 from .scattered import Column, Scattered
-from .transitions import POINT_BITS, Transitions, check_parcels, join
+from .transitions import POINT_BITS, Transitions, check_groups, join
 from .work import cumulative
 
 
@@ -66,26 +66,26 @@ class Shared:
 
 @dataclass(frozen=True)
 class PerPoint:
-    """The parcels can be large, so they are never joined. `holders` and `rows` find their transitions, sorted by
+    """The groups can be large, so they are never joined. `in_group` and `rows` find their transitions, sorted by
     point and then by input order."""
 
     starts: np.ndarray
-    holders: np.ndarray
+    in_group: np.ndarray
     rows: np.ndarray
-    parcels: Sequence[Fields]
+    groups: Sequence[Fields]
 
     @cached_property
     def _columns(self) -> Lazy:
-        return Lazy(self.parcels[0], lambda name: Column.of([parcel[name] for parcel in self.parcels]))
+        return Lazy(self.groups[0], lambda name: Column.of([group[name] for group in self.groups]))
 
     def _scattered(self, name: str, start: int, stop: int) -> Scattered:
         entries = slice(self.starts[start], self.starts[stop])
         column: Column = self._columns[name]
-        return column.at(self.holders[entries], self.rows[entries])
+        return column.at(self.in_group[entries], self.rows[entries])
 
     def batch(self, start: int, stop: int) -> tuple[np.ndarray, Argument]:
         starts = self.starts[start : stop + 1] - self.starts[start]
-        scattered = {name: partial(self._scattered, name, start, stop) for name in self.parcels[0]}
+        scattered = {name: partial(self._scattered, name, start, stop) for name in self.groups[0]}
         values = Lazy(scattered, lambda name: scattered[name]()[:])
         shared = Lazy([name for name in scattered if name not in RESERVED], values.__getitem__)
         extras = {"shared": lambda: shared, "index": lambda: np.arange(starts[-1])}
@@ -93,13 +93,13 @@ class PerPoint:
 
     def share(self, start: int, stop: int) -> "PerPoint":
         starts = self.starts[start : stop + 1] - self.starts[start]
-        parcel = {name: self._scattered(name, start, stop)[:] for name in self.parcels[0]}
-        return PerPoint(starts, np.zeros(starts[-1], np.int32), np.arange(starts[-1]), [parcel])
+        group = {name: self._scattered(name, start, stop)[:] for name in self.groups[0]}
+        return PerPoint(starts, np.zeros(starts[-1], np.int32), np.arange(starts[-1]), [group])
 
 
-def shared(parcels: Sequence[Transitions], grid: Grid, by_rows: bool = False) -> tuple[np.ndarray, np.ndarray, Shared]:
+def shared(groups: Sequence[Transitions], grid: Grid, by_rows: bool = False) -> tuple[np.ndarray, np.ndarray, Shared]:
     """The points that may be covered, in the order of the work; a bound on each one's transitions; and those."""
-    transitions, (points, positions) = join(parcels), grid.walk(by_rows)
+    transitions, (points, positions) = join(groups), grid.walk(by_rows)
     counts = workload(grid.metric.space, positions, transitions.routes["site"])
     if not counts.all():
         near = np.flatnonzero(counts)
@@ -107,15 +107,15 @@ def shared(parcels: Sequence[Transitions], grid: Grid, by_rows: bool = False) ->
     return points, counts, Shared(grid.metric.space, positions, transitions)
 
 
-def per_point(parcels: Sequence[Transitions], grid: Grid, block: int) -> tuple[np.ndarray, np.ndarray, PerPoint]:
+def per_point(groups: Sequence[Transitions], grid: Grid, block: int) -> tuple[np.ndarray, np.ndarray, PerPoint]:
     """The points that have transitions, the number of each one's, and those."""
-    check_parcels(parcels)
-    targets, order = (np.concatenate([parcel.routes[name] for parcel in parcels]) for name in ("target", "row"))
-    sizes = np.array([len(parcel) for parcel in parcels])
-    counts, holders, rows = _sorted_by_point(targets - (block << POINT_BITS), order, sizes, grid.size)
+    check_groups(groups)
+    targets, order = (np.concatenate([group.routes[name] for group in groups]) for name in ("target", "row"))
+    sizes = np.array([len(group) for group in groups])
+    counts, in_group, rows = _sorted_by_point(targets - (block << POINT_BITS), order, sizes, grid.size)
     points = np.flatnonzero(counts)
-    columns = [parcel.fields | {name: parcel.routes[name] for name in RESERVED} for parcel in parcels]
-    return points, counts[points], PerPoint(cumulative(counts[points]), holders, rows, columns)
+    columns = [group.fields | {name: group.routes[name] for name in RESERVED} for group in groups]
+    return points, counts[points], PerPoint(cumulative(counts[points]), in_group, rows, columns)
 
 
 @kernel
@@ -125,21 +125,21 @@ def _sorted_by_point(
     """A counting sort of one observation's transitions after another's. Those for other blocks are left out."""
     counts, firsts, runs = np.zeros(points, np.int64), np.empty((len(targets), 3), np.int64), 0
     entry = 0
-    for holder in range(len(sizes)):
-        for row in range(sizes[holder]):
+    for group in range(len(sizes)):
+        for row in range(sizes[group]):
             if row == 0 or order[entry] != order[entry - 1]:
-                firsts[runs, 0], firsts[runs, 1], firsts[runs, 2] = entry, holder, row
+                firsts[runs, 0], firsts[runs, 1], firsts[runs, 2] = entry, group, row
                 runs += 1
             if targets[entry] >= 0 and targets[entry] < points:
                 counts[targets[entry]] += 1
             entry += 1
     cursors = np.cumsum(counts) - counts
-    holders, rows = np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.int32)
+    in_group, rows = np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.int32)
     for run in np.argsort(order[firsts[:runs, 0]], kind="mergesort"):
         first = firsts[run, 0]
         for entry in range(first, firsts[run + 1, 0] if run + 1 < runs else len(targets)):
             point = targets[entry]
             if point >= 0 and point < points:
-                holders[cursors[point]], rows[cursors[point]] = firsts[run, 1], firsts[run, 2] + entry - first
+                in_group[cursors[point]], rows[cursors[point]] = firsts[run, 1], firsts[run, 2] + entry - first
                 cursors[point] += 1
-    return counts, holders, rows
+    return counts, in_group, rows

@@ -12,7 +12,7 @@ from numba.core.errors import NumbaError
 
 from .checks import as_mapping, as_numbers, check_names, check_point_shape
 from .literals import TuplePipeline
-from .loops import Call, as_tuple, loop_around
+from .loops import LoopWriter, as_tuple, loop_around
 from .records import Argument, Batch, Fields, Lazy, Outcome, Record
 from .scattered import Scattered
 from .slabs import room
@@ -82,7 +82,7 @@ class Compiled:
 
     def _stacked(self, batch: Batch) -> Outcome | None:
         """None where some result is unlike the first: item by item, `Plain` then copes or says what is wrong."""
-        call, examples = Call(batch), _examples(self)
+        call, examples = LoopWriter(batch), _examples(self)
         kind = batch.role, tuple(call.layouts), tuple((each.dtype, each.shape[1:]) for each in call.inputs)
         if kind in examples and (outcome := self._looped(batch, call, examples[kind])):
             return outcome
@@ -91,7 +91,7 @@ class Compiled:
         examples[kind] = example
         return self._looped(batch, call, example)
 
-    def _looped(self, batch: Batch, call: Call, example: Any) -> Outcome | None:
+    def _looped(self, batch: Batch, call: LoopWriter, example: Any) -> Outcome | None:
         try:
             outputs = _outputs(batch, example)
         except (TypeError, ValueError):

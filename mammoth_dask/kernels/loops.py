@@ -16,7 +16,7 @@ from .records import Batch, Lazy, Record
 from .scattered import Scattered, fetch
 
 
-class Call:
+class LoopWriter:
     """The arguments of one item, as source text over the arrays in `inputs` and the records in `layouts`."""
 
     def __init__(self, batch: Batch) -> None:

@@ -19,7 +19,7 @@ from .slabs import room
 
 @dataclass(frozen=True)
 class Column:
-    """One field of some parcels. It holds their arrays, so that its addresses stay valid, and is never pickled."""
+    """One field of some groups. It holds their arrays, so that its addresses stay valid, and is never pickled."""
 
     arrays: Sequence[np.ndarray]
     origins: np.ndarray
@@ -30,9 +30,9 @@ class Column:
         arrays = [np.ascontiguousarray(array, dtype) for array in arrays]
         return cls(arrays, np.array([array.ctypes.data for array in arrays], np.int64))
 
-    def at(self, parcels: np.ndarray, rows: np.ndarray) -> "Scattered":
+    def at(self, groups: np.ndarray, rows: np.ndarray) -> "Scattered":
         """The rows must exist: nothing checks them."""
-        return Scattered(self, self.origins.take(parcels) + rows * np.int64(self.arrays[0][:1].nbytes))
+        return Scattered(self, self.origins.take(groups) + rows * np.int64(self.arrays[0][:1].nbytes))
 
     def room(self, count: int) -> np.ndarray:
         return room((count, *self.arrays[0].shape[1:]), self.arrays[0].dtype)

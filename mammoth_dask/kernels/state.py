@@ -159,7 +159,7 @@ class Samplers:
         return self.by_name[name].sample(name, rows)
 
 
-class Sampled:
+class Presampled:
     """Values that are interpolated already: what a part of a split trigger carries instead of the block."""
 
     def __init__(self, values: Fields) -> None:

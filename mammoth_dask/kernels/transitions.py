@@ -83,32 +83,32 @@ class Region:
         return reached
 
 
-def halo(parcels: Sequence[Transitions], region: Region) -> list[Transitions]:
+def halo(groups: Sequence[Transitions], region: Region) -> list[Transitions]:
     """A copy of the transitions that reach a region."""
-    reaching = [region.reached_by(parcel) for parcel in parcels]
+    reaching = [region.reached_by(group) for group in groups]
     if not any(map(len, reaching)):
         return []
-    holders, rows = np.repeat(np.arange(len(parcels)), list(map(len, reaching))), np.concatenate(reaching)
+    in_group, rows = np.repeat(np.arange(len(groups)), list(map(len, reaching))), np.concatenate(reaching)
 
     def picked(parts: list[Fields]) -> Fields:
-        return {name: Column.of([part[name] for part in parts]).at(holders, rows)[:] for name in parts[0]}
+        return {name: Column.of([part[name] for part in parts]).at(in_group, rows)[:] for name in parts[0]}
 
-    return [Transitions(picked([each.fields for each in parcels]), picked([each.routes for each in parcels]))]
+    return [Transitions(picked([each.fields for each in groups]), picked([each.routes for each in groups]))]
 
 
-def join(parcels: Sequence[Transitions]) -> Transitions:
-    """Shared transitions come out in input order, if each parcel is."""
-    if len(parcels) == 1:
-        return parcels[0]
-    check_parcels(parcels)
-    fields = {name: np.concatenate([parcel.fields[name] for parcel in parcels]) for name in parcels[0].fields}
-    routes = {name: np.concatenate([parcel.routes[name] for parcel in parcels]) for name in parcels[0].routes}
+def join(groups: Sequence[Transitions]) -> Transitions:
+    """Shared transitions come out in input order, if each group is."""
+    if len(groups) == 1:
+        return groups[0]
+    check_groups(groups)
+    fields = {name: np.concatenate([group.fields[name] for group in groups]) for name in groups[0].fields}
+    routes = {name: np.concatenate([group.routes[name] for group in groups]) for name in groups[0].routes}
     joined = Transitions(fields, routes)
-    unsorted = joined.shared and any(a.routes["row"][-1] > b.routes["row"][0] for a, b in pairwise(parcels))
+    unsorted = joined.shared and any(a.routes["row"][-1] > b.routes["row"][0] for a, b in pairwise(groups))
     return joined.take(np.argsort(routes["row"], kind="stable")) if unsorted else joined
 
 
-def check_parcels(parcels: Sequence[Transitions]) -> None:
-    shapes = [{name: values.shape[1:] for name, values in parcel.fields.items()} for parcel in parcels]
+def check_groups(groups: Sequence[Transitions]) -> None:
+    shapes = [{name: values.shape[1:] for name, values in group.fields.items()} for group in groups]
     for later in shapes[1:]:
         check_alike(later, shapes[0])

@@ -12,8 +12,8 @@ import numpy as np
 from .reach import Surroundings
 from .records import Argument, Batch, Fields, Lazy, Outcome
 from .speeds import Speed
-from .state import Sampled, Samplers
-from .transitions import Transitions, check_parcels
+from .state import Presampled, Samplers
+from .transitions import Transitions, check_groups
 from .work import batch_bytes, cumulative
 
 NAN = "NaN in transition"
@@ -37,7 +37,7 @@ class TriggerWork:
     tally: np.ndarray
     """Each observation's variable by number; or `BEYOND` the grid's extent; or `COUNTED` at the call already."""
     columns: Fields
-    state: Samplers | Sampled
+    state: Samplers | Presampled
     point_bytes: int
     """The size of the state at a point, which stands in for the size of a transition."""
     surroundings: Surroundings | None = None
@@ -60,7 +60,7 @@ class TriggerWork:
     def ceiling(self) -> float:
         return batch_bytes(bool(self.surroundings), self.function.compiled) / (self.point_bytes + 256)
 
-    def freight(self, start: int, stop: int, piece: Triggered) -> int:
+    def bytes_to_move(self, start: int, stop: int, piece: Triggered) -> int:
         return sys.getsizeof(piece.transitions) if self.surroundings else 0
 
     def share(self, start: int, stop: int) -> "TriggerWork":
@@ -70,7 +70,7 @@ class TriggerWork:
             routes={name: values[part] for name, values in self.routes.items()},
             tally=self.tally[part],
             columns={name: values[part] for name, values in self.columns.items()},
-            state=Sampled({name: self.state.sample(name, part) for name in self.state.names}),
+            state=Presampled({name: self.state.sample(name, part) for name in self.state.names}),
             surroundings=self.surroundings and self.surroundings.near(self.sites[part]),
         )
 
@@ -121,6 +121,6 @@ class TriggerWork:
 
 def stitch(pieces: Sequence[Triggered]) -> list[Transitions]:
     """The pieces stay apart: each aggregate joins what it receives anyway."""
-    parcels = [piece.transitions for piece in pieces if len(piece.transitions)]
-    check_parcels(parcels)
-    return parcels
+    groups = [piece.transitions for piece in pieces if len(piece.transitions)]
+    check_groups(groups)
+    return groups

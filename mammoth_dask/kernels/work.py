@@ -27,7 +27,7 @@ class Work(Protocol):
     def run(self, start: int, stop: int) -> Any:
         """Do a range. The piece that results says itself where it belongs."""
 
-    def freight(self, start: int, stop: int, piece: Any) -> int:
+    def bytes_to_move(self, start: int, stop: int, piece: Any) -> int:
         """The bytes of per-point transitions that would have travelled, had a part made this piece."""
 
     def share(self, start: int, stop: int) -> "Work":

@@ -90,10 +90,10 @@ def read_background(
 def _check_variable(call: Call, table: Table, keyword: str, name: str) -> None:
     if name not in call.on_grid:
         raise ValueError(f"{keyword}={name!r} is no variable on the grid: use one of {call.on_grid}")
-    if len(table) and (riders := [dim for dim in call.source.riding(name) if call.ds.sizes[dim] > 1]):
+    if len(table) and (extra := [dim for dim in call.source.extra_dims(name) if call.ds.sizes[dim] > 1]):
         raise ValueError(
-            f"{keyword}={name!r} has the dimension {riders[0]!r}, but must be one number at each point: "
-            f"select along it, as in ds[{name!r}].isel({riders[0]}=0)"
+            f"{keyword}={name!r} has the dimension {extra[0]!r}, but must be one number at each point: "
+            f"select along it, as in ds[{name!r}].isel({extra[0]}=0)"
         )
 
 

@@ -49,12 +49,12 @@ class Correction:
     """On a lattice, which needs no search, the order of its dimensions."""
     steady = True
 
-    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
+    def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
         grid = block.points.grid
         if self.rows is None:
-            points, counts, arrivals = shared(parcels, grid)
+            points, counts, arrivals = shared(incoming, grid)
             return AggregateWork(self._searching, arrivals, block.at(points), costs(8 * counts, block)), {}
-        transitions = join(parcels)
+        transitions = join(incoming)
         steps = [np.arange(grid.shape[dim]) * math.prod(grid.shape[dim + 1 :]) for dim in self.rows]
         # A batch's sums should stay in the cache, but each batch also looks at every transition. Observations that come
         # as neighbours, like a radar's gates, stay in the cache by themselves.

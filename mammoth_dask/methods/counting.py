@@ -60,11 +60,11 @@ class _Counting:
     def steady(self) -> bool:
         return self.inner is None or self.inner.steady
 
-    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork | None, Fields]:
-        grid, sites = block.points.grid, np.concatenate([parcel.routes["site"] for parcel in parcels])
+    def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork | None, Fields]:
+        grid, sites = block.points.grid, np.concatenate([each.routes["site"] for each in incoming])
         (points, positions), counts = grid.walk(), np.empty(grid.size, np.int64)
         for start in range(0, grid.size, _POINTS):
             part = slice(start, start + _POINTS)
             counts[points[part]] = Cover(grid.metric.space, positions[:, part], sites).counts()[: len(points[part])]
-        work, filled = self.inner.begin(block, parcels) if self.inner else (None, {})
+        work, filled = self.inner.begin(block, incoming) if self.inner else (None, {})
         return work, filled | {COUNT: counts.clip(max=self.most or len(sites)).reshape(grid.shape)}

@@ -121,7 +121,7 @@ def prepared(
         names, numbers = _beside_priors(table, variable, known)
     direct = [name for name in names if name in choices and name not in indirect]
     for name in direct if len(table) else ():
-        _refuse_riders(call, table, name)
+        _refuse_extra_dims(call, table, name)
     table = table.assign(**{QUANTITY: numbers})
     table = with_surface_rows(call, table, direct, [names.index(name) for name in direct], choices or call.on_grid)
     if column := table.find(MONITORED):
@@ -221,10 +221,10 @@ def _flags(table: Table, column: str) -> np.ndarray:
     return np.asarray(is_set)[codes]
 
 
-def _refuse_riders(call: Call, table: Table, name: str) -> None:
-    if riders := [dim for dim in call.source.riding(name) if dim != call.member and call.ds.sizes[dim] > 1]:
+def _refuse_extra_dims(call: Call, table: Table, name: str) -> None:
+    if extra := [dim for dim in call.source.extra_dims(name) if dim != call.member and call.ds.sizes[dim] > 1]:
         raise ValueError(
-            f"the observed variable {name!r} has the dimension {riders[0]!r}, but the observations do not say "
+            f"the observed variable {name!r} has the dimension {extra[0]!r}, but the observations do not say "
             f"where along it they lie: their columns are {table.names}. Add or rename a column "
-            f"{riders[0]!r}, select one with ds.isel({riders[0]}=0), or if these are members, name them 'member'"
+            f"{extra[0]!r}, select one with ds.isel({extra[0]}=0), or if these are members, name them 'member'"
         )

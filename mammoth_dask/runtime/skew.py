@@ -25,7 +25,7 @@ class Progress(NamedTuple):
     remaining: float
     split_before: bool
     """It has been split already, or is itself a part."""
-    freight: float = 0.0
+    traffic: float = 0.0
     """The bytes of per-point transitions that it makes or takes in a second."""
 
 
@@ -43,7 +43,7 @@ def parts(task: Progress, phase: Tally, threads: int, idle: int, rule: Rule) -> 
     few tasks to fill half the threads. A task straggles if it will take 1 + γ times the mean. γ is `sensitivity`
     plus the waves still to start, since those would hide a straggler.
     """
-    if task.freight > rule.bandwidth:  # moving the work would take longer than doing it
+    if task.traffic > rule.bandwidth:  # moving the work would take longer than doing it
         return 1
     if task.split_before:  # its parts are longer than the mean by design, so only an idle thread is a reason
         return max(1, min(idle + 1, math.floor(task.remaining / rule.shortest)))

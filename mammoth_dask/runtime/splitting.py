@@ -74,7 +74,7 @@ class Splittable(Attempt):
         first, most, growth = (1 / 32, 1, 32) if self.steady else (1 / 256, 1 / 8, 4)
         budget, largest = cost[-1] * first, min(cost[-1] * most, self.work.ceiling)
         began = reported = time.monotonic()
-        previous, freight = 0.0, 0
+        previous, to_move = 0.0, 0
         while True:
             with self.lock:
                 if (start := self.next) >= self.stop:
@@ -82,7 +82,7 @@ class Splittable(Attempt):
                 self.next = advance(self.work, start, self.stop, min(budget, largest))
             before = time.monotonic()
             piece = self.work.run(start, self.next)
-            freight += self.work.freight(start, self.next, piece)
+            to_move += self.work.bytes_to_move(start, self.next, piece)
             yield piece
             now, spent = time.monotonic(), cost[self.next] - cost[start]
             pace = max(now - before, 1e-6) / spent
@@ -90,7 +90,7 @@ class Splittable(Attempt):
             # The better of two batches, since one may have held a compilation.
             remaining = float(min(pace, previous) * (cost[self.stop] - cost[self.next]))
             if now - reported > max(self.interval, self.quiet) and remaining:
-                self.ask((now - began, remaining, bool(self.cut or self.facts["part"]), freight / (now - began)))
+                self.ask((now - began, remaining, bool(self.cut or self.facts["part"]), to_move / (now - began)))
                 reported = time.monotonic()
             previous = pace
 

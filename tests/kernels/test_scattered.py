@@ -9,6 +9,6 @@ from mammoth_dask.kernels.scattered import Column
 def test_rows_are_read_where_they_lie(shape, dtypes):
     rng = np.random.default_rng(0)
     arrays = [rng.integers(0, 9, (40, *shape)).astype(dtype)[::2] for dtype in dtypes]
-    parcels, rows = rng.integers(0, 2, 30), rng.integers(0, 20, 30)
-    read, expected = Column.of(arrays).at(parcels, rows)[4:25], np.stack(arrays)[parcels, rows][4:25]
+    groups, rows = rng.integers(0, 2, 30), rng.integers(0, 20, 30)
+    read, expected = Column.of(arrays).at(groups, rows)[4:25], np.stack(arrays)[groups, rows][4:25]
     np.testing.assert_array_equal(read, expected, strict=True)

@@ -17,7 +17,7 @@ from mammoth_dask.runtime.skew import Progress, Rule, Tally, parts, slack
         (Progress(1, 9, False), Tally(1, 0, 0.0, 0), 7, 8),  # a lone task has nothing to wait for
         (Progress(1, 9, True), Tally(64, 60, 6.0, 0), 0, 1),  # a part splits again only for idle threads
         (Progress(1, 9, True), Tally(64, 60, 6.0, 0), 2, 3),
-        (Progress(1, 100, False, freight=1e8), Tally(64, 60, 6.0, 0), 7, 1),  # cheaper to do than to move
+        (Progress(1, 100, False, traffic=1e8), Tally(64, 60, 6.0, 0), 7, 1),  # cheaper to do than to move
     ],
 )
 def test_algorithm_1(task, phase, idle, expected):

@@ -35,15 +35,15 @@ class Filtering:
     def steady(self) -> bool:
         return self.weigher.transform.steady
 
-    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
+    def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
         weigher, size = self.weigher, self.weigher.size
         # With few fields it is cheaper to update each of them than to form the matrix.
         direct = isinstance(weigher.transform, BuiltIn) and not block.nodes and self.fields <= 1.5 * size
         weighing: EveryPoint | BetweenNodes
         if block.nodes:
-            points, counts, weighing = BetweenNodes.of(block, parcels)
+            points, counts, weighing = BetweenNodes.of(block, incoming)
         else:
-            points, counts, transitions = shared(parcels, block.points.grid, by_rows=not direct)
+            points, counts, transitions = shared(incoming, block.points.grid, by_rows=not direct)
             weighing = EveryPoint(transitions)
         members, new = Members.of(self.rules, block, points, weigher.outputs)
         pair_bytes = 8 if isinstance(weigher.transform, BuiltIn) else 8 + 3 * size

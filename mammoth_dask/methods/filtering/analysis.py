@@ -177,7 +177,7 @@ class _Filter:
         _check_stride(self.stride, layout)
         own = {name: each.member for name, each in layout.variables.items() if each.writable and name in limits}
         variables = {name: Updated(axis or 0, *limits[name]) for name, axis in own.items()}
-        fields = sum(math.prod(sizes[dim] for dim in layout.riding([name])) for name in own) // sizes[member]
+        fields = sum(math.prod(sizes[dim] for dim in layout.extra_dims([name])) for name in own) // sizes[member]
         weigher = Weigher(self.transform, localisation, sizes[member], self.factor, outputs)
         rules = Rules(variables, sizes[member], *self.relaxations, Roster.of(call.ds, member))
         at_nodes = tuple(layout.variables) if localisation.is_users else ()

@@ -29,10 +29,10 @@ class BetweenNodes:
         self.outputs: Fields = {}
 
     @classmethod
-    def of(cls, block: Block, parcels: Sequence[Transitions]) -> tuple[np.ndarray, np.ndarray, "BetweenNodes"]:
+    def of(cls, block: Block, incoming: Sequence[Transitions]) -> tuple[np.ndarray, np.ndarray, "BetweenNodes"]:
         """The points beside a node that may be covered, each one's share of the nodes' transitions, and this."""
         assert block.nodes
-        grid, transitions, (corners, weights) = block.nodes.points.grid, join(parcels), block.nodes.lattice.corners()
+        grid, transitions, (corners, weights) = block.nodes.points.grid, join(incoming), block.nodes.lattice.corners()
         space, positions = grid.metric.space, grid.positions()
         counts = workload(space, positions, transitions.routes["site"], TILE)[corners].max(axis=1)
         points = np.flatnonzero(counts)

@@ -60,11 +60,11 @@ class Estimating:
     """Whether the same stations report in many layers, whose points lie alike."""
     steady = True
 
-    def begin(self, block: Block, parcels: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
+    def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
         if not self.is_network:
-            points, counts, arrivals = shared(parcels, block.points.grid)
+            points, counts, arrivals = shared(incoming, block.points.grid)
             return AggregateWork(self._each, arrivals, block.at(points), costs(8 * counts, block)), {}
-        points, counts, network = Network.of(block, join(parcels))
+        points, counts, network = Network.of(block, join(incoming))
         distinct = (network.reports.kinds.max() + 1) / len(network.reports.kinds)
         cost = cumulative((counts * (1 + 2 * distinct)).astype(np.int64) + 64)
         return AggregateWork(self._shared, network, block.at(points), cost), {}
