@@ -40,6 +40,8 @@ nav:
       - The paper: paper.md
       - Contributing: contributing.md
 
+exclude_docs: live_docstrings.py
+
 validation:
   omitted_files: warn
   anchors: warn
@@ -57,6 +59,7 @@ plugins:
           paths: [.]
           options:
             docstring_style: numpy
+            extensions: [docs/live_docstrings.py]
             docstring_section_style: list
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}  # some come in **keywords
             heading_level: 3

@@ -1,4 +1,4 @@
-"""What optimal interpolation is told of the background's errors."""
+"""Reading the keywords that describe the background's errors and the terrain, for optimal interpolation."""
 
 from numbers import Real
 from typing import NamedTuple
@@ -14,46 +14,53 @@ from .call import Call
 from .keywords import optional_positive, positive
 
 HEIGHT, ELEVATION = "_height", "_elevation"
-"""The columns of elevations: in elevation scales, and for a lapse rate in the state's unit."""
+"""Two columns of station elevations. `HEIGHT` is divided by `elevation_scale`; `ELEVATION` is in the state's unit."""
 
 
 class Background(NamedTuple):
+    """The checked values of `background_error`, `elevation`, `elevation_scale` and `lapse_rate`."""
+
     error: float | str
     """A standard deviation, or the variable that holds it."""
     elevation: str
     elevation_column: str
     elevation_scale: float | None
     lapse_rate: float = 0.0
-    """For one of the elevation's units."""
+    """The change for each unit of the state's elevation, which need not be metres."""
     factor: float = 1.0
-    """From the unit of the variable `error` to the unit of the one that is corrected."""
+    """Converts the variable `error` to the unit of the variable that is corrected."""
 
     @property
     def sampled(self) -> list[str]:
-        return [self.error] * isinstance(self.error, str) + [self.elevation] * bool(self.lapse_rate)  # type: ignore[return-value]
+        """The variables that must be sampled at each observation."""
+        names = [self.error] if isinstance(self.error, str) else []
+        return [*names, self.elevation] if self.lapse_rate else names
 
     @property
     def read(self) -> list[str]:
-        """The variables and coordinates that describe it, and so are not observed."""
-        return list(dict.fromkeys([*self.sampled, *[self.elevation] * bool(self.elevation_scale)]))
+        """The variables and coordinates that describe the background, and so are never observed or corrected."""
+        names = [*self.sampled, self.elevation] if self.elevation_scale else self.sampled
+        return list(dict.fromkeys(names))
 
     def error_in(self, state: Lazy) -> np.ndarray | float:
+        """Return the background's standard deviation at the places of `state`."""
         return state[self.error].reshape(-1) * self.factor if isinstance(self.error, str) else self.error
 
     def lapse(self, state: Lazy, obs: Lazy) -> np.ndarray:
-        """What the variable gains from the model's ground to each station."""
+        """Return what the variable gains between the model's ground and each station's elevation."""
         return np.asarray(self.lapse_rate * (obs[ELEVATION] - state[self.elevation].reshape(-1)))
 
     def of(self, ds: xr.Dataset, name: str) -> "Background":
-        """For the variable `name`, whose unit the errors are converted to."""
+        """Return a copy that converts its errors to the unit of the variable `name`."""
         if not isinstance(self.error, str) or name not in ds.variables:
             return self
-        units, what = (ds.variables[each].attrs.get("units") for each in (self.error, name)), repr(self.error)
-        return self._replace(factor=float(convert(1.0, *units, what=f"background_error={what}", difference=True)))  # type: ignore[misc]
+        source, target = (ds.variables[each].attrs.get("units") for each in (self.error, name))
+        factor = convert(1.0, source, target, what=f"background_error={self.error!r}", difference=True)
+        return self._replace(factor=float(factor))
 
 
 def with_ground(ds: xr.Dataset, elevation: str | tuple[str, str], lapse_rate: float | None) -> xr.Dataset:
-    """A lapse rate samples the elevation, which must then be a variable rather than a coordinate."""
+    """Turn an elevation coordinate into a variable if there is a lapse rate, since only variables are sampled."""
     name = elevation if isinstance(elevation, str) else elevation[0]
     return ds.reset_coords(name) if lapse_rate and name in ds.coords and name not in ds.indexes else ds
 
@@ -66,6 +73,7 @@ def read_background(
     scale: float | str | None,
     lapse_rate: float | None,
 ) -> Background:
+    """Check the keywords, and convert `scale` and `lapse_rate` to the unit of the state's elevation."""
     if not isinstance(lapse_rate, Real | None) or isinstance(lapse_rate, bool) or not np.isfinite(lapse_rate or 0):
         raise ValueError(f"lapse_rate={lapse_rate!r} must be a change for each metre of height, such as -0.0065")
     error = error if isinstance(error, str) else positive("background_error", error)
@@ -98,7 +106,7 @@ def _check_variable(call: Call, table: Table, keyword: str, name: str) -> None:
 
 
 def elevations(call: Call, table: Table, background: Background) -> Fields:
-    """The columns `HEIGHT` and, for a lapse rate, `ELEVATION`."""
+    """Return the column `HEIGHT` and, if there is a lapse rate, the column `ELEVATION`."""
     if not (background.elevation_scale or background.lapse_rate):
         return {HEIGHT: np.zeros(len(table))}
     column = table.require([background.elevation_column], "of elevations; name it with elevation=(variable, column)")
@@ -109,6 +117,6 @@ def elevations(call: Call, table: Table, background: Background) -> Fields:
 
 
 def noise(error: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:
-    """The variance of each observation's error, over the background's."""
+    """Return the ratio of each observation's error variance to the background's, whose deviation is `sigma`."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return (error / sigma) ** 2

@@ -1,4 +1,4 @@
-"""Calling a user's operator or taper, at its own speed, from inside a built-in method."""
+"""Calling a user's operator or taper from inside a built-in method, whether it is plain, njit or batched."""
 
 import numpy as np
 
@@ -7,7 +7,10 @@ from ..kernels.records import Batch
 
 
 def call(function: Function, batch: Batch, shape: tuple[int, ...], why: str) -> np.ndarray:
-    """What the function returns for a batch, as float64. Each entry must have `shape`, for the reason `why`."""
+    """Call the function on a batch and return its results as float64.
+
+    The result for each entry must have `shape`. If it has not, the error gives `why` as the reason.
+    """
     fields, silent, _ = function.speed(batch._replace(arguments=batch.arguments[: function.arguments]))
     if fields.keys() != {batch.role} or any(mask.any() for mask in silent.values()):
         came = f"the names {list(fields)}" if fields.keys() - {batch.role} else "None"
@@ -18,5 +21,5 @@ def call(function: Function, batch: Batch, shape: tuple[int, ...], why: str) -> 
 
 
 def _without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The state can have a dimension of length one, such as a time, which the result then has too."""
+    """Drop the dimensions of length one, such as a single time, that a result can inherit from the state."""
     return tuple(size for size in shape if size != 1)

@@ -10,16 +10,21 @@ from .measurements import QUANTITY
 from .priors import GIVEN
 
 _MOST = 1e6
-"""Errors apart. Beyond this, rounding decides what the EnSRF and optimal interpolation make of two such rows."""
+"""The most standard deviations between two rows at one place. Beyond it, rounding decides the analysis."""
 
 
 def refuse_contradictions(call: Call, table: Table, name: str, unless_alike: bool = False) -> None:
-    """`name` is a variable whose grid places the rows. A method that can average equal errors says `unless_alike`."""
+    """Raise if rows of one quantity at one place differ by far more than their errors allow.
+
+    Places are found on the grid of the variable `name`. With `unless_alike`, rows whose errors are all equal pass, for
+    a method that can average them.
+    """
     values, errors = table.columns["value"], table.columns["error"]
     if len(table) < 2 or np.ptp(values) <= _MOST * errors.min():
         return
     keys = [table.columns[QUANTITY], *place(call.source.layout([name], ()), table).coordinates]
-    keys += list(table.columns[GIVEN].reshape(len(table), -1).T[:1]) if GIVEN in table.columns else []
+    if GIVEN in table.columns:  # rows with different priors measure different things
+        keys.append(table.columns[GIVEN].reshape(len(table), -1)[:, 0])
     sides = pd.DataFrame({"low": values - _MOST / 2 * errors, "high": values + _MOST / 2 * errors, "error": errors})
     groups = sides.groupby(keys, sort=False, dropna=GIVEN not in table.columns)
     clashing = groups["low"].transform("max") > groups["high"].transform("min")
@@ -33,7 +38,7 @@ def refuse_contradictions(call: Call, table: Table, name: str, unless_alike: boo
 
 
 def refuse_tiny_scale(table: Table) -> None:
-    """The EnSRF squares the spread, which is about as large as the values."""
+    """Raise if values and errors are so small that their squares, which the EnSRF takes, would underflow."""
     values, errors = table.columns["value"], table.columns["error"]
     rule = "the EnSRF cannot square numbers so small. Put the state and the observations in a smaller unit"
     table.refuse((errors < 1e-140) & (abs(values) < 1e-130) & (values != 0), "the error", errors, rule)

@@ -1,4 +1,4 @@
-"""An ensemble filter of the user's own: their transform, with all that the LETKF has around it."""
+"""An ensemble filter of the user's own. They write the transform; the LETKF's machinery does the rest."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from ..compiler.functions import Function, prepare
 from ..compiler.outputs import declared
 from ..compiler.radius import Radius
+from ..docstrings import shares_keywords
 from ..geometry.jit import read_only
 from ..geometry.lanes import WIDTH
 from ..inputs import Observations, State
@@ -22,12 +23,14 @@ from .filtering.matrices import to_lanes
 from .filtering.scratch import Scratch
 from .filtering.weighing import Local
 from .inflation import AdaptiveInflation
+from .letkf import letkf
 from .tapers import Taper
 
 _MATRIX = "transform"
 _SHARED = ("perturbations", "innovation", "error")
 
 
+@shares_keywords(letkf)
 def ensemble_filter(
     ds: State,
     observations: Observations | None,
@@ -47,16 +50,19 @@ def ensemble_filter(
 
     Parameters
     ----------
-    ds, observations, radius
-        As for `letkf`, whose other keywords are all taken too.
     transform : callable
         `transform(local)` is called for each point that K > 0 observations cover. `local.perturbations` has the
         shape (K, N), and holds their priors' perturbations, inflated. `local.innovation`, `local.error` and the
         taper's `local.weight` have the shape (K,). It returns T, or None for the identity: member j becomes the mean
         plus the sum over i of perturbation i times `T[i, j]`. It may be plain Python, `numba.njit` or `md.batched`.
-    outputs : mapping, optional
-        New variables with one number a point of the main grid, and their types, such as `{"ess": float}`. The
-        transform then returns `{"transform": T, "ess": ...}`. Or else a list of names, as for `letkf`.
+    outputs : mapping or list of str, optional
+        New variables with one number for each point of the main grid, and their types, such as `{"ess": float}`. The
+        transform then returns `{"transform": T, "ess": ...}`. Or `["count"]`, which adds `observation_count`.
+
+    Returns
+    -------
+    xarray.Dataset or xarray.DataArray
+        The analysis. It is lazy, and otherwise like `ds`.
 
     Examples
     --------
@@ -67,7 +73,8 @@ def ensemble_filter(
     array([[1.],
            [3.]])
     """
-    outputs = {} if more.get("outputs") in ("count", ["count"], ("count",), []) else declared(more.pop("outputs", None))
+    are_built_in = more.get("outputs") in ("count", ["count"], ("count",), [])
+    outputs = {} if are_built_in else declared(more.pop("outputs", None))
     if _MATRIX in outputs:
         raise ValueError(f"outputs names {_MATRIX!r}, which is the transform's matrix: give the output another name")
     own = UsersTransform(prepare(transform, "transform"), outputs)
@@ -76,6 +83,8 @@ def ensemble_filter(
 
 @dataclass(frozen=True)
 class UsersTransform:
+    """A user's function, in the form that the filtering engine calls."""
+
     function: Function
     outputs: Mapping[str, np.dtype]
 
@@ -84,6 +93,7 @@ class UsersTransform:
         return self.function.steady
 
     def matrices(self, local: Local, matrices: np.ndarray, scratch: Scratch) -> Fields:
+        """Fill `matrices` with each point's T, or the identity where there is none. Return the declared outputs."""
         size, width = matrices.shape[1], matrices.shape[2] - 1
         by_point = scratch.lanes("by point", len(matrices) * WIDTH, size, width // WIDTH).reshape(-1, size, width)
         outputs, idle = unreached((local.count,), self.outputs), np.ones(len(by_point), bool)
@@ -100,7 +110,7 @@ class UsersTransform:
         return outputs
 
     def _call(self, local: Local, size: int) -> tuple[Fields, np.ndarray]:
-        """What the function returned, and for which of the covered points."""
+        """Call the function. Return its results, and the indices among the covered points of those that have one."""
         count, state = len(local.covered), local.state
 
         def unchanged(name: str) -> np.ndarray:
@@ -124,7 +134,7 @@ class UsersTransform:
 
 
 def _argument(local: Local) -> Argument:
-    """`local`, as the function sees it."""
+    """Build the `local` that the user's function sees."""
     fields, index = local.fields, local.index
     starts = np.append(local.starts[local.covered], local.starts[-1])
     values = Lazy(

@@ -30,7 +30,7 @@ from .static import member_mean
 from .steps import GAIN, SHRINK, list_rows
 
 MOMENTS = "moments"
-"""The field of a transition that holds its squared innovation, prior variance and squared error, before any update."""
+"""The entry of a transition that holds its squared innovation, prior variance and squared error, before any update."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,12 @@ class AdaptiveInflation:
 
 
 def inflated(ds: xr.Dataset, call: Call, names: Sequence[str], inflation: AdaptiveInflation) -> xr.Dataset:
-    """The state with each variable's damped field, and its perturbations multiplied by that field's root."""
+    """Return the state with each variable's damped factors as `NAME_inflation`, and its members inflated by them."""
     member, new = str(call.member), {}
     for name in names:
         values, analysed, frame = ds.variables[name], call.ds.variables[name], call.grids.frame_of(name)
-        old = _field(call.ds, name + INFLATION, {dim: size for dim, size in analysed.sizes.items() if dim != member})
+        sizes = {dim: size for dim, size in analysed.sizes.items() if dim != member}
+        old = _field(call.ds, name + INFLATION, sizes)
         damped = old if inflation.damping == 1 else 1 + inflation.damping * (old - 1)
         if mask := frame and call.grids.masks.of(name, frame):
             valid = mask[1].all(member) if member in mask[1].dims else mask[1]
@@ -96,12 +97,15 @@ def inflated(ds: xr.Dataset, call: Call, names: Sequence[str], inflation: Adapti
             output_dtypes=[values.dtype],
         )
         new[name] = values.copy(data=scaled.transpose(*values.dims).data)
-        placed = {"coordinates": frame.place.names} if frame and frame.place and not frame.place.is_separable else {}
-        new[name + INFLATION] = xr.Variable(damped.dims, damped.data, MARK | {"units": "1"}, placed)
+        encoding = {}
+        if frame and frame.place and not frame.place.is_separable:  # say which latitude and longitude are its own
+            encoding["coordinates"] = frame.place.names
+        new[name + INFLATION] = xr.Variable(damped.dims, damped.data, MARK | {"units": "1"}, encoding)
     return ds.assign(new)
 
 
 def _field(ds: xr.Dataset, name: str, sizes: dict) -> xr.Variable:
+    """Return the factors that the state holds as `name`, broadcast to `sizes`, or ones if it holds none."""
     if name not in ds.variables:
         return xr.Variable(tuple(sizes), np.ones(tuple(sizes.values())))
     if extra := set(ds.variables[name].dims) - set(sizes):
@@ -120,7 +124,7 @@ def _checked(factors: np.ndarray, name: str) -> np.ndarray:
 
 
 def _scaled(members: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """The members are on the last axis. The result lies in memory as they do."""
+    """Multiply the perturbations by the root of the factors. The members are the last axis; their layout is kept."""
     result, gains = np.empty_like(members), np.sqrt(factors) - 1
     mean = member_mean(members)
     is_idle, step = ~np.isfinite(mean) | (gains == 0), np.empty_like(mean)
@@ -139,7 +143,10 @@ def learned(
     pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
     fields: dict[str, np.ndarray],
 ) -> np.ndarray:
-    """New factors by point and field, from the damped ones and the inflated members."""
+    """Return new factors of shape (points, fields), from the damped `factors` and the inflated `members`.
+
+    `pairs` lists each point's observations, as `starts`, `index` and taper `weights`. `fields` are their transitions.
+    """
     new, size = np.array(factors, float, order="C"), members.shape[2]
     if inflation.sd:
         seen, moments = read_only(fields["perturbations"]), read_only(fields[MOMENTS])
@@ -151,7 +158,10 @@ def learned(
 
 @helper
 def _shape(ratio: Lanes, guess: Lanes) -> Lanes:
-    """One of Newton's steps towards u = β/λ, for which ratio × u² = (u - 2)² (u - 3), where ratio = λ²/sd²."""
+    """Take one Newton step towards u = β/λ, where β is the inverse-gamma prior's scale and λ its mode, the factor.
+
+    u solves ratio × u² = (u - 2)² (u - 3), where ratio = λ²/sd².
+    """
     miss = fma(fma(guess - splat(7.0) - ratio, guess, splat(16.0)), guess, splat(-12.0))
     slope = fma(fma(guess, guess, splat(-16.0)), guess, splat(24.0))
     return larger(guess - guess * miss / slope, splat(3.0))
@@ -159,7 +169,11 @@ def _shape(ratio: Lanes, guess: Lanes) -> Lanes:
 
 @helper
 def _step(factor: Lanes, first_root: Lanes, u: Lanes, gamma: Lanes, moments: np.ndarray, size: int) -> Lanes:
-    """What one observation adds to the factor: the smaller root, in a form that does not cancel."""
+    """Return what one observation adds to the factor: the smaller root of a quadratic, in a form that cannot cancel.
+
+    `gamma` is the tapered absolute correlation of the point with the observation. `first_root` is the root of the
+    factor that the members were inflated by.
+    """
     one, root, least = splat(1.0), sqrt(factor), splat(1 / size)
     before, now = fma(gamma, first_root - one, one), fma(gamma, root - one, one)
     variance, grown = splat(moments[1]) / (before * before), now * now
@@ -173,7 +187,7 @@ def _step(factor: Lanes, first_root: Lanes, u: Lanes, gamma: Lanes, moments: np.
 
 @helper
 def _dot(x: np.ndarray, y: np.ndarray, row: int, size: int) -> Lanes:
-    """In two sums, so that each product need not wait for the last."""
+    """Return the product of `x` with `y[row]`. There are two sums, so that a product need not wait for the last."""
     even = odd = splat(0.0)
     for half in range(size // 2):
         even = fma(load(x, 2 * half), splat(y[row, 2 * half]), even)
@@ -197,7 +211,11 @@ def _learn(
     table: np.ndarray,
     x: np.ndarray,
 ) -> None:
-    """Eight points go through all their observations together. With the EnSRF's `steps`, perturbations follow them."""
+    """Update `factors` in place, taking eight points at a time through all of their observations.
+
+    `y` holds the priors' perturbations. `x` is room for the points' own perturbations, and `table` for their weights.
+    If the EnSRF's `steps` are given, `x` is updated after each observation, as in that filter.
+    """
     count, size, zero = len(starts) - 1, members.shape[2], splat(0.0)
     marks, listed, norms = np.zeros(len(y) // 64 + 1, np.uint64), np.empty(len(y), np.int64), np.zeros(len(y))
     for row in range(len(y)):

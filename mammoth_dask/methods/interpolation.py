@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
@@ -15,12 +15,14 @@ from ..compiler.positions import place
 from ..compiler.radius import Radius, in_unit_of
 from ..compiler.table import Table
 from ..core import RunKeywords, compile_run, updated
+from ..docstrings import shares_keywords
 from ..inputs import Observations, State, as_dataset, as_table, like
 from .background import HEIGHT, Background, read_background, with_ground
 from .call import Call
 from .conditioning import refuse_contradictions
 from .counting import COUNT, beside_variable, chosen_outputs, counting, with_count
 from .keywords import Bounds, limits, most_observations, optional_positive
+from .letkf import letkf
 from .prepared import About, Operator, Prepared, correctable, prepared
 from .stations import buddies
 from .stations.estimating import KEPT, Estimating, Settings, transition
@@ -29,6 +31,7 @@ from .stations.weights import Correlation
 from .winds import corrections
 
 
+@shares_keywords(letkf)
 def optimal_interpolation(
     ds: State,
     observations: Observations | None = None,
@@ -58,16 +61,12 @@ def optimal_interpolation(
 
     Parameters
     ----------
-    ds, observations, radius
-        As for `run`, whose other keywords are taken too.
     length_scale : float or str
-        L in the background errors' correlation, with a unit or in that of the radius.
+        L in the correlation of the background's errors, with a unit or in that of the radius.
     background_error : float or str
-        Their standard deviation in the variable's unit, or a variable of `ds` that holds it.
-    outlier, variable, value, error, max_observations, prior, winds, at
-        As for `letkf`.
+        The standard deviation of the background's errors, in the variable's unit, or a variable of `ds` that holds it.
     correlation : {"gaussian", "soar"}
-        At a distance d, exp(-d² / 2L²) or (1 + d/L) exp(-d/L).
+        The correlation at a distance d: exp(-d² / 2L²), or (1 + d/L) exp(-d/L).
     lapse_rate : float, optional
         The variable's change with each metre of height, such as -0.0065. Each prior gains that times the station's
         elevation less the state's there.
@@ -78,11 +77,17 @@ def optimal_interpolation(
     operator : callable, optional
         `operator(state, obs)` returns each prior. The innovations still correct the observed variable one for one.
     elevation_scale : float or str, optional
-        H in a further factor exp(-Δh² / 2H²), with a unit or in that of the state's elevation.
+        H in a further factor exp(-Δh² / 2H²) on the correlation of two places whose elevations differ by Δh. Give
+        it with a unit, or in that of the state's elevation.
     elevation : str or pair of str
         The name of the elevation in `ds` and in the table, or the two names.
     outputs : list of str, optional
         "count" adds `observation_count`, and "error" adds `NAME_error`, the analysis's standard deviation.
+
+    Returns
+    -------
+    xarray.Dataset or xarray.DataArray
+        The analysis. It is lazy, and otherwise like `ds`.
 
     Examples
     --------
@@ -106,7 +111,8 @@ def optimal_interpolation(
     refuse_contradictions(call, observed.table, observed.names[0], unless_alike=True)
 
     def solve(own: Prepared, name: str, counted: bool) -> dict[str, xr.Variable]:
-        return _solve(call, own, name, background.of(call.ds, name), settings[own.names[0]], wanted * counted, counted)
+        added = wanted if counted else []
+        return _solve(call, own, name, background.of(call.ds, name), settings[own.names[0]], added, counted)
 
     for name, new in corrections(call, observed, solve):
         if KEPT in new:
@@ -125,13 +131,13 @@ def read_settings(
     bounds: Any = None,
     buddy: float | None = None,
 ) -> dict[str, Settings]:
-    """For each observed variable."""
+    """Check the solver's keywords, and return its settings for each observed variable."""
     if correlation not in ("gaussian", "soar"):
         raise ValueError(f"correlation={correlation!r} must be 'gaussian' or 'soar'")
     decay = 0.5 / in_unit_of(length_scale, call.grids.cutoffs[0], "length_scale") ** 2
-    ranges = limits(
-        dict.fromkeys(observed.names, cast(Any, bounds)) if isinstance(bounds, tuple | list) else bounds, call.floats()
-    )
+    if isinstance(bounds, tuple | list):  # one pair for every observed variable
+        bounds = dict.fromkeys(observed.names, bounds)
+    ranges = limits(bounds, call.floats())
     if any(np.isfinite(ranges[name]).any() for name in observed.observer.winds):
         raise ValueError("bounds cannot limit the components in winds=, whose increments are turned: clip the result")
     shared = Correlation(decay, correlation == "soar"), most_observations(max_observations)
@@ -147,6 +153,7 @@ def _solve(
     wanted: list[str],
     counted: bool,
 ) -> dict[str, xr.Variable]:
+    """Return the lazy analysis of the variable `name`, with the outputs that are `wanted`."""
     read = [each for each in background.read if each in call.on_grid]
     if apart := sorted(set(read) - set(call.beside(name, read))):
         raise ValueError(
@@ -167,32 +174,34 @@ def _solve(
 
 
 def _is_network(layout: Layout, table: Table, background: Background) -> bool:
-    """Whether stations report in a good share of the layers, and the points lie alike in all."""
+    """Tell whether the same stations report in many layers, such as times, so that the layers can share a solve.
+
+    The points must have the same positions and elevations in every layer.
+    """
     dims, axes = {layer.dim for layer in layout.layers}, layout.frame.axes
-    fixed = [axis.values for axis in axes] + [
-        layout.ds.variables[background.elevation] for _ in range(bool(background.elevation_scale))
-    ]
+    positions = [axis.values for axis in axes]
+    if background.elevation_scale:
+        positions.append(layout.ds.variables[background.elevation])
+    points_move = any(dim in dims and size > 1 for each in positions for dim, size in each.sizes.items())
     steps = np.prod([layout.ds.sizes[dim] for dim in dims])
-    if (
-        steps < 2
-        or len(table) < 2
-        or any(dim in dims and size > 1 for each in fixed for dim, size in each.sizes.items())
-    ):
+    if steps < 2 or len(table) < 2 or points_move:
         return False
     placed = place(layout, table)
-    columns = [
-        *placed.coordinates[: len(axes)],
-        table.columns[HEIGHT],
-        *([] if placed.radii is None else [placed.radii]),
-    ]
+    columns = [*placed.coordinates[: len(axes)], table.columns[HEIGHT]]
+    if placed.radii is not None:
+        columns.append(placed.radii)
     stations, rows = station_numbers(columns).max() + 1, np.count_nonzero(~placed.lost)
+    # On average, a station reports at least twice, and in at least a tenth of the layers.
     return bool(2 * stations <= rows and stations * steps <= 10 * rows)
 
 
 def _analysis_error(
     kept: xr.Variable, analysis: xr.Variable, call: Call, name: str, background: Background
 ) -> xr.Variable:
-    """Where nothing reaches it is the background's, and where there is no analysis it is NaN."""
+    """Return the analysis's standard deviation, given the share of the background's that is `kept`.
+
+    It is the background's where no observation reaches, and NaN where there is no analysis.
+    """
     ds, frame, known = call.ds, call.grids.frame_of(name), analysis.notnull()
     sigma = (
         ds.variables[background.error] * background.factor if isinstance(background.error, str) else background.error

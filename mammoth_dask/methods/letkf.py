@@ -6,6 +6,8 @@ from typing import Unpack
 import numpy as np
 
 from ..compiler.radius import Radius
+from ..core import run
+from ..docstrings import shares_keywords
 from ..inputs import Observations, State
 from ..kernels.records import Fields
 from .filtering.analysis import EnsembleKeywords, analyse
@@ -21,6 +23,7 @@ from .transform.quadrature import OCTAVES, quadrature
 from .transform.vectors import transform_lanes
 
 
+@shares_keywords(run)
 def letkf(
     ds: State,
     observations: Observations | None = None,
@@ -39,25 +42,25 @@ def letkf(
 
     Parameters
     ----------
-    ds, observations, radius
-        As for `run`, whose other keywords are taken too.
     member : str, optional
         The dimension of members, if it is not called member, number, realization, ensemble or ens.
     taper : {"gaspari_cohn", "box"} or callable
-        The weight on each observation's 1/R. It ends at `radius`. A function `taper(transitions, state)` sees the
-        distances and the table's columns, and returns the weights.
+        The localisation: a weight that multiplies each observation's inverse error variance, and is zero beyond
+        `radius`. A function `taper(transitions, state)` sees the distances and the table's columns, and returns the
+        weights.
     inflation : float or AdaptiveInflation
         Multiplies the prior covariance at the points that a usable observation covers.
     rtps, rtpp : float
-        Relax the posterior to the prior's spread, or to its perturbations: 0 is not at all, and 1 fully.
+        Relaxation of the posterior to the prior's spread (`rtps`) or perturbations (`rtpp`): 0 is none, and 1 is full.
     outlier : float, optional
         Reject innovations beyond this many times sqrt(error² + prior variance).
     variable : str, optional
-        The observed variable. By default the table's `variable` column says, or else `ds` has only one.
+        The observed variable. It is needed unless the table has a `variable` column, or `ds` has only one variable.
     value : str
         The column of values, by default "value".
     error : float or str
-        A standard deviation, in the unit of the values, or the column of them, by default "error".
+        The observations' standard deviation, in the unit of the values, or the column that holds it. By default,
+        the column "error".
     operator : callable or mapping, optional
         `operator(state, obs)` returns the observed quantity for each member, from the sampled state. A mapping
         gives one for each name in the `variable` column that is no variable of `ds`.
@@ -67,29 +70,32 @@ def letkf(
     winds : pair of str, optional
         The components along the grid's x and y, such as `("U", "V")`, whose observations are eastward and northward.
     at : time or list of times, optional
-        Take `ds` as a trajectory: each prior is interpolated to its observation's time, and all observations act on
-        the state at this label. The result is shaped like `ds.sel(time=at)`. A list gives a smoother.
+        The time to analyse, if `ds` is a forecast at several times. Each prior is interpolated to its observation's
+        time, and all observations act on the state at `at`. The result is shaped like `ds.sel(time=at)`. A list
+        gives a smoother.
     static : xarray.Dataset, optional
         Members of a climatology on the same grid, whose covariance is blended in. `ds` then needs no members.
     static_weight : float, optional
         The static ensemble's share of the covariance: by default 0.5, or 1 if `ds` has no members.
     update : str, list or mapping, optional
-        By default every float variable with members, each at its own positions. A mapping gives, for names in the
+        The variables to update: by default, every float variable with members. A mapping gives, for names in the
         `variable` column, the only variables that those rows may update.
     bounds : mapping, optional
         The lowest and highest value of a variable, such as `{"q": (0, None)}`. Covered points are clipped.
     max_observations : int, optional
-        Use only this many at each point, the nearest.
+        Use only this many observations at each point, the nearest.
     stride : int
         On a structured grid, make the matrix at every so many points along each horizontal dimension, and
         interpolate it between them. This is an approximation, which saves time on deep states.
     outputs : list of str, optional
         "count" adds `observation_count`: how many observations are used at each point of the main grid.
+    skipna : bool
+        Has no effect: a built-in method always drops and counts the observations that it cannot use.
 
     Returns
     -------
     xarray.Dataset or xarray.DataArray
-        Lazy, and otherwise like `ds`.
+        The analysis. It is lazy, and otherwise like `ds`.
 
     Examples
     --------
@@ -102,6 +108,8 @@ def letkf(
 
 @dataclass(frozen=True)
 class Letkf(BuiltIn):
+    """The LETKF's transform. It either updates perturbations in place or forms each point's matrix."""
+
     def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
         _transform(local, perturbations, scratch, as_matrices=False)
 
@@ -111,13 +119,18 @@ class Letkf(BuiltIn):
 
 
 def _transform(local: Local, out: np.ndarray, scratch: Scratch, as_matrices: bool) -> None:
-    """The path depends on the point alone, so that its neighbours in a batch cannot change its result."""
+    """Transform each point in the space of its observations or of the members, whichever is cheaper.
+
+    Points with very precise observations take a slower, more accurate path. The choice depends on the point alone, so
+    that its neighbours in a batch cannot change its result.
+    """
     fields, size, vectors = local.fields, local.fields["perturbations"].shape[1], out.shape[1]
     innovations, errors = (np.array(fields[name], float) for name in ("innovation", "error"))
     seen = padded(fields["perturbations"], scratch)
     scaled = Scaled(local.starts, local.index, local.weights, seen, innovations, size)
-    (bounds, sizes), room = scale(scaled, errors), scratch.once(room_for, size)
-    # Roughly, in multiplications: forming and reducing the matrix, then applying it to each vector.
+    bounds, sizes = scale(scaled, errors)  # for each point: a bound on its eigenvalues, and its number of observations
+    room = scratch.once(room_for, size)
+    # The rough cost of each way in multiplications: forming and reducing the matrix, then applying it to each vector.
     by_observations = sizes**2 * (size / 2 + sizes) + (vectors + 1) * sizes * (2 * size + 2 * sizes + 40)
     by_members = size**2 * (sizes / 2 + size) + (size**3 if as_matrices else (vectors + 1) * size * (2 * size + 40))
     ordinary, smaller = (sizes > 0) & (bounds < 2.0**OCTAVES), (sizes <= size) & (by_observations < by_members)

@@ -23,7 +23,7 @@ class Statistics:
         self._sums, self._vertical = sums, vertical
 
     def table(self, by: str | Sequence[str] = _KEYS) -> pd.DataFrame:
-        """The statistics of each group of observations.
+        """Return the statistics of each group of observations.
 
         Parameters
         ----------
@@ -33,9 +33,10 @@ class Statistics:
         Returns
         -------
         pandas.DataFrame
-            `count`; for the prior and the posterior, the `_bias` (the estimate less the value), the `_rmse` and the
-            total `_spread`, which is that of the ensemble and the error together; the `error` that was given; and
-            `desroziers_error`, the root of the mean product of the two misfits, which estimates the true one.
+            One row for each group. `count` is its size. The prior and the posterior each have a `_bias` (the estimate
+            less the value), an `_rmse`, and a total `_spread` that combines the ensemble's spread with the
+            observations' error. `error` is the error that was given. `desroziers_error` estimates the true one, as the
+            root of the mean product of the prior's and the posterior's misfits.
         """
         by = [by] if isinstance(by, str) else list(by)
         if not by or set(by) - set(_KEYS):
@@ -65,7 +66,15 @@ class Statistics:
         return self.table(["variable", "reason"]).to_html(float_format="{:.3g}".format)
 
     def plot(self, variable: str | None = None, reason: str = USED) -> Any:
-        """Draw one variable's RMSE, total spread and bias against the cycle and the level, and return the figure."""
+        """Draw one variable's RMSE, total spread and bias against the cycle and the level, and return the figure.
+
+        Parameters
+        ----------
+        variable : str, optional
+            The observed variable. By default, the first that has rows with this `reason`.
+        reason : str
+            Which rows to draw: "used", or a reason for rejection.
+        """
         known = list(dict.fromkeys(zip(self._sums["variable"], self._sums["reason"])))
         variable = next((name for name, why in known if why == reason), None) if variable is None else variable
         if (variable, reason) not in known:
@@ -88,7 +97,8 @@ class Statistics:
         axes["C"].set(xlabel="cycle", ylabel="observations", ylim=(0, 1.1 * by_cycle["count"].max()))
         if has_levels:
             axes["L"].set(title="All cycles", ylabel=self._vertical)
-            axes["L"].yaxis.set_inverted(any(word in str(self._vertical).lower() for word in ("pres", "dep", "sigma")))
+            grows_downwards = any(word in str(self._vertical).lower() for word in ("pres", "dep", "sigma"))
+            axes["L"].yaxis.set_inverted(grows_downwards)
         return figure
 
 
@@ -104,6 +114,11 @@ def statistics(
         The folder that `md.cycle` was given as `diagnostics=`, or a result of `md.diagnose` for each cycle.
     levels : mapping, optional
         A column and its levels, such as `{"pressure": [850, 500, 250]}`. Each row goes to the nearest.
+
+    Returns
+    -------
+    Statistics
+        Print it, or call its `table` or `plot`.
 
     Examples
     --------
@@ -130,14 +145,13 @@ def statistics(
 
 
 def _sums(cycle: int, rows: pd.DataFrame, vertical: str | None, labels: np.ndarray) -> pd.DataFrame:
-    """Sums and their counts, which can be added over cycles."""
+    """Return one cycle's sums and counts by group. Unlike means, they can be added over cycles."""
     rows = rows.reset_index(drop=True)
     variance, level = rows.get("error", pd.Series(np.nan, rows.index)) ** 2, np.full(len(rows), np.nan)
     if vertical in rows:
         heights = rows[vertical].to_numpy(float)
-        level = np.where(
-            np.isnan(heights), np.nan, labels[abs(np.nan_to_num(heights)[:, None] - labels).argmin(axis=1)]
-        )
+        nearest = abs(np.nan_to_num(heights)[:, None] - labels).argmin(axis=1)
+        level = np.where(np.isnan(heights), np.nan, labels[nearest])
     terms = {"error": variance, "product": (rows["prior"] - rows["value"]) * (rows["posterior"] - rows["value"])}
     for stage in _COLOURS:
         misfit = rows[stage] - rows["value"]

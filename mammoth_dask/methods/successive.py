@@ -13,6 +13,7 @@ from ..compiler.outputs import cleared
 from ..compiler.radius import Radius, in_unit_of, parse_radius
 from ..compiler.table import Table
 from ..core import RunKeywords, compile_run, updated
+from ..docstrings import shares_keywords
 from ..geometry.rows import row_order
 from ..inputs import Observations, State, as_dataset, as_table, like
 from ..kernels.records import Lazy
@@ -20,6 +21,7 @@ from .call import Call
 from .correction import Correction
 from .counting import COUNT, beside_variable, chosen_outputs, counting, with_count
 from .keywords import by_pass
+from .letkf import letkf
 from .prepared import About, Prepared, correctable, prepared
 from .priors import Observer, only_monitored
 from .winds import corrections
@@ -27,6 +29,7 @@ from .winds import corrections
 Length = float | str
 
 
+@shares_keywords(letkf)
 def cressman(
     ds: State,
     observations: Observations | None = None,
@@ -40,26 +43,28 @@ def cressman(
     outputs: Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> State:
-    """Add the weighted mean of innovations, with the weights (R² - d²) / (R² + d²).
+    """Correct each point by the mean of the innovations within R of it, weighted by (R² - d²) / (R² + d²).
 
     Parameters
     ----------
-    ds, observations
-        As for `run`, whose other keywords are taken too. Where `ds` is only a grid, the variable is created as the
-        weighted mean of the values, NaN where none reaches.
-    radius
-        As for `run`, or a list of radii for several passes, each correcting the last.
+    ds : xarray.Dataset or xarray.DataArray
+        The state. If it is only a grid, the variable is created as the weighted mean of the values, and is NaN where
+        no observation reaches.
+    radius : float, str, mapping or list
+        The cut-off R: `10` in the units of x and y, `"300 km"` on the sphere, or an ellipsoid such as
+        `{"horizontal": "300 km", "level": 200}`. A list makes one pass for each radius, each correcting the last.
     variable : str, optional
-        The observed variable. By default the table's `variable` column says, or else `ds` has only one. A new
-        variable is named after its column of values.
-    value : str
-        The column of values.
+        The observed variable. It is needed unless the table has a `variable` column, or `ds` has only one variable.
+        By default, a new variable is named after its column of values.
     prior : str, optional
         The column of priors for the first pass, if they were computed elsewhere.
-    winds, at
-        As for `letkf`.
     outputs : list of str, optional
         "count" adds `observation_count`: how many observations the first pass used at each point.
+
+    Returns
+    -------
+    xarray.Dataset or xarray.DataArray
+        The analysis. It is lazy, and otherwise like `ds`.
 
     Examples
     --------
@@ -70,6 +75,7 @@ def cressman(
     return _correct(ds, observations, read_passes(radius, None), about, outputs, at, keywords)
 
 
+@shares_keywords(cressman)
 def barnes(
     ds: State,
     observations: Observations | None = None,
@@ -84,9 +90,17 @@ def barnes(
     outputs: Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> State:
-    """Like `cressman`, with the weights exp(-d² / 2L²).
+    """Correct each point by the mean of the innovations within the radius, weighted by exp(-d² / 2L²).
 
-    `length_scale` is L, with a unit or in that of the radius. For several passes either, or both, may be a list.
+    Parameters
+    ----------
+    length_scale : float, str or list
+        L, with a unit or in that of the radius. For several passes, this or `radius` or both may be a list.
+
+    Returns
+    -------
+    xarray.Dataset or xarray.DataArray
+        The analysis. It is lazy, and otherwise like `ds`.
     """
     if length_scale is None:
         raise TypeError("length_scale=None is no distance: give a number, or one with a unit such as '100 km'")
@@ -95,7 +109,7 @@ def barnes(
 
 
 def read_passes(radius: Any, length_scale: Any) -> list[tuple[Radius, float]]:
-    """Each pass's radius, and 1/2L², which is zero for Cressman's weights."""
+    """Return each pass's radius and decay. The decay is 1/2L² for Barnes's weights, and zero for Cressman's."""
     radii, scales = by_pass(radius), by_pass(length_scale)
     count = max(len(radii), len(scales))
     if {len(radii), len(scales)} - {1, count} or not (radii and scales):
@@ -116,6 +130,7 @@ def _correct(
     at: Any,
     keywords: RunKeywords,
 ) -> State:
+    """Make each pass in turn, on the result of the last."""
     counts, variable = bool(chosen_outputs(outputs)), about.variable
     ds = cleared(as_dataset(state), [COUNT] * counts)
     given = as_table(observations, ds)
@@ -134,9 +149,10 @@ def _correct(
 def gridding(
     ds: xr.Dataset, table: Table, radius: Radius, about: About, keywords: RunKeywords, at: Any
 ) -> tuple[Call, bool]:
-    """The call, and whether it creates its variables. A grid may come with a mask, which is nothing to correct."""
+    """Return the call, and whether it creates its variables because `ds` is only a grid, perhaps with a mask."""
     call = Call.of(ds, table, radius, None, keywords, at)
-    if call.on_grid and not (about.variable and about.variable not in ds and not call.floats()):
+    names_a_new_variable = about.variable and about.variable not in ds and not call.floats()
+    if call.on_grid and not names_a_new_variable:
         return call, False
     if at is not None:
         raise ValueError("at= samples a trajectory, but ds is only a grid: give the radius an entry for time instead")
@@ -146,6 +162,7 @@ def gridding(
 def _solve(
     call: Call, decay: float, creating: bool, first: bool, counts: bool, observed: Prepared, name: str, counted: bool
 ) -> dict[str, xr.Variable]:
+    """Return one pass's lazy analysis of the variable `name`. Only the `first` pass counts observations."""
     use, *others = call.uses([name], {} if creating else observed.sampled())
     rows, counts = row_order(use.layout.grid), counts and first and counted
     use = replace(
@@ -160,14 +177,14 @@ def _solve(
 
 
 def _within(table: Table, radius: Radius) -> Table:
-    """A later pass may be narrower than a row's own radius."""
+    """Limit each row's own radius, if the table has such a column, to the radius of a later pass."""
     if (column := table.find("radius")) is None:
         return table
     return table.assign(**{column: np.minimum(table.numbers(column), parse_radius(radius)[0].size)})
 
 
 def _with_empty(call: Call, table: Table, variable: str | None, value: str) -> xr.Dataset:
-    """The grid, with what is observed as variables of NaN."""
+    """Return the grid with a new variable, all NaN, for each quantity that is observed."""
     layout, units = call.grids.layout(), _observed(table, variable, value)
     if taken := [name for name in units if name in call.ds.variables]:
         raise ValueError(
@@ -180,14 +197,15 @@ def _with_empty(call: Call, table: Table, variable: str | None, value: str) -> x
 
 
 def _observed(table: Table, variable: str | None, value: str) -> dict[str, str | None]:
-    """The names of the new variables, each with the unit of the column of values, or else of its first row."""
+    """Return the new variables' names, each with the unit of the column of values, or else of its first row."""
     column, listed = table.find(value), None if variable or not len(table) else table.find("variable")
     names = dict.fromkeys(table.columns[listed]) if listed else [variable or column or value]
     units = {}
     for name in names:
         rows = table.columns[listed] == name if listed else slice(None)
-        declared = table.columns[each][rows] if (each := table.find("units")) else ()
-        units[str(name)] = table.units.get(column or "") or next((u for u in declared if isinstance(u, str)), None)
+        of_rows = table.columns[each][rows] if (each := table.find("units")) else ()
+        first_of_rows = (unit for unit in of_rows if isinstance(unit, str))
+        units[str(name)] = table.units.get(column or "") or next(first_of_rows, None)
     return units
 
 

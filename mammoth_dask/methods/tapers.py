@@ -25,10 +25,12 @@ _NUMBERS = "biufc"
 
 @dataclass(frozen=True)
 class Localisation:
+    """The checked values of `taper` and of `max_observations`, which is `most`."""
+
     taper: str | Function
     most: int | None
     labels: Fields
-    """For a user's taper: what the codes stand for in each column of text or dates, since transitions are numbers."""
+    """The distinct values of each column of text or dates. Transitions hold only numbers, so they carry indices."""
 
     @classmethod
     def of(cls, taper: Taper, most: int | None, table: Table) -> "Localisation":
@@ -47,7 +49,7 @@ class Localisation:
         return getattr(self.taper, "token", self.taper), self.most, labels
 
     def carried(self, obs: Lazy) -> Fields:
-        """The columns that a user's taper sees, as fields of the transitions."""
+        """Return the columns that a user's taper sees, as fields of the transitions."""
         columns = {name: obs[name] for name in dir(obs) if self.is_users and name[0] != "_"}
         for name in self.labels.keys() & columns.keys():
             columns[name] = pd.Index(self.labels[name]).get_indexer(columns[name].ravel()).reshape(columns[name].shape)
@@ -55,19 +57,21 @@ class Localisation:
 
     @property
     def most_in_search(self) -> int | None:
-        """A user's taper sees all transitions first, since those that it gives no weight do not count."""
+        """The limit for the search. A user's taper has none there, since pairs that it gives no weight don't count."""
         return None if self.is_users else self.most
 
     def weighted(
         self, pairs: Pairs, fields: Fields, state: Lazy, describe: Callable[[int], str]
     ) -> tuple[Pairs, np.ndarray]:
-        """The pairs that are used, out of those that the search found, and their weights."""
+        """Return the (point, observation) pairs that are used, out of those the search found, and their weights."""
         if not isinstance(self.taper, Function) or not len(pairs.index):
             return pairs, np.ones(len(pairs.index)) if self.taper == "box" else gaspari_cohn(pairs.scaled_distance)
         weights = self._users(self.taper, whole(as_argument(fields, lambda: pairs)), state, describe)
         return _nearest(pairs, weights, self.most) if self.most else (pairs, weights)
 
     def _users(self, taper: Function, transitions: Lazy, state: Lazy, describe: Callable[[int], str]) -> np.ndarray:
+        """Call a user's taper on copies of its arguments, and check the weights that it returns."""
+
         def read(name: str) -> np.ndarray:
             values = transitions[name if name in distances else _COLUMN + name]
             return np.array(self.labels[name][values] if name in self.labels and name not in distances else values)
@@ -96,7 +100,7 @@ def _labels(table: Table) -> Fields:
 
 @kernel
 def gaspari_cohn(scaled_distance: np.ndarray) -> np.ndarray:
-    """Gaspari and Cohn (1999), equation 4.10. Its outer piece is factored, so that it cannot round below zero."""
+    """Evaluate Gaspari and Cohn (1999), equation 4.10. The outer piece is factored, so it cannot round below zero."""
     weights = np.empty(len(scaled_distance))
     for entry in range(len(weights)):
         z = 2 * scaled_distance[entry]
@@ -107,7 +111,7 @@ def gaspari_cohn(scaled_distance: np.ndarray) -> np.ndarray:
 
 
 def _nearest(pairs: Pairs, weights: np.ndarray, most: int) -> tuple[Pairs, np.ndarray]:
-    """Each point's `most` nearest pairs, those with a weight first. Ties go by input order."""
+    """Keep each point's `most` nearest pairs, preferring those with a weight. Ties go by input order."""
     counts = np.diff(pairs.starts)
     point = np.repeat(np.arange(len(counts)), counts)
     order = np.lexsort((pairs.scaled_distance, weights == 0, point))

@@ -16,13 +16,15 @@ OUTSIDE_TRAJECTORY = "outside the trajectory"
 
 
 class Trajectory(NamedTuple):
+    """A forecast at several times, split into the times that are `analysed` and those `sampled` for priors."""
+
     clock: Clock
     chosen: Any
     """The index or indices of the times that are analysed."""
     analysed: xr.Dataset
     sampled: xr.Dataset
     radius: Radius
-    """That of the call, with an entry that makes time an axis to sample along. Its size does not matter."""
+    """The call's radius plus an entry for time, of any size, so that priors are interpolated along time too."""
 
     @classmethod
     def of(cls, ds: xr.Dataset, at: Any, table: Table, radius: Radius, member: str | None) -> "Trajectory":
@@ -35,19 +37,15 @@ class Trajectory(NamedTuple):
         labels, chosen = seconds(clock), _indices(clock, list(getattr(at, "values", at)) if is_list else [at])
         ordered, times = np.sort(labels), _times(clock, table)
         times = times[(times >= ordered[0]) & (times <= ordered[-1])]
+        # Only the labels just before and just after some observation need to be read.
         around = np.r_[np.searchsorted(ordered, times, "right") - 1, np.searchsorted(ordered, times)]
         needed = np.unique(np.argsort(labels)[around] if len(around) else chosen[:1])
         chosen = chosen if is_list else chosen[0]
-        analysed = ds.isel({clock.dim: chosen})
-        return cls(
-            clock,
-            chosen,
-            analysed,
-            ds.isel({clock.dim: _as_slice(needed)}),
-            entries | {clock.dim: 1e-6 if clock.is_numeric else "1 s"},
-        )
+        analysed, sampled = ds.isel({clock.dim: chosen}), ds.isel({clock.dim: _as_slice(needed)})
+        return cls(clock, chosen, analysed, sampled, entries | {clock.dim: 1e-6 if clock.is_numeric else "1 s"})
 
     def outside(self, table: Table) -> np.ndarray:
+        """Mark the rows whose time is before the trajectory's first label or after its last."""
         labels, times = seconds(self.clock), _times(self.clock, table)
         return np.asarray((times < labels.min()) | (times > labels.max()))
 
@@ -57,11 +55,12 @@ def _entries(radius: Radius) -> dict[str, Any]:
 
 
 def _as_slice(index: np.ndarray) -> np.ndarray | slice:
-    """A slice copies nothing."""
+    """Turn consecutive indices into a slice, since selecting with a slice copies nothing."""
     return slice(index[0], index[-1] + 1) if index[-1] - index[0] + 1 == len(index) else index
 
 
 def _times(clock: Clock, table: Table) -> np.ndarray:
+    """Return each row's time, on the same scale as `seconds(clock)`."""
     if not len(table):
         return np.empty(0)
     column = time_column(table, clock) or table.require(["time"], "for at=, which needs each observation's time")
@@ -69,6 +68,7 @@ def _times(clock: Clock, table: Table) -> np.ndarray:
 
 
 def _indices(clock: Clock, at: list[Any]) -> np.ndarray:
+    """Return the index of each time in `at`. Each must be one of the trajectory's labels."""
     at = [each.values[()] if isinstance(each, xr.DataArray) else each for each in at]
     if not at:
         raise ValueError("at=[] chooses no time: give a label of the trajectory, or a list of them")

@@ -1,4 +1,4 @@
-"""Cross-validation: what a method makes at each observation's place from all the other rows, in one pass."""
+"""Cross-validation: estimating each observation from all the others, in one pass over the state."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -10,11 +10,13 @@ import pandas as pd
 import xarray as xr
 
 from ..compiler.functions import prepare
+from ..compiler.layout import Layout
 from ..compiler.losses import warn_of_losses
 from ..compiler.outputs import declared
 from ..compiler.positions import place
 from ..compiler.radius import Radius
 from ..compiler.table import NO_POSITION, Table
+from ..docstrings import shares_keywords
 from ..geometry.cover import Pairs
 from ..inputs import Observations, as_dataset, as_table
 from ..kernels.block import PointState
@@ -37,12 +39,13 @@ from .systems import chosen_variables
 from .tapers import Localisation
 
 _POINTS = 256
-"""The most whose matrices are held at once."""
+"""The most observations whose matrices are held at once."""
 
 Estimates = tuple[Reading, Fields, Table]
-"""How the call was read, the new columns by prepared row, and the rows that were used."""
+"""The checked call, the new columns (a value for each row of its prepared table), and the rows that were used."""
 
 
+@shares_keywords(letkf, optimal_interpolation, ensemble_filter)
 def cross_validate(
     method: Callable[..., Any],
     ds: xr.Dataset | xr.DataArray,
@@ -53,12 +56,23 @@ def cross_validate(
 ) -> pd.DataFrame:
     """Estimate each observation from all the others.
 
+    Give the keywords that you would give the method; each method takes only its own. The state is read at once,
+    but only where observations lie.
+
     Parameters
     ----------
     method : function
         `optimal_interpolation`, `letkf`, `ensemble_filter` with `transform=`, or one pass of `cressman` or `barnes`.
-    ds, observations, radius, **keywords
-        Those that the method is given. The state is read at once, but only where observations lie.
+    length_scale : float or str
+        L in the weights of `barnes` or the correlation of `optimal_interpolation`.
+    static, static_weight
+        A static ensemble is not supported.
+    update : str or list, optional
+        The variables that a filter updates. A mapping is not supported.
+    outputs : list or mapping, optional
+        Adds nothing to the result. A `transform` that returns outputs still needs them declared here.
+    stride : int
+        Has no effect: each estimate is made at the observation's own place.
 
     Returns
     -------
@@ -74,11 +88,11 @@ def cross_validate(
     [5.0, 2.0, 5.0]
     """
     ways = {
-        optimal_interpolation: _optimal,
-        letkf: _filtered,
-        ensemble_filter: _filtered,
-        cressman: _means,
-        barnes: _means,
+        optimal_interpolation: _by_interpolation,
+        letkf: _by_filter,
+        ensemble_filter: _by_filter,
+        cressman: _by_weighted_mean,
+        barnes: _by_weighted_mean,
     }
     if not callable(method) or method not in ways:
         raise TypeError(
@@ -97,7 +111,7 @@ def _mean_of(priors: np.ndarray) -> np.ndarray:
     return priors.mean(axis=1) if priors.ndim > 1 else priors
 
 
-def _optimal(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, Any]) -> Estimates:
+def _by_interpolation(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, Any]) -> Estimates:
     reading = Reading.of(ds, table, radius, keywords, needs_errors=True)
     seen, numbers = reading.seen(reading.call), reading.observed.table.columns[QUANTITY]
     warn_of_losses(seen.schedule)
@@ -111,7 +125,7 @@ def _optimal(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str
     return reading, {"prior": priors, "estimate": estimates, "estimate_error": errors}, seen.used
 
 
-def _means(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, Any]) -> Estimates:
+def _by_weighted_mean(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, Any]) -> Estimates:
     (radius, decay), *later = read_passes(radius, keywords.get("length_scale"))
     if later:
         raise ValueError("cross_validate takes one pass, since each row shapes the priors of the next: give one radius")
@@ -133,82 +147,86 @@ def _means(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, 
     steps, numbers = np.full(len(values), np.nan), observed.table.columns[QUANTITY]
     for own in (numbers == number for number in range(len(observed.names))):
         for rows, pairs in others(layout.grid.metric.space, sites, np.flatnonzero(own), usable & own, None):
-            squared, point = pairs.scaled_distance**2, np.repeat(np.arange(len(rows)), np.diff(pairs.starts))
-            weights = (
-                np.exp(-decay * pairs.distance**2)
-                if decay
-                else np.where(squared <= 1 - 1e-12, (1 - squared) / (1 + squared), 0)
-            )
-            sums, total = (
-                np.bincount(point, each, len(rows)) for each in (weights * (values - priors)[pairs.index], weights)
-            )
+            point, weights = np.repeat(np.arange(len(rows)), np.diff(pairs.starts)), _weights(pairs, decay)
+            sums = np.bincount(point, weights * (values - priors)[pairs.index], len(rows))
+            total = np.bincount(point, weights, len(rows))
             steps[rows] = sums / np.where(total > 0, total, np.nan)
     if creating:
         return reading, {"estimate": steps}, used
     return reading, {"prior": priors, "estimate": priors + np.nan_to_num(steps)}, used
 
 
-def _filtered(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, Any]) -> Estimates:
-    """Each row's priors are filtered as if they were a field at its place."""
+def _weights(pairs: Pairs, decay: float) -> np.ndarray:
+    """Return Barnes's weights, or Cressman's if `decay` is zero."""
+    if decay:
+        return np.exp(-decay * pairs.distance**2)
+    squared = pairs.scaled_distance**2
+    return np.where(squared <= 1 - 1e-12, (1 - squared) / (1 + squared), 0)
+
+
+def _by_filter(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, Any]) -> Estimates:
+    """Update each row's priors with the other rows, as if those priors were a field at the row's place."""
     reading = Reading.of(ds, table, radius, keywords, needs_errors=True)
-    call, observed, outputs = reading.call, reading.observed, keywords.get("outputs")
+    call, observed = reading.call, reading.observed
     if keywords.get("static") is not None or isinstance(keywords.get("update"), Mapping):
         raise ValueError("cross_validate takes neither static= nor a mapping as update=: leave them out")
     chosen_variables(call, keywords.get("update"))
     size, factor = call.ds.sizes[str(call.member)], inflation_factor(keywords.get("inflation", 1))
     most = checked.most_observations(keywords.get("max_observations"))
     localisation = Localisation.of(keywords.get("taper", "gaspari_cohn"), most, observed.table)
-    transform: Transform = Letkf()
-    if "transform" in keywords:
-        transform = UsersTransform(
-            prepare(keywords["transform"], "transform"), declared(outputs) if isinstance(outputs, Mapping) else {}
-        )
+    transform = _transform(keywords)
     seen = reading.seen(call, partial(_for_a_taper, localisation=localisation) if localisation.is_users else None)
     warn_of_losses(seen.schedule)
     means, layout = seen.priors.mean(axis=1), seen.schedule.sheets[0].layout
-    there = {
-        k.removeprefix(AT_OBSERVATION): seen.fields.pop(k) for k in list(seen.fields) if k.startswith(AT_OBSERVATION)
-    }
-    there |= dict(zip((axis.name for axis in layout.frame.axes), place(layout, observed.table).coordinates))
+    places = _places(seen.fields, layout, observed.table)
     columns, perturbations = observed.table.columns, seen.priors - means[:, None]
-    fields = {
-        k: np.nan_to_num(v).astype(int) if k.partition(" ")[2] in localisation.labels else v
-        for k, v in seen.fields.items()
-    }
+    fields = {name: values for name, values in seen.fields.items() if not name.startswith(AT_OBSERVATION)}
+    for name, values in fields.items():
+        if name.partition(" ")[2] in localisation.labels:  # a column of text, whose indices came back as floats
+            fields[name] = np.nan_to_num(values).astype(int)
     fields |= {
         "perturbations": perturbations * factor,
         "innovation": columns["value"] - means,
         "error": columns["error"],
     }
     weigher, members = Weigher(transform, localisation, size, factor, {}), seen.priors.copy()
-    places = PointState(
-        np.arange(len(means)), there, (len(means),), np.arange(len(means)), tuple(a.name for a in layout.frame.axes)
-    )
-    rtps, rtpp = (checked.relaxation(name, keywords.get(name, 0), most) for name, most in (("rtps", 2), ("rtpp", 1)))
+    rtps = checked.relaxation("rtps", keywords.get("rtps", 0), 2)
+    rtpp = checked.relaxation("rtpp", keywords.get("rtpp", 0), 1)
     ranges = checked.limits(keywords.get("bounds"), reading.updated)
     bounds = np.array([ranges.get(name, (-np.inf, np.inf)) for name in observed.names])[columns[QUANTITY]]
     space, rows = layout.grid.metric.space, np.flatnonzero(np.isfinite(means))
     for own, pairs in others(space, seen.sites, rows, seen.usable, localisation.most_in_search):
         for covered, new in _posteriors(weigher, fields, places, own, pairs, perturbations):
-            members[covered] = np.clip(
-                means[covered, None] + _relaxed(new, factor * perturbations[covered], rtps, rtpp),
-                *bounds[covered].T[..., None],
-            )
-    return (
-        reading,
-        {"prior": means, "estimate": members.mean(axis=1), "estimate_error": members.std(axis=1, ddof=1)},
-        seen.used,
-    )
+            relaxed = _relaxed(new, factor * perturbations[covered], rtps, rtpp)
+            members[covered] = np.clip(means[covered, None] + relaxed, bounds[covered, :1], bounds[covered, 1:])
+    estimates = {"prior": means, "estimate": members.mean(axis=1), "estimate_error": members.std(axis=1, ddof=1)}
+    return reading, estimates, seen.used
+
+
+def _transform(keywords: Mapping[str, Any]) -> Transform:
+    if "transform" not in keywords:
+        return Letkf()
+    function, outputs = prepare(keywords["transform"], "transform"), keywords.get("outputs")
+    return UsersTransform(function, declared(outputs) if isinstance(outputs, Mapping) else {})
+
+
+def _places(fields: Fields, layout: Layout, table: Table) -> PointState:
+    """Present the observations' places as grid points, with their coordinates and the state sampled there."""
+    axes, rows = tuple(axis.name for axis in layout.frame.axes), np.arange(len(table))
+    sampled = {name.removeprefix(AT_OBSERVATION): fields[name] for name in fields if name.startswith(AT_OBSERVATION)}
+    coordinates = dict(zip(axes, place(layout, table).coordinates))
+    return PointState(rows, sampled | coordinates, (len(table),), rows, axes)
 
 
 def _for_a_taper(state: Lazy, obs: Lazy, localisation: Localisation) -> Fields:
+    """Return what a user's taper can read: the state at each observation, and the table's columns."""
     return {AT_OBSERVATION + name: state[name] for name in dir(state)} | localisation.carried(obs)
 
 
 def _posteriors(
     weigher: Weigher, fields: Fields, places: PointState, rows: np.ndarray, pairs: Pairs, perturbations: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Some of the rows that others cover, and their new members less the old mean."""
+    """Yield batches of the rows that other rows cover, each with its updated members less the prior mean."""
     scratch, covered = Scratch(), np.flatnonzero(np.diff(pairs.starts))
     for part in (covered[start : start + _POINTS] for start in range(0, len(covered), _POINTS)):
         entries, state = slice(pairs.starts[part[0]], pairs.starts[part[-1] + 1]), places.take(rows[part])
@@ -229,6 +247,7 @@ def _posteriors(
 
 
 def _relaxed(new: np.ndarray, inflated: np.ndarray, rtps: float, rtpp: float) -> np.ndarray:
+    """Relax the `new` members towards the `inflated` prior perturbations, as the filter does on the grid."""
     shift = new.mean(axis=1, keepdims=True)
     after = (1 - rtpp) * (new - shift) + rtpp * inflated
     was, now = inflated.std(axis=1, keepdims=True), after.std(axis=1, keepdims=True)

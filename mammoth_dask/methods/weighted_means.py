@@ -1,7 +1,10 @@
-"""Cressman's and Barnes's weighted means, without listing pairs, which would take longer than using them.
+"""The kernels for Cressman's and Barnes's weighted means.
 
-Either way a point's sums are taken in input order, and an observation that does not cover it adds zero, which
-changes no bit. `decay` is 1/2L² for Barnes, and zero for Cressman. The mean is NaN where all weights are zero.
+They never list the (point, observation) pairs, which would take longer than using them. In both kernels, a point's sums
+are taken in input order, and an observation that does not cover it adds zero, which changes no bit.
+
+`decay` is 1/2L² for Barnes, and zero for Cressman. A row of `sites` holds an observation's coordinates, the greatest
+squared distance that it covers, and its radius. The mean is NaN where all weights are zero.
 """
 
 import numpy as np
@@ -27,7 +30,7 @@ def _weight(squared: Lanes, limit: float, radius: float, decay: float) -> Lanes:
 def gathered_mean(
     space: Space, points: np.ndarray, sites: np.ndarray, near: Candidates, values: np.ndarray, decay: float
 ) -> np.ndarray:
-    """On any grid: eight points at a time go through their tile's candidates."""
+    """Return the means on any grid. Eight points at a time go through the observations `near` their tile."""
     axes, stride = len(points), points.shape[1] // WIDTH
     means = np.empty(points.shape[1])
     for group in range(stride):
@@ -45,7 +48,11 @@ def gathered_mean(
 def scattered_mean(
     rows: Rows, start: int, stop: int, sites: np.ndarray, values: np.ndarray, decay: float
 ) -> np.ndarray:
-    """On a lattice, for the points from `start` to `stop`: each observation adds itself along the rows it covers."""
+    """Return the means at a lattice's points from `start` to `stop`. Each observation adds to the rows it covers.
+
+    An observation lies at (a, b, c), and points are indexed by (i, j, k), along the outer, middle and inner axes. For
+    each row of points, `sums` holds the weighted values and then the weights, each `pitch` long.
+    """
     outer, middle, length = rows.outer, rows.middle, len(rows.inner)
     first, last = start // length, (stop - 1) // length
     skipped = start % length if first == last else 0

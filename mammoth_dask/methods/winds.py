@@ -23,14 +23,13 @@ _NOTICEABLE = np.radians(1)
 
 
 def checked(call: Call, winds: Any) -> tuple[str, ...]:
-    """One pair after another."""
+    """Check `winds=`, and return its names as one flat tuple: x, y, x, y, ..."""
     if winds is None or (isinstance(winds, Sequence) and not winds):
         return ()
     pairs = [winds] if isinstance(winds, str) or isinstance(winds[0], str) else winds
     winds = [name for pair in pairs for name in pair]
-    if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs) or len(set(winds) & set(call.floats())) < len(
-        winds
-    ):
+    are_pairs = all(not isinstance(pair, str) and len(pair) == 2 for pair in pairs)
+    if not are_pairs or len(set(winds) & set(call.floats())) < len(winds):
         raise ValueError(
             f"winds={pairs[0] if len(pairs) == 1 else pairs!r} must name the components along the grid's x and y, in "
             f"that order, or list such pairs: some of {call.floats()}"
@@ -46,13 +45,16 @@ def checked(call: Call, winds: Any) -> tuple[str, ...]:
 
 
 def pair_of(name: object, winds: tuple[str, ...]) -> tuple[str, ...]:
-    """The two components that a variable is one of, if it is."""
+    """Return the pair of components that includes `name`, or () if none does."""
     first = winds.index(name) // 2 * 2 if name in winds else len(winds)
     return winds[first : first + 2]
 
 
 def warn_of_unrotated(call: Call, table: Table, names: Sequence[str], value: str) -> None:
-    """Instruments give eastward and northward components, unless the table says otherwise."""
+    """Warn if a variable in `names` follows a turned grid, but its observations may be eastward or northward.
+
+    Instruments report those, so they are assumed unless the column's `standard_name` says otherwise.
+    """
     theirs = table.declared.get("standard_name", {}).get(table.find(value) or "", "")
     for name in (name for name in names if call.grids.meaning.follows_grid(name)):
         if re.search(r"(^|_)[xy]_|^grid_", theirs) or not len(table):
@@ -69,7 +71,7 @@ def warn_of_unrotated(call: Call, table: Table, names: Sequence[str], value: str
 
 
 def angles(call: Call, table: Table, name: str) -> np.ndarray:
-    """At each observation."""
+    """Return the angle from east to the x axis of the grid of `name`, at each observation."""
     layout = call.source.layout([name], ())
     if (heading := _heading(layout, name)) is None:
         return np.zeros(len(table))
@@ -81,6 +83,7 @@ def angles(call: Call, table: Table, name: str) -> np.ndarray:
 
 
 def _heading(layout: Layout, name: str) -> np.ndarray | None:
+    """Return `heading_of` with one trailing axis for each of the layout's dimensions, or None if there is none."""
     heading = heading_of(layout.meaning, name)
     if heading is None:
         return None
@@ -90,13 +93,13 @@ def _heading(layout: Layout, name: str) -> np.ndarray | None:
 
 
 def earth_relative(state: Lazy, obs: Lazy, winds: tuple[str, ...]) -> Lazy:
-    """The sampled state, with the two components turned eastward and northward."""
+    """Return the sampled state, with each pair of components turned eastward and northward."""
 
     def read(name: str) -> np.ndarray:
         if not (pair := pair_of(name, winds)):
             return np.asarray(state[name])
-        own, other = state[name].T, state[pair[name == pair[0]]].T
-        return np.asarray(own * np.cos(obs[ANGLE]) + other * np.sin(obs[ANGLE]) * (-1 if name == pair[0] else 1)).T
+        partner, sign = (pair[1], -1) if name == pair[0] else (pair[0], 1)
+        return np.asarray(state[name].T * np.cos(obs[ANGLE]) + state[partner].T * np.sin(obs[ANGLE]) * sign).T
 
     return Lazy(dir(state), read) if winds else state
 
@@ -104,9 +107,10 @@ def earth_relative(state: Lazy, obs: Lazy, winds: tuple[str, ...]) -> Lazy:
 def corrections(
     call: Call, observed: "Prepared", solve: Callable[["Prepared", str, bool], dict[str, xr.Variable]]
 ) -> Iterator[tuple[str, dict[str, xr.Variable]]]:
-    """For a method that corrects one variable at a time: each name, and what `solve(rows, name, counted)` makes.
+    """Correct one observed variable at a time, and yield each name with the result of `solve(rows, name, counted)`.
 
-    An eastward or northward increment is made at the points of both components, and each takes its share.
+    For winds, the eastward or northward increment is made at the points of both components, and each component takes
+    its projection of it.
     """
     winds = observed.observer.winds
     sums = {name: call.ds.variables[name] for name in winds}

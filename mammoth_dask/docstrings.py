@@ -1,0 +1,67 @@
+"""Sharing the descriptions of keywords between docstrings, so that each is written once and `help` shows them all."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, get_args
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_HEADING = "Parameters\n----------\n"
+_SECTION = re.compile(_HEADING + r"(.*?)(?=\n\n\w+\n---|\Z)", re.DOTALL)
+_ENTRY = re.compile(r"^(\w+(?:, \w+)*)(.*(?:\n .*)*)", re.MULTILINE)
+
+
+class _Entry(NamedTuple):
+    """One item of a NumPy-style Parameters section."""
+
+    names: list[str]
+    description: str
+    """All that follows the names: the type, and the indented lines."""
+
+
+def shares_keywords(*sources: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Complete a function's Parameters section with entries copied from the docstrings of `sources`.
+
+    Each parameter that the function accepts and does not describe is copied from the first source that describes it.
+    `**keywords: Unpack[T]` accepts the keys of T, and `**keywords: Any` accepts every keyword of the sources.
+    """
+
+    def complete(function: Function) -> Function:
+        text = inspect.getdoc(function)
+        if text is None:  # python -OO removes docstrings
+            return function
+        offered = [entry for source in sources for entry in _entries(inspect.getdoc(source) or "")]
+        entries, named = _entries(text), list(inspect.signature(function).parameters)
+        missing = _accepted(function, offered) - {name for entry in entries for name in entry.names}
+        for entry in offered:
+            if names := [name for name in entry.names if name in missing]:
+                entries.append(_Entry(names, entry.description))
+                missing -= set(names)
+        entries.sort(key=lambda entry: named.index(entry.names[0]) if entry.names[0] in named else len(named))
+        section = _HEADING + "\n".join(", ".join(entry.names) + entry.description for entry in entries)
+        if _HEADING in text:
+            function.__doc__ = _SECTION.sub(lambda _: section, text, count=1)
+        else:
+            summary, *later_sections = re.split(r"\n\n(?=\w+\n---)", text)
+            function.__doc__ = "\n\n".join([summary, section, *later_sections])
+        return function
+
+    return complete
+
+
+def _entries(docstring: str) -> list[_Entry]:
+    section = _SECTION.search(docstring)
+    return [_Entry(names.split(", "), rest) for names, rest in _ENTRY.findall(section[1] if section else "")]
+
+
+def _accepted(function: Callable[..., Any], offered: list[_Entry]) -> set[str]:
+    names = set()
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is not parameter.VAR_KEYWORD:
+            names.add(parameter.name)
+        elif parameter.annotation is Any:
+            names.update(name for entry in offered for name in entry.names)
+        else:
+            names.update(get_args(parameter.annotation)[0].__annotations__)
+    return names
