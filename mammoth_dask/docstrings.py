@@ -24,7 +24,8 @@ def shares_keywords(*sources: Callable[..., Any]) -> Callable[[Function], Functi
     """Complete a function's Parameters section with entries copied from the docstrings of `sources`.
 
     Each parameter that the function accepts and does not describe is copied from the first source that describes it.
-    `**keywords: Unpack[T]` accepts the keys of T, and `**keywords: Any` accepts every keyword of the sources.
+    `**keywords: Unpack[T]` accepts the keys of T, and `**keywords: Any` accepts all that the sources describe
+    except their state, `ds`.
     """
 
     def complete(function: Function) -> Function:
@@ -61,7 +62,7 @@ def _accepted(function: Callable[..., Any], offered: list[_Entry]) -> set[str]:
         if parameter.kind is not parameter.VAR_KEYWORD:
             names.add(parameter.name)
         elif parameter.annotation is Any:
-            names.update(name for entry in offered for name in entry.names)
+            names.update(name for entry in offered for name in entry.names if name != "ds")
         else:
             names.update(get_args(parameter.annotation)[0].__annotations__)
     return names
