@@ -16,7 +16,7 @@ from .filtering.scratch import Scratch
 from .filtering.weighing import BuiltIn, Local, padded
 from .inflation import AdaptiveInflation
 from .tapers import Taper
-from .transform.forming import Scaled, room_for, scale
+from .transform.forming import Scaled, new_workspace, scale
 from .transform.matrix import transform_matrices
 from .transform.precise import transform_precisely
 from .transform.quadrature import OCTAVES, quadrature
@@ -129,7 +129,7 @@ def _transform(local: Local, out: np.ndarray, scratch: Scratch, as_matrices: boo
     seen = padded(fields["perturbations"], scratch)
     scaled = Scaled(local.starts, local.index, local.weights, seen, innovations, size)
     bounds, sizes = scale(scaled, errors)  # for each point: a bound on its eigenvalues, and its number of observations
-    room = scratch.once(room_for, size)
+    room = scratch.once(new_workspace, size)
     # The rough cost of each way in multiplications: forming and reducing the matrix, then applying it to each vector.
     by_observations = sizes**2 * (size / 2 + sizes) + (vectors + 1) * sizes * (2 * size + 2 * sizes + 40)
     by_members = size**2 * (sizes / 2 + size) + (size**3 if as_matrices else (vectors + 1) * size * (2 * size + 40))

@@ -1,6 +1,15 @@
-"""The engine of every ensemble filter, in three steps.
+"""The engine that every ensemble filter shares. A filter itself supplies only its `Transform`.
 
-*Observe* is the trigger: it makes each observation's transition once. *Weigh* (`weighing.py`, `stride.py`) turns the
-transitions at a point into one N × N matrix. *Apply* (`applying.py`, `updating.py`) multiplies the members by it.
-`aggregate.py` runs those two for a block, and `analysis.py` reads the keywords and puts all three together.
+An analysis has three steps:
+
+- *Observe* is the trigger. It compares each observation with the members once, and makes its transition.
+- *Weigh* turns the transitions that reach a point into that point's N × N matrix T, for N members. See `weighing.py`,
+  `stride.py` and `matrices.py`.
+- *Apply* sets the members to mean + perturbations @ T. See `applying.py`, `updating.py` and `members.py`.
+
+Begin at `analysis.py`, which reads the keywords and builds the call. `aggregate.py` runs the last two steps for one
+block.
+
+The compiled loops work on eight points at once. Eight points are a *group*, and each is one *lane* of a vector. A
+*field* is one variable at one level, `size` is the number of members, and the *pitch* is that number after padding.
 """

@@ -20,15 +20,17 @@ from .stride import BetweenNodes
 from .weighing import BuiltIn, EveryPoint, Local, Weigher
 
 _BATCH_BYTES = 3 * 2**20
-"""Of pairs, matrices and members together."""
+"""The working memory of one batch: its point-observation pairs, its matrices and its members."""
 
 
 @dataclass(frozen=True)
 class Filtering:
+    """The aggregate that updates one grid's members, block by block."""
+
     weigher: Weigher
     rules: Rules
     fields: int
-    """At one point. It is counted for the whole grid, so that every block takes the same path."""
+    """The number of fields at a point. It is the same for every block, so that all take the same path."""
     adaptive: AdaptiveInflation | None
 
     @property
@@ -36,6 +38,7 @@ class Filtering:
         return self.weigher.transform.steady
 
     def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
+        """Return the work of one block, and the new arrays that the work will fill."""
         weigher, size = self.weigher, self.weigher.size
         # With few fields it is cheaper to update each of them than to form the matrix.
         direct = isinstance(weigher.transform, BuiltIn) and not block.nodes and self.fields <= 1.5 * size
@@ -47,11 +50,14 @@ class Filtering:
             weighing = EveryPoint(transitions)
         members, new = Members.of(self.rules, block, points, weigher.outputs)
         pair_bytes = 8 if isinstance(weigher.transform, BuiltIn) else 8 + 3 * size
-        cost = cumulative(counts * pair_bytes + 8 * pitch_of(size) * (2 * self.fields if direct else size))
+        point_bytes = 8 * pitch_of(size) * (2 * self.fields if direct else size)
+        cost = cumulative(counts * pair_bytes + point_bytes)
         ceiling = max(_BATCH_BYTES, 32 * np.diff(cost).mean()) if len(points) else _BATCH_BYTES
-        return AggregateWork(self._directly if direct else self._by_matrices, weighing, members, cost, ceiling), new
+        update = self._directly if direct else self._by_matrices
+        return AggregateWork(update, weighing, members, cost, ceiling), new
 
     def _by_matrices(self, weighing: EveryPoint | BetweenNodes, members: Members, start: int, stop: int) -> Aggregated:
+        """Update a batch of points by making each one's matrix and multiplying its members by it."""
         if isinstance(weighing, BetweenNodes):
             weighed, learnt = weighing.weigh(self.weigher, members.state, start, stop, members.scratch), {}
         else:
@@ -62,6 +68,7 @@ class Filtering:
         return members.finish(start, stop, weighed.outputs, learnt)
 
     def _directly(self, weighing: EveryPoint, members: Members, start: int, stop: int) -> Aggregated:
+        """Update a batch of points by letting the transform act on each field, without a matrix."""
         local, transform = weighing.local(self.weigher, members.state, start, stop), self.weigher.transform
         assert isinstance(transform, BuiltIn)
         learnt = self._learnt(local, members, start, stop)
@@ -69,12 +76,16 @@ class Filtering:
         return members.finish(start, stop, {}, learnt)
 
     def _learnt(self, local: Local, members: Members, start: int, stop: int) -> Fields:
-        """The new fields of adaptive inflation. This comes first, since the LETKF overwrites the weights."""
+        """Return the new values of adaptive inflation, if it is used.
+
+        Call this before weighing, because the LETKF overwrites `local.weights`.
+        """
+        if not self.adaptive:
+            return {}
         state, fields = members.state.take(slice(start, stop)), {}
-        for name in self.rules.variables if self.adaptive else ():
-            assert self.adaptive
+        for name in self.rules.variables:
             old, by_point = state.read(name + INFLATION), (stop - start, -1)
-            values = members.by_place(state, name).reshape(*by_point, self.rules.size)
+            values = members.rows_of_members(state, name).reshape(*by_point, self.rules.size)
             values = values if values.dtype in (np.float32, np.float64) else values.astype(float)
             new = learned(self.adaptive, old.reshape(by_point), values, local[:3], local.fields)
             fields[name + INFLATION] = new.reshape(old.shape)

@@ -1,4 +1,4 @@
-"""From the keywords of an ensemble filter to its analysis."""
+"""Check the keywords of an ensemble filter, and build its lazy analysis."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -36,10 +36,12 @@ from .applying import Rules, Updated
 from .weighing import Transform, Weigher
 
 AT_OBSERVATION = "_at "
-"""Before a name: a variable or coordinate where the observation lies, for a user's taper in a serial step."""
+"""The prefix of a variable or coordinate sampled at the observation. A user's taper reads them in a serial step."""
 
 
 class EnsembleKeywords(RunKeywords, total=False):
+    """The keywords that all ensemble filters take. `letkf` describes them."""
+
     variable: str | None
     value: str
     error: float | str
@@ -70,13 +72,16 @@ def analyse(
     more: EnsembleKeywords,
     serial: Callable[..., Fields] | None = None,
 ) -> State:
-    """`serial(transitions, space, localisation)` is a step between *observe* and *weigh* that sees all transitions."""
+    """Return the lazy analysis of `ds` by the filter that `transform` defines. `letkf` describes the other arguments.
+
+    A filter that must see all transitions at once, as the EnSRF does, passes `serial`. It is called between *observe*
+    and *weigh*, as `serial(transitions, space, localisation)`.
+    """
     rest: Any = dict(more)
-    update, bounds, at, static, weight = (
-        rest.pop(k, None) for k in ("update", "bounds", "at", "static", "static_weight")
-    )
+    update, bounds, at = rest.pop("update", None), rest.pop("bounds", None), rest.pop("at", None)
+    static, weight = rest.pop("static", None), rest.pop("static_weight", None)
     most = keywords.most_observations(rest.pop("max_observations", None))
-    counts: bool = bool(chosen_outputs(rest.pop("outputs", None)))
+    counts = bool(chosen_outputs(rest.pop("outputs", None)))
     about = About(outlier=outlier, **{name: rest.pop(name) for name in About._fields if name in rest})
     if about.error is None:
         raise TypeError("error=None: an ensemble filter needs a standard deviation, or the name of a column of them")
@@ -85,7 +90,9 @@ def analyse(
         raise ValueError("adaptive inflation learns from the observations of every point, so it needs stride=1")
     relaxations = keywords.relaxation("rtps", rtps, 2), keywords.relaxation("rtpp", rtpp, 1)
     chosen = _Filter(transform, taper, most, inflation_factor(inflation), adaptive, relaxations, stride, serial)
-    dataset = cleared(as_dataset(ds), [*transform.outputs, *[COUNT] * counts])
+
+    output_names = [*transform.outputs, COUNT] if counts else list(transform.outputs)
+    dataset = cleared(as_dataset(ds), output_names)
     table, joining = as_table(observations, dataset), _joining(dataset, static, weight, member, about)
     state, member = (joining.joined(), joining.member) if joining else (dataset, member)
     call = Call.of(state, table, radius, member, rest, at)
@@ -94,26 +101,30 @@ def analyse(
     limits, prior = keywords.limits(bounds, names), call.ds
     if adaptive:
         call = Call.of(inflated(state, call, names, adaptive), table, radius, member, rest, at)
-    observed, new = prepared(call, table, about, call.with_members(), is_filter=True), dict[str, xr.Variable]()
-    for system in reversed(systems):  # the first has the outputs
+    observed = prepared(call, table, about, call.with_members(), is_filter=True)
+
+    new: dict[str, xr.Variable] = {}
+    for system in reversed(systems):  # only the first observing system gives the outputs
         own = observed if system.rows is None else replace(observed, table=system.of(observed.table))
-        inner = keywords.limits(None, names) if joining else limits
+        inner = keywords.limits(None, names) if joining else limits  # static members are removed before clipping
         new |= chosen.run(call, own, system.names, inner, counts, system is systems[0], system.counted)
+
     result = call.ds
-    if joining:
+    if joining:  # take the static members out again
         joining.check(names)
-        result = (
-            dataset if call.trajectory is None else dataset.isel({call.trajectory.clock.dim: call.trajectory.chosen})
-        )
+        result = dataset
+        if call.trajectory is not None:
+            result = dataset.isel({call.trajectory.clock.dim: call.trajectory.chosen})
         new |= {
             name: joining.split(result.variables[name], prior.variables[name], new[name], limits[name])
             for name in names
         }
         result = result.assign({name + INFLATION: call.ds.variables[name + INFLATION] for name in names if adaptive})
-    return like(ds, updated(result, new), bool(counts or transform.outputs or adaptive))
+    return like(ds, updated(result, new), bool(output_names or adaptive))
 
 
 def _joining(ds: xr.Dataset, static: Any, weight: float | None, member: str | None, about: About) -> Joining | None:
+    """Return how the static members join those of `ds`, or None if they take no part."""
     if static is None:
         if weight is not None:
             raise ValueError("static_weight= is the share of a static ensemble: give that as static=")
@@ -126,6 +137,8 @@ def _joining(ds: xr.Dataset, static: Any, weight: float | None, member: str | No
 
 @dataclass(frozen=True)
 class _Filter:
+    """A transform and its checked settings. `most` is `max_observations`, and `relaxations` is `(rtps, rtpp)`."""
+
     transform: Transform
     taper: Taper
     most: int | None
@@ -145,14 +158,19 @@ class _Filter:
         has_outputs: bool,
         counted: bool,
     ) -> dict[str, xr.Variable]:
-        """The new values of some variables."""
+        """Return the lazy analysis of the variables `names`, from the observations of one observing system.
+
+        `counts` asks for the output `observation_count`. Pass `counted=False` for rows that another pass also uses, so
+        that dropped observations are reported once.
+        """
         if self.serial:
             refuse_tiny_scale(observed.table)
             refuse_contradictions(call, observed.table, names[0])
         localisation = Localisation.of(self.taper, self.most, observed.table)
         read = call.on_grid if localisation.is_users else []
         written = names + [name + INFLATION for name in names if self.adaptive]
-        main, *others = call.uses(written, observed.sampled() | dict.fromkeys(read if self.serial else ()), read)
+        sampled = observed.sampled() | dict.fromkeys(read if self.serial else ())
+        main, *others = call.uses(written, sampled, read)
         main = self._filtering(call, main, localisation, limits, dict(self.transform.outputs) if has_outputs else {})
         others = [self._filtering(call, use, localisation, limits, {}) if use.updated else use for use in others]
         table, layout = observed.carrying(localisation.is_users), main.layout
@@ -173,6 +191,7 @@ class _Filter:
         limits: Mapping[str, tuple[float, float]],
         outputs: Mapping[str, np.dtype],
     ) -> Use:
+        """Return `use`, which describes one grid, with the aggregate that updates that grid's variables."""
         layout, member, sizes = use.layout, str(call.member), call.ds.sizes
         _check_stride(self.stride, layout)
         own = {name: each.member for name, each in layout.variables.items() if each.writable and name in limits}
@@ -188,6 +207,10 @@ class _Filter:
 def _observe(
     state: Lazy, obs: Lazy, observer: Observer, factor: float, localisation: Localisation, placing: bool, adaptive: bool
 ) -> dict[str, Any]:
+    """The trigger of every filter: return each observation's prior perturbations, innovation and error.
+
+    With `placing`, the transition also holds the state and the coordinates at the observation.
+    """
     priors = observer.priors(state, obs)
     with np.errstate(invalid="ignore"):
         mean = priors.mean(axis=1)
@@ -206,7 +229,7 @@ def _observe(
 
 
 def inflation_factor(inflation: float | AdaptiveInflation) -> float:
-    """What the filter multiplies perturbations by. Adaptive inflation has done that before it starts."""
+    """Return the factor on the perturbations. It is 1 for adaptive inflation, which is applied beforehand."""
     if isinstance(inflation, AdaptiveInflation):
         return 1.0
     factor = math.sqrt(keywords.positive("inflation", inflation))
@@ -216,6 +239,7 @@ def inflation_factor(inflation: float | AdaptiveInflation) -> float:
 
 
 def _check_stride(stride: Any, layout: Layout) -> None:
+    """Refuse a stride that the grid cannot take, and warn if its nodes are further apart than the radius."""
     if not isinstance(stride, Integral) or isinstance(stride, bool) or int(stride) < 1:
         raise ValueError(f"stride={stride!r} must be a whole number of points, 1 or more")
     if stride == 1:

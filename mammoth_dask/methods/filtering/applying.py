@@ -1,4 +1,4 @@
-"""*Apply*: one pass over a block's members as they lie in memory, from the old arrays into the new ones."""
+"""The step *apply*: one pass over a block's members as they lie in memory, from the old arrays into new ones."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -19,15 +19,18 @@ from ..alarms import HUGE, Roster, dead
 from . import members, updating
 from .members import Addresses, pitch_of
 from .scratch import Scratch
-from .updating import Adjustments, Room
+from .updating import Adjustments, Buffers
 from .weighing import Weighed
 
 _FIELDS = 25
-"""Multiplied by the matrices at a time."""
+"""The number of fields that are multiplied by the matrices at a time."""
 
 
 class Updated(NamedTuple):
-    """A variable that is updated: the place of the members among its dimensions that ride along, and its bounds."""
+    """A variable that the filter updates, with its bounds.
+
+    `member` is the position of the members' dimension among the variable's dimensions that are not the grid's.
+    """
 
     member: int
     lowest: float
@@ -35,6 +38,8 @@ class Updated(NamedTuple):
 
 
 class Rules(NamedTuple):
+    """The settings of *apply* that are the same for every block. `size` is the number of members."""
+
     variables: Mapping[str, Updated]
     size: int
     rtps: float
@@ -42,45 +47,50 @@ class Rules(NamedTuple):
     roster: Roster
 
 
-class _Side(NamedTuple):
-    """Where some fields lie, in steps of one value from the start of `values`. They can lie in other arrays."""
+class _Storage(NamedTuple):
+    """The positions of some fields in memory, counted in values from the start of `values`.
+
+    An offset can lead into the array of another variable, so that one call of a kernel serves several variables.
+    """
 
     values: np.ndarray
     steps: tuple[int, ...]
-    """Along each dimension of the grid."""
+    """The step along each dimension of the grid."""
     fields: np.ndarray
     member: int
 
     def at(self, index: tuple[np.ndarray, ...], kept: np.ndarray | None, count: int) -> Addresses:
+        """Return the addresses of the points at `index`, padded to `count`. Points not `kept` are skipped."""
         points, offsets = np.full(count, -1), sum(along * step for along, step in zip(index, self.steps))
         points[: len(index[0])] = offsets if kept is None else np.where(kept, offsets, -1)
         return Addresses(self.values, points, self.fields, self.member)
 
 
-class _Band(NamedTuple):
-    """The fields of all variables that lie alike in memory, so that one call reads or writes them."""
+class _FieldSet(NamedTuple):
+    """The fields of all variables that have the same type and layout in memory, and each field's bounds."""
 
-    source: _Side
-    target: _Side
+    source: _Storage
+    target: _Storage
     lowest: np.ndarray
     highest: np.ndarray
     kept: np.ndarray | None
-    """The points of the work that update them, if not all do."""
+    """For surface fields, which points of the work update them. It is None if all points do."""
 
 
-class _Reached(NamedTuple):
-    """A band at the points of one batch."""
+class _Batch(NamedTuple):
+    """The addresses of a set of fields at one batch of points."""
 
     source: Addresses
     target: Addresses
-    band: _Band
+    field_set: _FieldSet
 
 
 @dataclass
 class Members:
-    """The members at the points of some work, and the views in `targets` that take their new values.
+    """The members at the points that a task updates: old values in `state`, and new ones in `targets`.
 
-    These are the block's new arrays. In a part of a split task they hold its own points alone, which it returns.
+    The targets are views of the block's new arrays. A part of a split task has small arrays instead, which hold only
+    its own points, and it returns their values.
     """
 
     rules: Rules
@@ -95,7 +105,7 @@ class Members:
     def of(
         cls, rules: Rules, block: Block, points: np.ndarray, outputs: Mapping[str, np.dtype]
     ) -> tuple["Members", Fields]:
-        """Also the block's new arrays, which hold the old values wherever the work will not write."""
+        """Return the members at `points`, and the block's new arrays, with the old values at all other points."""
         state, new, at_surface = dict(block.state), unreached(block.window.shape, outputs), {}
         for name in rules.variables:
             if (variable := block.variables[name]).surface:
@@ -110,45 +120,58 @@ class Members:
         members._check_alive()
         return members, new
 
-    def by_place(self, state: PointState, name: str) -> np.ndarray:
+    def rows_of_members(self, state: PointState, name: str) -> np.ndarray:
+        """Return a variable's values, with a row for each field of each point and a column for each member."""
         return np.moveaxis(state.read(name), 1 + self.rules.variables[name].member, -1).reshape(-1, self.rules.size)
 
     def _check_alive(self) -> None:
-        """A few points clear nearly every member."""
-        some = self.state.take(slice(None, None, len(self.state.points) // 4 + 1))
-        for name in self.rules.variables if len(some.points) > 1 else ():
-            if not np.isfinite(values := self.by_place(some, name)).all(axis=1).any():
-                if not np.isfinite(values).any():  # land
-                    values = self.by_place(self.state.take(slice(None, None, len(self.state.points) // 64 + 1)), name)
-                if dead(values).any():
-                    self.rules.roster.check_alive(self.by_place(self.state, name), f"in all or part of {name!r}")
+        """Check for a member that is missing where the others are not. A few points usually rule that out."""
+        few = self._sample(4)
+        if len(few.points) <= 1:
+            return
+        for name in self.rules.variables:
+            values = self.rows_of_members(few, name)
+            if np.isfinite(values).all(axis=1).any():
+                continue
+            if not np.isfinite(values).any():  # these points are all on land, so look at more
+                values = self.rows_of_members(self._sample(64), name)
+            if dead(values).any():
+                self.rules.roster.check_alive(self.rows_of_members(self.state, name), f"in all or part of {name!r}")
+
+    def _sample(self, count: int) -> PointState:
+        return self.state.take(slice(None, None, len(self.state.points) // count + 1))
 
     def share(self, start: int, stop: int) -> "Members":
-        state, count = self.state.share(start, stop), (stop - start,)
-        shapes = {name: count + view.shape[len(self.state.shape) :] for name, view in self.targets.items()}
-        return Members(self.rules, state, {k: np.empty(shapes[k], v.dtype) for k, v in self.targets.items()}, {}, True)
+        """Return a copy of the points from `start` to `stop`, with targets of its own, for a part of a split task."""
+        dims = len(self.state.shape)
+        targets = {
+            name: np.empty((stop - start, *view.shape[dims:]), view.dtype) for name, view in self.targets.items()
+        }
+        return Members(self.rules, self.state.share(start, stop), targets, at_surface={}, is_part=True)
 
     @cached_property
-    def _bands(self) -> list[_Band]:
+    def _field_sets(self) -> list[_FieldSet]:
+        """The updated variables, grouped by their type and their layout in memory."""
         alike: dict[object, list[str]] = {}
         for name in (name for name in self.rules.variables if name in self.targets):
             views, member = (self.state.views[name], self.targets[name]), self._member_axis(name)
             steps = tuple((*view.strides[: len(self.state.shape)], view.strides[member]) for view in views)
             shape = views[0].shape[: len(self.state.shape)]
             alike.setdefault((views[0].dtype, shape, steps, name in self.at_surface), []).append(name)
-        bands = []
+        field_sets = []
         for names in alike.values():
-            source, target = self._side(self.state.views, names), self._side(self.targets, names)
+            source, target = self._storage(self.state.views, names), self._storage(self.targets, names)
             counts = [math.prod(self.targets[name].shape[len(self.state.shape) :]) // self.rules.size for name in names]
             lowest, highest = np.repeat([self.rules.variables[name][1:] for name in names], counts, axis=0).T.copy()
             source = source._replace(values=read_only(source.values))
-            bands.append(_Band(source, target, lowest, highest, self.at_surface.get(names[0])))
-        return bands
+            field_sets.append(_FieldSet(source, target, lowest, highest, self.at_surface.get(names[0])))
+        return field_sets
 
     def _member_axis(self, name: str) -> int:
         return len(self.state.shape) + self.rules.variables[name].member
 
-    def _side(self, views: Fields, names: list[str]) -> _Side:
+    def _storage(self, views: Fields, names: list[str]) -> _Storage:
+        """Describe where the fields of some variables lie. They must share a type and a layout."""
         first, dims, fields = views[names[0]], len(self.state.shape), []
         for name in names:
             view, offsets = views[name], np.array(views[name].ctypes.data - first.ctypes.data)
@@ -158,60 +181,70 @@ class Members:
             fields.append(offsets.ravel() // first.itemsize)
         steps = tuple(stride // first.itemsize * (size > 1) for stride, size in zip(first.strides[:dims], first.shape))
         member = first.strides[self._member_axis(names[0])] // first.itemsize
-        return _Side(as_strided(first, (1,), (first.itemsize,)), steps, np.concatenate(fields), member)
+        return _Storage(as_strided(first, (1,), (first.itemsize,)), steps, np.concatenate(fields), member)
 
-    def _reached(self, start: int, stop: int, count: int) -> Iterator[_Reached]:
+    def _batches(self, start: int, stop: int, count: int) -> Iterator[_Batch]:
+        """Yield the addresses of each set of fields at the points from `start` to `stop`, padded to `count`."""
         index = np.unravel_index(self.state.slots[start:stop], self.state.shape)
-        for band in self._bands:
-            kept = None if band.kept is None else band.kept[start:stop]
+        for field_set in self._field_sets:
+            kept = None if field_set.kept is None else field_set.kept[start:stop]
             if kept is None or kept.any():
-                yield _Reached(band.source.at(index, kept, count), band.target.at(index, kept, count), band)
+                yield _Batch(
+                    field_set.source.at(index, kept, count), field_set.target.at(index, kept, count), field_set
+                )
 
     def multiply(self, start: int, stop: int, weighed: Weighed) -> None:
         """Apply each point's matrix, to a few fields at a time."""
-        (_, size, rtps, rtpp, _), count = self.rules, len(weighed.factors)
+        size, rtps, rtpp = self.rules.size, self.rules.rtps, self.rules.rtpp
+        count = len(weighed.factors)
         rows, wide = (_FIELDS, pitch_of(size)), weighed.increments
-        for source, target, band in self._reached(start, stop, count):
+        for source, target, field_set in self._batches(start, stop, count):
             lanes = partial(self.scratch.lanes, dtype=source.values.dtype)
-            x, wide_room = lanes("members", count // WIDTH, *rows), self.scratch.lanes("wide", 3, *rows)
+            x = lanes("members", count // WIDTH, *rows)
+            buffers = Buffers(x, lanes("own", 2, *rows), self.scratch.lanes("wide", 3, *rows))
             matrices = wide if source.values.dtype == wide.dtype else lanes("matrices", *wide.shape[:-1])
-            adjust = Adjustments(weighed.factors, rtps, rtpp, band.lowest, band.highest, self.largest)
-            updating.multiply(source, target, size, matrices, wide, adjust, Room(x, lanes("own", 2, *rows), wide_room))
+            adjust = Adjustments(weighed.factors, rtps, rtpp, field_set.lowest, field_set.highest, self.largest)
+            updating.multiply(source, target, size, matrices, wide, adjust, buffers)
 
     def act(self, start: int, stop: int, factors: np.ndarray, update: Callable[[np.ndarray], None]) -> None:
         """Let a function update the inflated perturbations of all fields in place."""
-        (_, size, rtps, rtpp, _), reached = self.rules, list(self._reached(start, stop, len(factors)))
-        rows = np.cumsum([0, *(len(each.band.lowest) for each in reached)]).tolist()
+        size, rtps, rtpp = self.rules.size, self.rules.rtps, self.rules.rtpp
+        batches = list(self._batches(start, stop, len(factors)))
+        rows = np.cumsum([0, *(len(each.field_set.lowest) for each in batches)]).tolist()
         if not rows[-1]:
             return
         x, new = (self.scratch.lanes(name, len(factors) // WIDTH, rows[-1], pitch_of(size)) for name in ("old", "new"))
-        for each, row in zip(reached, rows):
+        for each, row in zip(batches, rows):
             members.read(each.source, size, x, row)
         updating.perturbations(x, size, factors, new)
         update(new)
-        lowest, highest = (
-            np.concatenate([getattr(each.band, end) for each in reached]) for end in ("lowest", "highest")
-        )
-        room = self.scratch.lanes("wide", rows[-1], pitch_of(size))
-        updating.replace(x, size, new, Adjustments(factors, rtps, rtpp, lowest, highest, self.largest), room)
-        for each, row in zip(reached, rows):
+        lowest = np.concatenate([each.field_set.lowest for each in batches])
+        highest = np.concatenate([each.field_set.highest for each in batches])
+        buffer = self.scratch.lanes("wide", rows[-1], pitch_of(size))
+        updating.replace(x, size, new, Adjustments(factors, rtps, rtpp, lowest, highest, self.largest), buffer)
+        for each, row in zip(batches, rows):
             members.write(each.target, size, x, row)
 
     def finish(self, start: int, stop: int, outputs: Fields, more: Fields) -> Aggregated:
-        """Store the outputs of a range, and return what its task does not have yet, with `more`."""
+        """Check a batch for fill values and store its `outputs`.
+
+        Return the values that the task must still put in its block: those in `more`, and all new values if this is a
+        part of a split task.
+        """
         points, slots, shape = self.state.points[start:stop], self.state.slots[start:stop], self.state.shape
-        for name in self.rules.variables if self.largest.max() > HUGE else ():
-            self.rules.roster.check_fills(self.by_place(self.state.take(slice(start, stop)), name), name)
+        if self.largest.max() > HUGE:
+            for name in self.rules.variables:
+                self.rules.roster.check_fills(self.rows_of_members(self.state.take(slice(start, stop)), name), name)
         self.largest = np.zeros(WIDTH)
         for name, values in outputs.items():
             scatter(self.targets[name], shape, slots, values)
-        return Aggregated(
-            points, {k: gather(view, shape, slots) for k, view in self.targets.items() if self.is_part} | more
-        )
+        if self.is_part:
+            more = {name: gather(view, shape, slots) for name, view in self.targets.items()} | more
+        return Aggregated(points, more)
 
 
 def _addressable(values: np.ndarray) -> np.ndarray:
-    """The same array, unless it is of a rare type or layout that the kernels do not take."""
+    """Return the array, or a copy if it has a type or a layout that the kernels do not take."""
     if values.dtype not in (np.float32, np.float64):
         return values.astype(np.float32 if values.dtype.name == "float32" else np.float64)
     return values if values.flags.aligned and min(values.strides) >= 0 else values.copy()

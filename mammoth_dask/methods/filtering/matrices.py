@@ -1,4 +1,4 @@
-"""The matrices of a batch of points. Eight lie side by side, in the shape (group, row, pitch, lane)."""
+"""Operations on the matrices of a batch of points, which have the shape (group, row, pitch, lane)."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from ...geometry.tiles import transpose
 
 @kernel
 def set_identity(matrices: np.ndarray) -> None:
+    """Set every point's matrix to the identity."""
     size, pitch = matrices.shape[1], matrices.shape[2]
     for row in range(len(matrices) * size):
         for column in range(pitch):
@@ -32,7 +33,7 @@ def to_increments(matrices: np.ndarray, factors: np.ndarray) -> None:
 
 @kernel
 def to_lanes(by_point: np.ndarray, matrices: np.ndarray) -> None:
-    """From matrices of the shape (point, row, pitch - 1) to eight side by side."""
+    """Copy matrices from the shape (point, row, pitch - 1) to the shape (group, row, pitch, lane)."""
     size, width = by_point.shape[1], by_point.shape[2]
     for group in range(len(matrices)):
         for row in range(size):
@@ -43,7 +44,7 @@ def to_lanes(by_point: np.ndarray, matrices: np.ndarray) -> None:
 
 @kernel
 def from_lanes(matrices: np.ndarray, by_point: np.ndarray) -> None:
-    """The reverse of `to_lanes`."""
+    """Copy matrices from the shape (group, row, pitch, lane) to the shape (point, row, pitch - 1)."""
     size, width = by_point.shape[1], by_point.shape[2]
     for group in range(len(matrices)):
         for row in range(size):
@@ -53,8 +54,12 @@ def from_lanes(matrices: np.ndarray, by_point: np.ndarray) -> None:
 
 
 @kernel
-def blend(nodes: np.ndarray, slots: np.ndarray, weights: np.ndarray, room: np.ndarray, matrices: np.ndarray) -> None:
-    """Each point's matrix as the weighted sum of its nodes', which have the shape (slot, row, pitch - 1)."""
+def blend(nodes: np.ndarray, slots: np.ndarray, weights: np.ndarray, buffer: np.ndarray, matrices: np.ndarray) -> None:
+    """Set each point's matrix to the weighted sum of the matrices at its corners.
+
+    `nodes` has the shape (slot, row, pitch - 1). `slots` and `weights` have a row for each point and a column for each
+    corner.
+    """
     size, width = nodes.shape[1], nodes.shape[2]
     length = size * groups(width)
     for group in range(len(matrices)):
@@ -65,10 +70,10 @@ def blend(nodes: np.ndarray, slots: np.ndarray, weights: np.ndarray, room: np.nd
                     continue
                 weight, at = splat(weights[point, corner]), slots[point, corner] * length
                 for entry in range(length):
-                    before = splat(0.0) if first else load(room, lane * length + entry)
-                    store(room, lane * length + entry, fma(weight, load(nodes, at + entry), before))
+                    before = splat(0.0) if first else load(buffer, lane * length + entry)
+                    store(buffer, lane * length + entry, fma(weight, load(nodes, at + entry), before))
                 first = False
         for row in range(size):
             for column in range(0, width, WIDTH):
                 to = (group * size + row) * (width + 1) + column
-                transpose(room, row * width + column, size * width, matrices, to * WIDTH, WIDTH)
+                transpose(buffer, row * width + column, size * width, matrices, to * WIDTH, WIDTH)

@@ -1,7 +1,7 @@
-"""Reading members from a block into working memory, and writing them from there to the new block.
+"""Copy members between a block's arrays and working memory.
 
-A few fields of a few hundred points are held at a time, so that they stay in the cache, in an array of the shape
-(group, field, pitch, lane). A group is eight points, one in each lane, and the members come first in each pitch.
+Working memory holds a few fields of a few hundred points, so that it stays in the cache. Its shape is (group, field,
+pitch, lane). A group is eight points, one in each lane. Along the pitch come the members and then some padding.
 """
 
 from typing import NamedTuple
@@ -13,12 +13,16 @@ from ...geometry.lanes import WIDTH, load_at, prefetch, store_at
 
 
 def pitch_of(size: int) -> int:
-    """Room for this many members in whole tiles. It is odd, so that rows do not compete for the same cache lines."""
+    """Return the padded length of a row of members. It is odd, so that rows do not compete for cache lines."""
     return -(-size // WIDTH) * WIDTH + 1
 
 
 class Addresses(NamedTuple):
-    """Member m of field f at point p is `values[points[p] + fields[f] + m * member]`. A point at -1 is left out."""
+    """The positions of some fields in memory.
+
+    Member m of field f at point p is `values[points[p] + fields[f] + m * member]`. A point whose offset is -1 is
+    skipped.
+    """
 
     values: np.ndarray
     points: np.ndarray
@@ -41,7 +45,7 @@ def _mark_runs(points: np.ndarray, runs: np.ndarray) -> bool:
 
 @helper
 def _ahead(fields: np.ndarray, field: int, member: int, size: int, step: int) -> int:
-    """The offset of the member after next. Members lie too far apart for the processor to foresee it."""
+    """Return the offset of the member after next, for prefetching: the processor cannot foresee such long jumps."""
     if member + 2 < size:
         return fields[field] + (member + 2) * step  # type: ignore[no-any-return]
     return fields[min(field + 1, len(fields) - 1)] + (member + 2 - size) * step  # type: ignore[no-any-return]
@@ -49,7 +53,7 @@ def _ahead(fields: np.ndarray, field: int, member: int, size: int, step: int) ->
 
 @kernel
 def read(source: Addresses, size: int, x: np.ndarray, row: int) -> None:
-    """Fill the rows of `x` from `row` on with these fields."""
+    """Copy the fields of `source` into the working memory `x`, starting at the field number `row`."""
     values, points, fields, step = source
     count, rows, pitch = len(points) // WIDTH, x.shape[1], x.shape[2]
     runs, flat = np.empty(count, np.bool_), x.reshape(-1)
@@ -75,7 +79,7 @@ def read(source: Addresses, size: int, x: np.ndarray, row: int) -> None:
 
 @kernel
 def write(target: Addresses, size: int, x: np.ndarray, row: int) -> None:
-    """The reverse of `read`."""
+    """Copy fields from the working memory `x` to `target`, starting at the field number `row`."""
     values, points, fields, step = target
     count, rows, pitch = len(points) // WIDTH, x.shape[1], x.shape[2]
     runs, flat = np.empty(count, np.bool_), x.reshape(-1)

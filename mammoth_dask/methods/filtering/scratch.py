@@ -13,6 +13,8 @@ Kept = TypeVar("Kept")
 
 
 class Scratch:
+    """Named arrays that are allocated on first use and then reused. A pickled copy starts empty."""
+
     def __init__(self) -> None:
         self._held: dict[Any, Any] = {}
 
@@ -20,13 +22,14 @@ class Scratch:
         return Scratch, ()
 
     def lanes(self, name: str, *shape: int, dtype: DTypeLike = np.float64) -> np.ndarray:
-        """Vectors in this shape, holding whatever the last batch left under that name."""
+        """Return an array of the shape `(*shape, WIDTH)`. It holds whatever its last user left in it."""
         count, key = math.prod(shape), (name, np.dtype(dtype))
         if key not in self._held or len(self._held[key]) < count:
             self._held[key] = zeros(count, dtype=dtype)
         return np.reshape(self._held[key][:count], (*shape, WIDTH))
 
     def once(self, make: Callable[[int], Kept], size: int) -> Kept:
+        """Return `make(size)`, which is called only the first time."""
         if make not in self._held:
             self._held[make] = make(size)
         return self._held[make]  # type: ignore[no-any-return]

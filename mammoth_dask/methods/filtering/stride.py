@@ -1,4 +1,4 @@
-"""Weighing at the nodes of a stride alone, and interpolating their matrices (Yang et al. 2009)."""
+"""Weighing with a stride: make matrices only at every few points, the nodes, and interpolate (Yang et al. 2009)."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,12 @@ from .weighing import Weighed, Weigher
 
 
 class BetweenNodes:
-    """Each point has its nodes in `corners`, and their `weights`. A node's matrix is kept until its last point."""
+    """The matrices of points that lie between nodes.
+
+    `corners` has the numbers of the nodes around each point, and `weights` has their interpolation weights. A node's
+    matrix is made when a point first needs it, and stays in `pool` until the last point that needs it is done. `slots`
+    gives each node's place in the pool, or -1.
+    """
 
     def __init__(self, transitions: Shared, state: PointState, corners: np.ndarray, weights: np.ndarray) -> None:
         self.transitions, self.state, self.corners, self.weights = transitions, state, corners, weights
@@ -30,9 +35,10 @@ class BetweenNodes:
 
     @classmethod
     def of(cls, block: Block, incoming: Sequence[Transitions]) -> tuple[np.ndarray, np.ndarray, "BetweenNodes"]:
-        """The points beside a node that may be covered, each one's share of the nodes' transitions, and this."""
+        """Return the points that an observation may affect, an estimate of each one's work, and their nodes."""
         assert block.nodes
-        grid, transitions, (corners, weights) = block.nodes.points.grid, join(incoming), block.nodes.lattice.corners()
+        grid, transitions = block.nodes.points.grid, join(incoming)
+        corners, weights = block.nodes.lattice.corners()
         space, positions = grid.metric.space, grid.positions()
         counts = workload(space, positions, transitions.routes["site"], TILE)[corners].max(axis=1)
         points = np.flatnonzero(counts)
@@ -40,26 +46,30 @@ class BetweenNodes:
         return points, counts[points] * grid.size // len(corners), between
 
     def share(self, start: int, stop: int) -> "BetweenNodes":
+        """Return only what the points from `start` to `stop` need, for a part of a split task."""
         nodes, corners = np.unique(self.corners[start:stop], return_inverse=True)
         state = self.state.take(nodes).share(0, len(nodes))
         return BetweenNodes(self.transitions.at(nodes), state, corners, self.weights[start:stop])
 
     def weigh(self, weigher: Weigher, state: PointState, start: int, stop: int, scratch: Scratch) -> Weighed:
+        """Interpolate the matrices, inflation factors and outputs of the points from `start` to `stop`."""
         corners, weights, count = self.corners[start:stop], self.weights[start:stop], stop - start
         self.slots[self.last_use < start] = -1
-        if len(lacking := np.unique(corners[self.slots[corners] < 0])):
-            self._make(weigher, lacking, scratch)
+        if len(missing := np.unique(corners[self.slots[corners] < 0])):
+            self._make(weigher, missing, scratch)
         padding = (0, groups(count) * WIDTH - count), (0, 0)
         matrices = scratch.lanes("matrices", groups(count), weigher.size, pitch_of(weigher.size))
-        room = scratch.lanes("blended", self.pool[0].size)
-        blend(self.pool, np.pad(self.slots[corners], padding), np.pad(weights, padding), room, matrices)
+        buffer = scratch.lanes("blended", self.pool[0].size)
+        blend(self.pool, np.pad(self.slots[corners], padding), np.pad(weights, padding), buffer, matrices)
         # A node that nothing covers has the identity, so it adds nothing, and it has no outputs.
         weights = np.where(self.factors[corners] > 0, weights, 0)
-        factors = np.where(weights.any(axis=1), 1 + (weights * (self.factors[corners] - 1)).sum(axis=1), 0)
+        inflation = 1 + (weights * (self.factors[corners] - 1)).sum(axis=1)
+        factors = np.where(weights.any(axis=1), inflation, 0)
         outputs = {name: _interpolated(values[corners], weights) for name, values in self.outputs.items()}
         return Weighed(matrices, np.pad(factors, padding[0]), outputs)
 
     def _make(self, weigher: Weigher, nodes: np.ndarray, scratch: Scratch) -> None:
+        """Make the matrices of these nodes and put them in the pool, which grows if it is full."""
         size, width = weigher.size, pitch_of(weigher.size) - 1
         cover, fields = self.transitions.at(nodes).search(0, len(nodes), weigher.localisation.most_in_search)
         made = weigher.weigh(weigher.local(cover, fields, self.state.take(nodes)), scratch)
@@ -77,7 +87,7 @@ class BetweenNodes:
 
 
 def _interpolated(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Over the covered nodes. An integer is that of the nearest."""
+    """Interpolate an output between the covered nodes. An integer output takes the nearest node's value."""
     if values.dtype.kind not in "fc":
         nearest = values[np.arange(len(values)), weights.argmax(axis=1)]
         return np.where(weights.any(axis=1), nearest, 0).astype(values.dtype)

@@ -1,7 +1,7 @@
-"""The arithmetic of *apply*: the product with each point's matrix, relaxation and bounds.
+"""The arithmetic of the step *apply*: the product with each point's matrix, then relaxation and bounds.
 
-Perturbations and increments, `p` and `d`, set the type of the arithmetic. They are float32 only in the product with
-a matrix, for a float32 state.
+Throughout, `x` holds the members, `p` their perturbations from the mean, and `d` their increments. The type of `p` and
+`d` is the type of the arithmetic. It is float64, except where a float32 state is multiplied by matrices.
 """
 
 import math
@@ -39,22 +39,28 @@ _LARGEST = float(np.finfo(float).max)
 
 
 class Adjustments(NamedTuple):
-    """What follows the product. Points have an inflation factor, which is zero where nothing may change them."""
+    """The inflation, relaxation and bounds that are applied after the product."""
 
     factors: np.ndarray
+    """Each point's inflation factor. Zero marks a point that must not change."""
     rtps: float
     rtpp: float
     lowest: np.ndarray
+    """Each field's lower bound, as `highest` is its upper bound."""
     highest: np.ndarray
     largest: np.ndarray
-    """Eight numbers, which are raised to the greatest sum of the sizes of a field's perturbations.
+    """An output that reveals undeclared fill values: for each lane, the largest sum of a field's |perturbations|.
 
-    They become huge too where some members, but not all, hold one of the `CODES`.
+    It also becomes huge if some members, but not all, hold one of the usual missing-value `CODES`.
     """
 
 
-class Room(NamedTuple):
-    """The members of a few fields, and for one group `p` and `d`: in the members' `own` type, and `wide` in float64."""
+class Buffers(NamedTuple):
+    """The working memory of `multiply`.
+
+    `x` holds the members of a few fields. `own` holds `p` and `d` of one group in the members' type, and `wide` holds
+    them in float64.
+    """
 
     x: np.ndarray
     own: np.ndarray
@@ -63,7 +69,7 @@ class Room(NamedTuple):
 
 @helper
 def _mean(x: np.ndarray, at: int, size: int, origin: Lanes, like: np.ndarray) -> Lanes:
-    """Of the differences from `origin`. There are four running sums, so that no addition waits for the last."""
+    """Return the members' mean difference from `origin`. Four running sums keep additions from waiting in line."""
     s0 = s1 = s2 = s3 = converted(splat(0.0), like)
     for member in range(at, at + size - 3, 4):
         s0, s1 = s0 + (load_as(x, member, like) - origin), s1 + (load_as(x, member + 1, like) - origin)
@@ -75,7 +81,7 @@ def _mean(x: np.ndarray, at: int, size: int, origin: Lanes, like: np.ndarray) ->
 
 @helper
 def _centre(x: np.ndarray, p: np.ndarray, at: int, size: int) -> Lanes:
-    """Store a field's perturbations in `p`. Return the sum of their sizes, which is finite only if all members are."""
+    """Store a field's perturbations in `p`. Return the sum of their magnitudes, which is finite if all members are."""
     # Differences from one member are exact, where the mean of 280.01 K and 280.02 K is not.
     origin, sizes = load_as(x, at, p), converted(splat(0.0), p)
     mean = _mean(x, at, size, origin, p)
@@ -122,9 +128,10 @@ def _add(
     gain: Lanes,
     adjust: Adjustments,
 ) -> Lanes:
-    """Relax one field's increments, add them and clip. A field with a member that is not finite is only clipped.
+    """Relax one field's increments, add them to the members, and clip those to the bounds.
 
-    Lanes that need float64 are left as they are. Return their factors, and zero for the others.
+    A field with a member that is not finite is only clipped. Lanes that must be redone in float64 are left unchanged.
+    The result has the inflation factors of those lanes, and zero in the others.
     """
     at, zero = row * x.shape[1], splat(0.0)
     a, b, c, growth = zero, splat(1.0), zero, zero
@@ -151,7 +158,7 @@ def _add(
 
 @kernel
 def perturbations(x: np.ndarray, size: int, factors: np.ndarray, out: np.ndarray) -> None:
-    """Each member less the mean, inflated."""
+    """Store in `out` each member's difference from the mean, times its point's inflation factor."""
     rows, pitch = x.shape[1], x.shape[2]
     for group in range(len(x)):
         for at in range(group * rows * pitch, (group + 1) * rows * pitch, pitch):
@@ -163,7 +170,7 @@ def perturbations(x: np.ndarray, size: int, factors: np.ndarray, out: np.ndarray
 
 @kernel
 def replace(x: np.ndarray, size: int, new: np.ndarray, adjust: Adjustments, p: np.ndarray) -> None:
-    """Give the members `x` the `new` perturbations."""
+    """Replace the perturbations of the members `x` by `new`, with relaxation and bounds. `p` is working memory."""
     for group in range(len(x)):
         factor, own, d = load(adjust.factors, group), x[group], new[group]
         for row in range(x.shape[1]):
@@ -175,7 +182,7 @@ def replace(x: np.ndarray, size: int, new: np.ndarray, adjust: Adjustments, p: n
 
 @helper
 def _narrow(wide: np.ndarray, matrices: np.ndarray, size: int, squares: np.ndarray) -> Lanes:
-    """Copy eight matrices to float32. Return the length of their longest columns, or 1."""
+    """Copy eight matrices to float32. Return the length of each one's longest column, or 1 if that is more."""
     longest = splat(1.0)
     for row in range(size):
         for column in range(wide.shape[1]):
@@ -189,9 +196,17 @@ def _narrow(wide: np.ndarray, matrices: np.ndarray, size: int, squares: np.ndarr
 
 @helper
 def _multiply(
-    room: Room, size: int, matrices: np.ndarray, wide: np.ndarray, gains: np.ndarray, adjust: Adjustments
+    buffers: Buffers, size: int, matrices: np.ndarray, wide: np.ndarray, gains: np.ndarray, adjust: Adjustments
 ) -> None:
-    x, p, d, p64, d64, sizes = room.x, room.own[0], room.own[1], room.wide[0], room.wide[1], room.wide[2]
+    """Update the fields that are in `buffers.x`. Lanes where float32 would lose too much are redone in float64."""
+    x, p, d, p64, d64, sizes = (
+        buffers.x,
+        buffers.own[0],
+        buffers.own[1],
+        buffers.wide[0],
+        buffers.wide[1],
+        buffers.wide[2],
+    )
     rows, pitch, line = len(adjust.lowest), x.shape[2], x.shape[2] * WIDTH
     for group in range(len(x)):
         factor, own, theirs = load(adjust.factors, group), x[group], matrices[group]
@@ -219,20 +234,20 @@ def multiply(
     matrices: np.ndarray,
     wide: np.ndarray,
     adjust: Adjustments,
-    room: Room,
+    buffers: Buffers,
 ) -> None:
-    """Read, update and write all fields, a few at a time.
+    """Read the fields from `source`, update them and write them to `target`, a few fields at a time.
 
-    `wide` holds each point's T - I, and `matrices` is room for that in the type of the members.
+    `wide` holds each point's factor × T - I in float64. `matrices` is working memory for a copy in the members' type.
     """
-    x, gains = room.x, np.zeros((len(room.x), WIDTH))
+    x, gains = buffers.x, np.zeros((len(buffers.x), WIDTH))
     for group in range(len(x) if x.itemsize == 4 else 0):
-        store(gains, group, _narrow(wide[group], matrices[group], size, room.wide))
+        store(gains, group, _narrow(wide[group], matrices[group], size, buffers.wide))
     for first in range(0, len(source.fields), x.shape[1]):
         now = slice(first, first + x.shape[1])
         own = Adjustments(
             adjust.factors, adjust.rtps, adjust.rtpp, adjust.lowest[now], adjust.highest[now], adjust.largest
         )
         read(Addresses(source.values, source.points, source.fields[now], source.member), size, x, 0)
-        _multiply(room, size, matrices, wide, gains, own)
+        _multiply(buffers, size, matrices, wide, gains, own)
         write(Addresses(target.values, target.points, target.fields[now], target.member), size, x, 0)

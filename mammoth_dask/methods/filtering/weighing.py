@@ -1,4 +1,4 @@
-"""*Weigh*: from the transitions at some points to what each point does with its members."""
+"""The step *weigh*: turn the transitions that reach each point into the matrix that updates its members."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -21,25 +21,30 @@ from .scratch import Scratch
 
 
 class Local(NamedTuple):
-    """The observations at a batch of points. Point p has the entries `starts[p]:starts[p + 1]`, in input order."""
+    """The local observations of a batch of points.
+
+    An entry is one observation at one point. Point p has the entries `starts[p]:starts[p + 1]`, in the table's order.
+    """
 
     starts: np.ndarray
     index: np.ndarray  # type: ignore[assignment]
     """Each entry's row in `fields`."""
     weights: np.ndarray
+    """Each entry's localisation weight."""
     fields: Fields
     covered: np.ndarray
-    """The points that have any entry."""
+    """The numbers of the points that have at least one entry."""
     state: PointState
-    """At those."""
+    """The state at the covered points."""
 
     @property
     def count(self) -> int:  # type: ignore[override]
+        """The number of points, covered or not."""
         return len(self.starts) - 1
 
 
 def padded(perturbations: np.ndarray, scratch: Scratch) -> np.ndarray:
-    """A copy, with zeros after the members up to whole vectors."""
+    """Return a copy of the perturbations, with each row padded by zeros to a whole number of vectors."""
     count, size = perturbations.shape
     copy = scratch.lanes("padded", count, groups(size)).reshape(count, groups(size) * WIDTH)
     copy[:, :size], copy[:, size:] = perturbations, 0
@@ -47,20 +52,22 @@ def padded(perturbations: np.ndarray, scratch: Scratch) -> np.ndarray:
 
 
 class Transform(Protocol):
-    """What sets one filter apart from another."""
+    """The part of an ensemble filter that differs between filters: how it makes each point's matrix T."""
 
     @property
-    def steady(self) -> bool: ...
+    def steady(self) -> bool:
+        """Whether its running time can be predicted from the number of observations, as a built-in filter's can."""
 
     @property
-    def outputs(self) -> Mapping[str, np.dtype]: ...
+    def outputs(self) -> Mapping[str, np.dtype]:
+        """The names and types of any further values that it gives for each point."""
 
     def matrices(self, local: Local, matrices: np.ndarray, scratch: Scratch) -> Fields:
         """Fill in each point's T, in the shape (group, row, pitch, lane). Return its outputs, for every point."""
 
 
 class BuiltIn(ABC):
-    """A transform that can act on perturbations directly. It is linear, so acting on the identity gives T."""
+    """A transform that can also update perturbations without forming T. Updating the identity then gives T."""
 
     steady = True
     outputs: Mapping[str, np.dtype] = MappingProxyType({})
@@ -76,35 +83,43 @@ class BuiltIn(ABC):
 
 
 class Weighed(NamedTuple):
+    """The result of weighing a batch of points."""
+
     increments: np.ndarray
     """For each point, factor × T - I, which gives the members' increments from their perturbations."""
     factors: np.ndarray
-    """Of inflation, and zero where nothing covers a point. They are padded to whole groups."""
+    """Each point's inflation factor, or zero if no observation covers it. The array is padded to whole groups."""
     outputs: Fields
 
 
 @dataclass(frozen=True)
 class Weigher:
+    """A transform, together with the localisation and the inflation that are used with it."""
+
     transform: Transform
     localisation: Localisation
     size: int
     """The number of members."""
     factor: float
+    """What inflation multiplies the perturbations by."""
     outputs: Mapping[str, np.dtype]
-    """Those of the transform's that are kept, which is on the main grid alone."""
+    """The transform's outputs that are kept. Only the main grid keeps any."""
 
     def local(self, cover: Cover, fields: Fields, state: PointState) -> Local:
+        """Return the observations that cover the points of `state`, with their localisation weights."""
         counts, covered = np.zeros(len(state.points), np.int64), state.take(cover.covered)
         pairs, weights = self.localisation.weighted(cover.pairs, fields, covered.lazy(), covered.describe)
         counts[cover.covered] = np.diff(pairs.starts)
         return Local(cumulative(counts), pairs.index, weights, fields, cover.covered, covered)
 
     def factors(self, local: Local) -> np.ndarray:
+        """Return each point's inflation factor, which is zero if no observation covers it."""
         factors = np.zeros(groups(local.count) * WIDTH)
         factors[local.covered] = self.factor
         return factors
 
     def weigh(self, local: Local, scratch: Scratch) -> Weighed:
+        """Make the matrices of a batch of points."""
         matrices = scratch.lanes("matrices", groups(local.count), self.size, pitch_of(self.size))
         outputs, factors = self.transform.matrices(local, matrices, scratch), self.factors(local)
         to_increments(matrices, np.where(factors > 0, factors, 1.0))
@@ -113,13 +128,15 @@ class Weigher:
 
 @dataclass(frozen=True)
 class EveryPoint:
-    """Weighing at the points themselves."""
+    """The source of local observations when each point makes its own matrix. `BetweenNodes` serves a stride."""
 
     transitions: Shared
 
     def share(self, start: int, stop: int) -> "EveryPoint":
+        """Return only what the points from `start` to `stop` need, for a part of a split task."""
         return EveryPoint(self.transitions.share(start, stop))
 
     def local(self, weigher: Weigher, state: PointState, start: int, stop: int) -> Local:
+        """Find the local observations of the points from `start` to `stop`."""
         cover, fields = self.transitions.search(start, stop, weigher.localisation.most_in_search)
         return weigher.local(cover, fields, state.take(slice(start, stop)))

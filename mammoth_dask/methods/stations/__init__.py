@@ -1,5 +1,9 @@
 """The engine of optimal interpolation.
 
-`weights.py` solves one system for each point. `network.py` finds the points and steps that share a system, and
-`estimating.py` is the aggregate that uses both. `buddies.py` solves at the observations' own places instead.
+A *system* is the set of linear equations that gives one point's weights. `weights.py` solves systems. `network.py`
+finds the time steps at which a point has the same system, so that it is solved once. `estimating.py` has the trigger
+and the aggregate that use both. `buddies.py` solves at the positions of the observations themselves, for the buddy
+check and for cross-validation.
+
+Values are in units of the background error. An observation's *noise* is its error variance in those units.
 """

@@ -1,4 +1,4 @@
-"""Each observation against the estimate that the others make at its place."""
+"""Compare each observation with the estimate that the other observations give at its position."""
 
 from collections.abc import Iterator
 
@@ -12,16 +12,19 @@ from ...kernels.transitions import Transitions
 from ...kernels.work import cumulative
 from ..priors import BUDDY
 from .estimating import Settings
-from .weights import Observed, Systems, increments, solve
+from .weights import Stations, Systems, increments, solve
 
 _PAIRS = 2**20
-"""About the most that are held at once."""
+"""Roughly the largest number of pairs of observations that are held in memory at once."""
 
 
 def others(
     space: Space, sites: np.ndarray, rows: np.ndarray, usable: np.ndarray, most: int | None
 ) -> Iterator[tuple[np.ndarray, Pairs]]:
-    """Some of `rows` at a time, each paired with the other `usable` rows that cover its place."""
+    """Pair each of `rows` with the other `usable` observations that cover its position, or the nearest `most` of them.
+
+    Yield some of the rows at a time, with their pairs. All but the last two columns of `sites` are the position.
+    """
     rows, sources = rows[np.isfinite(sites[rows, :-2]).all(axis=1)], np.flatnonzero(usable)
     if not len(rows) or not len(sources):
         return
@@ -32,9 +35,12 @@ def others(
         starts, index, distance, scaled = cover.pairs_of(part)
         point = np.repeat(np.arange(len(part)), np.diff(starts))
         kept = sources[index] != rows[part][point]
-        # A row that was not among its own nearest has one too many: the farthest, or the last of those.
-        for full in np.flatnonzero(np.bincount(point[kept], minlength=len(part)) > most) if most else ():
-            kept[starts[full + 1] - 1 - scaled[starts[full] : starts[full + 1]][::-1].argmax()] = False
+        if most:
+            # The search took one more than `most`, to allow for the row itself. Where it did not find the row
+            # itself, drop the farthest neighbour, or in a tie the last.
+            for full in np.flatnonzero(np.bincount(point[kept], minlength=len(part)) > most):
+                from_the_end = scaled[starts[full] : starts[full + 1]][::-1].argmax()
+                kept[starts[full + 1] - 1 - from_the_end] = False
         counts = np.bincount(point[kept], minlength=len(part))
         yield rows[part], Pairs(cumulative(counts), sources[index[kept]], distance[kept], scaled[kept])
 
@@ -42,18 +48,25 @@ def others(
 def left_out(
     space: Space, sites: np.ndarray, fields: Fields, rows: np.ndarray, usable: np.ndarray, settings: Settings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """At each of `rows`: the others' mean increment, and the share of the variance that they leave."""
+    """Estimate at each of `rows` from the other `usable` observations.
+
+    Return the increment, averaged over any members, and the share of the background's variance that remains.
+    """
     steps, left = np.zeros(len(sites)), np.ones(len(sites))
-    observed = Observed(sites, fields["height"])
+    stations = Stations(sites, fields["height"])
     for own, pairs in others(space, sites, rows, usable, settings.most):
         systems = Systems(*pairs[:3], fields["noise"][pairs.index], fields["height"][own])
-        weights, left[own] = solve(space, systems, observed, settings.correlation)
+        weights, left[own] = solve(space, systems, stations, settings.correlation)
         steps[own] = increments(systems, weights, fields["innovation"]).mean(axis=1)
     return steps[rows], left[rows]
 
 
 def rejected(space: Space, sites: np.ndarray, fields: Fields, usable: np.ndarray, settings: Settings) -> np.ndarray:
-    """The rows that fail the buddy check. The worst in each neighbourhood goes, and its neighbours are judged again."""
+    """Return a mask of the observations that fail the buddy check.
+
+    One bad value makes its neighbours look bad too. So each round rejects only the worst in each neighbourhood, and
+    then judges its neighbours again.
+    """
     assert settings.buddy
     alive, misfits, judged = usable.copy(), np.zeros(len(sites)), np.flatnonzero(usable)
     innovations = fields["innovation"].reshape(len(sites), -1).mean(axis=1) if len(sites) else misfits
@@ -70,12 +83,14 @@ def rejected(space: Space, sites: np.ndarray, fields: Fields, usable: np.ndarray
             worst[rows[rank[pairs.index] < rank[rows]]] = False
         alive &= ~worst
         places = np.flatnonzero(alive)
-        places = places[scattered_order(sites[places, :-2].T)] if len(places) else places
-        judged = places[Cover(space, sites[places, :-2].T, sites[worst]).covered] if len(places) else places
+        if not len(places):
+            return usable.copy()
+        places = places[scattered_order(sites[places, :-2].T)]
+        judged = places[Cover(space, sites[places, :-2].T, sites[worst]).covered]
 
 
 def check(transitions: Transitions, space: Space, settings: Settings) -> Fields:
-    """The serial step of optimal interpolation."""
+    """Run the buddy check on all transitions at once, and return their fields with a mask of those to drop."""
     fields, sites = transitions.fields, transitions.routes["site"]
     failed = rejected(space, sites, fields, sites[:, -2] >= 0, settings)
     return {name: fields[name] for name in ("innovation", "height", "noise")} | {f"drop {BUDDY}": failed}

@@ -1,10 +1,11 @@
-"""Many steps on one network of stations.
+"""Optimal interpolation of many time steps from one network of stations.
 
-A point's pairs are found once, for all stations that ever report. At each step it takes those that do, and shares a
-system with every other step at which it saw the same stations, in the same order and with the same errors. So the
-result has the same bits as solving each step by itself.
+The stations near a point are found once, among all that ever report. At each step the point takes those that report
+then. Steps at which it takes the same stations, in the same order and with the same errors, share one system. The
+result is bit for bit that of solving each step by itself.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,81 +17,103 @@ from ...geometry.jit import helper, kernel, read_only
 from ...geometry.metric import Space
 from ...kernels.block import Block
 from ...kernels.transitions import Transitions
-from .weights import Observed, Systems
+from .weights import Stations, Systems
 
 
 def station_numbers(columns: list[np.ndarray]) -> np.ndarray:
-    """The same number for rows that agree in all these columns."""
-    return (
-        pd.DataFrame(dict(enumerate(columns)))
-        .groupby(list(range(len(columns))), sort=False, dropna=False)
-        .ngroup()
-        .to_numpy()
-    )
+    """Number the rows, so that rows that agree in all these columns get the same number."""
+    table = pd.DataFrame(dict(enumerate(columns)))
+    return table.groupby(list(table.columns), sort=False, dropna=False).ngroup().to_numpy()
 
 
 class Reports(NamedTuple):
-    """By step and station: the row of the transitions, or -1, and its noise. Steps of one `kind` have the same."""
+    """Which stations report at each step.
+
+    `rows` and `noise` have the shape (step, station), and hold -1 where a station does not report. `rows` gives the
+    report's transition. Two steps have the same number in `kinds` if the same stations report, in the same order and
+    with the same noise.
+    """
 
     rows: np.ndarray
     noise: np.ndarray
     kinds: np.ndarray
 
+    @classmethod
+    def of(cls, rows: np.ndarray, noise_by_row: np.ndarray) -> "Reports":
+        noise = np.where(rows >= 0, np.append(noise_by_row, 0)[rows], -1)
+        ranks = np.where(rows >= 0, rows.argsort(axis=1, kind="stable").argsort(axis=1), -1)
+        signatures = [step_noise.tobytes() + step_ranks.tobytes() for step_noise, step_ranks in zip(noise, ranks)]
+        return cls(rows, noise, pd.factorize(np.array(signatures, object))[0])
+
+
+def _split_sites(block: Block, layers: list[int], sites: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows of `sites` whose step is in this block, their steps, and their sites without the step.
+
+    A site holds the position, then a coordinate for each of the dimensions `layers`, and then two more columns.
+    """
+    grid = block.points.grid
+    axes, shape = sites.shape[1] - 2 - len(layers), [grid.shape[dim] for dim in layers]
+    index = np.rint(sites[:, axes:-2].T / grid.metric.stretch(grid.metric.axes[-1])).astype(np.int64)
+    index -= np.array(block.window.start)[layers, None]
+    own = np.flatnonzero(((index >= 0) & (index < np.array(shape)[:, None])).all(axis=0))
+    steps = np.ravel_multi_index(tuple(index[:, own]), shape)
+    return own, np.asarray(steps), np.delete(sites[own], range(axes, axes + len(layers)), 1)
+
 
 @dataclass(frozen=True)
 class Network:
-    """The work's items are the steps of one point, and then of the next. It begins at the item `first`."""
+    """The stations near a block, and the points that they may cover.
+
+    An *item* of work is one point at one step. Items run through all steps of one point, and then of the next. `first`
+    is the item at which this work begins.
+    """
 
     space: Space
     positions: np.ndarray
-    stations: Observed
+    stations: Stations
     reports: Reports
     innovations: np.ndarray
     first: int = 0
 
     @classmethod
     def of(cls, block: Block, transitions: Transitions) -> tuple[np.ndarray, np.ndarray, "Network"]:
-        """The items as points of the block, about how many stations each sees, and this."""
-        grid, sites, fields = block.points.grid, transitions.routes["site"], transitions.fields
+        """Return each item's flat index in the block, an upper bound on its number of stations, and the network."""
+        grid, fields = block.points.grid, transitions.fields
         layers = [span[0] for axis, span in zip(grid.metric.axes, grid.spans) if axis.layer]
-        axes, shape = sites.shape[1] - 2 - len(layers), [grid.shape[dim] for dim in layers]
-        index = np.rint(sites[:, axes:-2].T / grid.metric.stretch(grid.metric.axes[-1])).astype(np.int64)
-        index -= np.array(block.window.start)[layers, None]
-        own = np.flatnonzero(((index >= 0) & (index < np.array(shape)[:, None])).all(axis=0))
-        steps, sites = (
-            np.ravel_multi_index(tuple(index[:, own]), shape),
-            np.delete(sites[own], range(axes, axes + len(layers)), 1),
-        )
+        step_count = math.prod(grid.shape[dim] for dim in layers)
+        own, steps, sites = _split_sites(block, layers, transitions.routes["site"])
         heights = fields["height"][own]
-        stations = station_numbers([*sites.T, heights])
-        # A second report at one place and step is another station.
-        repeats = pd.Series(steps).groupby(stations * np.prod(shape) + steps).cumcount().to_numpy()
-        stations = station_numbers([stations, repeats]) if repeats.any() else stations
-        firsts = np.unique(stations, return_index=True)[1]
-        rows = np.full((np.prod(shape), len(firsts)), -1)
-        rows[steps, stations] = np.arange(len(own))
-        noise = np.where(rows >= 0, np.append(fields["noise"][own], 0)[rows], -1)
-        turns = np.where(rows >= 0, rows.argsort(axis=1, kind="stable").argsort(axis=1), -1)
-        kinds = pd.factorize(np.array([a.tobytes() + b.tobytes() for a, b in zip(noise, turns)], object))[0]
+
+        numbers = station_numbers([*sites.T, heights])
+        # A second report at one place and step counts as another station.
+        repeats = pd.Series(steps).groupby(numbers * step_count + steps).cumcount().to_numpy()
+        numbers = station_numbers([numbers, repeats]) if repeats.any() else numbers
+        firsts = np.unique(numbers, return_index=True)[1]
+        stations = Stations(sites[firsts], heights[firsts])
+
+        rows = np.full((step_count, len(firsts)), -1)
+        rows[steps, numbers] = np.arange(len(own))
+        reports = Reports.of(rows, fields["noise"][own])
         by_row = fields["innovation"].reshape(len(transitions), -1)[own]
         innovations = np.zeros((by_row.shape[1], *rows.shape))
-        innovations[:, steps, stations] = by_row.T
+        innovations[:, steps, numbers] = by_row.T
 
-        window = [slice(0, 1 if dim in layers else size) for dim, size in enumerate(grid.shape)]
-        places, positions = grid.part(window).walk()
+        # Every step has the same points, so search only those of the first step.
+        axes = sites.shape[1] - 2
+        first_step = [slice(0, 1 if dim in layers else size) for dim, size in enumerate(grid.shape)]
+        places, positions = grid.part(first_step).walk()
         space, positions = grid.metric.space._replace(periods=grid.metric.space.periods[:axes]), positions[:axes]
-        counts = workload(space, positions, sites[firsts])
+        counts = workload(space, positions, stations.sites)
         places, positions = places[counts > 0], np.ascontiguousarray(positions[:, counts > 0])
+
         flat = np.arange(grid.size).reshape(grid.shape)
-        along = np.moveaxis(flat, layers, range(len(layers)))[
-            (slice(None),) * len(layers) + (0,) * (flat.ndim - len(layers))
-        ]
-        points = (flat[tuple(window)].ravel()[places, None] + np.ravel(along)).ravel()
-        known = Observed(sites[firsts], heights[firsts])
-        network = cls(space, positions, known, Reports(rows, noise, kinds), read_only(innovations))
-        return points, np.repeat(counts[counts > 0], len(rows)), network
+        step_offsets = np.moveaxis(flat, layers, range(len(layers))).reshape(step_count, -1)[:, 0]
+        points = (flat[tuple(first_step)].ravel()[places, None] + step_offsets).ravel()
+        network = cls(space, positions, stations, reports, read_only(innovations))
+        return points, np.repeat(counts[counts > 0], step_count), network
 
     def share(self, start: int, stop: int) -> "Network":
+        """Return only what the items from `start` to `stop` need."""
         steps = len(self.reports.rows)
         first, last = (self.first + start) // steps, (self.first + stop - 1) // steps
         return replace(
@@ -98,9 +121,10 @@ class Network:
         )
 
     def systems(self, start: int, stop: int, most: int | None) -> tuple[Systems, np.ndarray, np.ndarray, np.ndarray]:
-        """The distinct systems of a range; the items that are covered; and their systems and steps.
+        """Return the distinct systems of a range of items, the items that are covered, and their systems and steps.
 
-        In place of its height, each system has its first item.
+        The systems' `heights` hold the number of each one's first item, for the caller to replace by that item's
+        height.
         """
         part, steps = self.share(start, stop), len(self.reports.rows)
         cover = Cover(self.space, part.positions, self.stations.sites)
@@ -111,17 +135,13 @@ class Network:
         index = pairs.index[entries]
         noise = self.reports.noise[np.repeat((part.first + firsts) % steps, np.diff(starts)), index]
         covered = np.flatnonzero(system_of >= 0)
-        return (
-            Systems(starts, index, pairs.distance[entries], noise, firsts),
-            covered,
-            system_of[covered],
-            (part.first + covered) % steps,
-        )
+        systems = Systems(starts, index, pairs.distance[entries], noise, firsts)
+        return systems, covered, system_of[covered], (part.first + covered) % steps
 
 
 @helper
 def _reporting(pairs: Pairs, point: int, rows: np.ndarray, most: int, entries: np.ndarray) -> int:
-    """Put a point's entries whose stations report into `entries`, in input order, and return how many there are."""
+    """Put in `entries` a point's nearest `most` stations that report, in the table's order. Return their number."""
     count = 0
     for entry in range(pairs.starts[point], pairs.starts[point + 1]):
         row, at = rows[pairs.index[entry]], count
@@ -142,6 +162,7 @@ def _reporting(pairs: Pairs, point: int, rows: np.ndarray, most: int, entries: n
 
 @helper
 def _digest(entries: np.ndarray, stations: np.ndarray, noise_bits: np.ndarray) -> int:
+    """Return a hash of a system's entries and their noise."""
     digest = np.uint64(0)
     for entry in entries:
         digest = (digest ^ np.uint64(entry) ^ noise_bits[stations[entry]]) * np.uint64(0x9E3779B97F4A7C15)
@@ -151,6 +172,7 @@ def _digest(entries: np.ndarray, stations: np.ndarray, noise_bits: np.ndarray) -
 
 @helper
 def _is_same(own: np.ndarray, other: np.ndarray, stations: np.ndarray, noise: np.ndarray, theirs: np.ndarray) -> bool:
+    """Return whether two systems of one point have the same entries and the same noise."""
     is_same = len(own) == len(other)
     for at in range(len(own) if is_same else 0):
         is_same &= own[at] == other[at] and noise[stations[own[at]]] == theirs[stations[own[at]]]
@@ -159,7 +181,10 @@ def _is_same(own: np.ndarray, other: np.ndarray, stations: np.ndarray, noise: np
 
 @kernel
 def _distinct(pairs: Pairs, reports: Reports, first: int, count: int, most: int) -> tuple[np.ndarray, ...]:
-    """The systems' starts, entries and first items, and each item's system or -1. A point keeps its own in `slots`."""
+    """Find the distinct systems of `count` items. `slots` is a hash table of the current point's systems.
+
+    Return the systems' starts, their entries, each one's first item, and each item's system, or -1 if it has none.
+    """
     rows, noise, kinds = reports
     steps, made, bits = len(rows), 0, noise.view(np.uint64)
     system_of, firsts, starts = np.full(count, -1), np.empty(count, np.int64), np.zeros(count + 1, np.int64)
@@ -170,8 +195,8 @@ def _distinct(pairs: Pairs, reports: Reports, first: int, count: int, most: int)
         if not item or not step:
             by_kind[:], slots[:] = -2, -1
         if by_kind[kinds[step]] == -2:
-            room = entries[starts[made] :]
-            own = room[: _reporting(pairs, point, rows[step], most, room)]
+            unused = entries[starts[made] :]
+            own = unused[: _reporting(pairs, point, rows[step], most, unused)]
             slot = _digest(own, pairs.index, bits[step]) % len(slots)
             while slots[slot] >= 0:
                 other = slots[slot]

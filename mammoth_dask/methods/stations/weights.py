@@ -12,23 +12,32 @@ from ...geometry.lanes import WIDTH, Lanes, absolute, exp, fma, groups, load, sp
 from ...geometry.metric import Space, squared_distance
 
 _MOST = 2000
-"""Observations at one point. Their matrix takes 64 bytes an entry."""
+"""The limit on the observations at one point. Their matrix takes 64 bytes an entry."""
 
 
 class Correlation(NamedTuple):
-    """Gaussian, or the second-order autoregressive function. `decay` is 1/2L²."""
+    """The correlation of background errors: Gaussian, or second-order autoregressive (SOAR).
+
+    `decay` is 1 / (2 L²), for the length scale L.
+    """
 
     decay: float
     is_soar: bool
 
 
-class Observed(NamedTuple):
+class Stations(NamedTuple):
+    """The sites and the heights of some observations."""
+
     sites: np.ndarray
     heights: np.ndarray
 
 
 class Systems(NamedTuple):
-    """System s has the entries `starts[s]:starts[s + 1]`, and lies at `heights[s]`. `index` gives their rows."""
+    """The linear systems of some points. An entry is one observation at one point.
+
+    System s has the entries `starts[s]:starts[s + 1]`, and its point has the height `heights[s]`. `index` gives each
+    entry's row in the `Stations`.
+    """
 
     starts: np.ndarray
     index: np.ndarray  # type: ignore[assignment]
@@ -38,21 +47,22 @@ class Systems(NamedTuple):
 
 
 def solve(
-    space: Space, systems: Systems, observed: Observed, correlation: Correlation
+    space: Space, systems: Systems, stations: Stations, correlation: Correlation
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weight of each entry, and for each system the share of the background's variance that is left."""
+    """Return each entry's weight, and for each system the share of the background's variance that remains."""
     if (largest := np.diff(systems.starts).max(initial=0)) > _MOST:
         raise ValueError(
             f"{largest:,} observations cover one point, past the limit of {_MOST:,} for optimal interpolation: "
             f"set max_observations=, thin them with md.thin, or choose a smaller radius"
         )
-    systems, observed = Systems(*map(read_only, systems)), Observed(*map(read_only, observed))
-    weights, removed = _weights(space, systems, observed, correlation, largest)
+    systems, stations = Systems(*map(read_only, systems)), Stations(*map(read_only, stations))
+    weights, removed = _weights(space, systems, stations, correlation, largest)
     return weights, np.maximum(1 - removed, 0)
 
 
 @helper
 def _correlations(squared: Lanes, rise: Lanes, correlation: Correlation) -> Lanes:
+    """Return the correlation at a `squared` distance and a difference in height of `rise`."""
     if not correlation.is_soar:
         return exp(squared * splat(-correlation.decay) - rise * rise * splat(0.5))
     lengths = sqrt(squared * splat(2 * correlation.decay))
@@ -60,7 +70,7 @@ def _correlations(squared: Lanes, rise: Lanes, correlation: Correlation) -> Lane
 
 
 class _Memo(NamedTuple):
-    """Correlations between the observations of recent points, most of which the next point shares."""
+    """A cache of the correlations between observations. Neighbouring points use mostly the same ones."""
 
     slot_of: np.ndarray
     rows: np.ndarray
@@ -70,8 +80,9 @@ class _Memo(NamedTuple):
 
 @helper
 def _remember(
-    memo: _Memo, used: int, space: Space, observed: Observed, index: np.ndarray, correlation: Correlation
+    memo: _Memo, used: int, space: Space, stations: Stations, index: np.ndarray, correlation: Correlation
 ) -> int:
+    """Add the observations `index` to the cache, emptying it first if they may not fit. Return the slots in use."""
     axes, stride = len(space.periods), len(memo.rows) // WIDTH
     if used + len(index) > len(memo.rows):
         for slot in range(used):
@@ -79,12 +90,12 @@ def _remember(
         used = 0
     for row in index:
         if memo.slot_of[row] < 0:
-            memo.slot_of[row], memo.rows[used], memo.positions[axes, used] = used, row, observed.heights[row]
+            memo.slot_of[row], memo.rows[used], memo.positions[axes, used] = used, row, stations.heights[row]
             for axis in range(axes):
-                memo.positions[axis, used] = observed.sites[row, axis]
+                memo.positions[axis, used] = stations.sites[row, axis]
             for group in range(groups(used + 1)):
-                squared = squared_distance(space, memo.positions, group, stride, observed.sites, row)
-                rise = load(memo.positions, axes * stride + group) - splat(observed.heights[row])
+                squared = squared_distance(space, memo.positions, group, stride, stations.sites, row)
+                rise = load(memo.positions, axes * stride + group) - splat(stations.heights[row])
                 store(memo.table, used * stride + group, _correlations(squared, rise, correlation))
             for slot in range(used):
                 memo.table[slot, used] = memo.table[used, slot]
@@ -94,7 +105,7 @@ def _remember(
 
 @helper
 def _eliminate(a: np.ndarray, order: int, rows: int, pivots: np.ndarray, w: np.ndarray) -> None:
-    """LDLᵀ of the first `order` rows. The rows after them become D^-1 L^-1 of what they held."""
+    """Factorise the first `order` rows of `a` as LDLᵀ, in place. Each later row r becomes D^-1 L^-1 r."""
     for j in range(order):
         for k in range(j):
             store(w, k, -load(a, j * order + k) * load(pivots, k))
@@ -115,16 +126,18 @@ def _eliminate(a: np.ndarray, order: int, rows: int, pivots: np.ndarray, w: np.n
 
 @kernel
 def _weights(
-    space: Space, systems: Systems, observed: Observed, correlation: Correlation, largest: int
+    space: Space, systems: Systems, stations: Stations, correlation: Correlation, largest: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(C + R)^-1 c for each system, and its product with c.
+    """Return each system's weights, (C + R)^-1 c, and their dot product with c.
 
-    Eight systems go side by side. Zeros pad a lane with fewer observations, and change no bit.
+    C holds the correlations between the observations, R their noise, and c their correlations with the point. Eight
+    systems are solved at once, one in each lane. A lane with fewer observations is padded with zeros, which leave its
+    result unchanged.
     """
     starts, index, distance, noise, heights = systems
-    count, room = len(starts) - 1, groups(2 * largest + 32) * WIDTH
-    slot_of, positions = np.full(len(observed.sites), -1), np.zeros((len(space.periods) + 1, room))
-    memo, used = _Memo(slot_of, np.zeros(room, np.int64), positions, np.empty((room, room))), 0
+    count, capacity = len(starts) - 1, groups(2 * largest + 32) * WIDTH
+    slot_of, positions = np.full(len(stations.sites), -1), np.zeros((len(space.periods) + 1, capacity))
+    memo, used = _Memo(slot_of, np.zeros(capacity, np.int64), positions, np.empty((capacity, capacity))), 0
     a, slots = np.zeros(((largest + 4) * largest, WIDTH)), np.empty(largest, np.uint64)
     pivots, w = np.empty((largest, WIDTH)), np.empty((largest + 1, WIDTH))
     weights, removed = np.empty(len(index)), np.empty(count)
@@ -135,18 +148,18 @@ def _weights(
         for i in range(order + 4):
             for j in range(min(i + 1, order)):
                 store(a, i * order + j, splat(0.0))
-        c = order * order  # The row after the matrix. The next holds the rises until they are used.
+        c = order * order  # c is the row after the matrix; the next row holds the differences in height
         for lane in range(lanes):
             start = starts[first + lane]
             own = index[start : starts[first + lane + 1]]
-            used = _remember(memo, used, space, observed, own, correlation)
+            used = _remember(memo, used, space, stations, own, correlation)
             for i, row in enumerate(own):
                 slots[i] = slot = np.uint64(memo.slot_of[row])
                 for j in range(i):
                     a[np.uint64(i * order + j), lane] = memo.table[slot, slots[j]]
                 a[i * order + i, lane] = 1 + noise[start + i]
                 a[c + i, lane] = distance[start + i] ** 2
-                a[c + order + i, lane] = heights[first + lane] - observed.heights[row]
+                a[c + order + i, lane] = heights[first + lane] - stations.heights[row]
         for j in range(order):
             store(a, c + j, _correlations(load(a, c + j), load(a, c + order + j), correlation))
         _eliminate(a, order, order + 1, pivots, w)
@@ -174,7 +187,10 @@ def weighted_sums(
     steps: np.ndarray,
     innovations: np.ndarray,
 ) -> np.ndarray:
-    """For items with these systems and steps, and for each member. `innovations` are by member, step and station."""
+    """Return the increment of each item and member, where item i uses `systems[i]` at `steps[i]`.
+
+    `innovations` has the shape (member, step, station).
+    """
     sums = np.empty((len(systems), len(innovations)))
     for member in range(len(innovations)):
         for item, system in enumerate(systems):
@@ -186,7 +202,7 @@ def weighted_sums(
 
 
 def increments(systems: Systems, weights: np.ndarray, innovations: np.ndarray) -> np.ndarray:
-    """For each system and member, from innovations by observation."""
+    """Return the increment of each system and member. `innovations` has a row for each observation."""
     count, by_member = len(systems.heights), read_only(innovations.reshape(len(innovations), -1).T[:, None])
     items = np.arange(count), np.zeros(count, np.int64)
     return weighted_sums(systems.starts, systems.index, weights, *items, by_member)  # type: ignore[no-any-return]

@@ -1,13 +1,18 @@
-"""The LETKF's arithmetic, with no eigendecomposition, for eight points side by side.
+"""The LETKF's arithmetic. It needs no eigendecomposition, and does eight points at once, one in each vector lane.
 
-With S the scaled perturbations of the local observations, δ their scaled innovations and A = I + SᵀS, a vector of
-perturbations x becomes (A^-½ x)·(A^-½ Sᵀδ) + A^-½ x. A is reduced to tridiagonal form, where A^-½ is a short sum
-Σ w (A + s)^-1 (Hale, Higham and Trefethen 2008). With few observations the smaller B = I + SSᵀ is reduced instead:
+S has a row of prior perturbations for each local observation, and δ has their innovations. Both are multiplied by
+√(weight / (N - 1)) / error, for N members. With A = I + SᵀS, the analysis turns a vector of perturbations x into
+
+    (A^-½ x)·(A^-½ Sᵀδ) + A^-½ x
+
+A^-½ equals a short sum Σ w (A + s)^-1 over weights w and shifts s (Hale, Higham and Trefethen 2008), and each term is
+cheap once A has been made tridiagonal. With few observations, the smaller matrix B = I + SSᵀ takes A's place:
 
     A^-½ x = x - Sᵀ Σ w / (1 + s) (B + s)^-1 S x        A^-½ Sᵀδ = Sᵀ B^-½ δ
 
-A lane with fewer observations or terms than its neighbours is padded with zeros, which change no bit.
+A lane with fewer observations or terms than its neighbours is padded with zeros, which leave its result unchanged.
 
-`forming.py` makes A or B, `tridiagonal.py` reduces it, and `quadrature.py` has the sum's terms. `vectors.py` then
-updates a few vectors, or `matrix.py` gives the whole transform. `precise.py` takes the points where A is too large.
+`forming.py` makes A or B, `tridiagonal.py` reduces it, and `quadrature.py` has the weights and shifts. Then either
+`vectors.py` updates a few vectors, or `matrix.py` gives the whole transform. `precise.py` handles the points where A's
+eigenvalues are too large for this method. Throughout, `size` is N and `order` is the number of rows of A or B.
 """

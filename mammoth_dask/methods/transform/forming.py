@@ -1,4 +1,4 @@
-"""From the local observations of eight points to their matrices, SᵀS or SSᵀ."""
+"""Form the matrices SᵀS or SSᵀ of eight points from their local observations."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from ...geometry.tiles import MANY_REGISTERS, product, transpose
 from .quadrature import quadrature
 
 CHUNK = 64
-"""Observations added to A at a time, so that they stay in cache."""
+"""The number of observations that are added to A at a time, so that they stay in the cache."""
 
 _ROWS = 8 if MANY_REGISTERS else 4
 _add_wide = product(_ROWS, 2, scalars=True, adding=True)
@@ -19,8 +19,9 @@ _add_narrow = product(_ROWS, 1, scalars=True, adding=True)
 
 
 class Scaled(NamedTuple):
-    """The observations of a batch of points. Entry e is a row of S and of δ: row `index[e]` times `roots[e]`.
+    """The local observations of a batch of points. Point p has the entries `starts[p]:starts[p + 1]`.
 
+    Entry e stands for one row of S and of δ: the row `index[e]` of `perturbations` and `innovations`, times `roots[e]`.
     The perturbations are padded with zeros to whole vectors.
     """
 
@@ -32,8 +33,13 @@ class Scaled(NamedTuple):
     size: int
 
 
-class Room(NamedTuple):
-    """Working memory. `a` and `s` hold a matrix each, `grams` one for each lane, and the others some vectors."""
+class Workspace(NamedTuple):
+    """Working memory for eight points.
+
+    `a` holds A or B, and `s` holds S or another matrix. `grams` has one matrix for each lane, before they are
+    interleaved. `factors` holds the factorised tridiagonal matrices, `rule` each lane's shifts and weights, and
+    `vectors` seven temporary vectors.
+    """
 
     a: np.ndarray
     s: np.ndarray
@@ -43,16 +49,20 @@ class Room(NamedTuple):
     vectors: np.ndarray
 
 
-def room_for(size: int) -> Room:
+def new_workspace(size: int) -> Workspace:
+    """Allocate the working memory for an ensemble of `size` members."""
     width, terms = -(-size // WIDTH) * WIDTH, quadrature().shifts.shape[1]
     matrices = zeros((width + 2) * (width + 1)), zeros((width + 2) * max(width + 1, CHUNK // WIDTH + 1))
     grams = zeros(WIDTH, (width + 1) * width // WIDTH | 1)
-    return Room(*matrices, grams, zeros(2 * terms * width), zeros(3, terms), zeros(7, 4 * width + 1))
+    return Workspace(*matrices, grams, zeros(2 * terms * width), zeros(3, terms), zeros(7, 4 * width + 1))
 
 
 @kernel
 def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Turn `roots` from weights into roots. Return for each point a bound on A's eigenvalues, and the rows of S."""
+    """Overwrite the localisation weights in `scaled.roots` with the factors √(weight / (N - 1)) / error.
+
+    Return, for each point, an upper bound on the eigenvalues of A and the number of rows of S that are not zero.
+    """
     starts, index, roots, perturbations, _, size = scaled
     stride, count = groups(size), len(starts) - 1
     bounds, sizes, norms = np.ones(count), np.zeros(count, np.int64), np.empty(len(errors))
@@ -76,7 +86,7 @@ def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @helper
 def _gram(scaled: Scaled, point: int, s: np.ndarray, gram: np.ndarray) -> None:
-    """The lower triangle of SᵀS for one point, with vectors along the members, and in one more row Sᵀδ."""
+    """Store the lower triangle of one point's SᵀS in `gram`, and Sᵀδ in the row after it. Lanes are members here."""
     stride = groups(scaled.size)
     width, entry, stop = stride * WIDTH, scaled.starts[point], scaled.starts[point + 1]
     for i in range(width + 1):
@@ -102,23 +112,26 @@ def _gram(scaled: Scaled, point: int, s: np.ndarray, gram: np.ndarray) -> None:
 
 
 @helper
-def form_a(scaled: Scaled, lanes: np.ndarray, used: int, room: Room, stride: int, g: np.ndarray) -> None:
-    """SᵀS in `a` and Sᵀδ in `g`, for eight points."""
-    width, step = groups(scaled.size) * WIDTH, room.grams[0].size
+def form_a(scaled: Scaled, lanes: np.ndarray, used: int, work: Workspace, stride: int, g: np.ndarray) -> None:
+    """Store SᵀS in `work.a` and Sᵀδ in `g`, for the first `used` of the points in `lanes`."""
+    width, step = groups(scaled.size) * WIDTH, work.grams[0].size
     for lane in range(used):
-        _gram(scaled, lanes[lane], room.s, room.grams[lane])
+        _gram(scaled, lanes[lane], work.s, work.grams[lane])
     for i in range(scaled.size):
         for j in range(0, i + 1, WIDTH):
-            transpose(room.grams, i * width + j, step, room.a, (i * stride + j) * WIDTH, WIDTH)
+            transpose(work.grams, i * width + j, step, work.a, (i * stride + j) * WIDTH, WIDTH)
     for j in range(0, width, WIDTH):
-        transpose(room.grams, width * width + j, step, g, j * WIDTH, WIDTH)
+        transpose(work.grams, width * width + j, step, g, j * WIDTH, WIDTH)
 
 
 @helper
-def form_b(scaled: Scaled, lanes: np.ndarray, order: int, room: Room, stride: int, delta: np.ndarray) -> None:
-    """S in `s`, SSᵀ in `a` and δ in `delta`, for eight points. An odd order spills into padding."""
-    a, s, size, vectors = room.a, room.s, scaled.size, groups(scaled.size)
-    width, step = vectors * WIDTH, room.grams[0].size
+def form_b(scaled: Scaled, lanes: np.ndarray, order: int, work: Workspace, stride: int, delta: np.ndarray) -> None:
+    """Store S in `work.s`, SSᵀ in `work.a` and δ in `delta`, for the points in `lanes`.
+
+    Rows are done in pairs, so an odd order also writes one row of padding.
+    """
+    a, s, size, vectors = work.a, work.s, scaled.size, groups(scaled.size)
+    width, step = vectors * WIDTH, work.grams[0].size
     for lane in range(WIDTH):
         entry, stop = scaled.starts[lanes[lane]], scaled.starts[lanes[lane] + 1]
         for slot in range(order):
@@ -129,10 +142,10 @@ def form_b(scaled: Scaled, lanes: np.ndarray, order: int, room: Room, stride: in
             delta[slot, lane] = root * scaled.innovations[row]
             for group in range(vectors):
                 values = splat(root) * load(scaled.perturbations, row * vectors + group)
-                store(room.grams[lane], slot * vectors + group, values)
+                store(work.grams[lane], slot * vectors + group, values)
     for slot in range(order):
         for j in range(0, width, WIDTH):
-            transpose(room.grams, slot * width + j, step, s, (slot * size + j) * WIDTH, WIDTH)
+            transpose(work.grams, slot * width + j, step, s, (slot * size + j) * WIDTH, WIDTH)
     for i in range(0, order, 2):
         for j in range(0, i + 1, 2):
             a00 = a01 = a10 = a11 = splat(0.0)
@@ -148,7 +161,7 @@ def form_b(scaled: Scaled, lanes: np.ndarray, order: int, room: Room, stride: in
 
 @helper
 def side_by_side(lanes: np.ndarray) -> bool:
-    """Whether these points are one whole group of their batch, in its order."""
+    """Return whether the points in `lanes` are one whole group, in order, so that they can be copied as a vector."""
     whole = True
     for lane in range(WIDTH):
         whole &= lanes[lane] == lanes[0] // WIDTH * WIDTH + lane

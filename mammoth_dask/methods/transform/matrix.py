@@ -1,21 +1,22 @@
-"""The LETKF's whole transform, T = A^-½ + A^-1 Sᵀδ 1ᵀ. Symmetry makes it far cheaper than updating N vectors."""
+"""Compute the LETKF's whole matrix, T = A^-½ + A^-1 Sᵀδ 1ᵀ. Symmetry makes this far cheaper than updating N vectors."""
 
 import numpy as np
 
 from ...geometry.jit import helper, kernel
 from ...geometry.lanes import WIDTH, fma, groups, load, splat, store
-from .forming import Room, Scaled, form_a, side_by_side
+from .forming import Scaled, Workspace, form_a, side_by_side
 from .quadrature import Rule, choose
-from .tridiagonal import factor, reflect, tridiagonalise, updated
+from .tridiagonal import factor, reflect, tridiagonalise, update_entry
 
 
 @helper
 def _root_rows(
     factors: np.ndarray, order: int, terms: int, weights: np.ndarray, top: int, sums: np.ndarray, z: np.ndarray
 ) -> None:
-    """The rows `top` to `top + 3` of Σ weight (T + shift)^-1 up to the diagonal, interleaved in `z`.
+    """Store four rows of the inverse square root of the tridiagonal matrix, interleaved in `z`.
 
-    Rows are made from the last to the first, and `sums` carries each term's diagonal from one to the next.
+    They are the rows `top` to `top + 3` of Σ weight (matrix + shift)^-1, up to the diagonal. Rows are made from the
+    last to the first, and `sums` carries each term's diagonal entry from one row to the next.
     """
     for slot in range(4 * (top + 4)):
         store(z, slot, splat(0.0))
@@ -35,13 +36,14 @@ def _root_rows(
 
 @helper
 def _keep_row(z: np.ndarray, top: int, row: int, w: np.ndarray, stride: int) -> None:
+    """Copy one of the four interleaved rows in `z` to the lower triangle of `w`."""
     for j in range(row + 1):
         store(w, row * stride + j, load(z, 4 * j + row - top))
 
 
 @helper
 def _times(w: np.ndarray, stride: int, order: int, x: np.ndarray, at: int, out: np.ndarray) -> None:
-    """The symmetric `w` times the vector that begins at `x[at]`."""
+    """Store in `out` the product of the symmetric matrix `w` and the vector that begins at `x[at]`."""
     if order % 2:
         store(out, 0, load(w, 0) * load(x, at))
     for i in range(order % 2, order, 2):
@@ -58,7 +60,7 @@ def _times(w: np.ndarray, stride: int, order: int, x: np.ndarray, at: int, out: 
 
 @helper
 def _reflect_both_sides(w: np.ndarray, a: np.ndarray, stride: int, c: int, p: np.ndarray) -> None:
-    """Turn the first c rows and columns of `w` by the reflection in row c of `a`."""
+    """Replace the first c rows and columns of `w` by H w H, where H is the reflection stored in row c of `a`."""
     v, dot = c * stride, splat(0.0)
     _times(w, stride, c, a, v, p)
     for j in range(c):
@@ -68,11 +70,12 @@ def _reflect_both_sides(w: np.ndarray, a: np.ndarray, stride: int, c: int, p: np
     for i in range(c):
         vi, pi = load(a, v + i), load(p, i)
         for j in range(i + 1):
-            updated(w, i * stride + j, vi, pi, load(a, v + j), load(p, j))
+            update_entry(w, i * stride + j, vi, pi, load(a, v + j), load(p, j))
 
 
 @helper
 def _write(w: np.ndarray, stride: int, shift: np.ndarray, lanes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
+    """Write each lane's T to its point in `out`. T is the symmetric matrix `w`, with `shift[i]` added to row i."""
     size, whole = out.shape[1], side_by_side(lanes)
     for i in range(size):
         into = out[lanes[0] >> 3, i] if whole else row
@@ -88,16 +91,16 @@ def _write(w: np.ndarray, stride: int, shift: np.ndarray, lanes: np.ndarray, row
 
 @kernel
 def transform_matrices(
-    scaled: Scaled, rule: Rule, points: np.ndarray, bounds: np.ndarray, matrices: np.ndarray, room: Room
+    scaled: Scaled, rule: Rule, points: np.ndarray, bounds: np.ndarray, matrices: np.ndarray, work: Workspace
 ) -> None:
-    """Fill in `matrices` at `points`."""
-    size, a, w, factors = scaled.size, room.a, room.s, room.factors
-    shifts, weights, sums = room.rule[0], room.rule[1], room.rule[2]
-    p, q, z, g, beside = room.vectors[0], room.vectors[1], room.vectors[2], room.vectors[3], room.vectors[4]
+    """Store the matrix T of each of the `points` in `matrices`. `bounds` is the first result of `scale`."""
+    size, a, w, factors = scaled.size, work.a, work.s, work.factors
+    shifts, weights, sums = work.rule[0], work.rule[1], work.rule[2]
+    p, q, z, g, beside = work.vectors[0], work.vectors[1], work.vectors[2], work.vectors[3], work.vectors[4]
     lanes, stride = np.zeros(WIDTH, np.int64), groups(size) * WIDTH + 1
     for first in range(0, len(points), WIDTH):
         terms = (choose(rule, points[first:], bounds, lanes, shifts, weights) + 3) // 4 * 4
-        form_a(scaled, lanes, min(WIDTH, len(points) - first), room, stride, g)
+        form_a(scaled, lanes, min(WIDTH, len(points) - first), work, stride, g)
         tridiagonalise(a, stride, size, beside, p, q)
         factor(a, stride, size, beside, shifts, terms, factors)
         # The reflection c acts on the first c rows and columns, so a later row takes it from one side alone.

@@ -1,7 +1,8 @@
 """The LETKF at points whose observations are so precise that forming SᵀS would lose too many digits.
 
-Orthogonal steps turn the rows of S into mutually orthogonal ones, σ vᵀ, and δ along with them: reflections first
-reduce many rows to a triangle, and Jacobi's rotations do the rest. Each σ and v then acts by itself.
+This is a singular value decomposition of S. Householder reflections reduce its many rows to a triangle, and Jacobi
+rotations then make the rows orthogonal to each other. δ undergoes the same steps. Each row is then a singular value σ
+times a unit vector v, and updates the members independently of the others.
 """
 
 import math
@@ -17,6 +18,7 @@ _ROUNDING = 2.0**-52
 
 @helper
 def _dot(rows: np.ndarray, first: int, second: int) -> float:
+    """Return the dot product of two rows."""
     stride, sums = rows.shape[1] // WIDTH, splat(0.0)
     for group in range(stride):
         sums = fma(load(rows, first * stride + group), load(rows, second * stride + group), sums)
@@ -25,7 +27,7 @@ def _dot(rows: np.ndarray, first: int, second: int) -> float:
 
 @helper
 def _absorb(triangle: np.ndarray, columns: np.ndarray, size: int) -> None:
-    """Reflect more rows into the triangle. They are given by column, with δ as the last."""
+    """Add more rows of S to the triangle, by reflections. The rows are given transposed, with δ as the last column."""
     stride = columns.shape[1] // WIDTH
     for c in range(size):
         squares, top = _dot(columns, c, c), triangle[c, c]
@@ -44,7 +46,11 @@ def _absorb(triangle: np.ndarray, columns: np.ndarray, size: int) -> None:
 
 @helper
 def _orthogonalise(rows: np.ndarray, delta: np.ndarray, count: int, norms: np.ndarray, floor: float) -> None:
-    """Leaves each row's squared length in `norms`. A row shorter than `floor` is rounding, and is left alone."""
+    """Rotate pairs of rows, and of entries of `delta`, until all rows are orthogonal.
+
+    Each row's squared length is left in `norms`. A row whose squared length is at most `floor` is rounding error, and
+    is left alone.
+    """
     stride = rows.shape[1] // WIDTH
     for _ in range(60):
         turned = False
@@ -72,7 +78,7 @@ def _orthogonalise(rows: np.ndarray, delta: np.ndarray, count: int, norms: np.nd
 
 @kernel
 def transform_precisely(scaled: Scaled, points: np.ndarray, members: np.ndarray) -> None:
-    """Update the perturbations `members` at `points`."""
+    """Update in place the perturbations in `members` at each of the `points`, one point at a time."""
     size, stride = scaled.size, groups(scaled.size)
     triangle, columns = np.zeros((size, size + 1)), np.zeros((size + 1, CHUNK))
     rows, delta, norms = np.zeros((size + 1, stride * WIDTH)), np.zeros(size), np.zeros(size)

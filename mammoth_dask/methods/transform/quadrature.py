@@ -1,4 +1,4 @@
-"""The shifts s and the weights w for which Σ w / (x + s) is x^-½ to rounding."""
+"""The shifts s and the weights w for which Σ w / (x + s) equals x^-½, to within rounding."""
 
 import math
 from functools import cache
@@ -11,11 +11,11 @@ from ...geometry.jit import helper
 from ...geometry.lanes import WIDTH
 
 OCTAVES = 24
-"""Rules reach a bound of 2**24 on A's eigenvalues. Beyond it, forming A can lose more than 1e-9."""
+"""The rules serve eigenvalues of A up to 2**OCTAVES. Beyond that, forming A can cause errors above 1e-9."""
 
 
 class Rule(NamedTuple):
-    """Row `k` gives x^-½ to 1e-14 on [1, 2**(k + 1)]."""
+    """A table of quadrature rules. Row k has `terms[k]` terms, and gives x^-½ to 1e-14 for x in [1, 2**(k + 1)]."""
 
     terms: np.ndarray
     shifts: np.ndarray
@@ -24,6 +24,7 @@ class Rule(NamedTuple):
 
 @cache
 def quadrature() -> Rule:
+    """Return the table of rules, which come from Jacobi's elliptic functions (Hale, Higham and Trefethen 2008)."""
     terms = np.array([math.ceil(5 + 3.9 * math.log10(2 ** (octave + 1))) for octave in range(OCTAVES)])
     shifts, weights = np.zeros((2, OCTAVES, -(-terms.max() // 4) * 4))
     for octave, count in enumerate(terms):
@@ -33,9 +34,8 @@ def quadrature() -> Rule:
         # cn loses digits towards the end of the period, so the second half is the first one's mirror image.
         lower = (sn / cn) ** 2, dn / cn**2
         upper = (cn / sn) ** 2 / ratio, dn / sn**2 / math.sqrt(ratio)
-        shifts[octave, :count], weights[octave, :count] = (
-            np.r_[a[: count // 2], b[::-1]] for a, b in zip(lower, upper)
-        )
+        for table, first_half, second_half in zip((shifts, weights), lower, upper):
+            table[octave, :count] = np.r_[first_half[: count // 2], second_half[::-1]]
         weights[octave] *= 2 * period / (math.pi * count)
     return Rule(terms, shifts, weights)
 
@@ -44,7 +44,10 @@ def quadrature() -> Rule:
 def choose(
     rule: Rule, points: np.ndarray, bounds: np.ndarray, lanes: np.ndarray, shifts: np.ndarray, weights: np.ndarray
 ) -> int:
-    """Put the first eight `points` in `lanes`, repeating the last if need be, with their rules. Return the terms."""
+    """Put the first eight `points` in `lanes`, and the rule that each one needs in `shifts` and `weights`.
+
+    If there are fewer than eight points, the last is repeated. Return the largest number of terms.
+    """
     terms = 0
     for lane in range(WIDTH):
         point = lanes[lane] = points[min(lane, len(points) - 1)]

@@ -1,10 +1,13 @@
-"""The LETKF applied to vectors of perturbations. They go four at a time, interleaved, to keep the multipliers busy."""
+"""Apply the LETKF to vectors of perturbations without forming its matrix.
+
+The vectors are done four at a time, interleaved in memory, to keep the processor's multipliers busy.
+"""
 
 import numpy as np
 
 from ...geometry.jit import helper, kernel
 from ...geometry.lanes import WIDTH, fma, groups, load, splat, store
-from .forming import Room, Scaled, form_a, form_b, side_by_side
+from .forming import Scaled, Workspace, form_a, form_b, side_by_side
 from .quadrature import Rule, choose
 from .tridiagonal import dot4, factor, reflect, tridiagonalise
 
@@ -20,7 +23,10 @@ def _solve(
     y: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """out = Σ weight (T + shift)^-1 z, with the weights `first` for the first vector."""
+    """Store Σ weight (matrix + shift)^-1 z in `out`, for the tridiagonal matrix and four interleaved vectors `z`.
+
+    The first vector uses the weights `first`, and the other three use `others`. `y` is working memory.
+    """
     for slot in range(4 * order):
         store(out, slot, splat(0.0))
     for term in range(terms):
@@ -41,7 +47,7 @@ def _solve(
 
 @helper
 def _read_vectors(members: np.ndarray, lanes: np.ndarray, whole: bool, first: int, size: int, x: np.ndarray) -> None:
-    """Four vectors of perturbations, interleaved. Those before the first and after the last are zero."""
+    """Copy four fields from `first` on into `x`, interleaved. Fields that do not exist are read as zero."""
     rows, pitch = members.shape[1], members.shape[2]
     for v in range(4):
         present = 0 <= first + v < rows
@@ -60,6 +66,7 @@ def _read_vectors(members: np.ndarray, lanes: np.ndarray, whole: bool, first: in
 def _write_vectors(
     members: np.ndarray, lanes: np.ndarray, whole: bool, first: int, size: int, x: np.ndarray, shift: np.ndarray
 ) -> None:
+    """Copy four interleaved fields from `x` back to `members`, adding to each its dot product with `shift`."""
     rows, pitch = members.shape[1], members.shape[2]
     dots = dot4(shift, 0, 1, size, x)
     for v in range(max(0, -first), min(4, rows - first)):
@@ -87,13 +94,17 @@ def transform_lanes(
     sizes: np.ndarray,
     in_observation_space: bool,
     members: np.ndarray,
-    room: Room,
+    work: Workspace,
 ) -> None:
-    """Update the perturbations `members` at `points`, which in observation space are sorted by their rows of S."""
-    size, a, s, factors = scaled.size, room.a, room.s, room.factors
-    shifts, weights, damped = room.rule[0], room.rule[1], room.rule[2]
-    x, z, y, out = room.vectors[0], room.vectors[1], room.vectors[2], room.vectors[3]
-    g, shift, beside = room.vectors[4], room.vectors[5], room.vectors[6]
+    """Update in place the perturbations in `members` at each of the `points`.
+
+    `bounds` and `sizes` are the results of `scale`. With `in_observation_space`, B is used in place of A, and the
+    points must be sorted by `sizes`.
+    """
+    size, a, s, factors = scaled.size, work.a, work.s, work.factors
+    shifts, weights, damped = work.rule[0], work.rule[1], work.rule[2]
+    x, z, y, out = work.vectors[0], work.vectors[1], work.vectors[2], work.vectors[3]
+    g, shift, beside = work.vectors[4], work.vectors[5], work.vectors[6]
     lanes = np.zeros(WIDTH, np.int64)
     for group in range(groups(len(points))):
         used = min(WIDTH, len(points) - group * WIDTH)
@@ -103,9 +114,9 @@ def transform_lanes(
         if in_observation_space:
             for term in range(terms):
                 store(damped, term, -load(weights, term) / (load(shifts, term) + splat(1.0)))
-            form_b(scaled, lanes, order, room, stride, g)
+            form_b(scaled, lanes, order, work, stride, g)
         else:
-            form_a(scaled, lanes, used, room, stride, g)
+            form_a(scaled, lanes, used, work, stride, g)
         tridiagonalise(a, stride, order, beside, x, y)
         factor(a, stride, order, beside, shifts, terms, factors)
 
