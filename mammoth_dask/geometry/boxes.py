@@ -1,7 +1,8 @@
-"""Which observations can reach which boxes: one search, for the tiles of a block and for the blocks of a grid.
+"""Find which observations can reach which boxes. One search serves for the tiles of a block and the blocks of a grid.
 
-Boxes are gathered eight at a time into a tree, and each node filters its parent's list. So every list stays in
-input order without being sorted, and the answer is right for boxes in any order, though fastest for neighbours.
+Boxes are gathered eight at a time into a tree, and each node filters its parent's list of observations. So every list
+stays in input order without being sorted. The answer is right for boxes in any order, but comes fastest if consecutive
+boxes are neighbours.
 """
 
 import math
@@ -22,16 +23,23 @@ class Candidates(NamedTuple):
 
 
 def candidates(space: Space, boxes: np.ndarray, sites: np.ndarray) -> Candidates:
-    """`boxes` has the shape (count, 2, axes): the low and the high corner of each."""
+    """List the sites that can reach each box.
+
+    `boxes` has the shape (count, 2, axes), and holds the low and the high corner of each.
+    """
     return Candidates(*_descend(space, boxes, sites, True))
 
 
 def count_candidates(space: Space, boxes: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """Count the sites that can reach each box, without listing them."""
     return np.diff(_descend(space, boxes, sites, False)[0])
 
 
 def near_boxes(space: Space, boxes: np.ndarray, sites: np.ndarray) -> np.ndarray:
-    """The boxes within reach of the box around some sites. Along a periodic axis, all count as near."""
+    """Return the indices of the boxes within reach of the box around some sites.
+
+    Along a periodic axis, all boxes count as near.
+    """
     low, high = bound(np.ascontiguousarray(sites.T), len(sites))[0]
     near, reach = np.ones(len(boxes), bool), math.sqrt(max(high[-2], 0)) * (1 + 1e-9)
     for axis in np.flatnonzero(np.isinf(space.periods)):
@@ -41,7 +49,7 @@ def near_boxes(space: Space, boxes: np.ndarray, sites: np.ndarray) -> np.ndarray
 
 @kernel
 def bound(points: np.ndarray, size: int) -> np.ndarray:
-    """The box around each `size` consecutive columns of `points`, ignoring NaN."""
+    """Return the box around each `size` consecutive columns of `points`, ignoring NaN."""
     axes, count = points.shape
     boxes = np.empty(((count + size - 1) // size, 2, axes))
     for axis in range(axes):
@@ -56,7 +64,10 @@ def bound(points: np.ndarray, size: int) -> np.ndarray:
 
 @kernel
 def _tree(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes that each hold their eight children's boxes, leaves first, and where each level of them starts."""
+    """Build the tree. Return its nodes, leaves first, and the index at which each level starts.
+
+    Each node holds the boxes of its eight children.
+    """
     count, _, axes = boxes.shape
     levels = np.zeros(24, np.int64)
     depth, width = 0, count
@@ -86,7 +97,10 @@ def _tree(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @helper
 def _squared_gaps(space: Space, nodes: np.ndarray, node: int, sites: np.ndarray, site: int) -> Lanes:
-    """From a site to the box of each child of a node. These are chords, which are never longer than their arcs."""
+    """Return the squared distance from a site to the box of each child of a node.
+
+    On a sphere these are chords, which are never longer than their arcs.
+    """
     axes = len(space.periods)
     squared = splat(0.0)
     for axis in range(axes):
@@ -103,6 +117,7 @@ def _squared_gaps(space: Space, nodes: np.ndarray, node: int, sites: np.ndarray,
 
 @kernel
 def _descend(space: Space, boxes: np.ndarray, sites: np.ndarray, keep: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Walk down the tree to each box in turn. Return the fields of `Candidates`, or without `keep` only the starts."""
     starts, found = np.zeros(len(boxes) + 1, np.int64), np.empty(len(sites) + 64 * len(boxes) * keep + 1, np.int32)
     if len(boxes) == 0:
         return starts, found[:0]
@@ -116,8 +131,8 @@ def _descend(space: Space, boxes: np.ndarray, sites: np.ndarray, keep: bool) -> 
         lists[depth - 1, entry] = entry
     for box in range(len(boxes)):
         for level in range(depth - 1, -1, -1):
-            node = box >> (3 * level + 3)
-            if box != node << (3 * level + 3):
+            node = box >> (3 * level + 3)  # the box's ancestor at this level
+            if box != node << (3 * level + 3):  # its list was made for an earlier box
                 continue
             if level < depth - 1:
                 sizes[level] = _filter(lists[level + 1], masks[level + 1], sizes[level + 1], node % WIDTH, lists[level])
@@ -135,6 +150,7 @@ def _descend(space: Space, boxes: np.ndarray, sites: np.ndarray, keep: bool) -> 
 
 @helper
 def _filter(sites: np.ndarray, masks: np.ndarray, count: int, child: int, kept: np.ndarray) -> int:
+    """Copy the sites that reach one child into `kept`, and return their number."""
     size = np.uint64(0)
     for entry in range(count):
         kept[size] = sites[entry]
@@ -143,7 +159,10 @@ def _filter(sites: np.ndarray, masks: np.ndarray, count: int, child: int, kept: 
 
 
 def nearest(space: Space, points: np.ndarray, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The chord to each site's nearest column of `points`, and that column. Neighbours should be consecutive."""
+    """Return the straight-line distance from each site to the nearest column of `points`, and that column.
+
+    It is fastest if consecutive points are neighbours.
+    """
     padded = np.full((len(points), groups(points.shape[1]) * WIDTH), np.nan)
     padded[:, : points.shape[1]] = points
     return _nearest(space._replace(sphere=0.0), padded, *_tree(bound(padded, WIDTH)), sites)  # type: ignore[no-any-return]
@@ -153,7 +172,7 @@ def nearest(space: Space, points: np.ndarray, sites: np.ndarray) -> tuple[np.nda
 def _nearest(
     space: Space, points: np.ndarray, nodes: np.ndarray, levels: np.ndarray, sites: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Depth first, the nearest box first, leaving out those beyond the best point so far."""
+    """Search the tree depth first, nearest box first, and skip the boxes that lie beyond the best point so far."""
     best, found = np.full(len(sites), math.inf), np.zeros(len(sites), np.int64)
     gaps, top = np.empty((len(levels) + 1, WIDTH)), len(levels)
     for site in range(len(sites)):

@@ -1,4 +1,4 @@
-"""Who covers whom, among some points and some observations."""
+"""Find which observations cover which points, and at what distance."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -11,18 +11,21 @@ from .lanes import ALL, WIDTH, at_most, groups, load, splat, store, store_at, wh
 from .metric import Space, squared_distance
 
 TILE = 32
-"""Consecutive points that share one list of candidates."""
+"""The number of consecutive points that share one list of candidate observations."""
 PATCH = TILE * WIDTH
-"""Consecutive points that share one estimate of their work."""
+"""The number of consecutive points that share one estimate of their work."""
 
 _BITS = np.arange(ALL + 1)[:, None] >> np.arange(WIDTH) & 1
 _BIT_COUNTS = _BITS.sum(axis=1).astype(np.uint8)
 _SET_BITS = np.argsort(-_BITS, axis=1, kind="stable").astype(float)
-"""For each mask, the positions of its set bits, first."""
+"""A row for each mask of eight bits, which begins with the positions of the bits that are set."""
 
 
 class Pairs(NamedTuple):
-    """Point `p` has the entries `starts[p]:starts[p + 1]`, in input order. `index` is each one's observation."""
+    """Pairs of a point and an observation that covers it.
+
+    Point `p` has the entries `starts[p]:starts[p + 1]`, in input order. `index` is each entry's observation.
+    """
 
     starts: np.ndarray
     index: np.ndarray  # type: ignore[assignment]
@@ -49,27 +52,28 @@ class Cover:
         return self.pairs_of(self.covered)
 
     def pairs_of(self, points: np.ndarray) -> Pairs:
-        """The pairs of some points, whose indices should ascend."""
+        """Return the pairs of some points, whose indices should ascend."""
         most = min(self.most or len(self.sites), len(self.sites))
         starts, index, squared = _pairs(self.space, self.points, self.sites, self.candidates, points, most)
         return Pairs(starts, index, *_distances(squared, index, self.sites, self._shared_radius))
 
     @cached_property
     def _shared_radius(self) -> float:
+        """The radius of the sites if they all have the same one, and otherwise zero."""
         radii = self.sites[:, -1]
         return radii[0] if len(radii) and (radii == radii[0]).all() else 0.0
 
     def counts(self) -> np.ndarray:
-        """How many sites cover each point, and after them the padding."""
+        """Return how many sites cover each point. The result is padded to a multiple of eight."""
         return _counts(self.space, self.points, self.sites, self.candidates)
 
     def reaching(self) -> np.ndarray:
-        """Whether each site covers a point."""
+        """Return whether each site covers a point."""
         return _reaching(self.space, self.points, self.sites, self.candidates)
 
 
 def workload(space: Space, points: np.ndarray, sites: np.ndarray, size: int = PATCH) -> np.ndarray:
-    """For each point, a cheap upper bound on the number of sites that cover it."""
+    """Return a cheap upper bound on the number of sites that cover each point."""
     return np.repeat(count_candidates(space, bound(points, size), sites), size)[: points.shape[1]]
 
 
@@ -120,6 +124,11 @@ def _counts(space: Space, points: np.ndarray, sites: np.ndarray, near: Candidate
 def _pairs(
     space: Space, points: np.ndarray, sites: np.ndarray, near: Candidates, chosen: np.ndarray, most: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the `starts`, `index` and squared distances of the pairs of the chosen points.
+
+    The candidates of a tile are copied side by side once, and each of its points is compared with eight of them at a
+    time.
+    """
     axes = len(space.periods)
     longest, room = 0, 1
     for point in chosen:
@@ -142,7 +151,8 @@ def _pairs(
                 tile_sites[axes, entry] = -1.0
         for axis in range(axes):
             here[0, axis] = points[axis, point]
-        # The search first tries the share of the squared radius that held the last point's nearest, and a margin.
+        # With `most`, first search only the share of the squared radius that was enough for the last point, plus a
+        # margin. Widen it until the nearest are certainly inside.
         while True:
             found = 0
             for group in range(groups(len(nearby))):  # without a branch, which would be a coin toss
@@ -187,7 +197,7 @@ def _keep_nearest(
 
 @helper
 def _select(values: np.ndarray, count: int, rank: int) -> float:
-    """The value that sorting the first `count` would put at `rank`, by Hoare's selection. It reorders them."""
+    """Return the value that sorting the first `count` would put at `rank`, by Hoare's selection. It reorders them."""
     low, high = 0, count - 1
     while low < high:
         pivot, i, j = values[rank], low, high
@@ -207,7 +217,10 @@ def _select(values: np.ndarray, count: int, rank: int) -> float:
 def _distances(
     distance: np.ndarray, index: np.ndarray, sites: np.ndarray, shared_radius: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From squares, in place. These loops are apart so that the second is vectorised."""
+    """Turn squared distances into distances, in place, and return them with the scaled distances.
+
+    The radii are gathered in a loop of their own, so that the second loop is vectorised.
+    """
     scaled, column = np.empty(len(distance)), sites.shape[1] - 1
     for entry in range(0 if shared_radius else len(distance)):
         scaled[entry] = sites[np.uint64(index[entry]), column]

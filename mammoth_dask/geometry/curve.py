@@ -1,4 +1,7 @@
-"""Orders in which consecutive points are neighbours, so that tiles are small. They change only speed."""
+"""Order points so that consecutive ones are neighbours, which keeps the search's boxes small.
+
+The order changes only the speed, never a result.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,14 +13,17 @@ from .cover import TILE
 
 
 def scattered_order(points: np.ndarray) -> np.ndarray:
-    """For positions without structure: the leaves of a k-d tree."""
+    """Return an order for positions without structure: that of the leaves of a k-d tree."""
     if points.shape[1] <= TILE:
         return np.arange(points.shape[1])
     return cKDTree(np.nan_to_num(points.T), leafsize=TILE // 2, compact_nodes=False).indices
 
 
 def lattice_order(shape: tuple[int, ...], steps: Sequence[float]) -> np.ndarray:
-    """For points in C order over `shape`: a Z curve that keeps doubling its shortest side."""
+    """Return an order for the points of an array, as flat indices. `steps` is their spacing by dimension.
+
+    It is a Z curve, whose patch grows by doubling its shortest side again and again.
+    """
     sides = {dim: step for dim, step in enumerate(steps) if shape[dim] > 1}
     doublings: list[int] = []
     while sides:
@@ -31,12 +37,15 @@ def lattice_order(shape: tuple[int, ...], steps: Sequence[float]) -> np.ndarray:
 
 @lru_cache(maxsize=16)
 def _z_curve(shape: tuple[int, ...], doublings: tuple[int, ...]) -> np.ndarray:
+    """Sort the points by a key that interleaves the bits of their indices. Bit `b` comes from `doublings[b]`."""
     key = np.zeros(shape, np.int64)
     for dim, index in enumerate(np.indices(shape, sparse=True)):
         bits = [bit for bit, doubled in enumerate(doublings) if doubled == dim]
         side = 2 ** sum(2**bit < TILE for bit in bits)
         ragged = index >= shape[dim] // side * side  # these go last, so that whole tiles stay aligned
-        key |= sum((((index >> own) & 1) << bit for own, bit in enumerate(bits)), ragged << len(doublings))
+        key |= ragged << len(doublings)
+        for own, bit in enumerate(bits):
+            key |= ((index >> own) & 1) << bit
     order = np.argsort(key, axis=None)
     order.flags.writeable = False
     return order

@@ -13,22 +13,23 @@ from .metric import Metric
 
 
 def crop(array: np.ndarray, window: Sequence[slice]) -> np.ndarray:
-    """A window of an array that broadcasts against a grid."""
+    """Cut a window from an array that broadcasts against a grid."""
     return array[tuple(part if size > 1 else slice(None) for part, size in zip(window, array.shape))]
 
 
 def varying(array: np.ndarray) -> tuple[int, ...]:
-    """The dimensions along which such an array varies."""
+    """Return the dimensions along which an array that broadcasts against a grid varies."""
     return tuple(dim for dim, size in enumerate(array.shape) if size > 1)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """`coordinates` broadcast against `shape`. `spans` gives the dimensions that each axis is laid along.
+    """The points of an array of some `shape`, and their coordinate along each axis of a metric.
 
-    A rectilinear axis spans one dimension alone. Curvilinear axes share two, those of a cube's faces three, and
-    unstructured ones one. A coordinate may vary along more than it spans: pressure from column to column, or a nest
-    from time to time.
+    `coordinates` broadcast against `shape`, and `spans` gives the dimensions that each axis is laid along. A
+    rectilinear axis spans one dimension alone. Curvilinear axes share two, those of a cube's faces three, and
+    unstructured ones one. A coordinate may vary along more than it spans, as pressure does from column to column, or a
+    moving nest from time to time.
     """
 
     metric: Metric
@@ -64,7 +65,7 @@ class Grid:
         return self.metric.embed(self.coordinates)
 
     def positions(self) -> np.ndarray:
-        """A column for each point, in C order."""
+        """Return the positions in the metric's space, with a column for each point, in C order."""
         embedded = self.metric.embed(self.coordinates)  # not kept: a block's grid lives as long as its graph
         positions = np.empty((len(embedded), *self.shape))
         for row, values in zip(positions, embedded):
@@ -83,9 +84,10 @@ class Grid:
         return steps
 
     def walk(self, by_rows: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The flat index and the position of every point, in an order in which neighbours are consecutive.
+        """Return the flat index and the position of every point, in an order in which neighbours are consecutive.
 
-        They come in compact patches, which suits the search, or `by_rows` where there are rows, which suits memory.
+        They come in compact patches, which suits the search. With `by_rows`, a structured grid comes in C order, which
+        suits memory.
         """
         positions, unstructured = self.positions(), len(self.shape) < len(self.spans)
         if self.size <= TILE * 2 or (by_rows and not unstructured):

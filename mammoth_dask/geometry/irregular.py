@@ -1,4 +1,8 @@
-"""Locating observations on curvilinear and unstructured grids."""
+"""Locate observations on curvilinear and unstructured grids.
+
+Here a surface is the positions of one horizontal grid, with the axes of space last. A moving nest has one for each
+time.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,12 +21,16 @@ _NEIGHBOURS = 8
 """On a mesh, a cell reaches to a point's eighth neighbour: on a lattice, that is the cell's diagonal."""
 
 Bracket = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Along one dimension: the index on either side of each observation, and its fraction of the way between them."""
 
 
 def locate_irregular(
     grid: Grid, coordinates: Sequence[np.ndarray], settled: np.ndarray, linear: bool
 ) -> dict[int, Bracket]:
-    """Brackets for the dimensions that the irregular axes share. `settled` has the indices along the layers."""
+    """Return a bracket for each dimension that the irregular axes share.
+
+    `settled` holds the observations' indices along the other dimensions, which choose the surface of a moving grid.
+    """
     axes, span = grid.irregular, grid.spans[grid.irregular[0]]
     metric = Metric(grid.metric.radius, tuple(grid.metric.axes[axis] for axis in axes), grid.metric.sphere)
     rows = [0, 1, 2] if metric.sphere else axes
@@ -30,22 +38,23 @@ def locate_irregular(
     sites = np.stack(metric.embed([coordinates[axis] for axis in axes]), axis=-1)
     shape = tuple(grid.shape[dim] for dim in span)
     moving = [dim for dim in varying(points[..., 0]) if dim not in span]
-    sheets = np.moveaxis(points, moving, range(len(moving))).reshape(-1, *shape, points.shape[-1])
-    sheet_of = np.ravel_multi_index(settled[moving], [grid.shape[dim] for dim in moving]) if moving else None
+    surfaces = np.moveaxis(points, moving, range(len(moving))).reshape(-1, *shape, points.shape[-1])
+    surface_of = np.ravel_multi_index(settled[moving], [grid.shape[dim] for dim in moving]) if moving else None
 
-    find = _on_sheet if grid.faces is None else partial(_on_faces, span.index(grid.faces))
+    find = _on_surface if grid.faces is None else partial(_on_faces, span.index(grid.faces))
     index, fraction = np.zeros((len(span), len(sites)), np.int32), np.zeros((len(span), len(sites)))
-    for number, sheet in enumerate(sheets):
-        own = slice(None) if sheet_of is None else np.flatnonzero(sheet_of == number)
+    for number, surface in enumerate(surfaces):
+        own = slice(None) if surface_of is None else np.flatnonzero(surface_of == number)
         if len(sites[own]):
-            index[:, own], fraction[:, own] = find(sheet, sites[own], metric.space, linear)
+            index[:, own], fraction[:, own] = find(surface, sites[own], metric.space, linear)
     return {
         dim: (lower, (lower + 1) % size, between) for dim, size, lower, between in zip(span, shape, index, fraction)
     }
 
 
-def _on_sheet(sheet: np.ndarray, sites: np.ndarray, space: Space, linear: bool) -> tuple[np.ndarray, np.ndarray]:
-    points, shape = sheet.reshape(-1, sheet.shape[-1]), sheet.shape[:-1]
+def _on_surface(surface: np.ndarray, sites: np.ndarray, space: Space, linear: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return each site's index and fraction by dimension, on a curvilinear grid or a mesh."""
+    points, shape = surface.reshape(-1, surface.shape[-1]), surface.shape[:-1]
     fraction = np.zeros((len(shape), len(sites)))
     if len(shape) == 1:
         index, outside = _on_mesh(points, sites, np.array(space.periods))
@@ -53,9 +62,9 @@ def _on_sheet(sheet: np.ndarray, sites: np.ndarray, space: Space, linear: bool) 
         order = lattice_order(shape, [1, 1])
         distance, found = nearest(space, points.take(order, axis=0).T, sites)
         index = np.array(np.unravel_index(order[found], shape))
-        outside = distance > _cell_sizes(sheet, index)
+        outside = distance > _cell_sizes(surface, index)
         if linear:
-            outside &= ~_walk_to_cells(sheet, _is_closed(sheet), sites, index, fraction)
+            outside &= ~_walk_to_cells(surface, _is_closed(surface), sites, index, fraction)
     fraction[:, outside] = np.nan
     return index, fraction
 
@@ -63,26 +72,30 @@ def _on_sheet(sheet: np.ndarray, sites: np.ndarray, space: Space, linear: bool) 
 def _on_faces(
     axis: int, cube: np.ndarray, sites: np.ndarray, space: Space, linear: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each site lies on the face of its nearest point. In the seam between two faces it takes that point's value."""
+    """Return each site's index and fraction by dimension, on a cubed sphere whose faces lie along `axis`.
+
+    A site lies on the face of its nearest point. In the seam between two faces it takes that point's value.
+    """
     nearest, outside = _on_mesh(cube.reshape(-1, cube.shape[-1]), sites, np.array(space.periods))
     index, fraction = np.array(np.unravel_index(nearest[0], cube.shape[:-1])), np.zeros((3, len(sites)))
-    for face, sheet in enumerate(np.moveaxis(cube, axis, 0) if linear else ()):
-        own = np.ix_(np.delete(range(3), axis), rows := np.flatnonzero(index[axis] == face))
+    for face, surface in enumerate(np.moveaxis(cube, axis, 0) if linear else ()):
+        rows = np.flatnonzero(index[axis] == face)
+        own = np.ix_(np.delete(range(3), axis), rows)
         cells, between = np.ascontiguousarray(index[own]), np.ascontiguousarray(fraction[own])
-        _walk_to_cells(np.ascontiguousarray(sheet), False, sites[rows], cells, between)
+        _walk_to_cells(np.ascontiguousarray(surface), False, sites[rows], cells, between)
         index[own], fraction[own] = cells, between
     fraction[:, outside] = np.nan
     return index, fraction
 
 
-def _is_closed(sheet: np.ndarray) -> bool:
-    """Whether the last column lies beside the first, as on a global grid, so that there are cells between them."""
-    seam, step = (np.linalg.norm(sheet[:, 0] - sheet[:, other % sheet.shape[1]], axis=1) for other in (-1, 1))
-    return sheet.shape[1] > 3 and bool(np.mean((seam > 0.5 * step) & (seam < 1.5 * step)) > 0.5)
+def _is_closed(surface: np.ndarray) -> bool:
+    """True if the last column lies beside the first, as on a global grid, so that there are cells between them."""
+    seam, step = (np.linalg.norm(surface[:, 0] - surface[:, other % surface.shape[1]], axis=1) for other in (-1, 1))
+    return surface.shape[1] > 3 and bool(np.mean((seam > 0.5 * step) & (seam < 1.5 * step)) > 0.5)
 
 
 def _on_mesh(points: np.ndarray, sites: np.ndarray, periods: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each site's nearest point, and whether that is more than a cell away.
+    """Return each site's nearest point, and whether that is more than a cell away.
 
     A cell is never taken as smaller than the typical one, since points crowd along the rings near a pole.
     """
@@ -97,8 +110,11 @@ def _on_mesh(points: np.ndarray, sites: np.ndarray, periods: np.ndarray) -> tupl
 
 
 @kernel
-def _cell_sizes(sheet: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """The longer side of the cell at each point. A side is the shorter of its two steps: a seam makes one long."""
+def _cell_sizes(surface: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Return the longer side of the cell at each given point.
+
+    A side is the shorter of the point's two steps along a dimension, since a step across a seam is long.
+    """
     sizes = np.zeros(index.shape[1])
     for row in range(len(sizes)):
         j, i = index[0, row], index[1, row]
@@ -106,10 +122,10 @@ def _cell_sizes(sheet: np.ndarray, index: np.ndarray) -> np.ndarray:
             side = math.inf
             for step in (-1, 1):
                 y, x = j + step * down, i + step * (1 - down)
-                if 0 <= y < sheet.shape[0] and 0 <= x < sheet.shape[1]:
+                if 0 <= y < surface.shape[0] and 0 <= x < surface.shape[1]:
                     squared = 0.0
-                    for axis in range(sheet.shape[2]):
-                        squared += (sheet[y, x, axis] - sheet[j, i, axis]) ** 2
+                    for axis in range(surface.shape[2]):
+                        squared += (surface[y, x, axis] - surface[j, i, axis]) ** 2
                     side = squared if 0 < squared < side else side
             if side < math.inf:
                 sizes[row] = max(sizes[row], math.sqrt(side))
@@ -117,24 +133,27 @@ def _cell_sizes(sheet: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 @helper
-def _projected(sheet: np.ndarray, j: int, i: int, site: np.ndarray) -> complex:
-    """A point on the plane whose origin is the site. On a sphere, great circles project to straight lines."""
+def _projected(surface: np.ndarray, j: int, i: int, site: np.ndarray) -> complex:
+    """Project a point on the plane whose origin is the site, as a complex number.
+
+    On a sphere, great circles project to straight lines.
+    """
     if len(site) == 2:
-        return complex(sheet[j, i, 0] - site[0], sheet[j, i, 1] - site[1])
+        return complex(surface[j, i, 0] - site[0], surface[j, i, 1] - site[1])
     x, y, z = site[0], site[1], site[2]
-    px, py, pz = sheet[j, i, 0], sheet[j, i, 1], sheet[j, i, 2]
+    px, py, pz = surface[j, i, 0], surface[j, i, 1], surface[j, i, 2]
     ring, along = math.hypot(x, y), x * px + y * py + z * pz
     north = (ring * pz - z * (x * px + y * py) / ring) / math.hypot(ring, z)
     return complex((x * py - y * px) / ring, north) * (1 / along if along > 0 else math.nan)
 
 
 @helper
-def _unmap(sheet: np.ndarray, j: int, i: int, site: np.ndarray) -> tuple[float, float]:
-    """The bilinear coordinates of a site in one cell, by Newton's method. NaN where there are none."""
-    corner = _projected(sheet, j, i, site)
-    beside = (i + 1) % sheet.shape[1]
-    down, across = _projected(sheet, j + 1, i, site) - corner, _projected(sheet, j, beside, site) - corner
-    twist = _projected(sheet, j + 1, beside, site) - corner - down - across
+def _unmap(surface: np.ndarray, j: int, i: int, site: np.ndarray) -> tuple[float, float]:
+    """Return the bilinear coordinates of a site in one cell, by Newton's method, or NaN if there are none."""
+    corner = _projected(surface, j, i, site)
+    beside = (i + 1) % surface.shape[1]
+    down, across = _projected(surface, j + 1, i, site) - corner, _projected(surface, j, beside, site) - corner
+    twist = _projected(surface, j + 1, beside, site) - corner - down - across
     s = t = 0.5
     for _ in range(20):
         miss, by_s, by_t = corner + s * down + t * across + s * t * twist, down + t * twist, across + s * twist
@@ -148,11 +167,14 @@ def _unmap(sheet: np.ndarray, j: int, i: int, site: np.ndarray) -> tuple[float, 
 
 @kernel
 def _walk_to_cells(
-    sheet: np.ndarray, closed: bool, sites: np.ndarray, index: np.ndarray, fraction: np.ndarray
+    surface: np.ndarray, closed: bool, sites: np.ndarray, index: np.ndarray, fraction: np.ndarray
 ) -> np.ndarray:
-    """Move `index` from the nearest point to the cell that holds each site. Say which sites have such a cell."""
+    """Move `index` from the nearest point to the cell that holds each site, and fill in `fraction`.
+
+    Return which sites lie in a cell.
+    """
     found = np.zeros(len(sites), np.bool_)
-    rows, columns = sheet.shape[0] - 1, sheet.shape[1] - 1 + closed
+    rows, columns = surface.shape[0] - 1, surface.shape[1] - 1 + closed
     for row in range(len(sites) if rows and columns else 0):
         for start in range(4):  # from each cell that touches the nearest point
             j, i = index[0, row] - start // 2, index[1, row] - start % 2
@@ -160,7 +182,7 @@ def _walk_to_cells(
                 i = i % columns if closed else i
                 if found[row] or not (0 <= j < rows and 0 <= i < columns):
                     break
-                s, t = _unmap(sheet, j, i, sites[row])
+                s, t = _unmap(surface, j, i, sites[row])
                 if abs(s - 0.5) <= 0.5 + 1e-9 and abs(t - 0.5) <= 0.5 + 1e-9:
                     found[row], index[0, row], index[1, row] = True, j, i
                     fraction[0, row], fraction[1, row] = _snapped(s), _snapped(t)

@@ -1,8 +1,8 @@
-"""Eight float64 values side by side: an explicit LLVM vector type for Numba.
+"""A vector type for Numba, which holds eight float64 values side by side. Each value is a lane.
 
-Numba's auto-vectoriser is four times slower on our kernels. LLVM lowers this type to whatever the processor has,
-and no lane ever sees another, so a result never depends on its neighbours. Only `fma` may fuse its rounding.
-`converted` gives eight float32 values instead, on which the arithmetic works too.
+Numba's auto-vectoriser is four times slower on our kernels. LLVM lowers this type to whatever the processor has. No
+lane ever sees another, so a result never depends on its neighbours, and only `fma` may fuse its rounding. `converted`
+gives eight float32 values instead, on which the arithmetic works too.
 """
 
 import math
@@ -48,19 +48,19 @@ def _cast(context: Any, builder: Any, value: Any, dtype: Any) -> Any:
 
 @intrinsic
 def converted(typing: Any, value: Any, array: Any) -> Any:
-    """The same lanes, in the type of an array. Between this, `load` and `store`, LLVM drops needless conversions."""
-    return _LanesType(array.dtype)(value, array), lambda context, builder, _, args: _cast(
-        context, builder, args[0], array.dtype
-    )
+    """Convert lanes to the type of an array. LLVM drops needless conversions between this, `load` and `store`."""
+    signature = _LanesType(array.dtype)(value, array)
+    return signature, lambda context, builder, _, args: _cast(context, builder, args[0], array.dtype)
 
 
 @intrinsic
 def widened(typing: Any, value: Any) -> Any:
+    """Convert lanes to float64."""
     return _lanes(value), lambda context, builder, _, args: _cast(context, builder, args[0], types.float64)
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    """For intrinsics: a pointer to eight values of an array, from a flat index on."""
+    """Emit a pointer to the eight values of an array that begin at a flat index, for use in an intrinsic."""
     data = context.make_array(kind)(context, builder, array).data
     vector = ir.VectorType(context.get_value_type(kind.dtype), WIDTH)
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
@@ -72,7 +72,7 @@ def _holds_lanes(array: Any) -> bool:
 
 @intrinsic
 def load_at(typing: Any, array: Any, index: Any) -> Any:
-    """Eight values of a C-contiguous float32 or float64 array, from a flat index on."""
+    """Load the eight values that begin at a flat index of a C-contiguous float32 or float64 array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fpext(builder.load(address(context, builder, array, *args), align=4), _VECTOR)
@@ -82,6 +82,8 @@ def load_at(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store_at(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Store eight values from a flat index on, rounded to the array's type."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         rounded = _cast(context, builder, args[2], array.dtype)
         builder.store(rounded, address(context, builder, array, *args[:2]), align=4)
@@ -105,7 +107,10 @@ def prefetch(typing: Any, location: Any) -> Any:
 
 
 def zeros(*shape: int, dtype: Any = np.float64) -> np.ndarray:
-    """Room for vectors, with a last axis of eight. It starts on a cache line: a vector across two costs double."""
+    """Allocate zeros with a last axis of eight.
+
+    The array starts on a cache line, since a vector that lies across two lines costs double.
+    """
     count = math.prod(shape) * WIDTH
     room = np.zeros(count + 2 * WIDTH, dtype)
     first = -room.ctypes.data % 64 // room.itemsize
@@ -114,13 +119,13 @@ def zeros(*shape: int, dtype: Any = np.float64) -> np.ndarray:
 
 @njit(forceinline=True, _nrt=False)  # type: ignore[call-overload]
 def load(array: Any, group: int) -> Lanes:
-    """The `group`-th eight values."""
+    """Load the `group`-th eight values of an array."""
     return load_at(array, group * WIDTH)
 
 
 @njit(forceinline=True, _nrt=False)  # type: ignore[call-overload]
 def load_as(array: Any, group: int, like: Any) -> Lanes:
-    """The same, in the type of the array `like`."""
+    """Load the `group`-th eight values of an array, in the type of the array `like`."""
     return converted(load(array, group), like)
 
 
@@ -130,7 +135,10 @@ def store(array: Any, group: int, value: Lanes) -> None:
 
 
 def _operation(signature: Any, emit: Callable[..., Any]) -> Any:
-    """An intrinsic from `emit(builder, *arguments)`. Where the signature has only lanes, they may be of either type."""
+    """Make an intrinsic from `emit(builder, *arguments)`.
+
+    If the signature has only lanes, they may be float64 or float32.
+    """
 
     def typed(first: Any) -> Any:
         alike = isinstance(first, _LanesType) and {signature.return_type, *signature.args} == {_lanes}
@@ -147,12 +155,12 @@ def _operation(signature: Any, emit: Callable[..., Any]) -> Any:
 
 
 def _llvm(name: str, arity: int) -> Any:
+    """Make an operation that calls LLVM's intrinsic of this name."""
+
     def emit(builder: Any, *args: Any) -> Any:
         vector = args[0].type
-        kind, full_name = (
-            ir.FunctionType(vector, [vector] * arity),
-            f"llvm.{name}.v{WIDTH}{vector.element.intrinsic_name}",
-        )
+        kind = ir.FunctionType(vector, [vector] * arity)
+        full_name = f"llvm.{name}.v{WIDTH}{vector.element.intrinsic_name}"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), args)
 
     return _operation(_lanes(*[_lanes] * arity), emit)
@@ -213,7 +221,7 @@ _ROUNDER = 1.5 * 2**52 + 1023 + 64  # adding it leaves round(x) + the exponent's
 
 @njit(forceinline=True)
 def exp(x: Lanes) -> Lanes:
-    """e**x for x <= 0, to a unit in the last place."""
+    """Return e**x for x <= 0, to a unit in the last place."""
     x = larger(x, splat(-750.0))
     rounded = x * splat(1 / math.log(2)) + splat(_ROUNDER)
     twos = rounded - splat(_ROUNDER)
@@ -226,5 +234,5 @@ def exp(x: Lanes) -> Lanes:
 
 @njit(forceinline=True)
 def groups(count: int) -> int:
-    """How many vectors hold `count` values."""
+    """Return how many vectors are needed to hold `count` values."""
     return (count + WIDTH - 1) // WIDTH

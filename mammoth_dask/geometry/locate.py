@@ -1,4 +1,4 @@
-"""Where observations lie on a grid, as fractional indices."""
+"""Find where observations lie on a grid, as fractional indices."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,14 +13,15 @@ from .jit import kernel, read_only
 from .metric import Axis
 
 _ROUNDING = 1e-11
-"""Of a cell. An observation this near to a point lies on it, or rounding would decide whether it is on land."""
+"""An observation within this share of a cell from a point lies on it. Else rounding would decide if it is on land."""
 
 
 @dataclass(frozen=True)
 class Location:
-    """A row for each dimension and a column for each observation, which lies `fraction` from `lower` to `upper`.
+    """Where some observations lie: each is `fraction` of the way from the index `lower` to the index `upper`.
 
-    Outside the grid the fraction is NaN. Where there is nothing to interpolate, `lower` and `upper` are equal.
+    The arrays have a row for each dimension and a column for each observation. Outside the grid the fraction is NaN.
+    Where there is nothing to interpolate, `lower` and `upper` are equal.
     """
 
     lower: np.ndarray
@@ -45,7 +46,7 @@ class Location:
         return ~np.isnan(self.fraction).any(axis=0)
 
     def corners(self, dims: Sequence[int]) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:
-        """The indices and weight of each corner of the cells, interpolating along `dims` only."""
+        """Yield the indices and the weight of each corner of the cells, interpolating along `dims` only."""
         split = [dim for dim in dims if self.fraction[dim].any()]
         for sides in product((False, True), repeat=len(split)):
             index, weight = list(self.lower), np.ones(self.lower.shape[1])
@@ -55,7 +56,10 @@ class Location:
             yield index, weight
 
     def levels(self, by_member: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each level that is interpolated from, and its weights: one for each observation, or a row of the members'."""
+        """Yield each level that is interpolated from, and its weights.
+
+        There is one weight for each observation, or with `by_member` a row of them.
+        """
         assert self.vertical is not None
         if not by_member or self.by_member is None:
             yield from ((index[self.vertical], weight) for index, weight in self.corners([self.vertical]))
@@ -66,7 +70,7 @@ class Location:
             yield np.minimum(first + step, last), np.maximum(1 - abs(self.by_member - (first + step)), 0).T
 
     def touched(self) -> Iterator[list[np.ndarray]]:
-        """The indices of all points that any variable is interpolated from."""
+        """Yield the indices of all points that any variable is interpolated from."""
         for index, _ in self.corners(range(len(self.lower))):
             yield index
         if self.vertical is not None and self.by_member is not None:
@@ -76,11 +80,13 @@ class Location:
 
 
 def locate(grid: Grid, coordinates: Sequence[np.ndarray], sample: str | None) -> Location:
-    """Locate observations, given one array for each axis of the grid's metric.
+    """Locate observations, given one array of their coordinates for each axis of the grid's metric.
 
-    Unless `sample` says otherwise, that is linearly, except across an irregular grid.
+    By default they are interpolated linearly, but across an irregular grid they take the nearest point. `sample`
+    overrides that.
     """
-    shape, linear = (len(grid.shape), len(coordinates[0])), sample == "linear" or not (sample or grid.irregular)
+    shape = len(grid.shape), len(coordinates[0])
+    linear = sample == "linear" if sample else not grid.irregular
     vertical = next((span[0] for axis, span in zip(grid.metric.axes, grid.spans) if axis.upright), None)
     across = {
         dim for axis, span in zip(grid.metric.axes, grid.spans) if not (axis.upright or axis.timed) for dim in span
@@ -95,7 +101,7 @@ def locate(grid: Grid, coordinates: Sequence[np.ndarray], sample: str | None) ->
             target[:] = values
         _settle(along(dim), linear if dim in across else sample != "nearest")
 
-    columns = []
+    columns = []  # axes that differ from column to column, which must wait until the others are located
     for number, (axis, (dim, *_)) in enumerate(zip(grid.metric.axes, grid.spans)):
         if number in grid.irregular:
             continue
@@ -122,7 +128,10 @@ def locate(grid: Grid, coordinates: Sequence[np.ndarray], sample: str | None) ->
 def among_members(
     grid: Grid, coordinates: Sequence[np.ndarray], location: Location, levels: Iterable[np.ndarray], sample: str | None
 ) -> Location:
-    """Locate observations among each member's own `levels` too. One that is outside for any is outside for all."""
+    """Locate observations among each member's own `levels` too.
+
+    An observation that is outside the levels of any member is outside for all.
+    """
     found = []
     for points in levels:
         number = next(number for number, axis in enumerate(grid.metric.axes) if axis.upright)
@@ -141,7 +150,10 @@ def _scaled(axis: Axis, points: np.ndarray, values: np.ndarray) -> tuple[np.ndar
 
 
 def _on_axis(points: np.ndarray, values: np.ndarray, period: float, bracket: Bracket) -> None:
-    """Points may come in any order. Of those at one place the first is used, and one at NaN is never."""
+    """Fill in the bracket of each value among the points of one axis.
+
+    The points may come in any order. Of several at one place the first is used, and one at NaN never is.
+    """
     if period < math.inf:
         points, values = points % period, values % period
     ordered, index = np.unique(points, return_index=True)
@@ -152,7 +164,7 @@ def _on_axis(points: np.ndarray, values: np.ndarray, period: float, bracket: Bra
 
 
 def _edge(ordered: np.ndarray) -> float:
-    """How far beyond the outermost point still counts as on it: coordinates are rounded, often to float32."""
+    """Return how far beyond the outermost point still counts as on it. Coordinates are rounded, often to float32."""
     ends = ordered[[0, -1]]
     step = (ends[1] - ends[0]) / max(len(ordered) - 1, 1)
     single = np.abs(ends).max() * 2.0**-23 if (ends.astype(np.float32) == ends).all() else 0.0
@@ -160,7 +172,10 @@ def _edge(ordered: np.ndarray) -> float:
 
 
 def _unrolled(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Longitudes as an axis, and its period. The circle is cut where a regional grid has its one wide gap."""
+    """Return longitudes as points and values on an axis, and that axis's period.
+
+    A global grid has the period 360. For a regional grid, the circle is cut in the one wide gap.
+    """
     ordered = np.unique(points[np.isfinite(points)] % 360)
     gaps = np.diff(ordered, append=ordered[0] + 360)
     widest = gaps.argmax()
@@ -173,6 +188,7 @@ def _unrolled(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nd
 
 @kernel
 def _bracket(ordered: np.ndarray, index: np.ndarray, values: np.ndarray, edge: float, bracket: Bracket) -> None:
+    """Fill in the bracket of each value among sorted points, whose indices in the grid are `index`."""
     lower, upper, fraction = bracket
     last = len(ordered) - 1
     density = last / (ordered[last] - ordered[0])
@@ -191,8 +207,10 @@ def _bracket(ordered: np.ndarray, index: np.ndarray, values: np.ndarray, edge: f
 
 def _in_columns(axis: Axis, points: np.ndarray, dim: int, values: np.ndarray, location: Location) -> Bracket:
     """Find each value in the profile of a vertical coordinate, interpolated to where its observation lies."""
-    others, (points, values) = [each for each in range(points.ndim) if each != dim], _scaled(axis, points, values)
-    margins = 0.5 * bool(axis.upright), bool(axis.upright and axis.upright.ocean and not axis.log)
+    points, values = _scaled(axis, points, values)
+    others = [each for each in range(points.ndim) if each != dim]
+    margin = 0.5 if axis.upright else 0.0
+    to_zero = bool(axis.upright and axis.upright.ocean and not axis.log)
     columns = np.moveaxis(points, dim, -1)
     brackets = []
     for start in range(0, max(len(values), 1), 2**16):
@@ -205,14 +223,18 @@ def _in_columns(axis: Axis, points: np.ndarray, dim: int, values: np.ndarray, lo
             profiles += weight[:, None] * np.nan_to_num(profile)
             weights += weight[:, None] * ~np.isnan(profile)
         with np.errstate(invalid="ignore"):
-            brackets.append(_in_profiles(profiles / weights, np.ascontiguousarray(values[rows]), *margins))
+            brackets.append(_in_profiles(profiles / weights, np.ascontiguousarray(values[rows]), margin, to_zero))
     lower, upper, fraction = map(np.concatenate, zip(*brackets))
     return lower, upper, fraction
 
 
 @kernel
 def _in_profiles(profiles: np.ndarray, values: np.ndarray, margin: float, to_zero: bool) -> Bracket:
-    """A value up to `margin` spacings beyond an end, or with `to_zero` between that end and zero, lies on it."""
+    """Return the bracket of each value in its own profile.
+
+    A value counts as on an end if it is up to `margin` spacings beyond it or, with `to_zero`, between that end and
+    zero.
+    """
     lower, upper, fraction = np.zeros(len(values), np.int32), np.zeros(len(values), np.int32), np.empty(len(values))
     for row, value in enumerate(values):
         fraction[row], closest = np.nan, math.inf

@@ -1,7 +1,8 @@
-"""Distance. Every kind of grid is embedded in one Euclidean space, where the cut-off is a ball.
+"""Measure distance. Every kind of grid is embedded in one Euclidean space, where the cut-off is a ball.
 
-Each axis is stretched so that its own cut-off equals the radius. Latitude and longitude become three axes, and
-their chord is turned into an arc. Layers become an axis on which neighbours lie four radii apart.
+Each axis is stretched so that its own cut-off equals the radius. Latitude and longitude become three axes, and their
+chord is turned into an arc. Layers become an axis on which neighbours lie four radii apart, so that nothing reaches
+from one to the next.
 """
 
 import math
@@ -23,12 +24,12 @@ _SERIES_ARC = 0.4
 
 
 class Upright(NamedTuple):
-    """How far beyond its outermost levels a vertical axis is sampled."""
+    """Marks an axis as the vertical, and says how far beyond its outermost levels it is sampled."""
 
     ends: tuple[float, float] | None
-    """Where all columns have the same levels. Otherwise each reaches half a spacing further."""
+    """The limits, if all columns have the same levels. Otherwise each column reaches half a spacing beyond its own."""
     ocean: bool
-    """Each column reaches to zero too, which is the surface."""
+    """True if each column also reaches to zero, which is the sea surface."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,15 @@ class Space(NamedTuple):
     """One for each axis. As a tuple, its length is known to the compiler, which unrolls the loops over axes."""
     sphere: float
     halvings: int
+    """How often an arc must be halved before the series for its length is exact."""
 
 
 @dataclass(frozen=True)
 class Metric:
-    """On a sphere the first two axes are latitude and longitude, and `sphere` is its radius in distance units."""
+    """The axes that count towards distance, and the radius.
+
+    On a sphere the first two axes are latitude and longitude, and `sphere` is its radius in the unit of distance.
+    """
 
     radius: float
     axes: tuple[Axis, ...]
@@ -76,19 +81,27 @@ class Metric:
         return self.radius / axis.radius
 
     def embed(self, coordinates: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Positions from one float64 array per axis. Arrays that broadcast stay that small."""
+        """Return positions in the space, given one float64 array of coordinates for each axis.
+
+        Arrays that broadcast against each other are not expanded.
+        """
         positions = []
         if self.sphere:
             latitude, longitude = np.radians(coordinates[0]), np.radians(coordinates[1] % 360)
             ring = self.sphere * np.cos(latitude)
             positions = [ring * np.cos(longitude), ring * np.sin(longitude), self.sphere * np.sin(latitude)]
         for axis, values in zip(self.flat_axes, coordinates[2:] if self.sphere else coordinates):
-            values = np.log(values) if axis.log else values % axis.period if axis.period < math.inf else values
+            if axis.log:
+                values = np.log(values)
+            elif axis.period < math.inf:
+                values = values % axis.period
             positions.append(values if axis.radius == self.radius else values * self.stretch(axis))
         return positions
 
     def sites(self, coordinates: Sequence[np.ndarray], radii: np.ndarray | None = None) -> np.ndarray:
-        """A row per observation: its position, the largest squared distance that it covers, and its radius."""
+        """Return each observation's site: a row with its position, the largest squared distance that it covers, and its
+        radius.
+        """
         radius = np.array([self.radius]) if radii is None else radii
         columns = [*self.embed(coordinates), self._limit(radius), radius]
         sites = np.empty((*np.broadcast_shapes(*(column.shape for column in columns)), len(columns)))
@@ -99,6 +112,7 @@ class Metric:
         return sites.reshape(-1, len(columns))
 
     def _limit(self, radius: np.ndarray) -> np.ndarray:
+        """Return the largest squared distance that a radius covers."""
         if self.sphere or any(axis.log or not (axis.layer or axis.radius == self.radius) for axis in self.axes):
             # Embedding rounds: a point that lies exactly on the cut-off must still be covered.
             return (radius * (1 + 1e-13) + 4e-15 * self.sphere) ** 2
@@ -109,7 +123,7 @@ class Metric:
         return limit
 
     def offsets(self, points: np.ndarray, sites: np.ndarray) -> dict[str, np.ndarray]:
-        """Point minus observation by axis, for paired columns of `points` and rows of `sites`."""
+        """Return point minus observation along each axis, for paired columns of `points` and rows of `sites`."""
         offsets = {}
         if self.sphere:
             north, east = self._north_and_east(points[:3], sites.T[:3])
@@ -134,6 +148,7 @@ class Metric:
 
 @helper
 def _squared_arc(space: Space, squared_chord: Lanes) -> Lanes:
+    """Convert squared chords of the sphere to squared arcs."""
     u = squared_chord * splat(1 / (space.sphere * space.sphere))
     scale = space.sphere * space.sphere
     for _ in range(space.halvings):
@@ -147,7 +162,10 @@ def _squared_arc(space: Space, squared_chord: Lanes) -> Lanes:
 
 @helper
 def squared_distance(space: Space, many: np.ndarray, group: int, stride: int, sites: np.ndarray, site: int) -> Lanes:
-    """From one row of `sites` to eight positions, whose axes are `stride` vectors apart in `many`."""
+    """Return the squared distances from one row of `sites` to the `group`-th eight positions of `many`.
+
+    The axes of those positions lie `stride` vectors apart.
+    """
     squared = splat(0.0)
     for axis in range(len(space.periods)):
         gap = load(many, group + axis * stride) - splat(sites[site, axis])
@@ -162,7 +180,7 @@ def squared_distance(space: Space, many: np.ndarray, group: int, stride: int, si
 
 @kernel
 def covers(space: Space, sites: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Whether each row of `sites` covers the same column of `points`."""
+    """Return whether each row of `sites` covers the same column of `points`."""
     axes, count = points.shape
     gaps, origin, squared = np.zeros((axes, WIDTH)), np.zeros((1, axes)), np.empty(WIDTH)
     covered = np.empty(count, np.bool_)

@@ -1,4 +1,4 @@
-"""A lattice seen as rows. There, arithmetic finds the points that an observation covers, with no search."""
+"""View a rectilinear grid as rows, on which arithmetic finds the points that an observation covers, with no search."""
 
 import math
 from typing import NamedTuple
@@ -23,26 +23,26 @@ class Rows(NamedTuple):
 
 
 def is_lattice(grid: Grid) -> bool:
-    """Whether each axis is straight, and varies along its own dimension alone."""
+    """True if each axis is straight, and varies along its own dimension alone."""
     own = all(set(varying(values)) <= set(span) for values, span in zip(grid.coordinates, grid.spans))
     return own and not grid.irregular and not grid.metric.sphere
 
 
 def row_order(grid: Grid) -> tuple[int, ...] | None:
-    """The dimensions with the finest last, to fill the lanes; None if the grid cannot be seen as rows."""
+    """Return the dimensions with the finest last, to fill the lanes, or None if the grid cannot be seen as rows."""
     if not is_lattice(grid) or len(grid.shape) > 3 or any(axis.period < math.inf for axis in grid.metric.axes):
         return None
-    if not all(
-        (steps > 0).all() or (steps < 0).all()
-        for steps in (np.diff(v.ravel()) for v in grid.metric.embed(grid.coordinates))
-    ):
-        return None
+    for values in grid.metric.embed(grid.coordinates):
+        steps = np.diff(values.ravel())
+        if not ((steps > 0).all() or (steps < 0).all()):
+            return None
     per_radius = [min(size, 2 * grid.metric.radius / (step or math.inf)) for size, step in zip(grid.shape, grid.steps)]
     inner = max(reversed(range(len(grid.shape))), key=per_radius.__getitem__)
     return (*(dim for dim in range(len(grid.shape)) if dim != inner), inner)
 
 
 def as_rows(grid: Grid, order: tuple[int, ...]) -> Rows:
+    """Return the axes of a grid, in the order that `row_order` gave."""
     embedded, padding = grid.metric.embed(grid.coordinates), 3 - len(order)
     columns = [grid.spans.index((dim,)) for dim in order]
     axes = [embedded[column].ravel() for column in columns]
@@ -53,7 +53,10 @@ def as_rows(grid: Grid, order: tuple[int, ...]) -> Rows:
 
 @helper
 def first_from(axis: np.ndarray, density: float, value: float) -> int:
-    """The index of the first point at or beyond a value. `density` makes the first guess right on an even axis."""
+    """Return the index of the first point at or beyond a value.
+
+    `density` makes the first guess right on an even axis. Otherwise it bisects.
+    """
     at = int(min(max((value - axis[0]) * density + 1, 0.0), len(axis)))
     if (at == 0 or axis[np.uint64(at - 1)] < value) and (at == len(axis) or axis[np.uint64(at)] >= value):
         return at
@@ -66,4 +69,5 @@ def first_from(axis: np.ndarray, density: float, value: float) -> int:
 
 @helper
 def density_of(axis: np.ndarray) -> float:
+    """Return the mean number of steps in one unit of an axis."""
     return (len(axis) - 1) / (axis[-1] - axis[0]) if len(axis) > 1 else 0.0  # type: ignore[no-any-return]

@@ -10,12 +10,12 @@ from .locate import Location
 
 
 def nodes_around(part: slice, size: int, stride: int) -> np.ndarray:
-    """The nodes that a range of indices lies between, along a dimension of this size."""
+    """Return the nodes that a range of indices lies between, along a dimension of this size."""
     return np.minimum(np.arange(part.start - part.start % stride, part.stop - 1 + stride, stride), size - 1)
 
 
 class Lattice(NamedTuple):
-    """For each dimension, a window's range of indices in the whole grid, and the indices of its nodes."""
+    """The nodes around a window of a grid. Both hold indices in the whole grid, for each dimension."""
 
     window: tuple[slice, ...]
     nodes: tuple[np.ndarray, ...]
@@ -29,22 +29,26 @@ class Lattice(NamedTuple):
         return tuple(map(len, self.nodes))
 
     def pick(self, array: np.ndarray) -> np.ndarray:
-        """The nodes of an array that broadcasts against the whole grid."""
+        """Return the values at the nodes, of an array that broadcasts against the whole grid."""
         return array[np.ix_(*(nodes if size > 1 else [0] for nodes, size in zip(self.nodes, array.shape)))]
 
     def location(self) -> Location:
-        """Of every node in the whole grid, in C order."""
+        """Return the location of each node in the whole grid, in C order."""
         index = np.stack(np.meshgrid(*self.nodes, indexing="ij")).reshape(len(self.nodes), -1)
         return Location(index, index, np.zeros(index.shape))
 
     def corners(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each point of the window in C order, its nodes and their weights, which depend on no block."""
+        """Return the nodes around each point of the window, in C order, and their weights.
+
+        The weights do not depend on how the grid is cut into blocks.
+        """
         sides = []
         for part, nodes in zip(self.window, self.nodes):
             index = np.arange(part.start, part.stop)
             lower, upper = np.searchsorted(nodes, index, side="right") - 1, np.searchsorted(nodes, index)
             fraction = (index - nodes[lower]) / np.maximum(nodes[upper] - nodes[lower], 1)
-            sides.append([(lower, 1 - fraction), (upper, fraction)][: 1 + fraction.any()])
+            below, above = (lower, 1 - fraction), (upper, fraction)
+            sides.append([below, above] if fraction.any() else [below])
         corners, weights = [], []
         for corner in product(*sides):
             corners.append(np.ravel_multi_index(np.ix_(*(index for index, _ in corner)), self.shape).ravel())

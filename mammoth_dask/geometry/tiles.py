@@ -33,11 +33,10 @@ def product(rows: int, columns: int, *, scalars: bool = False, adding: bool = Fa
             # A tile whose sums would not fit the registers is done in pieces.
             lanes = min(WIDTH, _REGISTER_BITS // c.dtype.bitwidth)
             offsets, most = range(0, columns * WIDTH, lanes), _SUMS // rows
+            order = sorted(offsets, key=lambda offset: offset % WIDTH)
             for first in range(0, len(offsets), most):
-                order = sorted(offsets, key=lambda offset: offset % WIDTH)
-                _emit_piece(
-                    context, builder, signature, args, rows, order[first : first + most], lanes, scalars, adding
-                )
+                piece = order[first : first + most]
+                _emit_piece(context, builder, signature, args, rows, piece, lanes, scalars, adding)
 
         return types.none(c, _INDEX, _INDEX, a, _INDEX, _INDEX, _INDEX, b, _INDEX, _INDEX, _INDEX), emit
 
@@ -55,9 +54,11 @@ def _emit_piece(
     scalars: bool,
     adding: bool,
 ) -> None:
-    """The part of a tile that begins at these offsets in each row, in vectors of so many lanes."""
+    """Emit the code for the part of a tile that begins at `offsets` in each row, in vectors of `lanes` values."""
     dtype = signature.args[0].dtype
     vector = ir.VectorType(context.get_value_type(dtype), lanes)
+    c, a, b = 0, 3, 7  # the places of the arrays among the arguments; each is followed by its first index
+    _, _, c_row, _, _, a_row, a_step, _, _, b_step, depth = args
 
     def entry(array: int, offset: int, *terms: tuple[Any, Any]) -> Any:
         at = builder.add(args[array + 1], cgutils.intp_t(offset))
@@ -66,7 +67,7 @@ def _emit_piece(
         return builder.bitcast(address(context, builder, signature.args[array], args[array], at), vector.as_pointer())
 
     def left(row: int, k: Any, lane: int) -> Any:
-        pointer = entry(3, 0 if scalars else lane, (row, args[5]), (k, args[6]))
+        pointer = entry(a, 0 if scalars else lane, (row, a_row), (k, a_step))
         if not scalars:
             return builder.load(pointer, align=4)
         value = builder.load(builder.bitcast(pointer, vector.element.as_pointer()))
@@ -75,13 +76,13 @@ def _emit_piece(
 
     kind = ir.FunctionType(vector, [vector] * 3)
     fma = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{lanes}f{dtype.bitwidth}")
-    targets = {(r, offset): entry(0, offset, (r, args[2])) for r in range(rows) for offset in offsets}
+    targets = {(r, offset): entry(c, offset, (r, c_row)) for r in range(rows) for offset in offsets}
     sums = {
         at: cgutils.alloca_once_value(builder, builder.load(target, align=4) if adding else vector(None))
         for at, target in targets.items()
     }
-    with cgutils.for_range(builder, args[10]) as loop:
-        right = {offset: builder.load(entry(7, offset, (loop.index, args[9])), align=4) for offset in offsets}
+    with cgutils.for_range(builder, depth) as loop:
+        right = {offset: builder.load(entry(b, offset, (loop.index, b_step)), align=4) for offset in offsets}
         for (r, offset), total in sums.items():
             terms = [left(r, loop.index, offset % WIDTH), right[offset], builder.load(total)]
             builder.store(builder.call(fma, terms), total)

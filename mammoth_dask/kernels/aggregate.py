@@ -1,4 +1,4 @@
-"""The aggregate of one block: from the transitions that reached its points to their new state."""
+"""Turn the transitions that reached a block into the new state of its points."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,18 +17,22 @@ from .work import BATCH_BYTES, batch_bytes, cumulative
 
 
 class Aggregated(NamedTuple):
+    """The result of one batch: the flat indices of some points in the block, and their new values."""
+
     points: np.ndarray
     values: Fields
 
 
 class Shareable(Protocol):
+    """Data of which a range can be cut off and sent to another worker, when a task is split."""
+
     def share(self, start: int, stop: int) -> Self:
-        """What a range of the points needs, and no more."""
+        """Return a copy that holds only what the points from `start` to `stop` need."""
 
 
 @dataclass(frozen=True)
 class AggregateWork:
-    """`update(arrivals, state, start, stop)` does a range of the points."""
+    """The `Work` of an aggregate task. `update(arrivals, state, start, stop)` does a range of the points."""
 
     update: Callable[[Any, Any, int, int], Aggregated]
     arrivals: Shareable
@@ -48,18 +52,20 @@ class AggregateWork:
 
 
 class Aggregate(Protocol):
-    """What is done at each block that transitions reach: a user's function, or a method's arithmetic."""
+    """What is done at each block that transitions reach: a user's function, or a built-in method."""
 
     @property
     def steady(self) -> bool:
-        """Whether its time follows its cost."""
+        """True if the running time is proportional to the estimated cost, as it is for compiled code."""
 
     def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork | None, Fields]:
-        """The work, and any new arrays of the block that it fills in place instead of returning their values."""
+        """Return the work for one block, and any new arrays that this work will fill in place."""
 
 
 @dataclass(frozen=True)
 class UsersAggregate:
+    """An `Aggregate` that calls the function which the user passed to `md.run`."""
+
     function: Speed
     token: str
 
@@ -71,15 +77,16 @@ class UsersAggregate:
         return self.function.compiled
 
     def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
-        size, grid = sum(values[:1].nbytes for values in incoming[0].fields.values()), block.points.grid
+        grid, is_shared = block.points.grid, incoming[0].shared
+        size = sum(values[:1].nbytes for values in incoming[0].fields.values())  # of one transition
         arrivals: Shared | PerPoint
-        if incoming[0].shared:
+        if is_shared:
             points, counts, arrivals = shared(incoming, grid)
             size = 8 + size // 3  # a patch has about three times as many candidates as a point has transitions
         else:
             points, counts, arrivals = per_point(incoming, grid, block.number)
-            size += 48
-        state, ceiling = block.at(points), batch_bytes(not incoming[0].shared, self.function.compiled)
+            size += 48  # its distances, and the indices that find it
+        state, ceiling = block.at(points), batch_bytes(not is_shared, self.function.compiled)
         writable = tuple(name for name, each in block.variables.items() if each.writable)
         update = _Calling(self.function, writable)
         return AggregateWork(update, arrivals, state, costs(counts * size, block), ceiling), {}
@@ -87,6 +94,8 @@ class UsersAggregate:
 
 @dataclass(frozen=True)
 class _Calling:
+    """The `update` of a user's aggregate: it calls the function for a batch, and checks the result."""
+
     function: Speed
     writable: tuple[str, ...]
 
@@ -110,23 +119,30 @@ class _Calling:
 
 
 def point_bytes(block: Block) -> int:
+    """Return the size of the state at one point."""
     views = (each.on_grid(block.state[name]) for name, each in block.variables.items())
     return sum(view[(0,) * len(block.window.shape)].nbytes for view in views)
 
 
 def costs(entry_bytes: np.ndarray, block: Block) -> np.ndarray:
-    """The `cost` of some points: the bytes that a batch would gather, which is also a fair guess at their time."""
+    """Return the cumulative cost of some points, given the bytes of each one's transitions.
+
+    A point costs the bytes that a batch would gather for it, which is also a fair guess at its time.
+    """
     # The state is discounted: each variable costs a few calls a batch, so many variables need many points.
     return cumulative(entry_bytes + (point_bytes(block) // 2 + 256))
 
 
 def unreached(shape: tuple[int, ...], outputs: Mapping[str, np.dtype]) -> Fields:
-    """Outputs as they are where nothing reaches: NaN, or zero for integers."""
+    """Return the outputs as they are where no transition arrives: NaN, or zero for integers."""
     return {name: np.full(shape, np.nan if dtype.kind in "fc" else 0, dtype) for name, dtype in outputs.items()}
 
 
 def assemble(pieces: Iterable[Aggregated], block: Block, filled: Fields) -> Fields:
-    """The block's new state. Only the variables that change are copied, and masked points keep their values."""
+    """Return the block's new state, from the results of its batches and the arrays that were `filled` in place.
+
+    Only the variables that change are copied, and masked points keep their values.
+    """
     changed, window = dict(filled), block.window
     for piece in pieces:
         for name, values in piece.values.items():

@@ -1,4 +1,4 @@
-"""The transitions that arrived at a block, looked up for a batch of its points."""
+"""Look up the transitions that arrived at a block, for one batch of its points at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,10 @@ from .work import cumulative
 
 
 def as_argument(fields: Fields, pairs: Callable[[], Pairs]) -> Argument:
-    """The `transitions` of an aggregate. A batched one may skip the gathering, with `shared` and `index`."""
+    """Return the `transitions` argument of an aggregate, whose fields are gathered only when they are read.
+
+    A batched function can avoid that copy by reading `shared` and `index`.
+    """
     makers: dict[str, Callable[[], Any]] = {
         name: partial(lambda values: take_rows(values, pairs().index), values) for name, values in fields.items()
     }
@@ -32,16 +35,20 @@ def as_argument(fields: Fields, pairs: Callable[[], Pairs]) -> Argument:
 
 @dataclass
 class Shared:
-    """Each transition is held once, in input order. Pairs are found batch by batch, and never kept."""
+    """Transitions that each go to every point that their observation covers, and the positions of the points.
+
+    Each transition is held once, in input order. The pairs of points and transitions are found batch by batch, and
+    never kept.
+    """
 
     space: Space
     positions: np.ndarray
     transitions: Transitions
     _ahead: tuple[range, Transitions | None] = (range(0), None)
-    """The transitions near the next few batches, side by side, so that each batch need not go through all."""
+    """The points of the next few batches and the transitions near them, so that a batch need not search all."""
 
     def search(self, start: int, stop: int, most: int | None = None) -> tuple[Cover, Fields]:
-        """The cover of a range of the points, and the fields of its sites."""
+        """Find which transitions cover a range of the points. Return that cover and the transitions' fields."""
         span, near = self._ahead
         if stop - start == self.positions.shape[1]:
             near = self.transitions
@@ -51,6 +58,7 @@ class Shared:
         return Cover(self.space, self.positions[:, start:stop], near.routes["site"], most), near.fields
 
     def batch(self, start: int, stop: int) -> tuple[np.ndarray, Argument]:
+        """Return the covered points of a range, and the `transitions` argument for them."""
         cover, fields = self.search(start, stop)
         return start + cover.covered, as_argument(fields, lambda: cover.pairs)
 
@@ -58,7 +66,7 @@ class Shared:
         return self.at(slice(start, stop))
 
     def at(self, points: np.ndarray | slice) -> "Shared":
-        """Some of the points, with the transitions near them."""
+        """Return a copy with only these points, and the transitions near them."""
         positions = np.ascontiguousarray(self.positions[:, points])
         near = candidates(self.space, bound(positions, positions.shape[1]), self.transitions.routes["site"])
         return Shared(self.space, positions, self.transitions.take(near.index))
@@ -66,8 +74,11 @@ class Shared:
 
 @dataclass(frozen=True)
 class PerPoint:
-    """The groups can be large, so they are never joined. `in_group` and `rows` find their transitions, sorted by
-    point and then by input order."""
+    """Transitions that each go to one point, as a trigger with `reach` makes them.
+
+    They can be large, so they stay in the `groups` in which they arrived. Point `p` has the entries `starts[p]:starts[p
+    + 1]`, in input order, and entry `e` is the row `rows[e]` of the group `in_group[e]`.
+    """
 
     starts: np.ndarray
     in_group: np.ndarray
@@ -84,6 +95,7 @@ class PerPoint:
         return column.at(self.in_group[entries], self.rows[entries])
 
     def batch(self, start: int, stop: int) -> tuple[np.ndarray, Argument]:
+        """Return the points of a range, and the `transitions` argument for them."""
         starts = self.starts[start : stop + 1] - self.starts[start]
         scattered = {name: partial(self._scattered, name, start, stop) for name in self.groups[0]}
         values = Lazy(scattered, lambda name: scattered[name]()[:])
@@ -98,7 +110,11 @@ class PerPoint:
 
 
 def shared(groups: Sequence[Transitions], grid: Grid, by_rows: bool = False) -> tuple[np.ndarray, np.ndarray, Shared]:
-    """The points that may be covered, in the order of the work; a bound on each one's transitions; and those."""
+    """Prepare a block's shared transitions for its aggregate.
+
+    Return the points that may be covered, in the order of the work; an upper bound on the number of transitions at
+    each; and the transitions.
+    """
     transitions, (points, positions) = join(groups), grid.walk(by_rows)
     counts = workload(grid.metric.space, positions, transitions.routes["site"])
     if not counts.all():
@@ -108,7 +124,10 @@ def shared(groups: Sequence[Transitions], grid: Grid, by_rows: bool = False) -> 
 
 
 def per_point(groups: Sequence[Transitions], grid: Grid, block: int) -> tuple[np.ndarray, np.ndarray, PerPoint]:
-    """The points that have transitions, the number of each one's, and those."""
+    """Prepare a block's per-point transitions for its aggregate.
+
+    Return the points that have transitions, the number at each, and the transitions.
+    """
     check_groups(groups)
     targets, order = (np.concatenate([group.routes[name] for group in groups]) for name in ("target", "row"))
     sizes = np.array([len(group) for group in groups])
@@ -122,7 +141,11 @@ def per_point(groups: Sequence[Transitions], grid: Grid, block: int) -> tuple[np
 def _sorted_by_point(
     targets: np.ndarray, order: np.ndarray, sizes: np.ndarray, points: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A counting sort of one observation's transitions after another's. Those for other blocks are left out."""
+    """Sort transitions by point, and then by input order, leaving out those for other blocks.
+
+    Return the count at each point, and each transition's group and row. A run is the consecutive transitions of one
+    observation. Only the runs need a real sort; their entries are then placed by counting.
+    """
     counts, firsts, runs = np.zeros(points, np.int64), np.empty((len(targets), 3), np.int64), 0
     entry = 0
     for group in range(len(sizes)):

@@ -1,4 +1,4 @@
-"""Telling a user's function what it returned and what was expected."""
+"""Check what a user's function returned, and say what was expected instead."""
 
 import logging
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ def is_named(result: Any) -> bool:
 
 
 def say_where(error: Exception, where: str) -> None:
-    """Name the observation or point. A complaint about a transform's result says it in its own sentence."""
+    """Add the observation or point to an error: in the message if it is about a transform's result, else as a note."""
     if isinstance(error, ValueError | TypeError) and str(error).startswith("transform returned"):
         error.args = (f"{where}: {error}",)
     else:
@@ -29,6 +29,7 @@ def say_where(error: Exception, where: str) -> None:
 
 
 def as_mapping(result: Any, role: str) -> Mapping[str, Any]:
+    """Return a function's result as a mapping from names to values."""
     if is_named(result):
         return result if isinstance(result, Mapping) else dict(zip(result._fields, result))
     if role in BARE:
@@ -40,6 +41,7 @@ def as_mapping(result: Any, role: str) -> Mapping[str, Any]:
 
 
 def as_numbers(value: Any, name: str, role: str) -> np.ndarray:
+    """Return one value of a result as an array of numbers, with NaN where it is masked."""
     if not isinstance(name, str):
         raise TypeError(f"{role} returned the key {name!r}; expected names that are strings")
     if role == "trigger" and name in RESERVED:
@@ -66,7 +68,7 @@ def check_entries(array: np.ndarray, count: int, name: str, role: str, of: str) 
 
 
 def check_alike(shapes: Mapping[str, tuple[int, ...]], earlier: Mapping[str, tuple[int, ...]]) -> None:
-    """A trigger returns the same names and shapes each time."""
+    """Check that a trigger returned the same names and shapes as for an earlier observation."""
     if shapes.keys() != earlier.keys():
         raise ValueError(
             f"trigger returned the names {sorted(shapes)}; expected {sorted(earlier)}, as for another observation. "
@@ -93,7 +95,7 @@ def check_names(result: Mapping[str, Any], batch: Batch) -> None:
 
 
 def expected_shape(batch: Batch, name: str) -> tuple[int, ...]:
-    """The shape at one point of something that an aggregate or a transform returned."""
+    """Return the shape that `name` must have at one point. Refuse a name that may not be returned."""
     if name in batch.shapes:
         return batch.shapes[name]
     if batch.role == "transform":
@@ -113,7 +115,7 @@ def expected_shape(batch: Batch, name: str) -> tuple[int, ...]:
 
 
 def cast(values: np.ndarray, dtype: np.dtype, name: str, role: str) -> np.ndarray:
-    """Values in their variable's type. Floats may round; nothing else may change."""
+    """Convert values to their variable's type. Floats may round, but any other loss is an error."""
     if values.dtype == dtype or dtype.kind == "c" or (dtype.kind == "f" and values.dtype.kind != "c"):
         return values.astype(dtype, copy=False)
     with np.errstate(invalid="ignore"):

@@ -1,4 +1,4 @@
-"""Calling a user's `numba.njit` function for a batch, in a loop that is compiled around it."""
+"""Call a user's `numba.njit` function for a batch, in a loop that is compiled around it."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -26,26 +26,30 @@ _ONE_TYPE = (
 
 
 def chosen_options(function: Any) -> dict[str, Any]:
-    """Those of a jitted function's options that are kept when it is compiled again."""
+    """Return the options of a jitted function that are kept when it is compiled again."""
     options = function.targetoptions
     return {"fastmath": options.get("fastmath", False), "boundscheck": options.get("boundscheck") is not False}
 
 
 def safely(function: Callable[..., Any], options: Mapping[str, Any], pipeline: Any = None) -> Any:
-    """Under Numba, where 0/0 is NaN and a bad index raises, as in the other two speeds."""
+    """Compile a function so that 0/0 is NaN and a bad index raises, as in plain and batched functions."""
     more: dict[str, Any] = {"pipeline_class": pipeline} if pipeline else {}
     return njit(error_model="numpy", nogil=True, **options, **more)(function)
 
 
 @dataclass(frozen=True)
 class Compiled:
-    """`function` is the Python function under the decorator. It is compiled once a process for each `token`."""
+    """A user's jitted function, which is compiled once in each process for each `token`.
+
+    `function` is the Python function under the decorator.
+    """
 
     token: str
     function: Callable[..., Any] = field(compare=False)
     mentioned: frozenset[str] = field(compare=False)
     """Every name in its code: only these fields are gathered."""
     literal: tuple[str, ...] | None = field(compare=False)
+    """The keys of the dict that it returns, where that is compiled as a tuple. See `literals`."""
     options: Mapping[str, Any] = field(compare=False)
     compiled: ClassVar[bool] = True
 
@@ -66,6 +70,8 @@ class Compiled:
             raise
 
     def _mentioned(self, values: Lazy, scattered: Mapping[str, Callable[[], Scattered]]) -> Lazy:
+        """Keep only the fields that the function's code names, in types that Numba knows."""
+
         def make(name: str) -> Any:
             if name in scattered and (rows := scattered[name]()).column.arrays[0].dtype != np.float16:
                 return rows
@@ -75,13 +81,18 @@ class Compiled:
         return Lazy(self.mentioned.intersection(dir(values)), make)
 
     def _once(self, *records: Record) -> Any:
+        """Call the compiled function for one item."""
         with _lock:
             function = _compile(self)
         result = function(*map(as_tuple, records))
         return result if self.literal is None else dict(zip(self.literal, result))
 
     def _stacked(self, batch: Batch) -> Outcome | None:
-        """None where some result is unlike the first: item by item, `Plain` then copes or says what is wrong."""
+        """Run the compiled loop over a batch.
+
+        Return None if some result differs from the first in its names or shapes. `Plain` then goes through the batch
+        item by item, and either copes or says what is wrong.
+        """
         call, examples = LoopWriter(batch), _examples(self)
         kind = batch.role, tuple(call.layouts), tuple((each.dtype, each.shape[1:]) for each in call.inputs)
         if kind in examples and (outcome := self._looped(batch, call, examples[kind])):
@@ -92,11 +103,13 @@ class Compiled:
         return self._looped(batch, call, example)
 
     def _looped(self, batch: Batch, call: LoopWriter, example: Any) -> Outcome | None:
+        """Run the loop that is written for results like `example`. Return None if one is not."""
         try:
             outputs = _outputs(batch, example)
         except (TypeError, ValueError):
             return None
-        silent, flags = np.ones(batch.size, bool), np.zeros(2, np.int64)
+        silent = np.ones(batch.size, bool)  # the items that return None
+        flags = np.zeros(2, np.int64)  # the item that the loop has reached, and whether it has seen a NaN
         with _lock:
             loop = _loop(self, call.source(example, self.literal is not None), tuple(call.layouts))
         try:
@@ -108,7 +121,7 @@ class Compiled:
         return Outcome(outputs, {NO_TRANSITION: silent}, may_hold_nan=bool(flags[1]))
 
     def _first_result(self, batch: Batch) -> Any:
-        """Names, shapes and types are known only from a result."""
+        """Return the first result that is not None, which shows the names, shapes and types."""
         for item in range(batch.size):
             records = [_item(each.values, each.starts and each.starts(), item) for each in batch.arguments]
             try:
@@ -122,7 +135,7 @@ class Compiled:
 
 
 def _outputs(batch: Batch, example: Any) -> Fields:
-    """Room for a batch of results like this one."""
+    """Allocate the arrays for a batch of results like `example`."""
     role, outputs, result = batch.role, {}, as_mapping(example, batch.role)
     if batch.current is not None:
         check_names(result, batch)
@@ -140,12 +153,17 @@ def _outputs(batch: Batch, example: Any) -> Fields:
 
 
 def _typed(values: np.ndarray) -> np.ndarray:
-    """An array of a type that Numba knows, and of the same Numba type in every batch."""
-    dtype = str if values.dtype == object else np.float32 if values.dtype == np.float16 else None
-    return np.require(values, dtype or values.dtype.newbyteorder("="), ["C", "W"])
+    """Convert an array to a type that Numba knows, and that is the same in every batch."""
+    dtype: Any = values.dtype.newbyteorder("=")
+    if values.dtype == object:
+        dtype = str
+    elif values.dtype == np.float16:
+        dtype = np.float32
+    return np.require(values, dtype, ["C", "W"])
 
 
 def _item(values: Lazy, starts: Any, item: int) -> Record:
+    """Return one item of a batch's argument."""
     index = item if starts is None else slice(starts[item], starts[item + 1])
     columns = {name: values[name] for name in dir(values)}
     return Record(**{k: _item(v, starts, item) if isinstance(v, Lazy) else v[index] for k, v in columns.items()})
@@ -163,5 +181,8 @@ def _loop(speed: Compiled, source: str, layouts: tuple[tuple[str, ...], ...]) ->
 
 @lru_cache(maxsize=64)
 def _examples(speed: Compiled) -> dict[Any, Any]:
-    """A result for each type of arguments. Numba's types follow from theirs, and the loop checks the rest."""
+    """Return the store of this function's example results, which has one for each type of arguments.
+
+    The result's Numba type follows from those of the arguments, and the loop checks its names and shapes.
+    """
     return {}

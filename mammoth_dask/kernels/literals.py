@@ -1,7 +1,7 @@
-"""Returning `{"name": value}` from a Numba function without building a dictionary.
+"""Let a Numba function return `{"name": value}` without building a dictionary.
 
-A typed dictionary costs more than most aggregates, and casts all its values to the type of the first. So where
-every `return` hands back a literal with the same keys, the compiler is given a tuple instead.
+A typed dictionary costs more than most aggregates, and casts all its values to the type of the first. So where every
+`return` hands back a literal with the same keys, the compiler is given a tuple instead.
 """
 
 from collections import Counter
@@ -14,7 +14,10 @@ from numba.core.untyped_passes import IRProcessing
 
 
 def literal_names(function: Callable[..., Any], role: str) -> tuple[str, ...] | None:
-    """The names that `TuplePipeline` turns into a tuple, if it does. Refuses what Numba cannot compile."""
+    """Return the keys that `TuplePipeline` will turn into a tuple, or None if it leaves the function alone.
+
+    Refuse a function that returns a dict or None, which Numba cannot compile.
+    """
     code = compiler.run_frontend(function)
     returned = _returned(code)
     if any(map(_is_dict, returned)) and any(isinstance(value, ir.Const) and value.value is None for value in returned):
@@ -31,7 +34,7 @@ def _is_dict(value: Any) -> bool:
 
 
 def _returned(code: Any) -> list[Any]:
-    """Every expression that can reach a `return`."""
+    """List every expression that can reach a `return`."""
     pending = [block.terminator.value for block in code.blocks.values() if isinstance(block.terminator, ir.Return)]
     found, seen = [], set()
     while pending:
@@ -47,11 +50,13 @@ def _returned(code: Any) -> list[Any]:
 
 
 def _keys(code: Any, literal: Any) -> list[Any]:
+    """List the keys of a dict literal, with None for any that is not a constant."""
     definitions = [code._definitions[key.name] for key, _ in literal.items]
     return [found[0].value if len(found) == 1 and isinstance(found[0], ir.Const) else None for found in definitions]
 
 
 def _names(code: Any) -> tuple[str, ...] | None:
+    """Return the keys of the returned dict literals, if all have the same ones and can become tuples."""
     returned = _returned(code)
     if not returned or not all(map(_is_dict, returned)):
         return None
@@ -97,6 +102,8 @@ class _LiteralsToTuples(FunctionPass):
 
 
 class TuplePipeline(compiler.CompilerBase):
+    """Numba's usual compiler, with one more pass that turns returned dict literals into tuples."""
+
     def define_pipelines(self) -> list[Any]:
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.add_pass_after(_LiteralsToTuples, IRProcessing)

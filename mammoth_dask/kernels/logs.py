@@ -1,7 +1,7 @@
-"""Carrying what a user's function stores in its snapshot back to the caller's own objects.
+"""Carry what a user's function stores in its snapshot back to the caller's own objects.
 
-A function reads and writes only copies, which were made at the call. Its author still expects to find what it
-logged or counted, so the changes are carried back when each task ends. That works in the calling process only.
+A function reads and writes only copies, which were made at the call. Its author still expects to find what it logged or
+counted, so the changes are carried back when each task ends. That works in the calling process only.
 """
 
 import threading
@@ -44,7 +44,10 @@ class Attributes(Mapping[str, Any]):
 
 
 class Logs:
-    """Pairs of a caller's container and its copy, each with what the copy held when it was last looked at."""
+    """The caller's containers that one function can write to.
+
+    Each link holds the original, the function's copy, and what that copy held when it was last written back.
+    """
 
     def __init__(self, pairs: Iterable[tuple[Any, Any]] = ()) -> None:
         self.links = [[original, copy, _contents(copy)] for original, copy in pairs]
@@ -53,11 +56,12 @@ class Logs:
         return Logs, ()
 
     def touch(self) -> None:
-        """Say that the function runs in this thread's task."""
+        """Record that the function runs in this thread's task, so that `kept_logs` writes back for it."""
         if self.links and hasattr(_task, "logs"):
             _task.logs.add(self)
 
     def write_back(self) -> None:
+        """Apply to each original the changes that its copy has had since the last time."""
         with _lock:
             for link in self.links:
                 original, copy, before = link
@@ -92,7 +96,7 @@ class Logs:
 
 @contextmanager
 def kept_logs() -> Iterator[None]:
-    """Around a task: at its end, write back for each function that ran."""
+    """Wrap a task, so that at its end the changes of each function that ran are written back."""
     outer: set[Logs] = getattr(_task, "logs", set())
     _task.logs = set()
     try:
@@ -110,7 +114,7 @@ def _contents(container: Any) -> Any:
 
 
 def _merged(theirs: Any, old: Any, new: Any) -> Any:
-    """The new value, unless another snapshot has changed the same number meanwhile: then the counts add up."""
+    """Return the new value. If another snapshot has changed the same number meanwhile, add up both changes."""
     numbers = all(isinstance(each, Real) and not isinstance(each, bool) for each in (theirs, old, new))
     return theirs + (new - old) if numbers and theirs != old and old == old else new
 

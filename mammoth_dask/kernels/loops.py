@@ -1,4 +1,7 @@
-"""The loop that is compiled around a user's function. Numba cannot loop over fields, so it is written out."""
+"""Write and compile the loop around a user's function.
+
+Numba cannot loop over the fields of a record, so the loop is generated as source text that names each of them.
+"""
 
 import keyword
 import operator
@@ -17,7 +20,11 @@ from .scattered import Scattered, fetch
 
 
 class LoopWriter:
-    """The arguments of one item, as source text over the arrays in `inputs` and the records in `layouts`."""
+    """Writes the loop for one batch.
+
+    `inputs` collects the arrays that the loop takes, and `layouts` the field names of each record that it builds.
+    `arguments` is the text of one item's arguments, and `target` the text of its index in the outputs.
+    """
 
     def __init__(self, batch: Batch) -> None:
         self.role = batch.role
@@ -27,13 +34,16 @@ class LoopWriter:
         self.arguments, self.target = ", ".join(arguments), self._span(batch.starts)
 
     def _given(self, array: np.ndarray) -> str:
+        """Add an array to the loop's inputs, and return its name there."""
         self.inputs.append(array)
         return f"input{len(self.inputs) - 1}"
 
     def _span(self, starts: np.ndarray | None) -> str:
+        """Return the text that indexes the entries of item `i`."""
         return "i" if starts is None else "{0}[i]:{0}[i + 1]".format(self._given(starts))
 
     def _record(self, values: Lazy, starts: Any) -> str:
+        """Return the text that builds one argument of item `i`."""
         span, fields = self._span(starts), []
         for column in map(values.__getitem__, dir(values)):
             if isinstance(column, Lazy):
@@ -47,16 +57,23 @@ class LoopWriter:
         return f"Record{len(self.layouts) - 1}({', '.join(fields) or 0})"
 
     def source(self, example: Any, literal: bool) -> str:
-        """The loop returns False at a result that is unlike `example`. It sets `flags` to the item and to NaN."""
+        """Return the loop's source, for results like `example`.
+
+        The loop returns False at a result with other names or shapes. It keeps the current item in `flags[0]`, and sets
+        `flags[1]` if it sees a NaN.
+        """
         body = ["flags[0] = i", f"result = function({self.arguments})", "if result is None: continue"]
         fields, is_dict = as_mapping(example, self.role), not literal and isinstance(example, Mapping)
         if is_dict:
             body.append(f"if len(result) != {len(fields)}: return False")
         for number, (name, value) in enumerate(fields.items()):
-            got = f"result[{number}]" if literal else f"result[{name!r}]" if is_dict else f"result.{name}"
-            got = got if is_named(example) else "result"
-            if is_dict:
+            if literal:
+                got = f"result[{number}]"
+            elif is_dict:
+                got = f"result[{name!r}]"
                 body.append(f"if {name!r} not in result: return False")
+            else:
+                got = f"result.{name}" if is_named(example) else "result"
             if np.ndim(value):
                 body.append(f"if not put(output{number}[{self.target}], np.asarray({got}), flags): return False")
             else:
@@ -68,6 +85,7 @@ class LoopWriter:
 
 
 def loop_around(function: Any, source: str, layouts: tuple[tuple[str, ...], ...]) -> Any:
+    """Compile the source that a `LoopWriter` wrote."""
     scope: dict[str, Any] = {"function": function, "np": np, "put": _put, "fetched": _fetched}
     scope |= {f"Record{number}": _record_type(names) for number, names in enumerate(layouts)}
     exec(source, scope)
@@ -76,12 +94,14 @@ def loop_around(function: Any, source: str, layouts: tuple[tuple[str, ...], ...]
 
 @njit(nogil=True)
 def _fetched(addresses: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """Copy one item's rows from their addresses into `room`, and return the part that they fill."""
     fetch(addresses, np.int64(room.ctypes.data), room.nbytes // len(room))
     return room[: len(addresses)]
 
 
 @njit(nogil=True)
 def _put(target: np.ndarray, values: np.ndarray, flags: np.ndarray) -> bool:
+    """Copy one result into its place, and flag any NaN. Return False if the shapes differ."""
     if target.shape != values.shape:
         return False
     flat, nan = target.reshape(-1), False
@@ -98,19 +118,20 @@ def _record_type(names: tuple[str, ...]) -> type:
 
 
 def _field(name: str) -> str:
-    """A namedtuple takes only identifiers, so "wind speed" is spelled out."""
+    """Return a name as an identifier, which a namedtuple needs: "wind speed" is spelled in hexadecimal."""
     usable = name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("_")
     return name if usable else f"named_{name.encode().hex()}"
 
 
 def as_tuple(record: Record) -> Any:
+    """Convert a record to the namedtuple that a compiled function takes."""
     values = [as_tuple(value) if isinstance(value, Record) else value for value in vars(record).values()]
     return _record_type(tuple(vars(record)))(*values or [0])
 
 
 @overload(operator.getitem, prefer_literal=True)
 def _field_by_name(record: Any, name: Any) -> Any:
-    """`state["t"]`, as in plain Python."""
+    """Let compiled code write `state["t"]`, as plain Python can."""
     ours = isinstance(record, types.NamedTuple | types.NamedUniTuple) and record.instance_class.__module__ == __name__
     if not (ours and isinstance(name, types.StringLiteral) and _field(name.literal_value) in record.fields):
         return None

@@ -1,4 +1,4 @@
-"""Copying the values at some points out of a block, and back in."""
+"""Copy the values at some points out of a block, and back in."""
 
 import math
 from itertools import pairwise
@@ -9,7 +9,10 @@ from ..geometry.jit import kernel, read_only
 
 
 def gather(view: np.ndarray, shape: tuple[int, ...], points: np.ndarray) -> np.ndarray:
-    """From a view that broadcasts against `shape`. The copy is C-contiguous, whatever the block's layout."""
+    """Copy the values at some flat indices, from a view that broadcasts against `shape`.
+
+    The copy is C-contiguous, whatever the block's layout.
+    """
     view, index = _at_points(view, shape, points)
     if len(index) == 1 and view.flags.c_contiguous:
         return view.take(index[0], axis=0)
@@ -21,7 +24,10 @@ def gather(view: np.ndarray, shape: tuple[int, ...], points: np.ndarray) -> np.n
 
 
 def take_rows(values: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """For an index that is known to be in bounds: NumPy's check takes longer than the copy."""
+    """Return `values[index]`, for an index that is known to be in bounds.
+
+    NumPy's check of the bounds takes longer than the copy.
+    """
     if values.ndim == 1 and values.dtype == np.float64:
         return np.asarray(_take(read_only(values), index))
     return values.take(index, axis=0)
@@ -36,7 +42,7 @@ def _take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 def scatter(view: np.ndarray, shape: tuple[int, ...], points: np.ndarray, values: np.ndarray) -> None:
-    """`values` have the type of `view`."""
+    """Write values at some flat indices of a view. They must have the view's type."""
     view, index = _at_points(view, shape, points)
     if len(index) == 1 and view.ndim > 1 and (planes := _planes(view)) is not None:
         rows = read_only(values).reshape(len(points), len(planes))
@@ -48,7 +54,7 @@ def scatter(view: np.ndarray, shape: tuple[int, ...], points: np.ndarray, values
 def _at_points(
     view: np.ndarray, shape: tuple[int, ...], points: np.ndarray
 ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-    """A view and an index into it, which is flat where the layout allows."""
+    """Return a view and the points' index into it, which is flat where the layout allows."""
     if view.shape[: len(shape)] == shape:
         steps = [(size, stride) for size, stride in zip(shape, view.strides) if size > 1]
         if all(outer[1] == inner[0] * inner[1] for outer, inner in pairwise(steps)):
@@ -58,7 +64,10 @@ def _at_points(
 
 
 def _planes(view: np.ndarray) -> np.ndarray | None:
-    """The usual layout, with members and levels before the grid, as one row of bits for each of them."""
+    """Return an array that has members and levels before the grid as one row of raw bits for each of them.
+
+    Return None for any other layout, and for types other than float32 and float64.
+    """
     planes = view.transpose(*range(1, view.ndim), 0)
     if not planes.flags.c_contiguous or view.dtype.kind != "f" or view.itemsize not in (4, 8) or not view.size:
         return None
@@ -67,7 +76,10 @@ def _planes(view: np.ndarray) -> np.ndarray | None:
 
 @kernel
 def _copy(source: np.ndarray, target: np.ndarray, points: np.ndarray, back: bool) -> None:
-    """A few points at a time, plane by plane: NumPy's indexing misses the cache at every value."""
+    """Copy some points from planes to rows, or `back` from rows to planes.
+
+    It takes a few points at a time, plane by plane, because NumPy's indexing misses the cache at every value.
+    """
     for first in range(0, len(points), 256):
         last = min(first + 256, len(points))
         for plane in range(len(target if back else source)):

@@ -1,4 +1,4 @@
-"""The points that each observation covers, for a trigger that sends each its own transition."""
+"""Find the points that each observation covers, for a trigger that sends each point its own transition."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,12 +18,20 @@ from .work import cumulative
 
 
 class Neighbour(NamedTuple):
+    """A block that a trigger's observations may reach. The trigger's own block is one of them."""
+
     number: int
     grid: Grid
     window: Window
 
 
 class Reach(NamedTuple):
+    """The covered points of a batch of observations.
+
+    Observation `i` has the entries `starts[i]:starts[i + 1]`. `argument` is what the trigger sees as `reach`, and
+    `routes` says where each transition goes.
+    """
+
     starts: np.ndarray
     argument: Argument
     routes: Fields

@@ -1,4 +1,4 @@
-"""The arguments that a user's function receives."""
+"""The arguments that a user's function receives, and the batch of calls that they belong to."""
 
 from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
@@ -59,9 +59,9 @@ class Argument(NamedTuple):
     values: Lazy
     starts: Callable[[], np.ndarray] | None = None
     extras: Mapping[str, Callable[[], Any]] = {}
-    """What only a batched function sees."""
+    """Further fields, which only a batched function sees."""
     scattered: Mapping[str, Callable[[], Scattered]] = {}
-    """Those of `values` that can be read item by item where they lie, with no copy of the whole batch."""
+    """The fields of `values` that can be read item by item where they lie, with no copy of the whole batch."""
 
 
 class Batch(NamedTuple):
@@ -84,7 +84,7 @@ class Batch(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What the calls returned, stacked, and which of them are dropped, by reason."""
+    """The results of a batch of calls, stacked, and a mask of the dropped items for each reason."""
 
     fields: Fields
     dropped: dict[str, np.ndarray]

@@ -1,4 +1,4 @@
-"""Rows that lie in many arrays, read where they are.
+"""Read rows that lie in many arrays, without joining the arrays first.
 
 Per-point transitions are far larger than the cache, so each copy of them costs about as much as using them.
 """
@@ -19,7 +19,10 @@ from .slabs import room
 
 @dataclass(frozen=True)
 class Column:
-    """One field of some groups. It holds their arrays, so that its addresses stay valid, and is never pickled."""
+    """One field of several groups of transitions.
+
+    It holds their arrays, so that the addresses in `origins` stay valid. It is never pickled.
+    """
 
     arrays: Sequence[np.ndarray]
     origins: np.ndarray
@@ -31,20 +34,23 @@ class Column:
         return cls(arrays, np.array([array.ctypes.data for array in arrays], np.int64))
 
     def at(self, groups: np.ndarray, rows: np.ndarray) -> "Scattered":
-        """The rows must exist: nothing checks them."""
+        """Return the given row of each given group. The rows must exist, since nothing checks them."""
         return Scattered(self, self.origins.take(groups) + rows * np.int64(self.arrays[0][:1].nbytes))
 
     def room(self, count: int) -> np.ndarray:
+        """Allocate an array for `count` rows."""
         return room((count, *self.arrays[0].shape[1:]), self.arrays[0].dtype)
 
 
 @dataclass(frozen=True)
 class Scattered:
+    """Some rows of a column, by their addresses in memory."""
+
     column: Column
     addresses: np.ndarray
 
     def __getitem__(self, span: slice) -> np.ndarray:
-        """A copy, side by side."""
+        """Copy a range of the rows into one array."""
         addresses = self.addresses[span]
         values = self.column.room(len(addresses))
         fetch(addresses, values.ctypes.data, values[:1].nbytes)
@@ -53,7 +59,7 @@ class Scattered:
 
 @kernel
 def fetch(addresses: np.ndarray, target: int, size: int) -> None:
-    """Copy `size` bytes from each address."""
+    """Copy `size` bytes from each address, one after another, to the address `target`."""
     if size == 8:  # as a constant, it needs no call
         for entry in range(len(addresses)):
             _copy_bytes(target + 8 * entry, addresses[entry], 8)

@@ -1,7 +1,7 @@
-"""Room for per-point transitions, used again once an aggregate has finished with it.
+"""Allocate the large arrays of per-point transitions, and reuse their memory once an aggregate has finished with it.
 
-The allocator gives such large arrays back to the system, which zeroes every page before it hands them out again.
-That takes longer than filling them.
+The allocator gives such large arrays back to the system, which zeroes every page before it hands them out again. That
+takes longer than filling them. A slab is one such piece of memory.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 _SMALLEST = 2**20
 _SPARE = 2**28
-"""Bytes, beside a quarter of those in use: a front swells and shrinks by about that along each diagonal."""
+"""The bytes that may be kept for reuse, plus a quarter of those in use, since use rises and falls by about that."""
 
 _lock = threading.RLock()  # a slab can come back inside `_lend`, from the garbage collector
 _spare: list[np.ndarray] = []
@@ -20,7 +20,7 @@ _lent = 0
 
 
 def room(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Like `np.empty`."""
+    """Return an uninitialised array, like `np.empty`. A large one lies in a slab, which is reused after it."""
     count = math.prod(shape)
     if (size := count * dtype.itemsize) < _SMALLEST:
         return np.empty(shape, dtype)
@@ -42,7 +42,7 @@ def _lend(size: int) -> np.ndarray:
 
 
 def _take_back(slab: np.ndarray) -> None:
-    """No more is spare than is in use, so nothing stays once a run has ended."""
+    """Keep a slab for reuse. No more is kept than is still in use, so nothing stays once a run has ended."""
     global _lent
     with _lock:
         _lent -= len(slab)

@@ -1,4 +1,4 @@
-"""Calling a user's function for a batch: `batched` takes it whole, and plain Python one item at a time."""
+"""Call a user's function for a batch: a batched one takes it whole, and a plain one takes one item at a time."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -36,6 +36,11 @@ class batched:
     An item's result must not depend on the rest of its batch. BLAS (`@`, `np.dot`) rounds a row differently in
     another batch; `np.add.reduceat` and elementwise arithmetic do not.
 
+    Parameters
+    ----------
+    function : callable
+        The function to mark. Write `@md.batched` above its definition.
+
     Examples
     --------
     >>> @batched
@@ -55,6 +60,8 @@ class batched:
 
 
 class Speed(Protocol):
+    """A user's function, wrapped so that it takes a batch: `Plain`, `Batched` or `Compiled`."""
+
     compiled: ClassVar[bool]
 
     def __call__(self, batch: Batch) -> Outcome: ...
@@ -62,6 +69,8 @@ class Speed(Protocol):
 
 @dataclass(frozen=True)
 class Batched:
+    """A function that was marked with `md.batched`."""
+
     function: Callable[..., Any]
     logs: Logs = field(default_factory=Logs)
     compiled: ClassVar[bool] = False
@@ -106,7 +115,10 @@ class Batched:
 
 
 def _pools(transitions: Lazy, fields: Lazy) -> bool:
-    """Whether a function took the transitions of all its points for one point's. A `Lazy` keeps what was read."""
+    """True if a function read the transitions but not `starts`, and so mixed those of different points.
+
+    A `Lazy` keeps each field that was read among its attributes.
+    """
     read = vars(transitions)
     return "starts" in transitions and "starts" not in read and any(name in fields for name in read)
 
@@ -116,7 +128,7 @@ def _entry(role: str) -> str:
 
 
 def whole(argument: Argument) -> Lazy:
-    """An argument as a batched function sees it."""
+    """Return an argument as a batched function sees it."""
     if argument.starts is None:
         return argument.values
     values, extras = argument.values, {"starts": argument.starts, **argument.extras}
@@ -125,6 +137,8 @@ def whole(argument: Argument) -> Lazy:
 
 @dataclass(frozen=True)
 class Plain:
+    """A plain Python function, which is called for each item in turn."""
+
     function: Callable[..., Any]
     logs: Logs = field(default_factory=Logs)
     compiled: ClassVar[bool] = False
@@ -144,16 +158,16 @@ class Plain:
 
 
 def items(values: Lazy, starts: Callable[[], np.ndarray] | None, count: int) -> Iterator[Record]:
-    """An argument as a plain function sees it, for each item in turn."""
-    names, spans = dir(values), [slice(*span) for span in pairwise(starts().tolist())] if starts else None
-    columns = [
-        items(column, starts, count)
-        if isinstance(column, Lazy)
-        else iter(column)
-        if spans is None
-        else map(column.__getitem__, spans)
-        for column in map(values.__getitem__, names)
-    ]
+    """Yield an argument as a plain function sees it, for each item in turn."""
+    names = dir(values)
+    spans = [slice(*span) for span in pairwise(starts().tolist())] if starts else None
+
+    def by_item(column: Any) -> Iterator[Any]:
+        if isinstance(column, Lazy):  # a record inside this one, such as `reach.offset`
+            return items(column, starts, count)
+        return iter(column) if spans is None else map(column.__getitem__, spans)
+
+    columns = [by_item(values[name]) for name in names]
     for row in zip(*columns) if columns else repeat((), count):
         record = Record()
         vars(record).update(zip(names, row))
@@ -161,9 +175,9 @@ def items(values: Lazy, starts: Callable[[], np.ndarray] | None, count: int) -> 
 
 
 def _widened(values: np.ndarray) -> np.ndarray:
-    """A copy, since a function may hand back one buffer again and again.
+    """Copy a result, since a function may hand back one buffer again and again.
 
-    Floats are widened: otherwise a float32 would stay one or not depending on the rest of its batch.
+    Floats are widened to float64. Otherwise whether a float32 stayed one would depend on the rest of its batch.
     """
     return values.astype(np.float64) if values.dtype.kind == "f" else values.copy()
 

@@ -1,4 +1,4 @@
-"""Reading one block's state: at its points for an aggregate, and between them for a trigger."""
+"""Read one block's state: at its points for an aggregate, and between them for a trigger."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ _NETCDF_FILL = 9.969209968386869e36
 
 
 class Mask(NamedTuple):
-    """The `key` of a mask in a block's state, and which of a variable's axes it has."""
+    """A variable's mask. `key` is its name in a block's state, and `has` says which of the variable's axes it has."""
 
     key: str
     has: tuple[bool, ...]
 
     def valid(self, state: Fields) -> np.ndarray:
-        """It broadcasts against the variable."""
+        """Return a view of the mask that broadcasts against the variable."""
         return state[self.key][tuple(slice(None) if has else None for has in self.has)]
 
 
@@ -33,24 +33,27 @@ class Variable(NamedTuple):
     surface: tuple[int, int] | None = None
     """For a variable without the vertical dimension: that dimension, and the level whose points update it."""
     member: int | None = None
-    """The place of the members among the dimensions that ride along."""
+    """The place of the members among the variable's dimensions that are not the grid's."""
     mask: Mask | None = None
 
     def on_grid(self, values: np.ndarray) -> np.ndarray:
-        """A view with the grid's dimensions first, of size one where it lacks them, then those that ride along."""
+        """Return a view with the grid's dimensions first, and then the variable's others.
+
+        A dimension of the grid that the variable lacks has the size one.
+        """
         own = [axis for axis in self.axes if axis is not None]
         view = values.transpose([*own, *(axis for axis in range(values.ndim) if axis not in own)])
         return view[tuple(None if axis is None else slice(None) for axis in self.axes)]
 
     def read(self, state: Fields, name: str, shape: tuple[int, ...], points: np.ndarray) -> np.ndarray:
-        """Its values at some points of a block, with NaN where it is masked."""
+        """Return the variable's values at some points of a block, with NaN where it is masked."""
         values = gather(self.on_grid(state[name]), shape, points)
         if self.mask is None:
             return values
         return np.where(gather(self.on_grid(self.mask.valid(state)), shape, points), values, np.nan)
 
     def at_surface(self, points: np.ndarray, window: "Window") -> np.ndarray:
-        """Which points of a block update a variable without the vertical dimension."""
+        """Return which of a block's points update this variable, which has no vertical dimension."""
         assert self.surface
         dim, level = self.surface
         return np.asarray(np.unravel_index(points, window.shape)[dim] == level - window.start[dim])
@@ -72,11 +75,12 @@ class Window:
     grid_shape: tuple[int, ...]
 
     def to_grid(self, points: np.ndarray) -> np.ndarray:
+        """Convert flat indices in the block to flat indices in the whole grid."""
         index = np.unravel_index(points, self.shape)
         return np.ravel_multi_index([along + start for along, start in zip(index, self.start)], self.grid_shape)
 
     def from_grid(self, index: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Flat indices in the block, and which of them lie outside it."""
+        """Convert indices in the whole grid to flat ones in the block, and mark those that lie outside it."""
         points, foreign = np.zeros(len(index[0]), np.int64), np.zeros(len(index[0]), bool)
         for along, start, size in zip(index, self.start, self.shape):
             local = along - start
@@ -87,6 +91,7 @@ class Window:
 
 
 def strip(state: Fields, variables: Mapping[str, Variable], window: Window, points: np.ndarray) -> Strip:
+    """Copy some points of a block for its neighbours. `points` are flat indices in the whole grid."""
     local, _ = window.from_grid(np.unravel_index(points, window.grid_shape))
     return Strip(points, {name: each.read(state, name, window.shape, local) for name, each in variables.items()})
 
@@ -100,9 +105,10 @@ class Sampler:
         self.state, self.variables, self.window, self.strips, self.location = state, variables, window, strips, at
 
     def sample(self, name: str, rows: slice) -> np.ndarray:
-        """Across each level, and then between the levels. Both times, the weights of what is NaN go to the rest.
+        """Interpolate a variable to some observations: across each level, and then between the levels.
 
-        The result is NaN outside the grid, and where the nearest level has nothing, as below the sea floor.
+        Both times, the weights of NaN values go to the other values. The result is NaN outside the grid, and where the
+        nearest level has no value, as below the sea floor.
         """
         variable, location = self.variables[name], self.location.take(rows)
         dtype, vertical = np.result_type(self.state[name].dtype, np.float64), location.vertical
@@ -120,7 +126,7 @@ class Sampler:
         return _mean(((_mean(across(level)), weight) for level, weight in levels), variable.member, least=0.5)
 
     def at_points(self, name: str, index: list[np.ndarray]) -> np.ndarray:
-        """By their indices in the whole grid."""
+        """Read a variable at some indices of the whole grid, from the block or else from the strips."""
         points, foreign = self.window.from_grid(index)
         values = self.variables[name].read(self.state, name, self.window.shape, points)
         if len(rows := np.flatnonzero(foreign)):
@@ -133,7 +139,10 @@ class Sampler:
 
 
 def _mean(weighted: Iterable[tuple[np.ndarray, np.ndarray]], member: int | None = None, least: float = 0) -> np.ndarray:
-    """Of the values that are not missing, if their weights come to `least`. Each member may have its own."""
+    """Return the weighted mean of the values that are not missing, or NaN if their weights come to under `least`.
+
+    Each member may have weights of its own.
+    """
     sums, weights = 0.0, 0.0
     for values, weight in weighted:
         axes = (0, 1 + (member or 0))[: weight.ndim]
@@ -143,13 +152,12 @@ def _mean(weighted: Iterable[tuple[np.ndarray, np.ndarray]], member: int | None 
             values, weight = np.where(unused, 0, values), np.where(unused, weight * 0, weight)
         sums, weights = sums + weight * values, weights + weight
     with np.errstate(invalid="ignore"):
-        return (
-            np.where(np.less(weights, least - 1e-12), np.nan, sums / weights) if least else np.asarray(sums / weights)
-        )
+        mean = np.asarray(sums / weights)
+    return np.where(np.less(weights, least - 1e-12), np.nan, mean) if least else mean
 
 
 class Samplers:
-    """The variables of several grids, each from its own sampler."""
+    """Interpolates the variables of several grids, each with the sampler of its own grid."""
 
     def __init__(self, samplers: Sequence[Sampler]) -> None:
         self.by_name = {name: sampler for sampler in samplers for name in sampler.variables}
@@ -160,7 +168,7 @@ class Samplers:
 
 
 class Presampled:
-    """Values that are interpolated already: what a part of a split trigger carries instead of the block."""
+    """Values that are interpolated already. A part of a split trigger carries these instead of the block."""
 
     def __init__(self, values: Fields) -> None:
         self.values, self.names = values, tuple(values)

@@ -18,7 +18,7 @@ POINT_BITS = 32
 
 
 class Route(NamedTuple):
-    """The names under which a trigger's transitions hold their site on one grid, and whether they are leaving."""
+    """The names of the two entries of `Transitions.routes` that belong to one grid."""
 
     site: str = "site"
     leaving: str = "leaving"
@@ -26,10 +26,11 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True)
 class Transitions:
-    """`fields` are the trigger's. `routes` say where each transition goes, and `row` gives its input order.
+    """A group of transitions: those of one batch of a trigger, or of one halo.
 
-    A shared transition is stored once, with its observation's `site`. A per-point one has a `target`, a `distance`
-    and a `scaled_distance`. Only those marked `leaving` can reach another block.
+    `fields` are what the trigger returned. `routes` say where each transition goes, and `routes["row"]` is its
+    observation's place in the input. A shared transition is stored once, with its observation's `site`. A per-point one
+    has a `target`, a `distance` and a `scaled_distance`. Only those marked `leaving` can reach another block.
     """
 
     fields: Fields
@@ -46,7 +47,7 @@ class Transitions:
         return "site" in self.routes
 
     def along(self, route: Route) -> "Transitions":
-        """With the routes to one grid alone, under their plain names. Those of a halo are so already."""
+        """Keep only the routes to one grid, under their plain names. A halo's routes are already like that."""
         if not self.shared or route.leaving not in self.routes:
             return self
         routes = self.routes
@@ -68,7 +69,7 @@ class Region:
     boxes: np.ndarray
 
     def reached_by(self, transitions: Transitions) -> np.ndarray:
-        """The indices of those of another block's transitions that reach the region."""
+        """Return the indices of the transitions, from another block, that reach the region."""
         leaving = np.flatnonzero(transitions.routes["leaving"])
         if not transitions.shared:
             wanted = np.zeros(self.blocks.max() + 2, bool)
@@ -77,14 +78,14 @@ class Region:
         return leaving[self.covered_by(transitions.routes["site"].take(leaving, axis=0))]
 
     def covered_by(self, sites: np.ndarray) -> np.ndarray:
-        """Whether each site can reach the region."""
+        """Return whether each site can reach the region."""
         reached = np.zeros(len(sites), bool)
         reached[candidates(self.space, self.boxes, sites).index] = True
         return reached
 
 
 def halo(groups: Sequence[Transitions], region: Region) -> list[Transitions]:
-    """A copy of the transitions that reach a region."""
+    """Copy the transitions that reach a region into one group. Return no group if there are none."""
     reaching = [region.reached_by(group) for group in groups]
     if not any(map(len, reaching)):
         return []
@@ -97,7 +98,7 @@ def halo(groups: Sequence[Transitions], region: Region) -> list[Transitions]:
 
 
 def join(groups: Sequence[Transitions]) -> Transitions:
-    """Shared transitions come out in input order, if each group is."""
+    """Join groups into one. Shared transitions come out in input order, provided that each group is in that order."""
     if len(groups) == 1:
         return groups[0]
     check_groups(groups)
@@ -109,6 +110,7 @@ def join(groups: Sequence[Transitions]) -> Transitions:
 
 
 def check_groups(groups: Sequence[Transitions]) -> None:
+    """Check that all groups have the same fields, in the same shapes."""
     shapes = [{name: values.shape[1:] for name, values in group.fields.items()} for group in groups]
     for later in shapes[1:]:
         check_alike(later, shapes[0])

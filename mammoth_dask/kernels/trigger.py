@@ -1,4 +1,4 @@
-"""The trigger of one block: from its observations to their transitions."""
+"""Turn the observations of one block into their transitions."""
 
 import sys
 from collections import Counter
@@ -21,26 +21,32 @@ BEYOND, COUNTED = -1, -2
 
 
 class Triggered(NamedTuple):
+    """The result of one batch: its transitions, and the counts of what was used and dropped."""
+
     transitions: Transitions
     used: int
     dropped: Counter[tuple[int, str]]
-    """Observations, by tally and reason."""
+    """The number of dropped observations, by their `tally` and the reason."""
     dropped_transitions: int
 
 
 @dataclass(frozen=True)
 class TriggerWork:
+    """The `Work` of a trigger task. Its items are the block's observations."""
+
     function: Speed
     skipna: bool
     routes: Fields
-    """Those of shared transitions: each observation's row, and for each grid its site and whether it is leaving."""
+    """Each observation's row in the input, and for each grid its site and whether it may reach another block."""
     tally: np.ndarray
-    """Each observation's variable by number; or `BEYOND` the grid's extent; or `COUNTED` at the call already."""
+    """What each observation is counted under if it is dropped: the number of its variable, or `BEYOND` if it lies
+    outside the grid's extent, or `COUNTED` if the call has counted it already."""
     columns: Fields
     state: Samplers | Presampled
     point_bytes: int
     """The size of the state at a point, which stands in for the size of a transition."""
     surroundings: Surroundings | None = None
+    """The points nearby, for a trigger with `reach`."""
 
     @property
     def rows(self) -> np.ndarray:
@@ -90,24 +96,27 @@ class TriggerWork:
         return self._sift(self.function(batch), routes, counts, self.tally[part])
 
     def _sift(self, outcome: Outcome, routes: Fields, counts: np.ndarray | None, tally: np.ndarray) -> Triggered:
-        """Drop what the function declined and what holds a NaN. An observation is counted under its first reason."""
-        made, used, dropped = Transitions(outcome.fields, routes), np.ones(len(tally), bool), Counter[tuple[int, str]]()
-        counted = tally != COUNTED
+        """Drop what the function declined and what holds a NaN, and count each observation under its first reason.
+
+        `counts` is the number of each observation's transitions, where they are per-point.
+        """
+        made, dropped = Transitions(outcome.fields, routes), Counter[tuple[int, str]]()
+        used, counted = np.ones(len(tally), bool), tally != COUNTED
 
         def count(mask: np.ndarray, reason: str) -> None:
             if (mask := mask & used & counted).any():
-                dropped.update(
-                    {(int(own), reason): int(n) for own, n in zip(*np.unique(tally[mask], return_counts=True))}
-                )
+                for own, number in zip(*np.unique(tally[mask], return_counts=True)):
+                    dropped[int(own), reason] += int(number)
 
         for reason, mask in outcome.dropped.items():
             count(mask, reason)
             used &= ~mask
         offered = used if counts is None else np.repeat(used, counts)
         kept = offered.copy()
-        for values in made.fields.values() if self.skipna and outcome.may_hold_nan else ():
-            if values.dtype.kind in "fc" and values.size and np.isnan(values.min()):
-                kept &= ~np.isnan(values).reshape(len(values), -1).any(axis=1)
+        if self.skipna and outcome.may_hold_nan:
+            for values in made.fields.values():
+                if values.dtype.kind in "fc" and values.size and np.isnan(values.min()):
+                    kept &= ~np.isnan(values).reshape(len(values), -1).any(axis=1)
         left = kept if counts is None else np.logical_or.reduceat(kept, cumulative(counts)[:-1])
         count(~left, NAN)
         transitions = made if kept.all() else made.take(np.flatnonzero(kept))
@@ -120,7 +129,7 @@ class TriggerWork:
 
 
 def stitch(pieces: Sequence[Triggered]) -> list[Transitions]:
-    """The pieces stay apart: each aggregate joins what it receives anyway."""
+    """Return the transitions of all batches. They stay in separate groups, since joining them would be a copy."""
     groups = [piece.transitions for piece in pieces if len(piece.transitions)]
     check_groups(groups)
     return groups

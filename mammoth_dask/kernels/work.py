@@ -1,4 +1,4 @@
-"""A task as an ordered range of observations or points, which can be cut between any two."""
+"""The work of a task, as a row of items (observations or points) that can be cut between any two."""
 
 from collections.abc import Iterator
 from typing import Any, Protocol
@@ -16,37 +16,43 @@ np.empty(2**25 - 2**16, np.uint8)
 
 
 class Work(Protocol):
+    """What a trigger or an aggregate task has to do. The runtime does it in batches, and may split it."""
+
     @property
     def cost(self) -> np.ndarray:
-        """The estimated cost before each item, and lastly the total."""
+        """The estimated cost of all items before each one, followed by the total."""
 
     @property
     def ceiling(self) -> float:
         """The highest cost of a batch, which bounds its memory."""
 
     def run(self, start: int, stop: int) -> Any:
-        """Do a range. The piece that results says itself where it belongs."""
+        """Do the items from `start` to `stop`, and return the result, which is called a piece."""
 
     def bytes_to_move(self, start: int, stop: int, piece: Any) -> int:
-        """The bytes of per-point transitions that would have travelled, had a part made this piece."""
+        """Return the bytes of per-point transitions that would have travelled if another worker had made this piece."""
 
     def share(self, start: int, stop: int) -> "Work":
-        """A range as work of its own, holding only the data that it needs."""
+        """Return a range of the items as work of its own, which holds only the data that it needs."""
 
 
 def batch_bytes(per_point: bool, compiled: bool) -> int:
-    """A compiled loop holds only one item's per-point transitions in the cache, so its batches can be larger."""
+    """Return about the most that one batch should gather.
+
+    A compiled loop holds only one item's per-point transitions in the cache, so its batches can be larger.
+    """
     return BATCH_BYTES * (3 if per_point and compiled else 1)
 
 
 def cumulative(costs: np.ndarray) -> np.ndarray:
+    """Return the running total of some costs, starting with zero."""
     total = np.zeros(len(costs) + 1, np.int64)
     np.cumsum(costs, out=total[1:])
     return total
 
 
 def advance(work: Work, start: int, stop: int, budget: float) -> int:
-    """Where a range from `start` ends if it is to cost at most `budget`. It has at least one item."""
+    """Return the end of a batch that begins at `start` and costs at most `budget`. It has at least one item."""
     end = int(np.searchsorted(work.cost, work.cost[start] + int(budget), side="right")) - 1
     if end >= stop:
         return stop
@@ -54,7 +60,7 @@ def advance(work: Work, start: int, stop: int, budget: float) -> int:
 
 
 def in_batches(work: Work, start: int = 0, stop: int | None = None) -> Iterator[Any]:
-    """The driver for work that nobody will cut: batches as large as memory allows."""
+    """Do work that nobody will split, in batches as large as memory allows, and yield the pieces."""
     stop = len(work.cost) - 1 if stop is None else stop
     while start < stop:
         end = advance(work, start, stop, work.ceiling)
