@@ -19,7 +19,7 @@ from distributed.diagnostics import MemorySampler
 
 import mammoth_dask as md
 from benchmarks.paper import dask_baselines, mpi
-from benchmarks.paper.workloads import MEMBERS, RADIUS, SHAPES, VALUES, Job, observe
+from benchmarks.paper.workloads import MEMBERS, RADIUS, SHAPES, VALUES, Workload, observe
 from benchmarks.timing import cluster, cores, timed
 
 PATTERNS = {1: "hot spot", 2: "broad"}
@@ -35,8 +35,8 @@ VARIANTS = {
 
 def jobs(folder, size, layers):
     for dataset, pattern in PATTERNS.items():
-        yield Job(folder, dataset, pattern, layers, round(VALUES[dataset] * size), "per-point").write()
-    yield Job(folder, 2, PATTERNS[2], layers, MEMBERS, "LETKF").write()
+        yield Workload(folder, dataset, pattern, layers, round(VALUES[dataset] * size), "per-point").write()
+    yield Workload(folder, 2, PATTERNS[2], layers, MEMBERS, "LETKF").write()
 
 
 def same(first, second):
@@ -61,7 +61,7 @@ def warm_seconds(contender, job, output):
 def against_dask(folder, size=1 / 32, layers=12):
     with cluster(2):
         for job in jobs(folder, size, layers):
-            ours = warm_seconds(Job.mammoth, job, folder / "ours")
+            ours = warm_seconds(Workload.mammoth, job, folder / "ours")
             print(f"{job}: {ours:.1f} s", flush=True)
             for baseline in (dask_baselines.shuffle, dask_baselines.overlap):
                 theirs = warm_seconds(baseline, job, folder / "theirs")
@@ -69,16 +69,30 @@ def against_dask(folder, size=1 / 32, layers=12):
                 print(f"  {baseline.__name__}: {theirs:.1f} s; ours takes {ours / theirs:.2f} of that", flush=True)
 
 
+def race(job, folder, runs=3):
+    """Return MPI's times and ours. The two take turns, so that a drift in the machine's speed affects both alike."""
+    theirs, ours = [], []
+    with cores(2):
+        replace(job, layers=1).mammoth(folder / "ours")  # untimed, to compile; each MPI run warms itself
+        for _ in range(runs):
+            theirs.append(mpi.run(job, cleared(folder / "theirs")))
+            ours.append(timed(partial(job.mammoth, cleared(folder / "ours")))[0])
+    same(folder / "ours", folder / "theirs")
+    return theirs, ours
+
+
+def summary(seconds):
+    return f"{np.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+
+
 def against_mpi(folder, size=1 / 8, layers=12):
-    per_point = Job(folder, 2, "", layers, round(VALUES[2] * size), "per-point")
-    for each in (per_point, Job(folder, 1, "", layers, MEMBERS, "LETKF")):
+    per_point = Workload(folder, 2, "", layers, round(VALUES[2] * size), "per-point")
+    for each in (per_point, Workload(folder, 1, "", layers, MEMBERS, "LETKF")):
         for pattern in ("broad", "one-sided"):
             job = replace(each, pattern=pattern).write()
-            theirs = mpi.run(job, cleared(folder / "theirs"))
-            with cores(2):
-                ours = warm_seconds(Job.mammoth, job, folder / "ours")
-            same(folder / "ours", folder / "theirs")
-            print(f"{job}: MPI {theirs:.1f} s; two threads {ours:.1f} s, {ours / theirs:.2f} of that", flush=True)
+            theirs, ours = race(job, folder)
+            ratio = np.median(ours) / np.median(theirs)
+            print(f"{job}: Mammoth {summary(ours)}; MPI {summary(theirs)}; ratio of medians {ratio:.2f}", flush=True)
         for path in folder.glob("*.hdf"):
             path.unlink()
 

@@ -11,6 +11,7 @@ from mammoth_dask.geometry.cover import Cover
 from mammoth_dask.geometry.grid import Grid
 from mammoth_dask.geometry.metric import Axis, Metric
 from mammoth_dask.kernels.block import PointState
+from mammoth_dask.methods.alarms import Roster
 from mammoth_dask.methods.filtering.applying import Members, Rules, Updated
 from mammoth_dask.methods.filtering.weighing import Local
 from mammoth_dask.methods.letkf import Letkf
@@ -85,7 +86,8 @@ def filter_points(members, starts, index, scaled_distance, rows):
     fields = {"innovation": rows[:, -size - 1], "perturbations": rows[:, -size:], "error": np.ones(len(rows))}
     state = PointState(points, {"t": members}, (count,), points, ())
     local = Local(starts, index, gaspari_cohn(scaled_distance), fields, points, state)
-    in_place = Members(Rules({"t": Updated(0, -np.inf, np.inf)}, size, 0.0, 0.0), state, state.views, {})
+    rules = Rules({"t": Updated(0, -np.inf, np.inf)}, size, 0.0, 0.0, Roster("member", ()))
+    in_place = Members(rules, state, state.views, {})
     factors = np.pad(np.ones(count), (0, -count % 8))
     in_place.act(0, count, factors, lambda perturbations: Letkf().update(local, perturbations, in_place.scratch))
     return members

@@ -33,7 +33,7 @@ def observe(shape, pattern, layer):
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     """One HDF4 file of state and one of observations for each layer, since HDF4 ends at 2 GB."""
 
     folder: Path
