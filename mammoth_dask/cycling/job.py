@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..compiler.unit_columns import with_unit_columns
 from ..io import open_state, read_observations
-from ..io.state import matching
+from ..io.storage import matching
 from ..methods.ensrf import ensrf
 from ..methods.inflation import AdaptiveInflation
 from ..methods.interpolation import optimal_interpolation

@@ -6,7 +6,6 @@ import warnings
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -17,9 +16,10 @@ from ..conventions.dimensions import members_of
 from ..conventions.models import MODELS, known
 from .errors import FileError
 from .names import is_horizontal
+from .storage import Location
 
 
-def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Path]) -> xr.Dataset:
+def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Dataset:
     """Stack the fields along ``member``. What describes the grid is checked, and kept once."""
     if all("number" in ds.coords for ds in files) and any(ds["number"].size > 1 for ds in files):
         return _joined(files, paths)
@@ -51,7 +51,7 @@ def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Path]) -> xr.Data
     return ds
 
 
-def _check_times(members: Sequence[xr.Dataset], paths: Sequence[Path]) -> None:
+def _check_times(members: Sequence[xr.Dataset], paths: Sequence[Location]) -> None:
     """Name the file that is valid at another time than most. States of all different dates are a climatology."""
     clocks = [next(iter(dates_in(ds).items()), None) for ds in members]
     if not all(clocks) or any(
@@ -71,7 +71,7 @@ def _check_times(members: Sequence[xr.Dataset], paths: Sequence[Path]) -> None:
             warnings.warn(fault, stacklevel=2)
 
 
-def _joined(files: Sequence[xr.Dataset], paths: Sequence[Path]) -> xr.Dataset:
+def _joined(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Dataset:
     """Files that number their own members, as a control run and its perturbed ones do."""
     parts = [ds if "number" in ds.dims else ds.expand_dims("number") for ds in files]
     first, numbers = parts[0].isel(number=0), np.concatenate([part["number"].values for part in parts])
@@ -90,7 +90,7 @@ def _close(files: Sequence[xr.Dataset]) -> None:
         ds.close()
 
 
-def _single_member(ds: xr.Dataset, path: Path) -> xr.Dataset:
+def _single_member(ds: xr.Dataset, path: Location) -> xr.Dataset:
     for dim in members_of(ds):
         if ds.sizes[dim] > 1:
             raise FileError(f"{path}: already has {ds.sizes[dim]} members along {dim!r}: open it by itself")

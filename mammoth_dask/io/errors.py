@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from types import ModuleType
 
 
@@ -13,12 +12,16 @@ class FileError(ValueError):
     """A file is damaged, ambiguous or of the wrong kind."""
 
 
+class StorageError(OSError):
+    """A request to remote storage failed, for another reason than a missing object or denied access."""
+
+
 @contextmanager
-def reading(path: Path | str) -> Iterator[None]:
+def reading(path: object) -> Iterator[None]:
     """Put the path on every failure inside the block."""
     try:
         yield
-    except (ImportError, MemoryError, Warning):
+    except (ImportError, MemoryError, Warning, StorageError):
         raise
     except Exception as error:
         text = " ".join(str(error).split())

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from . import hdf5
 from .errors import FileError
+from .storage import Location, Remote, missing
 from .truncation import check_classic, check_hdf4
 
 HDF4_SIGNATURE = b"\x0e\x03\x13\x01"
@@ -26,6 +27,7 @@ _UNSUPPORTED = {
     b"version https://git-lfs": "is a Git LFS pointer, not the data: run git lfs pull",
 }
 _BINARY_SUFFIXES = {".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5", ".hdf", ".he2", ".parquet"}
+_PLAIN_FOLDER = "is a folder, but not a Zarr store: name a file in it, or a pattern such as '*.nc'"
 
 
 def identify(path: Path) -> str:
@@ -34,10 +36,10 @@ def identify(path: Path) -> str:
     The name is netCDF, Zarr, HDF4, HDF5, IODA, ODIM, Parquet, GRIB, BUFR, DART or text.
     """
     if not path.exists():
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+        raise missing(path)
     if path.is_dir():
         if not is_zarr(path):
-            raise FileError("is a folder, but not a Zarr store: name a file in it, or a pattern such as '*.nc'")
+            raise FileError(_PLAIN_FOLDER)
         return "Zarr"
     with path.open("rb") as file:
         head = file.read(1024)
@@ -54,8 +56,23 @@ def identify(path: Path) -> str:
     return kind or _text_kind(head, path.suffix.lower())
 
 
-def is_zarr(path: Path) -> bool:
+def is_zarr(path: Location) -> bool:
     return any((path / name).is_file() for name in ("zarr.json", ".zgroup"))
+
+
+def is_remote_zarr(url: Remote) -> bool:
+    """Tell a Zarr store at a URL from a single file, and refuse anything else."""
+    if url.is_http:  # a web server may answer for a folder with a page, and for a path below a file with anything
+        for name in ("zarr.json", ".zgroup"):
+            with suppress(OSError):
+                if (url / name).is_file() and b"zarr_format" in (url / name).read_bytes():
+                    return True
+        return False
+    if url.is_file():
+        return False
+    if is_zarr(url):
+        return True
+    raise FileError(_PLAIN_FOLDER) if url.exists() and url.suffix != ".zarr" else missing(url)
 
 
 def _is_hdf5(file: BinaryIO) -> bool:

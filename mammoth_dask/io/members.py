@@ -23,7 +23,8 @@ from .errors import FileError, reading
 from .formats import identify
 from .output import check_output, write
 from .patching import patch
-from .state import PathLike, matching, open_state
+from .state import open_state
+from .storage import PathLike, matching
 
 
 def write_members(

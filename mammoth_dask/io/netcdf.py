@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,12 @@ import xarray as xr
 
 from .decoding import declared_fills, decode_times, hide_invalid, unpack
 from .locks import NETCDF_LOCK
+from .remote_zarr import readable
+from .storage import Location
 from .tai import in_utc
 
 
-def open_cf(path: Path, kind: str, group: str | None) -> xr.Dataset:
+def open_cf(path: Location, kind: str, group: str | None) -> xr.Dataset:
     """Open a state, decoded exactly as xarray does it, so that it is written back as it came."""
     try:
         return _open(path, kind, group)
@@ -24,7 +25,7 @@ def open_cf(path: Path, kind: str, group: str | None) -> xr.Dataset:
         return decode_times(_open(path, kind, group, decode_times=False))  # such as "months since"
 
 
-def open_valid(path: Path, kind: str, group: str | None) -> xr.Dataset:
+def open_valid(path: Location, kind: str, group: str | None) -> xr.Dataset:
     """The same, with NaN also for the default fill value and outside a valid range."""
     source = open_cf(path, kind, group)
     hidden = {name: hide_invalid(name, each) for name, each in source.variables.items() if name not in source.indexes}
@@ -34,7 +35,7 @@ def open_valid(path: Path, kind: str, group: str | None) -> xr.Dataset:
     return ds
 
 
-def open_masked(path: Path, kind: str, group: str | None, scale_rule: str | None) -> xr.Dataset:
+def open_masked(path: Location, kind: str, group: str | None, scale_rule: str | None) -> xr.Dataset:
     """Open observations, masking also what xarray does not: valid ranges and fill values that are only implied."""
     raw = _open(path, kind, group, decode_times=False, mask_and_scale=False)
     # Writers often declare their fill value on most variables and use it on all.
@@ -62,11 +63,11 @@ def implied_fills(variable: xr.Variable, common: list[Any], kind: str) -> list[A
     return [*fills, default] if dtype.kind == "f" or (dtype != np.uint8 and (variable == default).any()) else fills
 
 
-def _open(path: Path, kind: str, group: str | None, **decoding: Any) -> xr.Dataset:
+def _open(path: Location, kind: str, group: str | None, **decoding: Any) -> xr.Dataset:
     options: dict[str, Any] = {"group": group, "cache": False, "decode_timedelta": False, **decoding}
     if kind == "Zarr":
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="Failed to open Zarr store with consolidated")
-            return xr.open_dataset(path, engine="zarr", **options)
+            return xr.open_dataset(readable(path), engine="zarr", **options)
     with NETCDF_LOCK:
         return xr.open_dataset(path, engine="netcdf4", lock=NETCDF_LOCK, **options)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ..compiler.unit_columns import with_unit_columns
+from .copies import local_file
 from .decoding import check_rule
 from .errors import FileError, reading
-from .formats import identify
+from .formats import identify, is_remote_zarr
 from .hdf import open_hdf4, open_hdf5
 from .hdf5 import has_groups
 from .netcdf import open_masked
@@ -21,9 +22,10 @@ from .readers.arrays import read_arrays
 from .readers.bufr import read_bufr
 from .readers.dart import read_dart
 from .readers.ioda import read_ioda
-from .readers.parquet import read_parquet
+from .readers.parquet import is_parquet_folder, open_parquet_folder, read_parquet
 from .readers.radar import is_cfradial, read_radar
 from .readers.text import read_text
+from .storage import Location, PathLike, Remote, StorageOptions, locate
 
 _WORST_FLAG = 3
 """The highest that NCEP and DART accept."""
@@ -38,7 +40,7 @@ _APPLIES_TO = {
 
 
 def read_observations(
-    path: str | os.PathLike[str],
+    path: PathLike | Remote,
     *,
     variables: str | Sequence[str] | None = None,
     group: str | None = None,
@@ -49,6 +51,7 @@ def read_observations(
     decimal: str | None = None,
     missing: float | str | Sequence[float | str] | None = None,
     encoding: str = "utf-8-sig",
+    storage_options: StorageOptions = None,
 ) -> pd.DataFrame:
     """Read a file of observations into a table, one row for each.
 
@@ -57,8 +60,8 @@ def read_observations(
 
     Parameters
     ----------
-    path : path
-        The file.
+    path : path or URL
+        The file, or a folder of Parquet files.
     variables : str or list of str, optional
         The quantities to read, or the observation types of a DART file. In a swath, grid or radar volume, the rows are
         the cells where one of them has a value.
@@ -79,10 +82,12 @@ def read_observations(
         CSV: the codes for a missing value. By default M and MM are, and with a warning -999, 9999.9 and the like.
     encoding : str
         CSV: the text encoding.
+    storage_options : dict, optional
+        Options for the fsspec file system of a URL, such as credentials.
 
     Returns
     -------
-    pandas.DataFrame
+    pandas.DataFrame, or a lazy dask.dataframe.DataFrame for a folder of Parquet files
         The file's variables under their own names, with NaN where they are missing. Positions are ``latitude`` and
         ``longitude`` in degrees, ``time`` is UTC, and ``error`` or ``NAME_error`` is a standard deviation.
         ``attrs["units"]`` maps columns to the units that the file declares, and the columns ``NAME_units`` repeat
@@ -102,16 +107,22 @@ def read_observations(
         raise TypeError(f"qc={qc!r} must be True, False, or the highest flag to accept, such as 2")
     wanted = [variables] if isinstance(variables, str) else list(variables) if variables else None
     codes = [missing] if isinstance(missing, int | float | str | np.number) else missing
-    file = Path(path).expanduser()
-    with reading(file):
-        kind = identify(file)
-        _check_options(
-            kind, variables=wanted, group=group, scale_rule=scale_rule, names=names, decimal=decimal, missing=codes
-        )
-        if kind == "text":
-            table = read_text(file, names, decimal, codes, encoding, time_format)
-        else:
-            table = _read_binary(file, kind, wanted, group, scale_rule, qc, time_format)
+    options = {"variables": wanted, "group": group, "scale_rule": scale_rule}
+    check_options = partial(_check_options, **options, names=names, decimal=decimal, missing=codes)
+    source = locate(path, storage_options)
+    with reading(source):
+        if is_parquet_folder(source):
+            check_options("Parquet")
+            return open_parquet_folder(source, time_format=time_format)
+        if isinstance(source, Remote) and is_remote_zarr(source):
+            check_options("Zarr")
+            return with_unit_columns(_read_cf(source, "Zarr", wanted, group, scale_rule, qc, time_format))
+        with local_file(source) as file:
+            check_options(kind := identify(file))
+            if kind == "text":
+                table = read_text(file, names, decimal, codes, encoding, time_format)
+            else:
+                table = _read_binary(file, kind, wanted, group, scale_rule, qc, time_format)
     return with_unit_columns(table)
 
 
@@ -142,13 +153,27 @@ def _read_binary(
             return read_arrays(open_hdf4(file, scale_rule), wanted, time_format)
         case "HDF5":
             return read_arrays(open_hdf5(file, group, scale_rule), wanted, time_format)
+    return _read_cf(file, kind, wanted, group, scale_rule, qc, time_format)
+
+
+def _read_cf(
+    file: Location,
+    kind: str,
+    wanted: list[str] | None,
+    group: str | None,
+    scale_rule: str | None,
+    qc: bool | int | None,
+    time_format: str | None,
+) -> pd.DataFrame:
+    """Read netCDF or Zarr, by the convention that its content shows."""
     with open_masked(file, kind, group, scale_rule) as ds:
-        if is_cfradial(ds):
+        if isinstance(file, Path) and is_cfradial(ds):
             return read_radar(file, "cfradial1" if "sweep_start_ray_index" in ds else "cfradial2", wanted)
         if is_argo(ds):
             return read_argo(ds, wanted, qc is not False)
         # Satellite products keep their positions in one group and their values in another.
-        if group is None and not any(array.ndim for array in ds.data_vars.values()) and has_groups(file):
+        is_bare = group is None and not any(array.ndim for array in ds.data_vars.values())
+        if is_bare and isinstance(file, Path) and has_groups(file):
             return read_arrays(open_hdf5(file, None, scale_rule, strict=True), wanted, time_format)
         return read_arrays(ds, wanted, time_format)
 

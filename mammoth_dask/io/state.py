@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import glob
 import os
-import re
+import uuid
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,33 +14,35 @@ import xxhash
 from dask.array.core import normalize_chunks
 from dask.base import tokenize
 
+from .copies import open_copy
 from .decoding import check_rule, decode_times
 from .ensemble import stack_members
 from .errors import FileError, reading
-from .formats import identify
+from .formats import identify, is_remote_zarr
 from .grib import open_grib
 from .hdf import open_hdf4, open_hdf5
 from .hdf5 import has_groups
 from .netcdf import open_valid
+from .storage import Location, PathLike, Remote, StorageOptions, absolute, is_pattern, locate, matching
 
-PathLike = str | os.PathLike[str]
 Chunks = Mapping[Hashable, Any] | int | str | None
 _CHUNK_BYTES = 64 * 2**20
 
 
 def open_state(
-    path: PathLike | Sequence[PathLike],
+    path: PathLike | Remote | Sequence[PathLike | Remote],
     *,
     chunks: Chunks = "auto",
     group: str | None = None,
     scale_rule: str | None = None,
     drop_variables: str | Iterable[str] = (),
+    storage_options: StorageOptions = None,
 ) -> xr.Dataset:
     """Open a state in netCDF, Zarr, GRIB, HDF5 or HDF4, without reading its values.
 
     Parameters
     ----------
-    path : path, pattern or list of paths
+    path : path, URL, pattern or list of paths
         The format is told by content. A pattern such as ``"mem*.nc"``, or a list, gives one file for each member of an
         ensemble along ``member``. Matches are taken in natural order (2 before 10), a list in its own.
     chunks : mapping, int, "auto" or None
@@ -54,6 +56,9 @@ def open_state(
         The default is "hdf4" for HDF4, but "divide" for TRMM products, and "cf" for HDF5.
     drop_variables : str or list of str
         Variables to leave out.
+    storage_options : dict, optional
+        Options for the fsspec file system of a URL, such as credentials. Workers read a remote Zarr store directly.
+        Other formats are downloaded by the caller, and once by each worker that reads from them.
 
     Returns
     -------
@@ -69,40 +74,27 @@ def open_state(
     """
     check_rule(scale_rule)
     dropped = [drop_variables] if isinstance(drop_variables, str) else list(drop_variables)
-    if isinstance(path, str | os.PathLike):
-        single = Path(path).expanduser()
-        if single.exists() or not re.search(r"[*?[]", str(single)):
-            return _open_file(single.absolute(), chunks, group, scale_rule, dropped)
-    paths = matching(path)
+    if isinstance(path, str | os.PathLike | Remote) and not is_pattern(single := locate(path, storage_options)):
+        return _open_file(absolute(single), chunks, group, scale_rule, dropped)
+    paths = matching(path, storage_options)
     each = {dim: size for dim, size in chunks.items() if dim != "member"} if isinstance(chunks, Mapping) else chunks
     ds = stack_members([_open_file(item, each, group, scale_rule, dropped) for item in paths], paths)
     return ds.chunk(member=chunks["member"]) if isinstance(chunks, Mapping) and "member" in chunks else ds
 
 
-def matching(path: PathLike | Sequence[PathLike]) -> list[Path]:
-    """The files of a list, or those that a pattern matches, in natural order."""
-    if isinstance(path, str | os.PathLike):
-        pattern = Path(path).expanduser()
-        path = [pattern] if pattern.exists() else sorted(glob.glob(str(pattern), recursive=True), key=_natural_order)
-        if not path:
-            raise FileNotFoundError(f"no file matches {pattern}")
-    if not (paths := [Path(item).expanduser().absolute() for item in path]):
-        raise ValueError("the list of paths is empty: give one file for each member")
-    return paths
-
-
-def _natural_order(name: str) -> list[Any]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
-
-
-def _open_file(path: Path, chunks: Chunks, group: str | None, rule: str | None, dropped: list[str]) -> xr.Dataset:
+def _open_file(path: Location, chunks: Chunks, group: str | None, rule: str | None, dropped: list[str]) -> xr.Dataset:
     with reading(path):
-        source = _open_lazily(path, group, rule)
+        if isinstance(path, Path):
+            source, version = _open_lazily(path, group, rule), _version(path) if chunks is not None else None
+        elif is_remote_zarr(path):  # it may have too many chunks to list, so it counts as new at each opening
+            source, version = _open_cf(path, "Zarr", group, rule), uuid.uuid4().hex
+        else:
+            source, version = open_copy(path, partial(_open_lazily, group=group, rule=rule), (group, rule))
     ds = source.drop_vars(dropped, errors="ignore")
     if isinstance(chunks, Mapping) and (unknown := [dim for dim in chunks if dim not in ds.dims]):
         raise ValueError(f"{path}: chunks names {unknown}, but the dimensions are {list(ds.dims)}")
     if chunks is not None:
-        token = tokenize(str(path), _version(path), group, rule)
+        token = tokenize(str(path), version, group, rule)
         ds = ds.chunk(_chunk_sizes(ds, chunks), name_prefix="open_state-", token=token)
     ds.encoding["source"] = str(path)
     ds.set_close(source.close)
@@ -110,7 +102,7 @@ def _open_file(path: Path, chunks: Chunks, group: str | None, rule: str | None, 
 
 
 def _version(path: Path) -> str:
-    """It goes into the keys, or a cluster would serve the old values of a rewritten file or chunk."""
+    """Return a hash for the names of tasks, so that a cluster does not serve the old values of a rewritten file."""
     digest = xxhash.xxh3_128()
     inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
     for file in sorted((str(path), *inside)):
@@ -130,14 +122,23 @@ def _open_lazily(path: Path, group: str | None, rule: str | None) -> xr.Dataset:
     if kind not in ("netCDF", "Zarr", "GRIB"):
         found = "is not netCDF, Zarr, GRIB, HDF5 or HDF4" if kind == "text" else f"is in the {kind} format"
         raise FileError(f"{found}, so it holds no gridded state. If it holds observations, give it as those")
+    if kind == "GRIB":
+        _refuse_rule(kind, rule)
+        return open_grib(path, group)
+    return _open_cf(path, kind, group, rule)
+
+
+def _refuse_rule(kind: str, rule: str | None) -> None:
     if rule not in (None, "cf"):
         raise FileError(f"is {kind}, which follows the CF scale rule: leave out scale_rule")
-    if kind == "GRIB":
-        return open_grib(path, group)
+
+
+def _open_cf(path: Location, kind: str, group: str | None, rule: str | None) -> xr.Dataset:
+    _refuse_rule(kind, rule)
     ds = open_valid(path, kind, group)
     if ds.data_vars:
         return ds
-    if has_groups(path):
+    if isinstance(path, Path) and has_groups(path):
         ds.close()
         return decode_times(open_hdf5(path, group, strict=True))
     if not ds.coords:

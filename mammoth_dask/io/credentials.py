@@ -1,0 +1,77 @@
+"""Keep credentials out of messages and logs."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+_USERINFO = re.compile(r"(?<=://)(?:[^/@:?]*:[^?]*?|[^/?]*)@(?=[^@/]*(?:/|$))")
+_SECRET_OPTION = re.compile("key|secret|token|pass|auth|cred|sig|sas|cookie|header|param|connection", re.IGNORECASE)
+_LIBRARIES = ("fsspec", "s3fs", "botocore", "aiobotocore", "aiohttp")
+_SHORTEST = 6
+"""Shorter values, such as the 1 of ``?v=1``, would be found in every message."""
+_known: set[str] = set()
+
+
+def split_query(url: str) -> tuple[str, str]:
+    """Split a URL before its query. Outside HTTP, a question mark with no ``=`` after it is a wildcard."""
+    found = re.search(r"\?.*" if re.search("https?://", url, re.IGNORECASE) else r"\?[^/?=]+=.*", url, re.DOTALL)
+    return (url[: found.start()], found[0]) if found else (url, "")
+
+
+def shown(url: str) -> str:
+    """Return a URL without its user, password and query."""
+    return "::".join(_USERINFO.sub("", part) for part in split_query(url)[0].split("::"))
+
+
+def remember(url: str, options: Mapping[str, Any]) -> None:
+    """Note the credentials of a URL and its options, so that `scrubbed` removes them."""
+    found = {*_in_url(url), *_in_options(options, is_secret=False)}
+    _known.update(form for secret in found for form in (secret, unquote(secret)) if len(form) >= _SHORTEST)
+
+
+def scrubbed(text: str) -> str:
+    """Return another library's text without the credentials that are known, or that its URLs hold."""
+    text = re.sub(r"""\w+://[^\s'"]+""", lambda url: shown(url[0]), text)
+    for secret in sorted(_known.copy(), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text
+
+
+def filter_logs() -> None:
+    """Scrub the logs of the storage libraries that are loaded. At the level DEBUG, they print whole requests."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.partition(".")[0] in _LIBRARIES:
+            logging.getLogger(name).addFilter(_scrub_record)
+
+
+def _scrub_record(record: logging.LogRecord) -> bool:
+    text = record.getMessage()
+    if record.exc_info:
+        text += "\n" + logging.Formatter().formatException(record.exc_info)
+    record.msg, record.args, record.exc_info = scrubbed(text), None, None
+    return True
+
+
+def _in_url(url: str) -> Iterator[str]:
+    address, query = split_query(url)
+    for part in address.split("::"):
+        for userinfo in _USERINFO.findall(part):
+            yield userinfo[:-1]
+            yield userinfo[:-1].partition(":")[2]
+    yield query[1:]
+    yield from (pair.partition("=")[2] for pair in query[1:].split("&") if _SECRET_OPTION.search(pair.split("=")[0]))
+
+
+def _in_options(value: Any, is_secret: bool) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for key, each in value.items():
+            yield from _in_options(each, is_secret or bool(_SECRET_OPTION.search(str(key))))
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _in_options(each, is_secret)
+    elif isinstance(value, str):
+        yield from (value, value.rpartition(" ")[2]) if is_secret else _in_url(value)  # also the X of "Bearer X"
