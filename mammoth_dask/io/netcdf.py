@@ -10,8 +10,7 @@ import xarray as xr
 
 from .decoding import declared_fills, decode_times, hide_invalid, unpack
 from .locks import NETCDF_LOCK
-from .remote_zarr import readable
-from .storage import Location
+from .storage import Location, Remote
 from .tai import in_utc
 
 
@@ -63,11 +62,18 @@ def implied_fills(variable: xr.Variable, common: list[Any], kind: str) -> list[A
     return [*fills, default] if dtype.kind == "f" or (dtype != np.uint8 and (variable == default).any()) else fills
 
 
+def zarr_source(store: Location) -> Any:
+    """Return what xarray and Zarr need to read a store."""
+    from .zarr_reader import ZarrReader  # Zarr is slow to import
+
+    return ZarrReader(store) if isinstance(store, Remote) else store
+
+
 def _open(path: Location, kind: str, group: str | None, **decoding: Any) -> xr.Dataset:
     options: dict[str, Any] = {"group": group, "cache": False, "decode_timedelta": False, **decoding}
     if kind == "Zarr":
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="Failed to open Zarr store with consolidated")
-            return xr.open_dataset(readable(path), engine="zarr", **options)
+            return xr.open_dataset(zarr_source(path), engine="zarr", **options)
     with NETCDF_LOCK:
         return xr.open_dataset(path, engine="netcdf4", lock=NETCDF_LOCK, **options)

@@ -10,18 +10,12 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 from zarr.core.buffer import Buffer, BufferPrototype
 
 from .errors import FileError
-from .storage import Location, Remote
+from .storage import Remote
 
-ROOT = "zarr.json"
-_METADATA = (ROOT, ".zgroup", ".zarray", ".zattrs", ".zmetadata")
-
-
-def readable(store: Location) -> Location | Store:
-    """Return what xarray and Zarr need to read a store."""
-    return _Reader(store) if isinstance(store, Remote) else store
+_METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 
 
-class _Reader(Store):
+class ZarrReader(Store):
     """A read-only Zarr store whose requests go through `Remote`, so that they show no credentials.
 
     Zarr reads a missing chunk as the fill value. That is refused if the store has been replaced or removed since it
@@ -34,14 +28,14 @@ class _Reader(Store):
     def __init__(self, url: Remote) -> None:
         super().__init__(read_only=True)
         self.url = url
-        self.marker = ROOT if (url / ROOT).is_file() else ".zgroup"
+        self.marker = "zarr.json" if (url / "zarr.json").is_file() else ".zgroup"
         self.version = (url / self.marker).version()
 
     def __repr__(self) -> str:
         return str(self.url)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Reader) and (self.url, self.version) == (other.url, other.version)
+        return isinstance(other, ZarrReader) and (self.url, self.version) == (other.url, other.version)
 
     def _read(self, key: str, start: int | None, end: int | None) -> bytes | None:
         with suppress(FileNotFoundError):
