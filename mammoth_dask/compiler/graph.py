@@ -9,7 +9,7 @@ triggers strips. A serial step stands between all triggers and all halos.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import cached_property
 from operator import getitem
@@ -37,7 +37,7 @@ from . import reloading, tasks
 from .blocks import Machine
 from .budget import Budget
 from .functions import Function
-from .loading import Loaded, chunks_of, load, uncopied
+from .loading import Loaded, chunk_index, chunks_of, load, uncopied
 from .losses import account
 from .nodes import Node, with_layer
 from .routes import find_strips, grouped
@@ -68,8 +68,8 @@ class _Pass(NamedTuple):
     def key(self, name: str, block: int, *more: int) -> Any:
         return (f"{name}-{self.run.token}", *self.sheet.blocks.indices[block], *more)
 
-    def state(self, block: int) -> TaskRef:
-        return TaskRef(self.loaded.keys[block])
+    def state(self, block: int) -> Task | TaskRef:
+        return self.loaded.state(block)
 
 
 class Graph:
@@ -140,8 +140,8 @@ class Graph:
         key: Any = None,
         beside: TaskRef | None = None,
     ) -> TaskRef:
-        key, anchor = key or at.key(role, block), beside or at.state(block)
-        label = Label(at.run, role, block, int(at.sheet.rank[block]), anchor.key)
+        key, anchor = key or at.key(role, block), beside.key if beside else at.loaded.keys[block]
+        label = Label(at.run, role, block, int(at.sheet.rank[block]), anchor)
         self.layers[key[0] if isinstance(key, tuple) else key][key] = Node(key, function, label, *args)
         return TaskRef(key)
 
@@ -231,11 +231,14 @@ class Graph:
         self.layers[loaded.name] = layer
         return self._pass(sheet, loaded, late=True)
 
-    def _aggregates(self, at: _Pass) -> dict[int, TaskRef]:
+    def _aggregates(self, at: _Pass, written: Mapping[str, xr.Variable]) -> tuple[dict[int, TaskRef], str | None]:
+        """Add the aggregates of one grid. Return them by block, with the name of the variable that they are, if any."""
         sheet, use, layout, coordinates = at.sheet, at.sheet.use, at.sheet.layout, self.coordinates[at.sheet]
         arrived = dict(sorted((self._dealt if self.serial else self._halos)(at).items()))
         variables = layout.variables | dict.fromkeys(use.outputs, Variable(tuple(range(len(layout.dims)))))
-        phase = Aggregating(self.runtime.supervise, Sealed(use.aggregate), variables, use.outputs, self.routes[sheet])
+        only = _sole_result(sheet, written, len(arrived))
+        aggregate, route = Sealed(use.aggregate), self.routes[sheet]
+        phase = Aggregating(self.runtime.supervise, aggregate, variables, use.outputs, route, only)
         if use.stride > 1 and use.read_at_nodes and arrived:
             self._add_rims(at, arrived)
         size = sum(values.nbytes for values in (*layout.grid.coordinates, *coordinates.values()))
@@ -244,8 +247,12 @@ class Graph:
         for (block, needed), own in zip(arrived.items(), places):
             arguments = phase, sheet.blocks.window(block), own, at.state(block), *needed
             beside = self.triggers.get(block) if at is self.home else None
-            aggregates[block] = self._add(at, "aggregate", block, tasks.aggregate, *arguments, beside=beside)
-        return aggregates
+            key = only and (
+                f"aggregate-{at.run.token}",
+                *chunk_index(written[only], layout, sheet.blocks.indices[block]),
+            )
+            aggregates[block] = self._add(at, "aggregate", block, tasks.aggregate, *arguments, key=key, beside=beside)
+        return aggregates, only
 
     def _add_rims(self, at: _Pass, arrived: dict[int, list[TaskRef]]) -> None:
         """Send each aggregate the state at those of its nodes that lie in other blocks."""
@@ -268,11 +275,13 @@ class Graph:
             else:
                 at = self.passes[sheet]._replace(loaded=self.whole[sheet])
                 self.upstream.append(at.loaded.graph)
-            layout, aggregates = sheet.layout, self._aggregates(at)
+            layout = sheet.layout
             written = {name: layout.ds.variables[name] for name, each in layout.variables.items() if each.writable}
             for name, dtype in sheet.use.outputs.items():
                 written[name] = xr.Variable(layout.dims, np.broadcast_to(np.zeros((), dtype), layout.grid.shape))
-            made |= {name: (self._results(at, aggregates, name, each), sheet, each) for name, each in written.items()}
+            aggregates, only = self._aggregates(at, written)
+            for name, values in written.items():
+                made[name] = self._results(at, aggregates, name, values, name == only), sheet, values
         variables, common = {}, self._assemble(exclude={layer for layer, _, _ in made.values()})
         for name, (layer, sheet, values) in made.items():
             graph, chunks = with_layer(common, layer, self.layers[layer]), chunks_of(values, sheet.layout, sheet.blocks)
@@ -281,15 +290,17 @@ class Graph:
             variables[name] = xr.Variable(values.dims, uncopied(array, self.whole[sheet]))
         return variables
 
-    def _results(self, at: _Pass, aggregates: dict[int, TaskRef], name: str, values: xr.Variable) -> str:
-        """Add the chunks of one variable, and return the name of their layer."""
-        layout, blocks, layer = at.sheet.layout, at.sheet.blocks, f"analysis-{name}-{at.run.token}"
-        dims = [layout.dims.index(dim) if dim in layout.dims else None for dim in values.dims]
+    def _results(self, at: _Pass, aggregates: dict[int, TaskRef], name: str, values: xr.Variable, direct: bool) -> str:
+        """Add the chunks of one variable, and return the name of their layer. If `direct`, aggregates are chunks."""
+        layout, blocks = at.sheet.layout, at.sheet.blocks
+        layer = f"aggregate-{at.run.token}" if direct else f"analysis-{name}-{at.run.token}"
         surface = name in layout.variables and layout.variables[name].surface
         for block, index in enumerate(blocks.indices):
+            if direct and block in aggregates:
+                continue
             if surface and not (part := blocks.slices(block)[surface[0]]).start <= surface[1] < part.stop:
                 continue
-            key: Any = (layer, *(0 if dim is None else index[dim] for dim in dims))
+            key: Any = (layer, *chunk_index(values, layout, index))
             if block in aggregates:
                 self._add(
                     at, "analysis", block, tasks.output, aggregates[block], name, key=key, beside=aggregates[block]
@@ -312,6 +323,17 @@ class Graph:
             if name not in exclude:
                 graph = with_layer(graph, name, nodes)
         return graph
+
+
+def _sole_result(sheet: Sheet, written: Mapping[str, xr.Variable], reached: int) -> str | None:
+    """Return the name of the only result, if the aggregates can be its chunks and so save a task in every block.
+
+    A Dask array has one name for all its chunks, so blocks that pass through are then called aggregates too. That is
+    only worth it where nearly all blocks are reached: elsewhere the blocks that pass through save more.
+    """
+    (name, values), *others = written.items() or [("", None)]
+    has_every_block = values is not None and set(sheet.layout.dims) <= set(values.dims)
+    return name if has_every_block and not others and 8 * reached > 7 * len(sheet.blocks) else None
 
 
 def _targets(sheet: Sheet) -> dict[int, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The nodes that bring each block's state together: one task a block, whatever the state is held in."""
+"""The tasks that bring each block's variables together, whether the state is in memory, in files or in Dask."""
 
 from contextlib import suppress
 from functools import partial
@@ -12,7 +12,7 @@ import xarray as xr
 import xxhash
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 
 from .blocks import Blocks
@@ -23,15 +23,25 @@ _PIECE_BYTES = 2**18
 
 
 class Loaded(NamedTuple):
+    """The part of a graph that gives each block's state."""
+
     graph: HighLevelGraph
     name: str
     keys: list[Any]
-    """By block."""
+    """One for each block."""
     cut_from_chunks: bool
     in_memory: bool
+    only: str | None = None
+    """If the keys are the chunks of a single variable, its name. Otherwise each key holds all variables by name."""
+
+    def state(self, block: int) -> Task | TaskRef:
+        """Return the argument that gives a task the variables of one block, by name."""
+        stored = TaskRef(self.keys[block])
+        return stored if self.only is None else Task(None, pack, (self.only,), stored)
 
 
 def load(layout: Layout, blocks: Blocks) -> Loaded:
+    """Return the tasks that load each block. Passes of one call that need the same variables share them."""
     if dask.config.get("array.query-planning", False):
         raise RuntimeError(
             "Dask's array.query-planning cannot take a hand-built graph: set it to False before importing dask.array"
@@ -43,7 +53,14 @@ def load(layout: Layout, blocks: Blocks) -> Loaded:
     return layout.loads[key]  # type: ignore[no-any-return]
 
 
+def chunk_index(values: xr.Variable, layout: Layout, block_index: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the index of the chunk of a variable that lies in the block with this index."""
+    along = dict(zip(layout.dims, block_index))
+    return tuple(along.get(str(dim), 0) for dim in values.dims)
+
+
 def chunks_of(values: xr.Variable, layout: Layout, blocks: Blocks) -> tuple[tuple[int, ...], ...]:
+    """Return the Dask chunks that give a variable one chunk in each block."""
     cut = dict(zip(layout.dims, blocks.chunks))
     return tuple(cut.get(str(dim), (size,)) for dim, size in values.sizes.items())
 
@@ -103,7 +120,7 @@ def _hashed_copy(values: np.ndarray, digest: xxhash.xxh3_128) -> np.ndarray:
 
 
 def _from_dask(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]) -> Loaded:
-    """A blockwise layer, which Dask fuses with the readers: all variables of a block then load on one worker."""
+    """Join the variables in a blockwise layer. Dask fuses it with the readers, so a block loads on one worker."""
     arguments: list[Any] = []
     cut = False
     for values in variables.values():
@@ -114,6 +131,10 @@ def _from_dask(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]
             array = values.data.rechunk(chunks, method="tasks")
             cut |= any(len(new) > len(old) for new, old in zip(chunks, values.chunks))
         arguments += [array, values.dims]
+    if len(variables) == 1 and set(layout.dims) <= set(values.dims):
+        # One variable needs no task to join it with others.
+        keys = [(array.name, *chunk_index(values, layout, index)) for index in blocks.indices]
+        return Loaded(array.dask, array.name, keys, cut, False, only=next(iter(variables)))
     used = {dim for values in variables.values() for dim in values.dims}
     new_axes = {dim: sizes for dim, sizes in zip(layout.dims, blocks.chunks) if dim not in used}
     extra = layout.extra_dims()

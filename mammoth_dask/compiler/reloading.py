@@ -71,11 +71,11 @@ def after(opened: TaskRef, loaded: Loaded, sampled: Sequence[str]) -> tuple[Load
         new = renamed[key]
         first = not task.dependencies & renamed.keys()
         layer[new] = Task(new, _second, opened, task) if first else task.substitute(renamed, key=new)
-    name = f"load-{token}"
+    name, copied = f"load-{token}", loaded._replace(keys=[renamed[key] for key in loaded.keys])
     keys = [(name, *key[1:]) for key in loaded.keys]
-    for block, (key, old) in enumerate(zip(keys, loaded.keys)):
-        layer[key] = Task(key, _unchanged, opened, block, tuple(sampled), TaskRef(renamed[old]))
-    return loaded._replace(graph=HighLevelGraph({}, {}), name=name, keys=keys), layer
+    for block, key in enumerate(keys):
+        layer[key] = Task(key, _unchanged, opened, block, tuple(sampled), copied.state(block))
+    return loaded._replace(graph=HighLevelGraph({}, {}), name=name, keys=keys, only=None), layer
 
 
 def _second(opened: Any, value: Any) -> Any:

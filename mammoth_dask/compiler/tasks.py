@@ -101,6 +101,8 @@ class Aggregating(NamedTuple):
     variables: Mapping[str, Variable]
     outputs: Mapping[str, np.dtype]
     route: Route
+    only: str | None
+    """The variable whose chunk each aggregate returns, or None if it returns all variables by name."""
 
 
 class Observed(NamedTuple):
@@ -163,14 +165,14 @@ def trigger(
         return stitch(pieces)
 
 
-def halo(label: Label, parcels: Sequence[Transitions], route: Route, region: Region) -> list[Transitions]:
-    return routing.halo([parcel.along(route) for parcel in parcels], region)
+def halo(label: Label, groups: Sequence[Transitions], route: Route, region: Region) -> list[Transitions]:
+    return routing.halo([group.along(route) for group in groups], region)
 
 
 def gather(*triggered: Sequence[Transitions]) -> Transitions | None:
     """All transitions, in input order."""
-    parcels = [parcel for parcels in triggered for parcel in parcels]
-    return routing.join(parcels) if parcels else None
+    groups = [group for groups in triggered for group in groups]
+    return routing.join(groups) if groups else None
 
 
 def serial(
@@ -179,7 +181,7 @@ def serial(
     """A field such as "drop buddy" marks the rows that the step rejects, and gives the reason."""
     if (joined := gather(*triggered)) is None:
         return None
-    rows = [np.concatenate([np.arange(0), *(parcel.routes["row"] for parcel in parcels)]) for parcels in triggered]
+    rows = [np.concatenate([np.arange(0), *(group.routes["row"] for group in groups)]) for groups in triggered]
     by_source = {source: np.searchsorted(joined.routes["row"], own) for source, own in zip(sources, rows)}
     with kept_logs():
         fields = step.contents(joined)
@@ -212,17 +214,17 @@ def aggregate(
     where: tuple[Points, Nodes | None],
     state: Fields,
     *arrived: Sequence[Transitions] | Strip,
-) -> Fields:
+) -> Fields | np.ndarray:
     with phase.supervise(label) as attempt, kept_logs():
         state = state | unreached(window.shape, phase.outputs)
         strips = [each for each in arrived if isinstance(each, Strip)]
-        parcels = [parcel.along(phase.route) for each in arrived if not isinstance(each, Strip) for parcel in each]
-        if not parcels:
-            return state
-        block = Block(label.block, window, where[0], phase.variables, state, where[1], strips)
-        method: Aggregate = phase.aggregate.contents
-        work, filled = method.begin(block, parcels)
-        return assemble(attempt.drive(work, method.steady) if work else (), block, filled)
+        incoming = [group.along(phase.route) for each in arrived if not isinstance(each, Strip) for group in each]
+        if incoming:
+            block = Block(label.block, window, where[0], phase.variables, state, where[1], strips)
+            method: Aggregate = phase.aggregate.contents
+            work, filled = method.begin(block, incoming)
+            state = assemble(attempt.drive(work, method.steady) if work else (), block, filled)
+        return state if phase.only is None else state[phase.only]
 
 
 def output(label: Label, state: Fields, name: str) -> np.ndarray:
