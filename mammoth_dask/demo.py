@@ -14,13 +14,32 @@ from .methods.letkf import letkf
 
 
 class Storm(NamedTuple):
+    """A made-up case: the true field, a forecast ensemble, and observations of the truth."""
+
     truth: xr.Dataset
     ensemble: xr.Dataset
     observations: pd.DataFrame
 
 
 def storm(size: int = 200, members: int = 40, observations: int = 2000, seed: int = 0) -> Storm:
-    """A low in sea-level pressure, on a square 1,000 km wide. Most observations crowd around it."""
+    """Make a low in sea-level pressure on a square 1,000 km wide, with an ensemble that misplaces it.
+
+    Parameters
+    ----------
+    size : int
+        The number of points along each side.
+    members : int
+        The size of the ensemble.
+    observations : int
+        The number of observations. Most crowd around the low, and each has an error of 1 hPa.
+    seed : int
+        The seed of the random numbers.
+
+    Returns
+    -------
+    Storm
+        A named tuple of `truth`, `ensemble` and `observations`.
+    """
     rng = np.random.default_rng(seed)
     axis = np.linspace(0, 1000, size)
 
@@ -44,19 +63,16 @@ def storm(size: int = 200, members: int = 40, observations: int = 2000, seed: in
 
 
 def main(picture: Path) -> None:
+    """Run the demo: print the error before and after the analysis, and save a `picture` if matplotlib is installed."""
     truth, ensemble, observations = storm()
-    sizes = ensemble.sizes
-    print(
-        f"A storm on {sizes['y']} x {sizes['x']} points: {sizes['member']} members, {len(observations):,} observations."
-    )
+    members, rows, columns = ensemble.pressure.shape
+    print(f"A storm on {rows} x {columns} points: {members} members, {len(observations):,} observations.")
     print("Compiling the kernels, which only the first run has to do...", flush=True)
     letkf(ensemble, observations[:50], radius="120 km").compute()
     began = time.perf_counter()
     analysis = letkf(ensemble, observations, radius="120 km").compute()
     print(f"The LETKF took {time.perf_counter() - began:.2f} s.")
-    before, after = (
-        float(((each.mean("member") - truth).pressure ** 2).mean() ** 0.5) for each in (ensemble, analysis)
-    )
+    before, after = _rms_error(ensemble, truth), _rms_error(analysis, truth)
     print(f"RMS error before: {before:.2f} hPa\nRMS error after:  {after:.2f} hPa")
     if find_spec("matplotlib"):
         fields = {
@@ -67,6 +83,11 @@ def main(picture: Path) -> None:
         print(f"The picture is in {picture}.")
     else:
         print("Install matplotlib to get a picture too.")
+
+
+def _rms_error(ensemble: xr.Dataset, truth: xr.Dataset) -> float:
+    errors = ensemble.pressure.mean("member") - truth.pressure
+    return float((errors**2).mean() ** 0.5)
 
 
 def _draw(fields: dict[str, xr.Dataset], observations: pd.DataFrame, picture: Path) -> None:

@@ -1,4 +1,4 @@
-"""Conversion between declared units. The arithmetic is pint's, which is imported only when there is some to do."""
+"""Convert values between declared units. pint does the arithmetic, and is imported only when there is some to do."""
 
 from __future__ import annotations
 
@@ -43,11 +43,13 @@ _SPELLINGS = {
 }
 _FACTOR = re.compile(r"(\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+)(?:\s+(?![\s/])(.+))?")
 _SALINITY = {(1.0, "psu"), (1.0, "1"), (1e-3, "1"), (1.0, "ppt")}
+# Units that are a fixed multiple of one that pint knows.
 _MULTIPLES = {"DU": (4.4615e-4, "mol m-2"), "ppm": (1e-6, "mol mol-1"), "ppb": (1e-9, "mol mol-1")}
 _MULTIPLES |= {f"pp{letter}v": (share, "mol mol-1") for letter, share in zip("mbt", (1e-6, 1e-9, 1e-12))}
 _MULTIPLES |= {f"pp{letter}{by}": (share, "kg kg-1") for letter, share in zip("mb", (1e-6, 1e-9)) for by in "mw"}
 
 _Unit = tuple[float, str]
+"""A factor and a name: "100 Pa" is (100.0, "Pa")."""
 
 
 def convert(
@@ -102,14 +104,17 @@ def is_pressure(unit: str | None) -> bool:
 
 
 def is_length(unit: str | None) -> bool:
+    """Tell whether a unit measures length. An unknown or undeclared one does not."""
     return _measures(unit, ("m", "km", "cm", "mm"))
 
 
 def is_temperature(unit: str | None) -> bool:
+    """Tell whether a unit is kelvins, degrees Celsius or degrees Fahrenheit, in any usual spelling."""
     return _parse(unit or "")[1] in ("K", "degC", "degF")
 
 
 def _measures(unit: str | None, usual: tuple[str, ...]) -> bool:
+    """Return whether a unit measures the same as the `usual` ones. Common spellings are answered without pint."""
     name = _parse(unit or "")[1]
     if name in _SPELLINGS or re.fullmatch(r"(sigma_)?level|layer", name):
         return name in usual
@@ -120,7 +125,7 @@ def _measures(unit: str | None, usual: tuple[str, ...]) -> bool:
 
 
 def _parse(unit: str) -> _Unit:
-    """Split "10000.0 Pa" into its factor and a spelling that pint reads rightly."""
+    """Split a unit such as "10000.0 Pa" into its factor and a spelling that pint reads correctly."""
     factor, name = 1.0, str(unit).strip("\0 \t\n")
     name = re.sub(r"^10(?:\^|\*\*)\(?([-+]?\d+)\)?|^10(-\d+)", lambda match: f"1e{match[1] or match[2]}", name)
     if match := _FACTOR.fullmatch(name):
@@ -134,6 +139,7 @@ def _parse(unit: str) -> _Unit:
 
 
 def _rescale(values: np.ndarray, old: _Unit, new: _Unit, difference: bool) -> np.ndarray:
+    """Convert between two parsed units. Raise a ValueError with the reason if that cannot be done safely."""
     if old[1] == new[1]:
         return values * (old[0] / new[0])
     source, target = _pint_unit(old[1]), _pint_unit(new[1])
@@ -141,9 +147,12 @@ def _rescale(values: np.ndarray, old: _Unit, new: _Unit, difference: bool) -> np
     # Base units, not dimensions: pint's angles are dimensionless, and would turn into percent.
     bases = [registry.get_base_units(each)[1] for each in (source, target)]
     if bases[0] != bases[1]:
-        for power in (1, -1) if _is_rain(old[1], new[1]) else ():
-            if (moved := (1.0 * source) * (1000.0 * registry.Unit("kg m-3")) ** power).is_compatible_with(target):
-                return values * (float(moved.m_as(target)) * old[0] / new[0])
+        if _is_rain(old[1], new[1]):
+            density = 1000.0 * registry.Unit("kg m-3")
+            for power in (1, -1):
+                water = (1.0 * source) * density**power
+                if water.is_compatible_with(target):
+                    return values * (float(water.m_as(target)) * old[0] / new[0])
         raise ValueError("they measure different things")
     _check_ratios(old, new, difference, values)
     if difference:
@@ -154,14 +163,14 @@ def _rescale(values: np.ndarray, old: _Unit, new: _Unit, difference: bool) -> np
 
 
 def _is_rain(*names: str) -> bool:
-    """Whether one is a depth, or a depth in a time, and the other a mass on an area. Both are then of water."""
+    """Return whether one unit is a depth and the other a mass per area, or rates of those. Both then measure water."""
     powers = [_pint_unit(name).dimensionality for name in names]
     kinds = {(each["[length]"], each["[mass]"]) for each in powers}
     return kinds == {(1, 0), (-2, 1)} and all(each["[time]"] in (0, -1) for each in powers)
 
 
 def _check_ratios(old: _Unit, new: _Unit, difference: bool, values: np.ndarray) -> None:
-    """To pint, all ratios are plain numbers. But a share of the moles is not a share of the mass."""
+    """Refuse conversions between ratios that pint would allow, such as from a share of the moles to one of the mass."""
     kinds = [_ratio_of(name) for _, name in (old, new)]
     if set(kinds) == {"mass", "amount"}:
         raise ValueError("a ratio by mass and one by moles or volume differ by the molar masses")
@@ -172,12 +181,13 @@ def _check_ratios(old: _Unit, new: _Unit, difference: bool, values: np.ndarray) 
 
 
 def _looks_salty(values: np.ndarray, unit: _Unit) -> bool:
-    """Air never holds 30 g/kg of water throughout, and the sea nearly always holds that much salt."""
+    """Return whether the median is near 35 g/kg, which is usual for salt in the sea and too high for water in air."""
     grams = _registry().convert(values[np.isfinite(values)] * unit[0], _pint_unit(unit[1]), "g/kg")
     return bool(grams.size and 28 < np.median(grams) < 45)
 
 
 def _ratio_of(name: str) -> str | None:
+    """Return whether a unit is a ratio by "mass" or by "amount" (moles or volume), or None if it is neither."""
     if not _pint_unit(name).dimensionless:
         return None
     if re.search(r"mol|lit(er|re)|\bm(\*\*|\^)?3", name):

@@ -1,5 +1,10 @@
-"""What the coordinates of a dataset mean: by CF attributes first, then by a model's conventions, then by their names.
+"""Decide what the coordinates of a dataset mean: from CF attributes first, then a model's conventions, then names.
 
-`meaning.py` answers for a whole dataset, in plain data that gives the reason for each choice. Only coordinates are
-read. A new model is one entry in `models.py`.
+Begin at `meaning.py`, which answers for a whole dataset. Its answers are plain data that include the reason for each
+choice, and `md.plan` prints them. Only coordinates are read, never the state. To support another model, add one entry
+to `models.py`.
+
+- Horizontal: `sphere.py`, `angles.py`, `meshes.py`, `plane.py`, `projection.py` and `heading.py`.
+- Vertical: `vertical.py` and `formulas.py`.
+- Time, members and staggering: `clock.py`, `dimensions.py` and `moving.py`.
 """

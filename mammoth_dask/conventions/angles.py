@@ -1,4 +1,4 @@
-"""Which variables are latitudes and longitudes, and their values in degrees north and east."""
+"""Recognise latitudes and longitudes, and convert them to degrees north and east."""
 
 import re
 from collections.abc import Hashable, Mapping
@@ -16,7 +16,10 @@ _FILL = 1e14
 
 
 def clue(kind: str, name: Hashable, attrs: Mapping[Any, Any]) -> str | None:
-    """Why a variable may be the "latitude" or "longitude": it is "declared", has the "plain" name, or a "usual" one."""
+    """Return the evidence that a variable is of this `kind`, "latitude" or "longitude", or None if there is none.
+
+    It is "declared" for CF attributes, "plain" for a name such as `lat`, and "usual" for a name such as `nav_lat`.
+    """
     from cf_xarray.criteria import coordinate_criteria
 
     lower, unit = str(name).casefold(), str(attrs.get("units", "deg")).lower()
@@ -29,16 +32,17 @@ def clue(kind: str, name: Hashable, attrs: Mapping[Any, Any]) -> str | None:
 
 
 def is_reversed(unit: str | None) -> bool:
-    """Whether it counts degrees to the west or to the south."""
+    """Return whether a unit counts degrees to the west or to the south, as "degrees_west" and "degW" do."""
+    # Remove a "deg" that is joined to the direction.
     words = re.sub(r"^(o|deg|degree)(?=[WS]$)|(?i:^deg(ree)?s?(?=w|south))", "", str(unit).strip())
-    return (
-        bool(re.search(r"(?<![a-z])(w|west\w*|s|south\w*)(?![a-z0-9])(?!.*(neg|<))", words, re.I))
-        and "east" not in words.lower()
-        and "north" not in words.lower()
-    )
+    if "east" in words.lower() or "north" in words.lower():
+        return False
+    # "West is negative" describes the usual direction.
+    return bool(re.search(r"(?<![a-z])(w|west\w*|s|south\w*)(?![a-z0-9])(?!.*(neg|<))", words, re.I))
 
 
 def in_degrees(values: np.ndarray, unit: str | None, what: str) -> np.ndarray:
+    """Convert angles to degrees north or east. `what` names them in an error message."""
     if is_reversed(unit):
         return -values
     if re.fullmatch(r"None|(°|º|(decimal[ _])?deg).*|n|north|e|east", str(unit).strip(), re.I):
@@ -47,7 +51,7 @@ def in_degrees(values: np.ndarray, unit: str | None, what: str) -> np.ndarray:
 
 
 def without_fills(values: np.ndarray) -> np.ndarray:
-    """Positions as float64, with NaN for a fill value that nothing declared."""
+    """Return a float64 copy of some positions, with NaN in place of huge values, which are undeclared fill values."""
     values = values.astype(np.float64, order="C")
     values[np.abs(values) > _FILL] = np.nan
     return values

@@ -1,4 +1,4 @@
-"""The times along a dimension: those at which a state is valid, never those at which its forecast began."""
+"""Find the times at which a state is valid, as opposed to the times at which its forecast began."""
 
 import re
 from collections.abc import Hashable
@@ -18,7 +18,10 @@ _TEXTS = ("Times", "xtime")
 
 
 class Clock(NamedTuple):
-    """`labels` are dates, durations or numbers. `bounds` has two of them for each, if the file gives any."""
+    """The times along the dimension `dim`, taken from the variable `name`.
+
+    `labels` are dates, durations or plain numbers. `bounds` has a start and an end for each, if the file gives them.
+    """
 
     dim: str
     name: str
@@ -31,39 +34,40 @@ class Clock(NamedTuple):
 
 
 def is_start(ds: xr.Dataset, name: Hashable) -> bool:
-    """Whether a variable holds the time at which a forecast began."""
+    """Return whether a variable holds the time at which a forecast began."""
     standard = ds.variables[name].attrs.get("standard_name")
-    is_displaced = name == "time" and "valid_time" in ds.variables
-    return is_displaced or any(re.fullmatch(_STARTS, str(each), re.I) for each in (name, standard))
+    is_gribs_start = name == "time" and "valid_time" in ds.variables
+    return is_gribs_start or any(re.fullmatch(_STARTS, str(each), re.I) for each in (name, standard))
 
 
 def dates_in(ds: xr.Dataset) -> dict[str, xr.Variable]:
-    """The valid times, by name, with the surest first."""
+    """Return the variables that hold valid times, by name, with the most reliable first."""
     found = {name: _from_text(ds.variables[name]) for name in _TEXTS if name in ds.variables}
     dates = {name: each for name, each in found.items() if each is not None}
     dates |= {str(name): ds.variables[name] for name in ds.coords if is_time(ds.variables[name])}
     valid = {name: each for name, each in dates.items() if not is_start(ds, name)}
-    if (
-        not valid
-        and dates
-        and (step := _step(ds)) is not None
-        and (start := next(iter(dates.values()))).dtype.kind == "M"
-    ):
-        return {"valid_time": start.to_base_variable() + step}
+    if dates and not valid:  # only the start of the forecast is given, so add the lead time
+        start, step = next(iter(dates.values())), _step(ds)
+        if step is not None and start.dtype.kind == "M":
+            return {"valid_time": start.to_base_variable() + step}
     order = sorted(valid or dates, key=lambda name: (name != "valid_time", name not in ds.dims))
     return {name: dates[name] for name in order}
 
 
 def clock_of(ds: xr.Dataset, dim: str) -> Clock | None:
-    """Dates if the dimension has any; or else its own labels, if they are durations or it is named like a time."""
+    """Return the times along a dimension, or None if it has none.
+
+    Dates are preferred. Without them, the dimension's own labels serve if they are durations or it is named like a
+    time.
+    """
     for name, values in dates_in(ds).items():
         if dim in values.dims and values.size == ds.sizes[dim]:
             labels = values.to_base_variable().isel({other: 0 for other in values.dims if other != dim})
             return Clock(dim, name, labels, _bounds(ds, values, dim))
     own = named(ds, dim)
-    if own.dims == (dim,) and (
-        own.dtype.kind == "m" or is_time(own) or (own.dtype.kind in "iuf" and is_time_dim(ds, dim))
-    ):
+    if own.dims != (dim,):
+        return None
+    if own.dtype.kind == "m" or is_time(own) or (own.dtype.kind in "iuf" and is_time_dim(ds, dim)):
         return Clock(dim, dim, own, _bounds(ds, own, dim))
     return None
 
@@ -76,6 +80,7 @@ def _bounds(ds: xr.Dataset, values: xr.Variable, dim: str) -> xr.Variable | None
 
 
 def _step(ds: xr.Dataset) -> xr.Variable | None:
+    """Return the forecast's lead time, if the dataset has one."""
     for name, values in ds.variables.items():
         if name in ("step", "lead_time") or values.attrs.get("standard_name") == "forecast_period":
             if values.dtype.kind == "m":
@@ -87,6 +92,7 @@ def _step(ds: xr.Dataset) -> xr.Variable | None:
 
 
 def _from_text(values: xr.Variable) -> xr.Variable | None:
+    """Parse times such as "2005-08-28_12:00:00". Return None if any value has another form."""
     if values.dtype.kind not in "SUO" or values.ndim > 1:
         return None
     parts = [

@@ -1,4 +1,4 @@
-"""Pressure, height and depth from a model's own levels: appendix D of the CF conventions, and a few models' own."""
+"""Compute pressure, height or depth from a model's levels, by appendix D of the CF conventions or its own rule."""
 
 import inspect
 import re
@@ -29,7 +29,8 @@ def _generic_2(s: Any, c: Any, eta: Any, depth: Any, depth_c: Any) -> Any:
 
 
 # cf-xarray has most of these too, but refuses terms without standard names, and errs in two of the ocean's.
-# What each gives, the terms that are in its unit, and the formula. The first term lies along the levels.
+# An entry has what the formula gives, the terms that are in the result's unit, and the function.
+# The function's first parameter is a term that varies along the levels.
 _FORMULAS: dict[str, tuple[str, str, Callable[..., Any]]] = {
     "atmosphere_ln_pressure_coordinate": (PRESSURE, "p0", lambda lev, p0: p0 * np.exp(-lev)),
     "atmosphere_sigma_coordinate": (PRESSURE, "ps ptop", lambda sigma, ps, ptop: ptop + sigma * (ps - ptop)),
@@ -60,7 +61,10 @@ _NAMES = {
 
 
 class Formula(NamedTuple):
-    """`terms` names the variable of each term. As CF says, a term that is not listed is zero."""
+    """One way to compute a vertical coordinate.
+
+    `terms` names the variable that holds each term. As CF says, a term that is not listed is zero.
+    """
 
     standard_name: str
     terms: Mapping[str, str]
@@ -72,7 +76,7 @@ class Formula(NamedTuple):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """By which a radius and the observations may call the result."""
+        """The names by which `radius` and the observations may refer to the result."""
         return _NAMES[self.gives]
 
     @property
@@ -80,12 +84,14 @@ class Formula(NamedTuple):
         return list(inspect.signature(_FORMULAS[self.standard_name][2]).parameters)
 
     def lacking(self, ds: xr.Dataset) -> list[str]:
+        """Return the variables that the formula needs and the dataset lacks."""
         return [name for name in self.terms.values() if name not in ds.variables]
 
     def evaluate(self, terms: Mapping[str, xr.Variable], name: str) -> xr.Variable:
-        """From the terms' values. A `name` of "depth" counts down, and the others count up."""
+        """Compute the coordinate from its terms. A length counts down if `name` is "depth", and otherwise up."""
         gives, with_unit, function = _FORMULAS[self.standard_name]
         units = {term: terms[term].attrs.get("units") for term in with_unit.split() if term in terms}
+        # Without a reference pressure, `a` is itself a pressure.
         if "a" in terms and "ap" not in terms and "p0" not in terms and gives == PRESSURE:
             terms, units = {**terms, "ap": terms["a"]}, units | {"ap": terms["a"].attrs.get("units")}
         unit = next(filter(None, units.values()), "Pa" if gives == PRESSURE else "m")
@@ -100,7 +106,7 @@ class Formula(NamedTuple):
 
 
 def formulas_of(ds: xr.Dataset, models: list[Model]) -> list[Formula]:
-    """Those that the dataset declares, and then those of its model."""
+    """Return the formulas that the dataset declares in `formula_terms`, followed by those of its model."""
     bounds = {each.attrs.get("bounds") for each in ds.variables.values()}
     found = []
     for name, values in ds.variables.items():

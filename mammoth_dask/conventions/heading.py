@@ -1,4 +1,4 @@
-"""Which way a grid's x axis points on the Earth."""
+"""Find which way a grid's x axis points on the Earth, for turning winds between the grid and east and north."""
 
 import re
 
@@ -15,7 +15,10 @@ _X = r"n?_?(x|i|lon)\w*|\w+_[xi]|west_east\w*|s?rlon\w*|grid_x\w*|col(umn)?s?"
 
 
 def heading_of(meaning: Meaning, name: str) -> xr.Variable | None:
-    """At each point of a variable, its position and the direction of x, as vectors. None if x is east throughout."""
+    """Return two 3-D vectors for each point of a variable: its position, and the direction of the grid's x there.
+
+    Return None if x points east everywhere.
+    """
     ds, values = meaning.ds, meaning.ds.variables[name]
     place, projection = meaning.sphere.place(name, values.dims), projection_of(ds, values)
     if place and not place.latitude.rotated:
@@ -37,6 +40,7 @@ def heading_of(meaning: Meaning, name: str) -> xr.Variable | None:
 def _along_x(
     ds: xr.Dataset, north: xr.Variable, east: xr.Variable, dims: list[str], x: xr.Variable | None
 ) -> xr.Variable:
+    """Compute the result of `heading_of` from the differences between neighbouring positions along x."""
     if len(dims) < 2 or min(north.sizes[dim] for dim in dims) < 2:
         raise ValueError(f"winds= needs a grid with rows and columns, but the positions lie along {north.dims}")
     labels = {dim: ds.variables.get(dim, xr.Variable((), 0)) for dim in dims}
@@ -48,7 +52,8 @@ def _along_x(
         for dim in dims
     }
     heading = np.stack([vectors, steps.pop(along)])
-    if (x := labels[along] if x is None else x).ndim and x.dtype.kind in "iuf":
+    x = labels[along] if x is None else x
+    if x.ndim and x.dtype.kind in "iuf":
         is_reversed = np.median(np.diff(x.values.astype(float))) < 0
     else:  # In a mirrored grid one axis is reversed. Unless x then points west, that is taken to be y.
         is_mirrored = np.nanmean((np.cross(heading[1], steps.popitem()[1], axis=0) * vectors).sum(axis=0)) < 0
@@ -58,7 +63,7 @@ def _along_x(
 
 
 def turn(heading: np.ndarray) -> np.ndarray:
-    """The angle from east to x, anticlockwise and in radians."""
+    """Return the angle from east to the grid's x, anticlockwise and in radians, from the result of `heading_of`."""
     (x, y, z), (dx, dy, dz) = heading
     northward = ((x * x + y * y) * dz - z * (x * dx + y * dy)) / np.maximum(np.sqrt(x * x + y * y + z * z), 1e-300)
     return np.asarray(np.arctan2(northward, x * dy - y * dx))

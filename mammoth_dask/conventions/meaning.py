@@ -1,4 +1,4 @@
-"""What the coordinates of one dataset mean."""
+"""Answer the compiler's questions about the coordinates of one dataset."""
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -31,12 +31,14 @@ class Levels(NamedTuple):
     columns: tuple[str, ...]
     """The names under which observations may give it."""
     of_members: Callable[[slice], xr.Variable] | None = None
+    """If the members' levels differ, a function that returns those of a slice of the members."""
 
 
 class Meaning:
-    """`is_layer` says whether the observations have a column for a dimension, and `member` is the user's choice.
+    """What the coordinates of a dataset mean. Each answer is worked out on first use.
 
-    `whole` is a time dimension along which every observation acts, as in a smoother.
+    `member` is the dimension of members, if the user named it. `is_layer(dim)` says whether the observations have a
+    column for a dimension. `whole` names a time dimension along all of which every observation acts, as in a smoother.
     """
 
     def __init__(
@@ -57,7 +59,10 @@ class Meaning:
         return formulas_of(self.ds, self.models)
 
     def span(self, values: xr.Variable, place: Place | None = None) -> tuple[str, ...]:
-        """The dimensions that a horizontal coordinate is laid along: not time, since a nest can move."""
+        """Return the horizontal dimensions of a latitude or a longitude.
+
+        Time and members are left out: the positions of a moving nest have those dimensions too.
+        """
         dims = [str(dim) for dim in values.dims]
         if len(dims) > 1:
             dims = [dim for dim in dims if dim not in self.members and not is_time_dim(self.ds, dim)] or dims
@@ -68,7 +73,7 @@ class Meaning:
         return tuple(dims[-2:])
 
     def _has_faces(self, place: Place, dim: str) -> bool:
-        """Whether the sheets along a dimension lie beside each other, rather than on top of each other."""
+        """Return whether the 2-D grids along `dim` lie beside each other, like a cube's faces, and are not stacked."""
         if self.is_layer(dim):
             return False
         vectors = unit_vectors(*(each.degrees.transpose(dim, ...).values for each in place[:2]))
@@ -78,10 +83,11 @@ class Meaning:
         return bool((np.linalg.norm(np.diff(centres, axis=1), axis=0) > reach).all())
 
     def spans(self, place: Place) -> tuple[str, ...]:
+        """Return the horizontal dimensions of a latitude and a longitude together."""
         return tuple(dict.fromkeys(dim for each in place[:2] for dim in self.span(each.values, place)))
 
     def clocks(self, name: str) -> list[Clock]:
-        """Those that a name stands for. "time" stands for any, the longest first."""
+        """Return the time axes that a name can mean. "time" can mean any of them, and the longest comes first."""
         ds = self.ds
         if name in ds.dims or (name in ds.variables and ds.variables[name].ndim == 1):
             values = named(ds, name)
@@ -91,48 +97,53 @@ class Meaning:
         return sorted(filter(None, (clock_of(ds, dim) for dim in dims)), key=lambda clock: -clock.labels.size)
 
     def has(self, name: str) -> bool:
-        """Whether a radius can name it."""
+        """Return whether `radius` may use this name."""
         return self.is_own(name) or bool(self._formulas_for(name) or self._alias(name))
 
     def is_own(self, name: str) -> bool:
-        """Whether it is a dimension or a variable, rather than a name for one or a formula's result."""
+        """Return whether this is a dimension or a variable of the dataset, and not an alias or a formula's result."""
         return name in self.ds.dims or (name in self.ds.variables and self.ds.variables[name].ndim > 0)
 
     def is_vertical(self, name: str) -> bool:
+        """Return whether a name that `radius` uses is vertical. Aliases and formulas always are."""
         return not self.is_own(name) or is_vertical(name, named(self.ds, name), self.models)
 
     def _formulas_for(self, name: str) -> list[Formula]:
-        """A variable of that name wins, unless it has no levels, as the depth of the sea floor has not."""
+        """Return the formulas that can compute the vertical coordinate `name`.
+
+        There are none if the dataset has its own variable of that name, unless that has no levels, like the depth of
+        the sea floor.
+        """
         formulas = [each for each in self.formulas if name in each.names]
-        whole = [each for each in formulas if not each.lacking(self.ds)]
+        complete = [each for each in formulas if not each.lacking(self.ds)]
         if self.is_own(name):
             own = set(named(self.ds, name).dims)
-            return [] if name in self.ds.dims or any(self._along(each) & own for each in whole) else whole
-        alias = self._alias(name) if formulas and not whole else None
+            return [] if name in self.ds.dims or any(self._along(each) & own for each in complete) else complete
+        alias = self._alias(name) if formulas and not complete else None
         is_nominal = alias and (
             known(self.models, "levels", alias) or "formula_terms" in self.ds.variables[alias].attrs
         )
-        if formulas and not whole and (is_nominal or not alias):
+        if formulas and not complete and (is_nominal or not alias):
+            instead = f", or for the nominal levels name {alias!r}" if alias else ""
             raise ValueError(
                 f"radius names {name!r}, which would be computed {formulas[0].reason}, but ds lacks "
-                f"{formulas[0].lacking(self.ds)}: keep those variables when you select from the file"
-                f"{f', or for the nominal levels name {alias!r}' * bool(alias)}"
+                f"{formulas[0].lacking(self.ds)}: keep those variables when you select from the file{instead}"
             )
-        return whole
+        return complete
 
     def _has_levels(self, name: str) -> bool:
-        """The depth of the sea floor has the dimensions of the surface alone."""
+        """Return whether the dataset's own variable `name` has levels. The depth of the sea floor has none."""
         alias = self._alias(name) if self.is_own(name) and named(self.ds, name).ndim > 1 else None
         return self.is_own(name) and (not alias or self.ds.variables[alias].dims[0] in named(self.ds, name).dims)
 
     def _along(self, formula: Formula) -> set[Hashable]:
-        """The dimension of its levels."""
+        """Return the dimension of a formula's levels, as a set that is empty if it has none."""
         first = self.ds.variables[next(formula.terms[k] for k in formula.parameters if k in formula.terms)]
         dims = [dim for dim in first.dims if dim not in self.members and not is_time_dim(self.ds, str(dim))]
         return {next((dim for dim in dims if self.is_vertical(str(dim))), dims[0])} if dims else set()
 
     def _alias(self, name: str, dims: Sequence[Hashable] = ()) -> str | None:
-        """The coordinate that a plain name such as "depth" stands for, by preference one along `dims`."""
+        """Return the coordinate that a plain name such as "depth" stands for, preferring one along `dims`."""
         coordinates = {str(k): self.ds.variables[k] for k in self.ds.coords if self.ds.variables[k].ndim == 1}
         found = [
             each
@@ -144,8 +155,9 @@ class Meaning:
         return max(found, key=lambda each: coordinates[each].dims[0] in dims, default=None)
 
     def levels(self, name: str, dims: Sequence[Hashable], place: Place | None) -> Levels:
-        """The vertical coordinate that a radius names, at the points of a variable with these dimensions."""
+        """Return the vertical coordinate that `radius` names, at the points of a variable with these dimensions."""
         formulas = self._formulas_for(name)
+        # Prefer a formula on the variable's own levels, and then the one with the fewest levels.
         formulas.sort(
             key=lambda each: (not self._along(each) & set(dims), [*map(self.ds.sizes.get, self._along(each))])
         )
@@ -160,6 +172,7 @@ class Meaning:
         )
 
     def _read_levels(self, name: str, number: int | None) -> Levels:
+        """Read the vertical coordinate `name`, or compute it with the formula of this `number`."""
         formula = None if number is None else self.formulas[number]
         terms = {term: named(self.ds, each) for term, each in (formula.terms if formula else {"": name}).items()}
         if any(each.dtype.kind not in "iuf" for each in terms.values()):
@@ -188,7 +201,7 @@ class Meaning:
         return Levels(name, values, vertical, (name, *columns), of_members if varies else None)
 
     def moved(self, values: xr.Variable, dims: Sequence[Hashable], place: Place | None) -> xr.Variable:
-        """A field on the grid of a variable with these dimensions, as far as it can be moved there."""
+        """Interpolate a field onto the grid of a variable with these dimensions and this `place`, where possible."""
         if place and not set(values.dims) <= set(dims) and (own := self.sphere.place(None, values.dims)):
             source, target = self.spans(own), self.spans(place)
             if not set(source) <= set(dims) and not self._is_midway(source, target):
@@ -196,7 +209,7 @@ class Meaning:
         return staggered(self.ds, values, dims)
 
     def _is_midway(self, source: Sequence[str], target: Sequence[str]) -> bool:
-        """Whether the names and sizes of twins say all: one more or one fewer point along one dimension."""
+        """Return whether one grid's points lie midway between the other's, judging by dimensions' names and sizes."""
         pairs = [(dim, other) for dim in source for other in target if dim == other or twins(self.ds, dim, other)]
         sizes = self.ds.sizes
         return len(pairs) == len(source) == len(target) and any(sizes[dim] != sizes[other] for dim, other in pairs)
@@ -205,7 +218,10 @@ class Meaning:
         return Move.between(source, target, [self.spans(source), self.spans(target)])
 
     def surface(self, levels: Levels, dim: str) -> tuple[int, str]:
-        """The level at the surface, and a warning if that is a guess. Other coordinates of the levels may say."""
+        """Return the index of the level at the surface, and a warning's text if that is only a guess.
+
+        If `levels` does not say which end is the surface, another coordinate along `dim` may.
+        """
         profile = levels.values.mean([other for other in levels.values.dims if other != dim]).values
         if (level := surface_level(levels.vertical, profile)) is not None or len(profile) == 1:
             return level or 0, ""
@@ -226,7 +242,7 @@ class Meaning:
         )
 
     def follows_grid(self, name: str) -> bool:
-        """Whether a variable is a component of a wind or a current along one of the grid's axes."""
+        """Return whether a variable is a component of a wind or a current along one of the grid's axes."""
         attrs = self.ds.variables[name].attrs
         if re.fullmatch(_GRID_RELATIVE, standard := str(attrs.get("standard_name"))):
             return True

@@ -1,4 +1,4 @@
-"""UGRID meshes, whose files need only say where their nodes are."""
+"""Find the positions of a UGRID mesh, whose file may give them only for its nodes."""
 
 import numpy as np
 import xarray as xr
@@ -7,13 +7,13 @@ from .angles import clue, in_degrees
 
 
 def listed_by_mesh(ds: xr.Dataset, values: xr.Variable) -> list[str]:
-    """The coordinates that a variable's mesh gives for its location."""
+    """Return the names of the coordinates that a variable's mesh lists for its location: face, edge or node."""
     mesh = ds.variables.get(values.attrs.get("mesh"))
     return str(mesh.attrs.get(f"{values.attrs.get('location')}_coordinates", "")).split() if mesh is not None else []
 
 
 def centres(ds: xr.Dataset) -> dict[str, xr.Variable]:
-    """The latitudes and longitudes of the faces and edges that have none: the means of their nodes."""
+    """Compute latitudes and longitudes for the faces and edges that have none, as the means of their nodes."""
     found = {}
     for name, mesh in ds.variables.items():
         if mesh.attrs.get("cf_role") != "mesh_topology" or (nodes := _nodes(ds, mesh)) is None:
@@ -34,12 +34,13 @@ def centres(ds: xr.Dataset) -> dict[str, xr.Variable]:
 
 
 def unit_vectors(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
-    """From degrees. The first axis is x, y and z."""
+    """Convert latitudes and longitudes in degrees to points on the unit sphere. The first axis is x, y and z."""
     north, east = np.broadcast_arrays(np.radians(latitude), np.radians(longitude))
     return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
 
 
 def _nodes(ds: xr.Dataset, mesh: xr.Variable) -> np.ndarray | None:
+    """Return a mesh's nodes as unit vectors, or None if they have no latitudes and longitudes."""
     listed = {k: ds.variables[k] for k in str(mesh.attrs.get("node_coordinates")).split() if k in ds.variables}
     angles = [
         in_degrees(values.values.astype(float), values.attrs.get("units"), name)

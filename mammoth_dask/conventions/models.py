@@ -1,4 +1,4 @@
-"""What particular models leave unsaid in their files. Names are regular expressions."""
+"""The conventions that particular models follow but do not declare in their files."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,9 +8,11 @@ import xarray as xr
 
 
 class Model(NamedTuple):
+    """One model's conventions. The keys of its tables, and `winds`, are regular expressions for names."""
+
     name: str
     marks: set[str]
-    """A dataset is the model's if it has a variable or dimension of one of these names."""
+    """A dataset is taken to come from this model if it has a variable or a dimension with one of these names."""
     angles: Mapping[str, str] = {}
     """The unit of its latitudes and longitudes, by name: "degrees", "radians", or "either"."""
     positions: Mapping[str, str] = {}
@@ -20,7 +22,7 @@ class Model(NamedTuple):
     formulas: Callable[[xr.Dataset], list[tuple[str, str]]] = lambda ds: []
     """The standard name and `formula_terms` that its vertical coordinates should have."""
     winds: str = ""
-    """The components that follow the grid's axes."""
+    """The names of the wind or current components that follow the grid's axes."""
 
 
 def _roms(ds: xr.Dataset) -> list[tuple[str, str]]:
@@ -56,7 +58,7 @@ MODELS = (
         formulas=lambda ds: [("wrf_pressure", "p: P base: PB"), ("wrf_height", "ph: PH base: PHB")],
         winds="[UV](10)?",
     ),
-    # Its first level is at the surface, in the atmosphere and in the ocean.
+    # MPAS's first level is at the surface, in the atmosphere and in the ocean.
     Model(
         "MPAS",
         {"latCell", "latEdge", "latVertex"},
@@ -100,11 +102,12 @@ MODELS = (
 
 
 def models_of(ds: xr.Dataset) -> list[Model]:
+    """Return the models whose marks the dataset has."""
     names = {*ds.variables, *ds.dims}
     return [model for model in MODELS if not model.marks.isdisjoint(names)]
 
 
 def known(models: Sequence[Model], table: str, name: str) -> tuple[str, str | Mapping[str, str]] | None:
-    """The first model with an entry for this name in one of its tables, and that entry."""
+    """Look a name up in one table of the models, such as "levels". Return the first model's name and entry, or None."""
     entries = ((model.name, *entry) for model in models for entry in getattr(model, table).items())
     return next(((model, value) for model, pattern, value in entries if re.fullmatch(pattern, name)), None)

@@ -1,4 +1,4 @@
-"""Moving a field, such as a mask or the pressure, from its own horizontal grid to another."""
+"""Move a field, such as a mask or the pressure, from its own horizontal grid to another."""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -15,7 +15,11 @@ _TIE = 1.2
 
 
 class Move(NamedTuple):
-    """Each point along `target` takes the mean of its `nearest` along `source`, where those are `used`."""
+    """An interpolation between two grids. Each target point takes the mean of its nearest source points.
+
+    `source` and `target` are the grids' dimensions. `nearest` has up to four source points for each target point, and
+    `used` marks those that count.
+    """
 
     source: tuple[Hashable, ...]
     target: dict[Hashable, int]
@@ -24,6 +28,7 @@ class Move(NamedTuple):
 
     @classmethod
     def between(cls, source: Place, target: Place, spans: Sequence[Sequence[Hashable]]) -> "Move":
+        """Find the nearest points. `spans` has the horizontal dimensions of the source and of the target."""
         (points, _), (wanted, sizes) = (_points(*each) for each in zip((source, target), spans))
         placed = np.flatnonzero(np.isfinite(points).all(axis=1))
         distance, found = cKDTree(points[placed]).query(np.nan_to_num(wanted), range(1, min(4, len(placed)) + 1))
@@ -44,7 +49,7 @@ class Move(NamedTuple):
 
 
 def _points(place: Place, span: Sequence[Hashable]) -> tuple[np.ndarray, dict[Hashable, int]]:
-    """A nest that moves is taken where it starts."""
+    """Return a grid's points as unit vectors, and its sizes. A moving nest is taken at its first time."""
     angles = [each.degrees for each in place[:2]]
     angles = [each.isel({dim: 0 for dim in each.dims if dim not in span}) for each in angles]
     sizes = {dim: size for dim in span for each in angles if (size := each.sizes.get(dim))}

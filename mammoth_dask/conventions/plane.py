@@ -1,4 +1,4 @@
-"""The x and y of a grid."""
+"""Find the x and y coordinates of a flat grid."""
 
 import re
 from collections.abc import Hashable, Sequence
@@ -11,7 +11,10 @@ _OTHER_NAMES = {"x": r"easting|xc|x_?coord\w*", "y": r"northing|yc|y_?coord\w*"}
 
 
 def cartesian(ds: xr.Dataset, letter: str, dims: Sequence[Hashable]) -> tuple[str, xr.Variable] | None:
-    """The `x` or `y` of a variable with these dimensions: a coordinate, indices, or a staggered twin."""
+    """Return the name and the values of the "x" or "y" of a variable with these dimensions, or None.
+
+    That is a coordinate of this name, the indices of a bare dimension, or a staggered dimension such as `x_u`.
+    """
     names = [str(name) for name in (*ds.coords, *ds.dims) if str(name).casefold() == letter]
     for name in names:
         values = named(ds, name)
@@ -26,7 +29,10 @@ def cartesian(ds: xr.Dataset, letter: str, dims: Sequence[Hashable]) -> tuple[st
 
 
 def projected(ds: xr.Dataset, letter: str, dims: Sequence[Hashable]) -> tuple[str, xr.Variable] | None:
-    """The same on a map, where it may have any name but must have values."""
+    """Return the name and the values of the "x" or "y" of a map projection, or None.
+
+    Unlike in `cartesian`, it may have any name, but it must have values.
+    """
     fitting = {str(k): each for k, each in ds.variables.items() if each.ndim and set(each.dims) <= set(dims)}
     for name, values in fitting.items():
         if values.attrs.get("standard_name") == f"projection_{letter}_coordinate":

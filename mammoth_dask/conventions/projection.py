@@ -12,11 +12,12 @@ import xarray as xr
 from ..units import convert
 
 _DEFINING = ("grid_mapping_name", "crs_wkt", "spatial_ref")
+_NOT_PROJECTED = {"rotated_latitude_longitude": "rotated", "latitude_longitude": "geographic"}
 
 
 @dataclass(frozen=True)
 class Projection:
-    """The grid mapping in the variable `name`, as its attributes in JSON."""
+    """The CF grid mapping in the variable `name`. Its attributes are kept as JSON, so that it can be hashed."""
 
     name: str
     attributes: str
@@ -25,25 +26,23 @@ class Projection:
     def kind(self) -> str:
         """One of "projected", "rotated" and "geographic"."""
         if mapping := json.loads(self.attributes).get("grid_mapping_name"):
-            return {"rotated_latitude_longitude": "rotated", "latitude_longitude": "geographic"}.get(
-                mapping, "projected"
-            )
+            return _NOT_PROJECTED.get(mapping, "projected")
         crs = _crs(self, None)
         return "projected" if crs.is_projected else "rotated" if crs.is_derived else "geographic"
 
     def forward(self, latitude: np.ndarray, longitude: np.ndarray, unit: str | None) -> tuple[np.ndarray, np.ndarray]:
-        """The y and x of places on the Earth, in the `unit` of the grid. They are infinite where there are none."""
+        """Convert positions on the Earth to y and x in the grid's `unit`. Positions off the map become infinite."""
         x, y = _transformer(self, unit).transform(longitude, latitude)
         return y / self._step(unit), x / self._step(unit)
 
     def inverse(self, y: np.ndarray, x: np.ndarray, unit: str | None) -> tuple[np.ndarray, np.ndarray]:
-        """The latitudes and longitudes of places on the grid."""
+        """Convert y and x in the grid's `unit` to latitudes and longitudes."""
         y, x = (each.astype(float) * self._step(unit) for each in (y, x))
         longitude, latitude = _transformer(self, unit).transform(x, y, direction="INVERSE")
         return latitude, longitude
 
     def _step(self, unit: str | None) -> float:
-        """The grid's unit, in that of the projection."""
+        """Return the length of the grid's unit in the projection's own unit."""
         if not unit or self.kind != "projected":
             return 1.0
         if height := unit.startswith("rad") and json.loads(self.attributes).get("perspective_point_height"):
@@ -52,20 +51,23 @@ class Projection:
         return float(convert(1.0, unit, own, what=f"the positions in {self.name!r}"))
 
     def scale(self, latitude: float, longitude: float) -> float:
-        """How many times longer a distance is on the map than on the Earth."""
+        """Return how many times longer a distance is on the map than on the Earth, at this position."""
         import pyproj
 
         return float(pyproj.Proj(_crs(self, None)).get_factors(longitude, latitude).areal_scale ** 0.5)
 
 
 def projection_of(ds: xr.Dataset, values: xr.Variable | None) -> Projection | None:
-    """The mapping that a variable names, or else the only one of the dataset: arithmetic can drop attributes."""
+    """Return the grid mapping that a variable names.
+
+    If it names none, return the dataset's only mapping, because xarray's arithmetic can drop the attribute.
+    """
     listed = "" if values is None else values.attrs.get("grid_mapping", values.encoding.get("grid_mapping", ""))
     mappings = [str(k) for k, each in ds.variables.items() if any(key in each.attrs for key in _DEFINING)]
     mappings = [name for name in mappings if name not in ds.data_vars or "grid_mapping" not in ds[name].attrs]
-    names = [name for name in re.findall(r"[^\s:]+", str(listed)) if name in mappings] or mappings * (
-        len(mappings) == 1
-    )
+    names = [name for name in re.findall(r"[^\s:]+", str(listed)) if name in mappings]
+    if not names and len(mappings) == 1:
+        names = mappings
     if not names:
         return None
     attrs = {key: np.asarray(value).tolist() for key, value in ds.variables[names[0]].attrs.items()}

@@ -1,4 +1,4 @@
-"""Choosing the latitude and longitude that place each variable."""
+"""Choose the latitude and the longitude that give each variable's position."""
 
 import math
 import re
@@ -20,20 +20,21 @@ from .projection import Projection
 _REASONS = {"declared": "by their CF attributes", "plain": "by their names", "usual": "by their names"}
 _ROTATED = {"latitude": r"s?rlat\w*|grid_latitude\w*", "longitude": r"s?rlon\w*|grid_longitude\w*"}
 _MAIN = r"(nav_|geo|x)?\*s?(_(t|rho))?|t\*|\*t"
-"""The stems of the grid at the cells' centres."""
+"""Matches the `stem` of the coordinates that lie at the centres of the cells."""
 
 
 @dataclass(frozen=True, eq=False)
 class Angle:
-    """A candidate for a latitude or a longitude."""
+    """A variable that may be a latitude or a longitude."""
 
     name: str
     values: xr.Variable
     unit: str | None
     clue: str
+    """The evidence that it is one, from `angles.clue`."""
     rotated: bool
     stem: str
-    """Its name with a star for "lat" or "lon", which its partner shares."""
+    """Its name with a star in place of "lat" or "lon". `lat_u` and `lon_u` have the same stem, so they are a pair."""
 
     @cached_property
     def degrees(self) -> xr.Variable:
@@ -42,7 +43,10 @@ class Angle:
 
 
 class Place(NamedTuple):
-    """Where a variable lies on the sphere. A `doubt` forbids its use, and a `caution` is a warning."""
+    """The latitude and longitude of a variable, and the `reason` for choosing them.
+
+    `doubt` is the message of an error and `caution` that of a warning. The caller raises them if it uses this place.
+    """
 
     latitude: Angle
     longitude: Angle
@@ -56,6 +60,7 @@ class Place(NamedTuple):
 
     @property
     def is_separable(self) -> bool:
+        """Whether latitude and longitude each have one dimension of their own, as on a regular grid."""
         return self.latitude.values.ndim == self.longitude.values.ndim == 1 and len(self.dims) == 2
 
     @property
@@ -64,14 +69,17 @@ class Place(NamedTuple):
 
 
 class Sphere:
-    """The latitudes and longitudes of a dataset."""
+    """The latitudes and longitudes of a dataset. It is false if the dataset lacks either."""
 
     def __init__(self, ds: xr.Dataset, models: list[Model], projection: Projection | None) -> None:
         self.ds, self.models, self.projection = ds, models, projection
-        self._fitting, self._agree, self._in_radians = cache(self._pairs), cache(_agree), cache(self._settle_unit)
+        self._pairs = cache(self._find_pairs)
+        self._with_unit = cache(self._settle_unit)
+        self._agree = cache(_agree)
 
     @cached_property
     def angles(self) -> dict[str, list[Angle]]:
+        """All candidates, under the keys "latitude" and "longitude"."""
         ds = self.ds
         bounds = {each.attrs.get("bounds", each.encoding.get("bounds")) for each in ds.variables.values()}
         variables = {
@@ -85,6 +93,7 @@ class Sphere:
         }
 
     def _angle(self, kind: str, name: str, values: xr.Variable) -> Angle | None:
+        """Return a variable as a candidate of this `kind`, or None if nothing suggests that it is one."""
         attrs, unit, standard = values.attrs, values.attrs.get("units"), values.attrs.get("standard_name")
         if (entry := known(self.models, "angles", name)) and not str(unit).lower().startswith(("deg", "rad")):
             attrs, unit = {}, "degrees" if entry[1] == "degrees" else None
@@ -105,13 +114,14 @@ class Sphere:
         return all(self.angles.values())
 
     def place(self, name: str | None, dims: Sequence[Hashable]) -> Place | None:
-        """That of a variable, or of a bare grid with these dimensions."""
-        if not (places := self._fitting(frozenset(dims))):
+        """Return the positions of the variable `name`, or with None those of any grid with these dimensions."""
+        if not (places := self._pairs(frozenset(dims))):
             return None
         values = self.ds.variables[name] if name else xr.Variable((), 0)
         listed = str(values.encoding.get("coordinates", values.attrs.get("coordinates", ""))).split()
         listed += listed_by_mesh(self.ds, values)
         model, usual = known(self.models, "positions", str(values.attrs.get("grid_loc", name))) or ("", "")
+        # Each test in turn keeps the pairs that score highest. The last that rules one out is given as the reason.
         tests = {
             "by the variable's attribute `coordinates`": lambda each: sum(k in listed for k in each.names.split()),
             f"by {model}'s conventions": lambda each: each.names == usual,
@@ -134,26 +144,28 @@ class Sphere:
                 f"ds[{name!r}].attrs['coordinates'] = {place.names!r}, or drop the others"
             )
             place = place._replace(doubt=doubt)
-        return self._in_radians(place._replace(reason=reason))
+        return self._with_unit(place._replace(reason=reason))
 
-    def _pairs(self, dims: frozenset[Hashable]) -> list[Place]:
-        """The pairs that fit these dimensions, without those that a truer one supersedes."""
+    def _find_pairs(self, dims: frozenset[Hashable]) -> list[Place]:
+        """Return the pairs of a latitude and a longitude that fit these dimensions, leaving out the less exact."""
         fitting = ([each for each in angles if set(each.values.dims) <= dims] for angles in self.angles.values())
         places = [
             Place(north, east, _REASONS[north.clue]) for north, east in product(*fitting) if _are_partners(north, east)
         ]
+        # Prefer true positions to rotated ones, and then names that match.
         places = [each for each in places if not each.latitude.rotated] or places
         places = [each for each in places if each.latitude.stem == each.longitude.stem or each.is_separable] or places
-        separable, whole = ([each for each in places if each.is_separable is wanted] for wanted in (True, False))
+        separable = [each for each in places if each.is_separable]
+        pointwise = [each for each in places if not each.is_separable]
         # A regular grid stays regular where its coordinates are only repeated in two dimensions.
-        repeated = [each for each in whole if any(self._agree(each[:2], other[:2]) for other in separable)]
-        if whole and separable and not repeated:
+        repeated = [each for each in pointwise if any(self._agree(each[:2], other[:2]) for other in separable)]
+        if pointwise and separable and not repeated:
             reason = f"in two dimensions, and so truer than {separable[0].names}"
-            return [each._replace(reason=reason) for each in whole if len(each.dims) > 1] or separable
+            return [each._replace(reason=reason) for each in pointwise if len(each.dims) > 1] or separable
         return [self._if_nominal(each) if each.is_separable else each for each in places if each not in repeated]
 
     def _if_nominal(self, place: Place) -> Place:
-        """Doubt a regular grid if the dataset shows one of its axes to be only nominal."""
+        """Add a doubt or a caution to a regular grid whose axes may be only labels, and not true positions."""
         north, east = place[:2]
         for true in (Place(lat, lon) for lat, lon in product(*self.angles.values()) if lat.stem == lon.stem):
             if north.rotated or true.latitude.values.ndim < 2 or not _is_main(true) or true.dims == place.dims:
@@ -189,7 +201,7 @@ class Sphere:
         return place
 
     def _settle_unit(self, place: Place) -> Place:
-        """Angles without a unit are degrees, unless a model or their range says radians."""
+        """Decide the unit of angles that declare none: degrees, unless the model or their range implies radians."""
         north, east = place[:2]
         if north.unit or east.unit:
             return place
@@ -220,6 +232,6 @@ def _are_partners(north: Angle, east: Angle) -> bool:
 
 
 def _agree(first: Sequence[Angle], second: Sequence[Angle]) -> bool:
-    """Whether they give the same positions, to the rounding of float32."""
+    """Return whether two lists of angles give the same positions, to within the rounding of float32."""
     gaps = ((one.degrees - other.degrees).values for one, other in zip(first, second))
     return not any((abs((gap + 180) % 360 - 180) > 1e-4).any() for gap in gaps)

@@ -1,4 +1,4 @@
-"""What a vertical coordinate measures, which way it counts, and at which end of it the surface is."""
+"""Decide what a vertical coordinate measures, which way it counts, and at which end of it the surface is."""
 
 import re
 from collections.abc import Mapping
@@ -16,10 +16,12 @@ _DEPTHS, _HEIGHTS = r"(\w+_)?dep(th)?\w*", r"(\w+_)?(height|alt(itude)?|hgt)(_\w
 
 
 class Vertical(NamedTuple):
+    """The kind of a vertical coordinate, and the `reason` for thinking so."""
+
     measure: str | None
-    """Either "pressure" or "length", if not the model's own numbers."""
+    """It is "pressure" or "length", or None for a model's own numbering."""
     positive: str | None
-    """Either "up" or "down", if anything says."""
+    """The direction in which it increases: "up", "down", or None if unknown."""
     ocean: bool
     reason: str
 
@@ -29,7 +31,7 @@ class Vertical(NamedTuple):
         return f"{what}, positive {self.positive}, {self.reason}" if self.positive else f"{what}, named by the radius"
 
     def columns(self, standard_name: str | None) -> tuple[str, ...]:
-        """The plain names under which observations may give it."""
+        """Return the plain column names, such as "depth", under which observations may give this coordinate."""
         if self.measure == "pressure":
             return ("pressure", "sea_water_pressure" if self.ocean else "air_pressure")
         if self.measure == "length" and self.ocean:
@@ -38,12 +40,13 @@ class Vertical(NamedTuple):
 
 
 def is_vertical(name: str, values: xr.Variable, models: list[Model]) -> bool:
+    """Return whether a coordinate is vertical, by its attributes, its model, its name or its unit."""
     declared = "positive" in values.attrs or values.attrs.get("axis") == "Z" or known(models, "levels", name)
     return bool(declared or re.fullmatch(_NAMES, name, re.I)) or is_pressure(values.attrs.get("units"))
 
 
 def direction(name: str, attrs: Mapping[Any, Any], values: np.ndarray) -> str | None:
-    """Which way a height or depth counts. Depths that are all negative count up, whatever their name."""
+    """Return which way a height or a depth increases. Depths that are all negative count up, whatever their name."""
     if (declared := str(attrs.get("positive")).strip().lower()) in ("up", "down"):
         return declared
     names = str(attrs.get("standard_name")), name
@@ -53,6 +56,7 @@ def direction(name: str, attrs: Mapping[Any, Any], values: np.ndarray) -> str | 
 
 
 def vertical_of(ds: xr.Dataset, name: str, values: xr.Variable, models: list[Model]) -> Vertical:
+    """Return the kind of a vertical coordinate. Its own attributes override those that its model implies."""
     model, usual = known(models, "levels", name) or ("", {})
     assert isinstance(usual, Mapping)
     attrs, numbers = {**usual, **values.attrs}, values.values
@@ -69,19 +73,20 @@ def vertical_of(ds: xr.Dataset, name: str, values: xr.Variable, models: list[Mod
         return Vertical("pressure", "down", ocean, reason)
     positive = direction(name, attrs, numbers)
     if is_length(unit) if unit else re.fullmatch(f"z|{_DEPTHS}|{_HEIGHTS}", name, re.I) or standard == "depth":
-        sunken = bool(
-            np.count_nonzero(numbers < 0) > 3 * np.count_nonzero(numbers > 0)
-        )  # the top cells may ride a wave
-        ocean |= sunken != (positive == "down")
-        return Vertical("length", positive or ("up" if sunken else None), ocean, reason)
+        # Heights in the sea are negative, except that waves can lift the top cells above zero.
+        mostly_negative = bool(np.count_nonzero(numbers < 0) > 3 * np.count_nonzero(numbers > 0))
+        ocean |= mostly_negative != (positive == "down")
+        return Vertical("length", positive or ("up" if mostly_negative else None), ocean, reason)
     is_sigma = standard.startswith("atmosphere_") and "sigma" in standard
     if not positive and (is_sigma or (name.casefold() == "sigma" and (numbers >= 0).all())):
         positive = "down"
-    return Vertical(None, positive or ("up" if (numbers < 0).any() and (numbers <= 0).all() else None), ocean, reason)
+    if not positive and (numbers < 0).any() and (numbers <= 0).all():
+        positive = "up"
+    return Vertical(None, positive, ocean, reason)
 
 
 def surface_level(vertical: Vertical, profile: np.ndarray) -> int | None:
-    """The level at the ground or at the sea's surface, or None if nothing says which end that is."""
+    """Return the index of the level at the ground or the sea's surface, or None if nothing says which end that is."""
     if vertical.measure == "length" and not (vertical.ocean and vertical.positive):
         return int(np.nanargmin(np.abs(profile)))
     if vertical.positive is None:
@@ -92,14 +97,22 @@ def surface_level(vertical: Vertical, profile: np.ndarray) -> int | None:
 
 
 def likely_surface_level(profile: np.ndarray) -> int:
-    """Levels that end near 1000 look like hPa, those near 100,000 like Pa, and those near 1 like sigma."""
+    """Guess the index of the surface from the values alone.
+
+    A largest value near 1,000 suggests hPa, near 100,000 Pa, and near 1 sigma. Otherwise the level nearest zero is
+    taken.
+    """
     top, fractional = np.nanmax(profile), (profile % 1 > 0).any()
     is_pressure_like = 800 <= top <= 1100 or 8e4 <= top <= 1.1e5 or (0.8 <= top <= 1 and fractional)
     return int(np.nanargmax(profile) if is_pressure_like else np.nanargmin(np.abs(profile)))
 
 
 def extent(ds: xr.Dataset, values: xr.Variable, vertical: Vertical, log: bool) -> tuple[float, float]:
-    """The outer ends of the outermost cells: their bounds, or half a spacing. In the sea, the first is the surface."""
+    """Return the lowest and highest values that the levels' cells reach.
+
+    Those are the cells' bounds if the file has them, or else half a spacing beyond the outermost levels. In the sea,
+    the top cell reaches to the surface.
+    """
     bounds = ds.variables.get(values.attrs.get("bounds", values.encoding.get("bounds")))
     levels = np.unique(values.values[np.isfinite(values.values)])
     ends = levels[[0, -1]].astype(float)
@@ -108,5 +121,8 @@ def extent(ds: xr.Dataset, values: xr.Variable, vertical: Vertical, log: bool) -
     elif len(levels) > 1:
         ends = ends * np.sqrt(ends / levels[[1, -2]]) if log else ends + (ends - levels[[1, -2]]) / 2
     if vertical.ocean and vertical.measure:
-        ends = np.array([0, ends[1]] if levels[0] >= 0 else [ends[0], 0] if levels[-1] <= 0 else ends)
+        if levels[0] >= 0:
+            return 0.0, float(ends[1])
+        if levels[-1] <= 0:
+            return float(ends[0]), 0.0
     return float(ends[0]), float(ends[1])
