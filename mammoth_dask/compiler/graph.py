@@ -128,7 +128,10 @@ class Graph:
         dropped, counted = dict(schedule.reaching.dropped), self.counted and triggering
         losses = self.losses if counted else None
         placing = schedule.options.placement, self.split, loaded.cut_from_chunks
-        return _Pass(sheet, Run(token, sheet.blocks.shape, count, dropped, counted, *placing, losses), loaded)
+        layers = tuple(
+            (sheet.layout.dims.index(each.dim), sheet.layout.ds.sizes[each.dim]) for each in sheet.layout.layers
+        )
+        return _Pass(sheet, Run(token, sheet.blocks.shape, count, dropped, counted, *placing, losses, layers), loaded)
 
     def _add(
         self,

@@ -45,6 +45,8 @@ class Run:
     """Blocks are cut from larger chunks, so where they first land says nothing about where they should be."""
     losses: Losses | None = None
     """For the run whose triggers are counted."""
+    layers: tuple[tuple[int, int], ...] = ()
+    """For each dimension of layers, such as time, its axis among the blocks and its length."""
 
     def summary(self) -> dict[str, Any]:
         """What a monitor needs."""

@@ -19,7 +19,7 @@ from ..compiler.outputs import INFLATION
 from ..compiler.reloading import loading_once
 from ..compiler.table import Table
 from ..inputs import State, as_dataset, as_table, like
-from ..runtime import cluster, internals
+from ..runtime import cluster
 from .digests import state_digest, table_digest
 from .recording import Recorder
 from .store import Store
@@ -252,5 +252,4 @@ def _settled(state: Any) -> Any:
 def _forget_history(state: Any) -> None:
     """The scheduler would otherwise remember every cycle, in order to be able to recompute this one."""
     if client := cluster.active_client():
-        client.run_on_scheduler(internals.forget_history, [future.key for future in futures_of(state)])
-        client.run(internals.forget_recipes, on_error="ignore")
+        cluster.forget_history(client, [future.key for future in futures_of(state)])

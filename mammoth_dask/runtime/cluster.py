@@ -1,7 +1,14 @@
 """Finding what will run a graph, and making a cluster ready for it."""
 
+import asyncio
 import importlib
 import threading
+import warnings
+from collections.abc import Callable
+from concurrent import futures as concurrent
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,8 +17,9 @@ from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
+from dask.typing import Key
 from dask.utils import parse_bytes
-from distributed import Client, Scheduler, WorkerPlugin
+from distributed import Client, Worker, WorkerPlugin
 from distributed.system import MEMORY_LIMIT
 
 from ..compiler.blocks import Machine
@@ -19,20 +27,34 @@ from ..compiler.graph import Runtime
 from ..compiler.table import warn
 from ..settings import setting
 from ..version import __version__
-from . import internals, threads
-from .events import NAME, publish
-from .plugin import Mammoth
+from . import contract, internals, threads
+from .events import NAME, RELAYED, Event, publish
+from .plugin import PLAIN, Mammoth
+from .relay import Relay
 from .splitting import supervise
 
 _UNSEEN = Machine(threads=16, memory=16 * 2.0**31, worker_memory=float("inf"), workers=8)
-"""Assumed of a cluster that has no workers yet."""
+"""What is assumed of a cluster that has no workers yet."""
+_REPLY_SECONDS = 10.0
+"""The longest wait for the workers' replies, since one of them may be frozen."""
+
+
+@dataclass
+class _Installation:
+    """What one client knows of its cluster."""
+
+    is_plain: bool = False
+    """Whether Dask lacks an internal, so that runs go on as plain graphs."""
+    checks: dict[str, concurrent.Future[Any]] = field(default_factory=dict)
+    """For each worker, the request that checks it."""
+
 
 _lock = threading.Lock()
-_checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
+_installations: WeakKeyDictionary[Client, _Installation] = WeakKeyDictionary()
 
 
 def active_client() -> Client | None:
-    """The client that `compute` would use, if it can be called without awaiting."""
+    """Return the client that `compute` would use, unless there is none or it is asynchronous."""
     if dask.config.get("scheduler", None) in (None, "threads", "sync", "synchronous"):
         return None
     try:
@@ -43,6 +65,7 @@ def active_client() -> Client | None:
 
 
 def machine() -> Machine:
+    """Return the threads and the memory of the cluster, or without one of this process."""
     if (client := active_client()) is None:
         return Machine(dask.config.get("num_workers", None) or CPU_COUNT, MEMORY_LIMIT, MEMORY_LIMIT)
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
@@ -52,6 +75,7 @@ def machine() -> Machine:
 
 
 def runtime() -> Runtime:
+    """Make ready whatever will run a graph, and return what the compiler needs to know of it."""
     threads.install()
     if client := active_client():
         install(client)
@@ -59,78 +83,147 @@ def runtime() -> Runtime:
 
 
 def install(client: Client) -> None:
-    """Check the cluster's version of the package, and start the plugins. Workers are checked once each."""
+    """Check the cluster's versions of the package and of Dask, and start the plugins. Each worker is checked once."""
     with _lock:
-        first, version = client not in _checked, _version_probe()
-        found = {"the scheduler": client.run_on_scheduler(version)} if first else {}
-        if new := list(client.nthreads().keys() - _checked.get(client, set())):
-            replies = client.run(version, workers=new, on_error="ignore")
-            found |= {f"the worker {address}": reply for address, reply in replies.items()}
-        for where, other in found.items():
-            if other != __version__:
-                has = f"has mammoth_dask {other}" if other else "cannot import mammoth_dask"
+        is_first, check = client not in _installations, _checker()
+        known = _installations.get(client) or _Installation()
+        found = {"the scheduler": client.run_on_scheduler(check)} if is_first else {}
+        found |= _check_workers(client, known, check)
+        for where, (version, _) in found.items():
+            if version != __version__:
+                has = f"has mammoth_dask {version}" if version else "cannot import mammoth_dask"
                 raise RuntimeError(
                     f"{where} {has}, and this process has {__version__}. Install that same version in the "
                     f"environment or image of the cluster's scheduler and workers, and start the cluster again"
                 )
-        if first:
+        broken = sorted({name for _, names in found.values() for name in names})
+        if is_first:
+            client.subscribe_topic(RELAYED, partial(_receive, client.id))
+            client.register_plugin(Relay())
+            _installations[client] = known
+        if broken and not known.is_plain:
+            known.is_plain = True
+            client.run_on_scheduler(_stand_down)
+            warn(f"this version of Dask lacks {', '.join(broken)}, or has changed it. {PLAIN}")
+        elif is_first:
             _start_plugins(client)
-        _checked.setdefault(client, set()).update(new)
+
+
+def _check_workers(client: Client, known: _Installation, check: Callable[..., Any]) -> dict[str, Any]:
+    """Return what the check found on each worker. One that is slow to reply is looked at again by the next call."""
+    workers = list(client.nthreads())
+    if new := [address for address in workers if address not in known.checks]:
+        requests = {each: _begin(client, partial(client.run, check, workers=[each], on_error="ignore")) for each in new}
+        concurrent.wait(requests.values(), _REPLY_SECONDS)
+        known.checks |= requests
+    known.checks = {address: known.checks[address] for address in workers}
+    replies = (request.result() for request in known.checks.values() if request.done() and not request.exception())
+    return {f"the worker {address}": found for reply in replies for address, found in reply.items()}
+
+
+def _begin(client: Client, method: Callable[[], Any]) -> concurrent.Future[Any]:
+    """Call a method of the client without waiting for it. On the client's own loop, its methods return coroutines."""
+
+    async def call() -> Any:
+        return await method()
+
+    return asyncio.run_coroutine_threadsafe(call(), client.loop.asyncio_loop)  # type: ignore[union-attr]
 
 
 def _start_plugins(client: Client) -> None:
-    client.subscribe_topic(NAME, lambda event: publish(event[1]))
-    if lacking := client.run_on_scheduler(_missing_internals):
-        warn(f"this version of Dask lacks {', '.join(lacking)}: results are the same, without placement and splitting")
-        return
     client.register_plugin(Mammoth())
-    client.register_plugin(_worker_plugin())
+    with suppress(TimeoutError, OSError):  # a worker is frozen or has just died; the others have the plugin
+        _begin(client, partial(client.register_plugin, _worker_plugin())).result(_REPLY_SECONDS)
+    if client.run_on_scheduler(_has_lost_page):
+        warn("the dashboard has no Mammoth page, since Dask or Bokeh has changed: see the scheduler's log")
 
 
-def _missing_internals(dask_scheduler: Scheduler) -> list[str]:
-    return internals.missing(dask_scheduler)
+def _has_lost_page(dask_scheduler: Any) -> bool:
+    return bool(dask_scheduler.plugins[NAME].has_lost_page)
 
 
-def _version_probe() -> Any:
-    """Local, so that it is pickled by value and runs where the package is absent."""
+def _stand_down(dask_scheduler: Any) -> None:
+    if plugin := dask_scheduler.plugins.get(NAME):
+        plugin.stand_down()
 
-    def version() -> str | None:
+
+def _receive(client: str, logged: tuple[float, tuple[tuple[str, ...] | None, Event]]) -> None:
+    """Act on an event from the relay if it is for this client. One that names no clients is for all."""
+    _, (clients, event) = logged
+    if clients is not None and client not in clients:
+        return
+    if event["kind"] == "warning":
+        warnings.warn(event["text"], stacklevel=1)
+    else:
+        publish(event | {"client": client})
+
+
+def _checker() -> Callable[..., Any]:
+    """Return the check of a scheduler or worker. It is local, so that it is sent whole and needs no package there."""
+    ours, module = __version__, contract.__name__
+
+    def check(dask_scheduler: Any = None, dask_worker: Any = None) -> tuple[Any, list[str]]:
         try:
-            return getattr(importlib.import_module("mammoth_dask"), "__version__", None)
+            version = getattr(importlib.import_module("mammoth_dask"), "__version__", None)
         except ImportError:
-            return None
+            return None, []
+        if version != ours:
+            return version, []
+        there = importlib.import_module(module)
+        is_worker = isinstance(dask_worker, Worker)  # Dask passes a scheduler under both names
+        return version, there.check_worker(dask_worker) if is_worker else there.check_scheduler(dask_scheduler)
 
-    return version
+    return check
 
 
 def _worker_plugin() -> WorkerPlugin:
-    """Local too: a worker that joins may set it up before an uploaded copy of the package arrives."""
+    """Return the workers' plugin. It is local too: a new worker may set it up before an uploaded package arrives."""
     plugin_name, resource = NAME, internals.RESOURCE
 
-    class Home(WorkerPlugin):
-        """Gives a worker its one resource, which cannot be removed and so serves all runs, and counts its traffic."""
+    class MammothWorker(WorkerPlugin):
+        """Gives a worker the resource by which tasks are pinned to it, and reports the bytes that it receives."""
 
         name, idempotent = plugin_name, True
 
         async def setup(self, worker: Any) -> None:
-            self.tasks, self.received = worker.state.tasks, 0
-            await worker.set_resources(**{resource + worker.address: 1e9})
+            self.worker, self.received = worker, dict[Any, int]()
+            with suppress(AttributeError, TypeError):  # the worker must still start, and the next call will warn
+                await worker.set_resources(**{resource + worker.address: 1e9})
 
         def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
             if (start, finish) == ("flight", "memory"):
-                self.received += self.tasks[key].get_nbytes()
+                fetched = self.worker.state.tasks[key]
+                if reader := next((task for task in fetched.dependents if task.state == "waiting"), None):
+                    self.received[reader.key] = self.received.get(reader.key, 0) + fetched.get_nbytes()
+            elif key in self.received:  # all of its inputs have come
+                self.worker.log_event(plugin_name, {"kind": "transfer", "key": key, "bytes": self.received.pop(key)})
 
-    return Home()
+    return MammothWorker()
 
 
-def bytes_received(client: Client) -> dict[str, int]:
-    """By each worker, from other workers, since the plugins started."""
-    name = NAME
-    return client.run(lambda dask_worker: getattr(dask_worker.plugins.get(name), "received", 0), on_error="ignore")
+def forget_history(client: Client, keys: list[Key]) -> None:
+    """Make the cluster forget how these results were made, so that a long loop does not fill its memory."""
+    install(client)
+    if not _installations[client].is_plain and client.run_on_scheduler(_forget_history, keys):
+        concurrent.wait([_begin(client, partial(client.run, _forget_recipes, on_error="ignore"))], _REPLY_SECONDS)
+
+
+def _forget_history(keys: list[Key], dask_scheduler: Any) -> bool:
+    if (plugin := dask_scheduler.plugins[NAME]).is_active:
+        plugin.forget_history(keys)
+    return bool(plugin.is_active)
+
+
+def _forget_recipes(dask_worker: Worker) -> None:
+    if not contract.check_worker(dask_worker):
+        internals.forget_recipes(dask_worker)
 
 
 def _ship(name: str, values: list[Any], size: int) -> list[Any]:
-    """Send large inputs ahead, in messages of bounded size. As tasks, unlike scattered data, they survive a worker."""
+    """Upload large task inputs and return their futures. Return small inputs unchanged.
+
+    They go as tasks, in messages of bounded size. Scattered data would be lost with the worker that holds it.
+    """
     most = parse_bytes(setting("graph-bytes"))
     if size <= most or (client := active_client()) is None:
         return values

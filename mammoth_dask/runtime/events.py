@@ -1,4 +1,4 @@
-"""What running work tells the monitors of this process, and the scheduler plugin."""
+"""Events: the small dictionaries by which running work tells the plugins and the monitors what happened."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +8,14 @@ from ..version import __version__
 Event = dict[str, Any]
 
 NAME = f"mammoth-{__version__}"
-"""Of the plugins, their handlers and their topic of events. Another version's never answer to it."""
+"""The name of the plugins, of their handlers and of the topic that workers log to. It differs between versions."""
+RELAYED = f"{NAME}-relayed"
+"""The name of the relay, and of the topic on which it passes events to clients."""
 
 listeners: list[Callable[[Event], None]] = []
 
 
 def publish(event: Event) -> None:
-    """Hand an event to every open monitor. Its `kind` says what happened."""
+    """Hand an event to every monitor that is open in this process. Its `kind` says what happened."""
     for listener in list(listeners):
         listener(event)

@@ -1,60 +1,66 @@
-"""Every use that the runtime makes of what Dask does not promise. Each has a contract test."""
+"""The calls into Dask that it does not promise to keep, and every change made to its tasks.
 
+`contract.py` lists them, with the attributes that the other files only read, and checks them when the plugin starts.
+"""
+
+from __future__ import annotations
+
+import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dask.task_spec import Task
 from dask.typing import Key
 from distributed import Scheduler, Worker
-from distributed.scheduler import TaskState, WorkerState
 
 from ..compiler.nodes import Node
 from ..compiler.tasks import Label
-from .events import NAME
+
+if TYPE_CHECKING:
+    from distributed.scheduler import TaskState, WorkerState
 
 RESOURCE = "mammoth@"
-"""With its address, the name of the one resource that each worker holds."""
+"""Each worker holds one resource, whose name is this prefix and its address. A task that needs it is pinned there."""
 _OWNER = "fire-and-forget"
-
-
-def missing(scheduler: Scheduler) -> list[str]:
-    """What this version of Dask lacks."""
-    needs = {
-        scheduler: "handlers transitions new_task client_desires_keys client_releases_keys running adaptive_target",
-        TaskState: "priority resource_restrictions worker_restrictions loose_restrictions run_spec waiting_on",
-        Task: "block_fusion",
-    }
-    return [name for owner, names in needs.items() for name in names.split() if not hasattr(owner, name)]
+"""The client whose tasks Dask releases as soon as they end."""
 
 
 def _stimulus() -> str:
     return f"mammoth-{time.time()}"
 
 
+def scheduler_time(worker: Worker) -> float:
+    """Return the time by the scheduler's clock. Plain graphs report their tasks too, so this must never fail."""
+    return time.time() + getattr(worker, "scheduler_delay", 0)
+
+
 def add_handler(server: Any, name: str, handler: Callable[..., Any]) -> None:
+    """Let other processes call a function on the scheduler or a worker, through Dask's own connections."""
     server.handlers[name] = handler
 
 
 def label_of(task: TaskState) -> Label | None:
+    """Return the label of one of our tasks, or None for any other task."""
     return task.run_spec.args[0] if type(task.run_spec) is Node else None
 
 
 def is_ready(task: TaskState) -> bool:
-    """Plugins hear of a transition after its effects, but before the transitions that it recommends."""
+    """Whether a task has its inputs and no worker yet. A plugin sees this just before Dask chooses the worker."""
     return task.state == "waiting" and not task.waiting_on
 
 
 def set_priority(task: TaskState, like: tuple[float, ...], order: float) -> None:
-    """The first two elements are the user's priority and the age of the graph."""
+    """Set a task's place in its graph. From `like` it takes the user's priority and the age of the graph."""
     task.priority = (*like[:2], order)
 
 
 def is_pinned(task: TaskState) -> bool:
+    """Whether a task is restricted to one worker by us."""
     return any(name.startswith(RESOURCE) for name in task.resource_restrictions or ())
 
 
-def pin(scheduler: Scheduler, task: TaskState, worker: WorkerState | None) -> None:
+def pin(task: TaskState, worker: WorkerState | None) -> None:
     """Restrict a task that is not processing to one worker, or free it. A user's own restrictions stand."""
     if task.worker_restrictions or task.host_restrictions or (task.resource_restrictions and not is_pinned(task)):
         return
@@ -69,11 +75,13 @@ def prefer(task: TaskState, worker: WorkerState) -> None:
 
 
 def forget_resource(scheduler: Scheduler, address: str) -> None:
+    """Remove the empty record that Dask keeps of a lost worker's resource."""
     if not scheduler.resources.get(RESOURCE + address):
         scheduler.resources.pop(RESOURCE + address, None)
 
 
 def reschedule(scheduler: Scheduler, tasks: Iterable[TaskState]) -> None:
+    """Take tasks from their workers or queues, so that they are placed anew."""
     scheduler.transitions({task.key: "released" for task in tasks}, _stimulus())
 
 
@@ -83,22 +91,35 @@ def start(scheduler: Scheduler, tasks: Iterable[TaskState]) -> None:
         scheduler.transitions({task.key: "waiting"}, _stimulus())
 
 
-def submit(scheduler: Scheduler, node: Task, worker: WorkerState, before: TaskState) -> None:
-    """Run a task with no inputs, by preference on `worker`, and forget it when it ends."""
-    task = scheduler.new_task(node.key, node, "released")
-    task.priority = (before.priority[0] - 1, *before.priority[1:])  # type: ignore[index]
+def new_task(scheduler: Scheduler, spec: Task, priority: tuple[float, ...]) -> TaskState:
+    """Add a task that has no inputs and that Dask will forget when it ends. It does not start yet."""
+    task = scheduler.new_task(spec.key, spec, "released")
+    task.priority = priority
+    scheduler.client_desires_keys([spec.key], _OWNER)
+    return task
+
+
+def submit(scheduler: Scheduler, spec: Task, worker: WorkerState, before: TaskState) -> None:
+    """Run a task that has no inputs, by preference on `worker`, ahead of all tasks as urgent as `before`."""
+    user_priority, *rest = before.priority or (0,)
+    task = new_task(scheduler, spec, (user_priority - 1, *rest))
     task.group.span_id = before.group.span_id  # without one, the heartbeat that reports it closes its worker
     prefer(task, worker)
-    scheduler.client_desires_keys([node.key], _OWNER)
-    scheduler.transitions({node.key: "waiting"}, _stimulus())
+    start(scheduler, [task])
 
 
 def withdraw(scheduler: Scheduler, keys: Iterable[Key]) -> None:
+    """Cancel tasks that `new_task` made."""
     scheduler.client_releases_keys([key for key in keys if key in scheduler.tasks], _OWNER, _stimulus())
 
 
+def forget(scheduler: Scheduler, tasks: Iterable[TaskState]) -> None:
+    """Remove tasks from the scheduler, with those of their ancestors that nothing else needs."""
+    scheduler.transitions({task.key: "forgotten" for task in tasks}, _stimulus())
+
+
 def raise_adaptive_target(scheduler: Scheduler, wanted: Callable[[Any], int]) -> None:
-    """Dask counts only the tasks that are ready, which in a wavefront are few."""
+    """Make an adaptive cluster ask for at least `wanted` workers. Dask counts only the few tasks that are ready."""
     original = scheduler.adaptive_target
 
     def adaptive_target(target_duration: Any = None) -> int:
@@ -107,25 +128,21 @@ def raise_adaptive_target(scheduler: Scheduler, wanted: Callable[[Any], int]) ->
     scheduler.adaptive_target = scheduler.handlers["adaptive_target"] = adaptive_target  # type: ignore[method-assign]
 
 
-def forget_history(keys: Iterable[Key], dask_scheduler: Scheduler) -> None:
+def forget_history(scheduler: Scheduler, results: Iterable[TaskState]) -> None:
     """Make results plain data, so that the scheduler can forget how they were made. They cannot be recomputed."""
-    ancestors, plugin = set(), dask_scheduler.plugins.get(NAME)
-    for task in filter(None, map(dask_scheduler.tasks.get, keys)):
-        if task.state == "memory":
-            for parent in task.dependencies:
-                parent.dependents.discard(task)
-                ancestors.add(parent)
-            if plugin:
-                plugin.let_go(task)  # type: ignore[attr-defined]
-            task.run_spec = None
-            task.dependencies.clear()
-            task.group.dependencies.clear()
-    unwanted = (task for task in ancestors if not task.dependents and not task.who_wants)
-    dask_scheduler.transitions({task.key: "forgotten" for task in unwanted}, _stimulus())
+    parents = set()
+    for task in results:
+        for parent in task.dependencies:
+            parent.dependents.discard(task)
+            parents.add(parent)
+        task.run_spec = None
+        task.dependencies.clear()
+        task.group.dependencies.clear()
+    forget(scheduler, [task for task in parents if not task.dependents and not task.who_wants])
 
 
 def forget_recipes(dask_worker: Worker) -> None:
-    """A worker keeps all of a result's ancestors, with their observations, so it would keep every cycle."""
+    """Make a worker forget how its results were made. It would keep every ancestor, with its observations."""
     state, ancestors = dask_worker.state, list[Any]()
     for task in state.tasks.values():
         if task.state == "memory":
@@ -141,17 +158,22 @@ def forget_recipes(dask_worker: Worker) -> None:
 
 def add_page(scheduler: Scheduler, name: str, build: Callable[[Scheduler, Any], None]) -> None:
     """Add a page to the dashboard, if there is one, in its frame and in its menu."""
-    applications = scheduler.http_application.applications
-    if not (dashboard := next((each for each in applications if "/status" in getattr(each, "app_paths", ())), None)):
+    if not (bokeh := sys.modules.get("bokeh.server.tornado")):
+        return
+    if not (
+        served := [each for each in scheduler.http_application.applications if isinstance(each, bokeh.BokehTornado)]
+    ):
         return
     from distributed.dashboard.components.scheduler import env
     from distributed.dashboard.core import BokehApplication
 
+    dashboard = next(each for each in served if "/status" in each.app_paths)
+    template = env.get_template("simple.html")
     frame = dashboard.applications["/status"].application.handlers[0]._func.args[1]
 
     def framed(scheduler: Scheduler, _: Any, document: Any) -> None:
         build(scheduler, document)
-        document.template = env.get_template("simple.html")
+        document.template = template
         document.template_variables.update(frame)
 
     application = BokehApplication({f"/{name}": framed}, scheduler, prefix=dashboard.prefix)

@@ -1,7 +1,6 @@
-"""Adding up what the triggers of a run drop, wherever they report to."""
+"""Adding up the observations that the triggers of a run drop, in order to warn once if they are many."""
 
 import threading
-import warnings
 from weakref import WeakKeyDictionary
 
 from ..compiler.losses import Losses, Lost
@@ -11,10 +10,8 @@ _lock = threading.Lock()
 _reported: WeakKeyDictionary[Losses, dict[int, Lost]] = WeakKeyDictionary()
 
 
-def enter(losses: Losses | None, event: Event) -> str | None:
-    """Note a finished task. After the last trigger of a computation, return the warning if one is due."""
-    if losses is None or "lost" not in event:
-        return None
+def enter(losses: Losses, event: Event) -> str | None:
+    """Note what a finished trigger dropped. After the run's last trigger, return the warning if one is due."""
     with _lock:
         by_block = _reported.setdefault(losses, {})
         by_block[event["block"]] = event["lost"]
@@ -22,9 +19,3 @@ def enter(losses: Losses | None, event: Event) -> str | None:
             return None
         del _reported[losses]
     return losses.warning(entry for block in sorted(by_block) for entry in by_block[block])
-
-
-def enter_here(losses: Losses | None, event: Event) -> None:
-    """The same without a cluster."""
-    if message := enter(losses, event):
-        warnings.warn(message, stacklevel=1)

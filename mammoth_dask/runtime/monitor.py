@@ -32,13 +32,14 @@ def monitor(progress: bool = True) -> Iterator[Report]:
     report, lock, began = Report(), threading.Lock(), time.monotonic()
     if client := cluster.active_client():
         cluster.install(client)
-    before = cluster.bytes_received(client) if client else {}
     # A notebook paints what comes on stderr as a warning.
     bar = tqdm(
         desc="mammoth", unit=" tasks", disable=not progress, file=sys.stdout if "ipykernel" in sys.modules else None
     )
 
     def listen(event: Event) -> None:
+        if client and event.get("client", client.id) != client.id:
+            return
         with lock:
             report._record(event)
             done, bar.total = report._progress()
@@ -54,6 +55,3 @@ def monitor(progress: bool = True) -> Iterator[Report]:
         report.seconds = time.monotonic() - began
     alone = {event["thread"] for event in report._attempts.values()} == {threading.get_ident()} and not client
     report.threads = 1 if alone else cluster.machine().threads
-    if client := cluster.active_client():
-        after = cluster.bytes_received(client)
-        report.bytes_moved += sum(count - before.get(worker, 0) for worker, count in after.items())

@@ -4,15 +4,20 @@ A task is bound late, just as it becomes ready, to the worker that holds its anc
 restricted, since a restricted task bypasses the queue that keeps them from running ahead of the front.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from distributed import Scheduler
-from distributed.scheduler import TaskState, WorkerState
 
 from ..compiler.tasks import Label
 from . import internals
 from .sweep import PHASES, Sweep
+
+if TYPE_CHECKING:
+    from distributed.scheduler import TaskState, WorkerState
 
 _BASE = 10**9
 """After every task that Dask has numbered, so that what consumes a result goes first."""
@@ -55,12 +60,15 @@ def bind(scheduler: Scheduler, sweep: Sweep, task: TaskState, label: Label) -> N
     if worker and label.role in PHASES and label.block in sweep.unbound:
         worker = _balanced(scheduler, sweep, worker)
         sweep.bind(label.block, worker.address)
-        if not sweep.run.movable and len(sweep.unbound) <= _LAST_BLOCKS * scheduler.total_nthreads:
-            scheduler.loop.add_callback(_deal, scheduler, sweep)
-    internals.pin(scheduler, task, worker)
+    internals.pin(task, worker)
 
 
-def _deal(scheduler: Scheduler, sweep: Sweep) -> None:
+def is_near_the_end(scheduler: Scheduler, sweep: Sweep) -> bool:
+    """Whether so few blocks are left to load that `deal` should share them out."""
+    return not sweep.run.movable and 0 < len(sweep.unbound) <= _LAST_BLOCKS * scheduler.total_nthreads
+
+
+def deal(scheduler: Scheduler, sweep: Sweep) -> None:
     """Load the last blocks at once, on the workers with least left to do, so that all finish together."""
     queued = []
     for label in sorted(sweep.unbound.values(), key=lambda label: label.rank) if scheduler.running else ():
@@ -103,3 +111,25 @@ def rescue(scheduler: Scheduler, task: TaskState) -> None:
     """Place anew a task whose worker left just as it was bound."""
     if task.state == "no-worker" and internals.is_pinned(task):
         internals.reschedule(scheduler, [task])
+
+
+def unpin_all(scheduler: Scheduler) -> None:
+    """Hand every task back to Dask's own placement."""
+    pinned = [task for task in scheduler.tasks.values() if task.state != "processing" and internals.is_pinned(task)]
+    for task in pinned:
+        internals.pin(task, None)
+    internals.reschedule(scheduler, [task for task in pinned if task.state == "no-worker"])
+
+
+def is_loaded_by_run(scheduler: Scheduler, label: Label) -> bool:
+    """Whether a block is free to go to any worker. A block that was on one before the run, as when persisted, stays."""
+    task = scheduler.tasks.get(label.anchor)
+    if task is None or internals.label_of(task):
+        return False
+    if label.run.movable:
+        return True
+    while task:
+        if task.who_wants or task.state == "memory":
+            return False
+        task = None if internals.label_of(task) else next(iter(task.dependencies), None)
+    return True

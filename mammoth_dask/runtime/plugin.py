@@ -1,27 +1,55 @@
-"""The scheduler plugin: it follows each run, places its tasks, and answers their reports of progress."""
+"""The scheduler plugin. It follows each run, places its tasks, and answers their reports of progress."""
+
+from __future__ import annotations
 
 import heapq
 import logging
 import math
 from collections import defaultdict
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any
 
 import dask.config
 from dask.task_spec import Task
 from dask.typing import Key
-from dask.utils import parse_bytes, parse_timedelta
+from dask.utils import parse_timedelta
 from distributed import Scheduler, SchedulerPlugin
-from distributed.scheduler import TaskState, WorkerState
 
 from ..compiler.tasks import Label
 from . import internals, placement, skew
-from .events import NAME
-from .ledger import enter
-from .splitting import run_part
+from .events import NAME, RELAYED
+from .splitting import Origin, run_part
 from .sweep import PHASES, Sweep
 
-_PATIENCE = 1.0
-"""Seconds for which a paused worker keeps its tasks: most pauses end sooner than its blocks could move."""
+if TYPE_CHECKING:
+    from distributed.scheduler import TaskState, WorkerState
+
+logger = logging.getLogger(__name__)
+
+PLAIN = "Results are the same, but runs go on as plain graphs, without placement and splitting"
+_PAUSE_SECONDS = 1.0
+"""A paused worker keeps its tasks for this long, since most pauses end sooner than its blocks could move."""
+_SILENCE_SECONDS = 2.0
+"""A worker is taken to be frozen when its heartbeat is this late."""
+
+
+def _guarded(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """Make the plugin stand down if a hook fails. Dask would only log it, and a task left pinned could hang a run."""
+
+    @wraps(hook)
+    def guarded(self: Mammoth, *args: Any, **keywords: Any) -> Any:
+        try:
+            return hook(self, *args, **keywords)
+        except Exception as error:
+            if self.is_active:
+                logger.exception("the Mammoth plugin failed")
+                text = f"the scheduler plugin failed with {type(error).__name__}: see the scheduler's log. {PLAIN}"
+                self.scheduler.log_event(RELAYED, (None, {"kind": "warning", "text": text}))
+                self.stand_down()
+            return None
+
+    return guarded
 
 
 class Mammoth(SchedulerPlugin):
@@ -29,142 +57,190 @@ class Mammoth(SchedulerPlugin):
     idempotent = True
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
-        self.scheduler = scheduler
+        self.scheduler, self.is_active = scheduler, True
         self.restart(scheduler)
         internals.add_handler(scheduler, NAME, self.answer)
         internals.raise_adaptive_target(scheduler, self.workers_wanted)
         try:
             internals.add_page(scheduler, "mammoth", _build_page)
-        except Exception:  # a page is never worth a run
-            logging.getLogger(__name__).warning("the Mammoth page could not be added", exc_info=True)
+        except Exception:
+            logger.exception("the Mammoth page could not be added")
+            self.has_lost_page = True
+        else:
+            self.has_lost_page = False
 
     def restart(self, scheduler: Scheduler) -> None:
         self.sweeps: dict[str, Sweep] = {}
         self.latest: Sweep | None = None
         self.parts: dict[Key, list[Key]] = {}
-        """For a task that is processing, the parts that were cut from it."""
+        """For each task that is processing, the parts that were cut from it."""
 
-    def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **_: Any) -> None:  # type: ignore[override]
+    def stand_down(self) -> None:
+        """Stop placing and splitting for good, and free the tasks that are pinned."""
+        self.is_active = False
+        self.sweeps.clear()
+        self._soon(placement.unpin_all)
+
+    def _soon(self, action: Callable[..., None], *args: Any) -> None:
+        """Call `action(scheduler, *args)` once Dask has finished the transitions that it is making."""
+        self.scheduler.loop.add_callback(self._act, action, *args)
+
+    @_guarded
+    def _act(self, action: Callable[..., None], *args: Any) -> None:
+        action(self.scheduler, *args)
+
+    @_guarded
+    def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **_: Any) -> None:
+        if not self.is_active:
+            return
         runs: dict[str, list[tuple[TaskState, Label]]] = defaultdict(list)
         for task in map(scheduler.tasks.__getitem__, tasks):
             if (label := internals.label_of(task)) and task.state == "released":
                 runs[label.run.token].append((task, label))
-        starting: list[TaskState] = []
-        for token, nodes in runs.items():
-            if token not in self.sweeps:
-                self.sweeps[token] = Sweep(nodes[0][1].run)
-            sweep = self.latest = self.sweeps[token]
-            new = [
-                (label.rank, task) for task, label in nodes if label.role == "trigger" and task.key not in sweep.keys
-            ]
-            for task, label in nodes:
-                sweep.add(task.key, label)
-                anchor = scheduler.tasks.get(label.anchor)
-                if (
-                    label.role in PHASES
-                    and anchor
-                    and not internals.label_of(anchor)
-                    and not _is_resident(anchor, label)
-                ):
-                    sweep.unbound[label.block] = label
-            # Dask's queue holds back what a run loads itself. Other triggers are all ready, and must hold back.
-            queued = sweep.unbound and not sweep.run.movable
-            placement.prioritise(nodes, ahead=len(sweep.status) if queued else 2 * scheduler.total_nthreads)
-            first = heapq.nsmallest(2 * scheduler.total_nthreads, new, key=lambda node: node[0])
-            # After an error upstream, Dask is about to mark these as failed.
-            if not any(scheduler.tasks[key].exception_blame for key in tasks):
-                starting += [task for _, task in first]
-        internals.start(scheduler, starting)
+        first_triggers = [task for nodes in runs.values() for task in self._follow(nodes)]
+        # After an error upstream, Dask is about to mark these as failed.
+        if runs and not any(scheduler.tasks[key].exception_blame for key in tasks):
+            internals.start(scheduler, first_triggers)
 
-    def transition(self, key: Key, start: str, finish: str, *args: Any, **_: Any) -> None:  # type: ignore[override]
-        task = self.scheduler.tasks[key]
+    def _follow(self, nodes: list[tuple[TaskState, Label]]) -> list[TaskState]:
+        """Add new tasks of one run to its sweep and put them in order. Return the triggers that should start first."""
+        run, two_waves = nodes[0][1].run, 2 * self.scheduler.total_nthreads
+        if run.token not in self.sweeps:
+            self.sweeps[run.token] = Sweep(run)
+        sweep = self.latest = self.sweeps[run.token]
+        triggers = [(task, label) for task, label in nodes if label.role == "trigger" and task.key not in sweep.keys]
+        for task, label in nodes:
+            sweep.add(task.key, label)
+            if label.role in PHASES and placement.is_loaded_by_run(self.scheduler, label):
+                sweep.unbound[label.block] = label
+        # Dask's queue holds back what a run loads itself. Other triggers are all ready, and must hold back.
+        is_queued = sweep.unbound and not run.movable
+        placement.prioritise(nodes, ahead=len(sweep.status) if is_queued else two_waves)
+        return [task for task, _ in heapq.nsmallest(two_waves, triggers, key=lambda node: node[1].rank)]
+
+    @_guarded
+    def transition(self, key: Key, start: str, finish: str, *args: Any, **_: Any) -> None:
         if start == "processing" and key in self.parts:
-            self.scheduler.loop.add_callback(internals.withdraw, self.scheduler, self.parts.pop(key))
+            self._soon(internals.withdraw, self.parts.pop(key))
+        if not self.is_active and start == "processing":  # it was pinned, and could not be freed while it ran
+            internals.pin(self.scheduler.tasks[key], None)
         if not self.sweeps:
             return
-        for waiter in task.dependents if finish == "memory" else (task,):
-            if internals.is_ready(waiter) and (found := self._sweep_of(waiter)) and found[0].run.placement:
-                placement.bind(self.scheduler, found[0], waiter, found[1])
+        task = self.scheduler.tasks[key]
+        if finish in ("memory", "waiting"):
+            for waiter in task.dependents if finish == "memory" else (task,):
+                if internals.is_ready(waiter):
+                    self._bind(waiter)
         if found := self._sweep_of(task):
             sweep, label = found
             sweep.move(key, label, finish)
             if finish == "no-worker":
-                self.scheduler.loop.add_callback(placement.rescue, self.scheduler, task)
+                self._soon(placement.rescue, task)
+            elif finish == "forgotten":
+                self._let_go(task)
+
+    def _bind(self, task: TaskState) -> None:
+        if (found := self._sweep_of(task)) and found[0].run.placement:
+            sweep, label = found
+            was_unbound = label.block in sweep.unbound
+            placement.bind(self.scheduler, sweep, task, label)
+            if was_unbound and placement.is_near_the_end(self.scheduler, sweep):
+                self._soon(placement.deal, sweep)
+
+    def _let_go(self, task: TaskState) -> None:
+        """Stop following a task and, if it was the last, its run."""
+        if found := self._sweep_of(task):
+            sweep = found[0]
+            sweep.keys.discard(task.key)
             if not sweep.keys:
                 del self.sweeps[sweep.run.token]
-
-    def let_go(self, task: TaskState) -> None:
-        """Stop following a task that is about to lose its label."""
-        if found := self._sweep_of(task):
-            found[0].keys.discard(task.key)
-            if not found[0].keys:
-                del self.sweeps[found[0].run.token]
 
     def _sweep_of(self, task: TaskState) -> tuple[Sweep, Label] | None:
         label = internals.label_of(task)
         return (sweep, label) if label and (sweep := self.sweeps.get(label.run.token)) else None
 
+    @_guarded
+    def forget_history(self, keys: list[Key]) -> None:
+        """Forget how these results were made."""
+        results = [task for key in keys if (task := self.scheduler.tasks.get(key)) and task.state == "memory"]
+        for task in results:
+            self._let_go(task)
+        internals.forget_history(self.scheduler, results)
+
+    @_guarded
     def log_event(self, topic: str, msg: Any) -> None:
-        if topic == NAME and (sweep := self.sweeps.get(msg["run"])):
-            sweep.finish(msg)
-            if warning := enter(sweep.run.losses, msg):
-                self.scheduler.log_event("warn", warning)  # clients show this topic as warnings
-        elif isinstance(msg, dict) and msg.get("action") == "worker-status-change" and msg["status"] != "running":
-            delay = _PATIENCE if msg["status"] == "paused" else 0
+        if topic == NAME:
+            if msg["kind"] == "task" and (sweep := self.sweeps.get(msg["run"])):
+                sweep.finish(msg)
+        elif isinstance(msg, dict) and msg.get("action") == "worker-status-change" and msg.get("status") != "running":
+            delay = _PAUSE_SECONDS if msg.get("status") == "paused" else 0
             self.scheduler.loop.call_later(delay, self._evacuate, topic)
 
+    @_guarded
     def _evacuate(self, address: str) -> None:
+        """Move the waiting tasks off a worker, for as long as it is paused or retiring."""
         worker = self.scheduler.workers.get(address)
         if self.sweeps and worker and worker.processing and worker not in self.scheduler.running:
             if self.scheduler.running:
                 placement.evacuate(self.scheduler, worker)
-            self.scheduler.loop.call_later(_PATIENCE, self._evacuate, address)
+            self.scheduler.loop.call_later(_PAUSE_SECONDS, self._evacuate, address)
 
-    def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:  # type: ignore[override]
+    @_guarded
+    def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         internals.forget_resource(scheduler, worker)
 
-    def answer(self, key: Key, worker: str, attempt: str, label: Any, progress: Any, cut: int) -> dict[str, Any]:
-        """Tell a running task whether to go on, how many parts will come for its work, and which are still alive."""
-        task, (token, role, block) = self.scheduler.tasks.get(key), label
+    @_guarded
+    def answer(self, key: Key, worker: str, attempt: str, origin: Any, progress: Any, cut: int) -> dict[str, Any]:
+        """Tell a running task whether to go on, how many new parts will come for its work, and which are alive.
+
+        `cut` parts have been started for this attempt so far. They are numbered from zero.
+        """
+        task, origin = self.scheduler.tasks.get(key), Origin(*origin)
         if task is None or task.processing_on is None or task.processing_on.address != worker:
             return {"abort": True}
-        count, slack = 0, 0.0
-        if progress and (sweep := self.sweeps.get(token)) and (settings := sweep.run.split):
-            free = self._free_threads(task.processing_on)
-            idle, threads = sum(load < 1 for load, _ in free), len(free) + 1
-            shortest, bandwidth = parse_timedelta(settings["shortest-part"]), parse_bytes(settings["bandwidth"])
-            rule = skew.Rule(settings["confidence"], settings["sensitivity"], shortest, bandwidth)
-            case = skew.Progress(*progress), sweep.tally(role), threads
-            count, slack = skew.parts(*case, idle, rule) - 1, skew.slack(*case, rule)
-            for number, (_, helper) in enumerate(free[:count], cut):
-                node = Task(
-                    (f"{role}-part-{token}", attempt, number), run_part, worker, attempt, number, cut + count, label
-                )
-                self.parts.setdefault(key, []).append(node.key)
-                internals.submit(self.scheduler, node, helper, before=task)
-            sweep.parts[block] += count
-        known = [
-            (number, self.scheduler.tasks.get((f"{role}-part-{token}", attempt, number)))
-            for number in range(cut + count)
-        ]
-        return {
-            "abort": False,
-            "parts": count,
-            "slack": slack,
-            "alive": [n for n, part in known if part and part.state == "processing"],
-        }
+        own, group = task.processing_on, f"{origin.role}-part-{origin.run}"
+        helpers, slack = self._helpers(own, origin, skew.Progress(*progress)) if progress else ([], 0.0)
+        cut_now = cut + len(helpers)
+        for number, helper in enumerate(helpers, cut):
+            part = Task((group, attempt, number), run_part, worker, attempt, number, cut_now, origin)
+            self.parts.setdefault(key, []).append(part.key)
+            internals.submit(self.scheduler, part, helper, before=task)
+        alive = []
+        for number in range(cut_now):
+            started = self.scheduler.tasks.get((group, attempt, number))
+            if started and started.processing_on and not self._is_frozen(started.processing_on, own):
+                alive.append(number)
+        return {"abort": False, "parts": len(helpers), "slack": slack, "alive": alive}
 
-    def _free_threads(self, own: WorkerState) -> list[tuple[float, WorkerState]]:
-        """Every other thread, least loaded first. A load below one means that it is idle."""
-        free = [
+    def _helpers(self, own: WorkerState, origin: Origin, progress: skew.Progress) -> tuple[list[WorkerState], float]:
+        """Return a worker for each part that a task should give away, and its slack in seconds."""
+        sweep = self.sweeps.get(origin.run)
+        if sweep is None or sweep.rule is None:
+            return [], 0.0
+        free = self._other_threads(own)
+        idle, threads = sum(load < 1 for load, _ in free), len(free) + 1
+        tally = sweep.tally(origin.role)
+        count = skew.parts(progress, tally, threads, idle, sweep.rule) - 1
+        sweep.parts[origin.block] += count
+        return [helper for _, helper in free[:count]], skew.slack(progress, tally, threads, sweep.rule)
+
+    def _other_threads(self, own: WorkerState) -> list[tuple[float, WorkerState]]:
+        """Return the load and the worker of every other thread, least loaded first. Below one, a thread is idle."""
+        threads = [
             ((len(worker.processing) - len(worker.long_running) + slot) / worker.nthreads, worker)
             for worker in self.scheduler.running
+            if not self._is_frozen(worker, own)
             for slot in range(worker.nthreads - (worker is own))
         ]
-        return sorted(free, key=lambda entry: entry[0])
+        return sorted(threads, key=lambda entry: entry[0])
+
+    def _is_frozen(self, worker: WorkerState, awake: WorkerState) -> bool:
+        """Compare a worker's last heartbeat with another's, since a busy scheduler hears all of them late."""
+        heartbeat = 1 + len(self.scheduler.workers) / 50  # no less than Dask's interval
+        return awake.last_seen - worker.last_seen > heartbeat + _SILENCE_SECONDS
 
     def workers_wanted(self, target_duration: Any) -> int:
-        """Enough to finish, in Dask's target duration, the tasks that are not ready yet."""
+        """Return how many workers would finish the tasks that are not ready yet in Dask's target duration."""
         duration = parse_timedelta(target_duration or dask.config.get("distributed.adaptive.target-duration"))
         seconds = sum(sweep.seconds_unstarted() for sweep in self.sweeps.values())
         tasks = sum(len(sweep.unstarted["aggregate"]) for sweep in self.sweeps.values())
@@ -176,14 +252,3 @@ def _build_page(scheduler: Scheduler, document: Any) -> None:
     from .dashboard import build_page  # it imports Bokeh
 
     build_page(scheduler, document)
-
-
-def _is_resident(state: TaskState, label: Label) -> bool:
-    """Whether a block was on a worker before this run, as when it is persisted. Then its tasks go to it."""
-    stack = [state]
-    while stack and not label.run.movable:
-        task = stack.pop()
-        if task.who_wants or task.state == "memory":
-            return True
-        stack += [] if internals.label_of(task) else list(task.dependencies)[:1]
-    return False

@@ -41,6 +41,8 @@ class Report:
         if event["kind"] == "iteration":
             self.iterations += 1
             self.cache_hits += event["cache_hits"]
+        elif event["kind"] == "transfer":
+            self.bytes_moved += event["bytes"]
         elif event["kind"] == "run":
             self._runs[event["run"]] = event["of"]
         elif event["attempt"] not in self._attempts:

@@ -1,7 +1,10 @@
 """Deciding whether a task straggles: Algorithm 1 of the Mammoth paper, as a pure function."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from dask.utils import parse_bytes, parse_timedelta
 
 SHORTEST_MEAN = 0.05
 """Seconds. Beside tasks that take no time at all, everything would straggle."""
@@ -29,14 +32,21 @@ class Progress(NamedTuple):
     """The bytes of per-point transitions that it makes or takes in a second."""
 
 
-class Rule(NamedTuple):
+class SplitRule(NamedTuple):
+    """The settings under `mammoth.split`, in seconds and bytes."""
+
     confidence: float
     sensitivity: float
     shortest: float
     bandwidth: float
 
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "SplitRule":
+        shortest, bandwidth = parse_timedelta(settings["shortest-part"]), parse_bytes(settings["bandwidth"])
+        return cls(float(settings["confidence"]), float(settings["sensitivity"]), shortest, bandwidth)
 
-def parts(task: Progress, phase: Tally, threads: int, idle: int, rule: Rule) -> int:
+
+def parts(task: Progress, phase: Tally, threads: int, idle: int, rule: SplitRule) -> int:
     """Into how many parts the rest of a task should be cut. One leaves it whole.
 
     Nothing is judged until the share `confidence` (δ) of the first wave has finished, unless the phase has too
@@ -55,7 +65,7 @@ def parts(task: Progress, phase: Tally, threads: int, idle: int, rule: Rule) -> 
     return max(1, min(wanted, threads, math.floor(task.remaining / rule.shortest)))
 
 
-def slack(task: Progress, phase: Tally, threads: int, rule: Rule) -> float:
+def slack(task: Progress, phase: Tally, threads: int, rule: SplitRule) -> float:
     """By how much a task could be longer and not straggle. As waves start, this shrinks by a second a second."""
     gamma = rule.sensitivity + phase.unstarted / threads
     return 0.0 if task.split_before else (1 + gamma) * phase.mean - task.elapsed - task.remaining

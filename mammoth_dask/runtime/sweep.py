@@ -8,7 +8,7 @@ import numpy as np
 from dask.typing import Key
 
 from ..compiler.tasks import Label, Run
-from .skew import Tally
+from .skew import SplitRule, Tally
 
 PHASES = ("trigger", "aggregate")
 STATUSES = ("passes through", "waiting", "trigger", "waits for halos", "aggregate", "done")
@@ -23,6 +23,7 @@ _STATUS_AFTER = {
 class Sweep:
     def __init__(self, run: Run) -> None:
         self.run = run
+        self.rule = SplitRule.from_settings(run.split) if run.split else None
         self.keys: set[Key] = set()
         self.tasks, self.finished = Counter[str](), Counter[str]()
         self.seconds: dict[str, float] = defaultdict(float)
@@ -46,8 +47,6 @@ class Sweep:
             self.status[label.block] = _STATUS_AFTER.get((label.role, state), self.status[label.block])
         if state == "memory" and label.role == "aggregate":
             self.unbind(label.block)
-        if state == "forgotten":
-            self.keys.discard(key)
 
     def bind(self, block: int, worker: str) -> None:
         self.unbind(block)

@@ -31,15 +31,3 @@ def threaded():
         Client(cluster) as client,
     ):
         yield client
-
-
-@pytest.fixture
-def processes():
-    with (
-        dask.config.set(
-            {"distributed.deploy.lost-worker-timeout": "300 s", "distributed.scheduler.allowed-failures": 9}
-        ),
-        LocalCluster(n_workers=3, **LOCAL) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client

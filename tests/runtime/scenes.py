@@ -9,7 +9,7 @@ import xarray as xr
 
 import mammoth_dask as md
 from mammoth_dask.runtime import splitting
-from mammoth_dask.runtime.events import NAME
+from mammoth_dask.runtime.events import NAME, RELAYED
 
 SIDE = 10
 
@@ -80,15 +80,23 @@ def wait_until(condition, seconds=60):
     return found
 
 
-def assert_nothing_is_left(client):
+def leftovers(client):
+    """What the scheduler, its plugins and the workers still hold."""
+
     def on_scheduler(dask_scheduler):
-        plugin = dask_scheduler.plugins[NAME]
-        return [*map(str, dask_scheduler.tasks), *plugin.sweeps, *map(str, plugin.parts)]
+        plugin, relay = dask_scheduler.plugins[NAME], dask_scheduler.plugins[RELAYED]
+        return list(map(str, [*dask_scheduler.tasks, *plugin.sweeps, *plugin.parts, *relay.clients, *relay.losses]))
 
     def on_worker(dask_worker):
-        return len(dask_worker.state.tasks) + len(dask_worker.data) + len(splitting._running)
+        return list(map(str, [*dask_worker.state.tasks.values(), *dask_worker.data, *splitting._running]))
 
-    wait_until(lambda: not client.run_on_scheduler(on_scheduler) and not any(client.run(on_worker).values()))
+    return list(client.run_on_scheduler(on_scheduler)) or [
+        each for held in client.run(on_worker, on_error="ignore").values() for each in held
+    ]
+
+
+def assert_nothing_is_left(client, seconds=60):
+    wait_until(lambda: not leftovers(client), seconds)
 
 
 def processing(client, prefix):

@@ -8,12 +8,11 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster, Scheduler
+from distributed import Client, LocalCluster
 
 import mammoth_dask as md
-from mammoth_dask.runtime.events import NAME
 from tests.runtime.conftest import LOCAL
-from tests.runtime.scenes import answer, run, scene
+from tests.runtime.scenes import run, scene
 
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 
@@ -59,19 +58,6 @@ def test_a_worker_that_joins_without_this_version_is_named(tmp_path, package, co
             (late,) = set(client.nthreads()) - good
             with pytest.raises(RuntimeError, match=f"the worker {late} {complaint}, and this process has"):
                 run(*scene())
-
-
-def test_without_dasks_internals_the_plain_graph_runs(monkeypatch):
-    ds, table = scene(seconds=1.5)
-    with LocalCluster(n_workers=3, processes=False, **LOCAL) as cluster, Client(cluster):
-        monkeypatch.delattr(Scheduler, "adaptive_target")
-        with pytest.warns(UserWarning, match="Dask lacks adaptive_target: results are the same"):
-            result = run(ds, table).t
-        with md.monitor(progress=False) as report:
-            result = result.compute()
-        assert NAME not in cluster.scheduler.plugins
-    xr.testing.assert_identical(result, answer(ds, table))
-    assert (report.splits, report.used) == (0, len(table["x"]))
 
 
 def test_the_client_is_warned_of_losses_once(threaded):

@@ -1,86 +1,86 @@
-"""Workers that die, retire, pause or join, on real processes."""
+"""Workers that die, freeze, retire, pause or join, on real processes."""
 
-import os
 import signal
-import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import dask
-import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster, Status
 
 import mammoth_dask as md
+from mammoth_dask.runtime import splitting
+from tests.runtime import trials
 from tests.runtime.conftest import LOCAL
 from tests.runtime.scenes import answer, assert_nothing_is_left, processing, run, scene, wait_until
 
 
-def kill(client, worker):
-    os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
+@pytest.fixture(scope="module")
+def forked():
+    with trials.forked_cluster() as client:
+        yield client
 
 
-def pause(client, worker):
-    def stop(dask_worker):
-        dask_worker.memory_manager.memory_pause_fraction = False
-        dask_worker.status = Status.paused
-
-    client.run(stop, workers=[worker])
-
-
-def retire(client, worker):
-    client.retire_workers([worker], close_workers=True)
-
-
-def add(client, worker):
-    client.cluster.scale(len(client.cluster.workers) + 1)
+@contextmanager
+def frozen(client, address):
+    """Stop a worker. Dask must not give it up meanwhile, which would end any wait for it."""
+    (pid,) = [nanny.pid for nanny in client.cluster.workers.values() if nanny.worker_address == address]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(client.cluster.scheduler, "worker_ttl", 1e6)
+        trials.send(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            trials.send(pid, signal.SIGCONT)
+            client.run(int)
 
 
-def survives(client, ds, table, disturb):
-    client.wait_for_workers(2)
-    future = client.compute(run(ds, table).t)
-    disturb()
-    xr.testing.assert_identical(future.result(timeout=90), answer(ds, table))
+@pytest.mark.parametrize("seed", range(18))
+def test_each_fault_in_each_phase(forked, seed):
+    outcome = trials.Trial(forked, seed).run()
+    assert outcome.passed, outcome
+    assert outcome.struck or outcome.faults[0] not in ("kill", "freeze"), outcome  # others may come too late
 
 
-def busy_with(client, prefix):
-    if prefix == "straggler":
-        wait_until(lambda: processing(client, "trigger-part") + processing(client, "aggregate-part"))
-        return wait_until(
-            lambda: [
-                worker
-                for worker, keys in client.processing().items()
-                if any(key[1:] == (1, 2) and key[0].startswith(("trigger", "aggregate")) for key in keys)
-            ]
-        )[0]
-    return wait_until(lambda: processing(client, prefix))[0]
+def test_a_straggler_takes_back_the_share_of_a_frozen_worker(forked):
+    ds, table = scene(seconds=4, blocks=1, hot=(0, 0))
+    with md.monitor(progress=False) as report:
+        future = forked.compute(run(ds, table).t)
+        has_share = lambda: any(attempt.facts["part"] for attempt in list(splitting._running.values()))
+        victim = wait_until(lambda: [worker for worker, has in forked.run(has_share).items() if has])[0]
+        with frozen(forked, victim):
+            result = future.result(timeout=60)
+    xr.testing.assert_identical(result, answer(ds, table))
+    assert report.splits and victim not in set(report.tasks.worker)
+    del future
+    assert_nothing_is_left(forked)
 
 
-@pytest.mark.parametrize("disturb", [kill, retire, pause, add])
-def test_a_disturbance_at_any_phase(processes, disturb):
-    phases = [("trigger", "trigger"), ("aggregate", "aggregate-part"), ("trigger", "straggler")]
-    for role, prefix in phases[: 1 if disturb is add else None]:
-        survives(
-            processes,
-            *scene(role, seconds=4, others=0.05),
-            lambda prefix=prefix: disturb(processes, busy_with(processes, prefix)),
-        )
-        if disturb is pause:
-            processes.run(lambda dask_worker: setattr(dask_worker, "status", Status.running))
-        if disturb is retire:
-            add(processes, None)
-        assert_nothing_is_left(processes)
+def test_a_monitor_begins_and_ends_beside_a_frozen_worker(forked):
+    def watch_nothing():
+        with md.monitor(progress=False) as report:
+            pass
+        return report
+
+    watch_nothing()
+    with ThreadPoolExecutor() as pool, frozen(forked, min(forked.nthreads())):
+        assert pool.submit(watch_nothing).result(timeout=8).bytes_moved == 0
 
 
-def test_a_random_worker_killed_at_a_random_time(processes):
-    for seed in range(3):
-        rng = np.random.default_rng(seed)
+def test_a_worker_that_stays_paused_gives_up_its_tasks(forked):
+    def set_status(dask_worker, status):
+        dask_worker.memory_manager.memory_pause_fraction = status == "running" and 0.8
+        dask_worker.status = Status[status]
 
-        def disturb(rng=rng):
-            time.sleep(rng.uniform(0, 2))
-            kill(processes, rng.choice(sorted(processes.nthreads())).item())
-
-        survives(processes, *scene(rng.choice(["trigger", "aggregate"]), seed=seed), disturb)
-    assert_nothing_is_left(processes)
+    ds, table = scene(seconds=1.5, others=0.1)
+    future = forked.compute(run(ds, table).t)
+    forked.run(set_status, status="paused", workers=wait_until(lambda: processing(forked, "trigger"))[:1])
+    result = future.result(timeout=60)
+    forked.run(set_status, status="running")
+    xr.testing.assert_identical(result, answer(ds, table))
+    del future
+    assert_nothing_is_left(forked)
 
 
 def test_an_adaptive_cluster_scales_up_from_nothing():

@@ -1,6 +1,9 @@
+import dask
 import xarray as xr
+from distributed import Client
 
 import mammoth_dask as md
+from tests.runtime.scenes import run, scene
 
 
 def analysis():
@@ -17,3 +20,19 @@ def test_the_synchronous_scheduler_has_one_thread():
     with md.monitor(progress=False) as report:
         analysis().compute(scheduler="sync")
     assert "% of 1 thread" in str(report) and "none ran" not in str(report)
+
+
+def test_a_monitor_counts_only_its_own_client(threaded):
+    (ds, ours), (_, theirs) = scene(seconds=0.5), scene(seconds=2, seed=1)
+    with Client(threaded.scheduler.address, set_as_default=False) as other:
+        with dask.config.set(scheduler=other):
+            foreign = run(ds, theirs).t
+        with md.monitor(progress=False) as idle:
+            other.compute(foreign.data.sum()).result()
+        with md.monitor(progress=False) as report:
+            running = other.compute(foreign.data.max())
+            run(ds, ours).compute()
+            running.result()
+    assert (len(idle.tasks), idle.used, idle.splits, idle.bytes_moved) == (0, 0, 0, 0)
+    assert (report.tasks.run.nunique(), len(report.tasks.query("not part")), report.used) == (1, 32, 1600)
+    assert report.bytes_moved > 0

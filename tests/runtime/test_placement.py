@@ -96,7 +96,6 @@ def test_the_order_is_enforced_loaders_included(client, order, key):
 
 
 def test_dask_has_what_the_runtime_assumes(client):
-    assert client.run_on_scheduler(lambda dask_scheduler: internals.missing(dask_scheduler)) == []
     future = client.compute(run(*scene(seconds=0.5)).t.data.sum())
 
     def labelled(dask_scheduler):

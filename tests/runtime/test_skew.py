@@ -1,6 +1,6 @@
 import pytest
 
-from mammoth_dask.runtime.skew import Progress, Rule, Tally, parts, slack
+from mammoth_dask.runtime.skew import Progress, SplitRule, Tally, parts, slack
 
 
 @pytest.mark.parametrize(
@@ -21,11 +21,11 @@ from mammoth_dask.runtime.skew import Progress, Rule, Tally, parts, slack
     ],
 )
 def test_algorithm_1(task, phase, idle, expected):
-    assert parts(task, phase, threads=8, idle=idle, rule=Rule(0.5, 1, shortest=0.1, bandwidth=5e7)) == expected
+    assert parts(task, phase, threads=8, idle=idle, rule=SplitRule(0.5, 1, shortest=0.1, bandwidth=5e7)) == expected
 
 
 def test_a_task_that_uses_up_its_slack_straggles():
-    phase, rule = Tally(64, 8, 8.0, 48), Rule(0.5, 1, shortest=0.1, bandwidth=5e7)
+    phase, rule = Tally(64, 8, 8.0, 48), SplitRule(0.5, 1, shortest=0.1, bandwidth=5e7)
     spare = slack(Progress(1, 2.5, False), phase, 8, rule)
     assert [parts(Progress(1, 2.5 + spare + more, False), phase, 8, 0, rule) > 1 for more in (0, 0.01)] == [False, True]
     assert slack(Progress(1, 2.5, True), phase, 8, rule) == 0  # an idle thread can be a reason at any time

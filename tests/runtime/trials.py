@@ -1,0 +1,324 @@
+"""Seeded trials in which faults strike a cluster of real processes. `benchmarks/faults.py` runs many, and CI a few.
+
+A trial starts one workload and waits until its phase is under way: a split, a cycle's commit, or an iteration. One or
+two faults then strike. The trial passes if it ends with the bits of an undisturbed run or with the documented error,
+and leaves nothing on the scheduler or the workers.
+"""
+
+import asyncio
+import gc
+import multiprocessing
+import os
+import signal
+import tempfile
+import threading
+import time
+import traceback
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import NamedTuple
+
+import dask
+import numpy as np
+import xarray as xr
+from dask.utils import key_split
+from distributed import Client, LocalCluster, SchedulerPlugin, Status
+from distributed.utils import get_mp_context
+
+import mammoth_dask as md
+from tests.runtime import scenes
+
+WORKERS = 3
+MEMORY = 500 * 2**20
+HANG_SECONDS = 150
+SAME, DOCUMENTED = "same bits", "documented error"
+SETTINGS = {
+    "distributed.worker.multiprocessing-method": "forkserver",
+    "distributed.deploy.lost-worker-timeout": "1 h",
+    "distributed.scheduler.worker-ttl": "10 s",
+    "distributed.comm.timeouts.connect": "10 s",
+    "distributed.worker.memory.monitor-interval": "200 ms",
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    # The rest only spare the processor.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1 s",
+    "distributed.admin.system-monitor.interval": "5 s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.deploy.cluster-repair-interval": "1 h",
+}
+
+
+@contextmanager
+def forked_cluster():
+    """Yield the client of a cluster whose workers have nannies, which start them again when they die."""
+    with dask.config.set(SETTINGS):
+        get_mp_context()  # it sets a list of its own
+        multiprocessing.set_forkserver_preload(["tests.runtime.preloaded"])
+        local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+        with (
+            LocalCluster(WORKERS, threads_per_worker=1, memory_limit=MEMORY, silence_logs=60, **local) as cluster,
+            Client(cluster) as client,
+        ):
+            try:
+                yield client
+            finally:
+                for nanny in list(cluster.workers.values()):
+                    send(nanny.pid, signal.SIGCONT)
+
+
+def send(pid, number):
+    """Signal one of the cluster's own workers, if it still exists."""
+    with suppress(ProcessLookupError):
+        if pid:
+            os.kill(pid, number)
+
+
+# The workloads. Each returns its bits, and what it returns without a cluster is the right answer.
+
+
+def split(variant, pace):
+    ds, table = scenes.scene(("trigger", "aggregate")[variant % 2], 2.5 * pace, 3, 0.02 * pace, seed=variant)
+    return scenes.run(ds, table).t.values.tobytes()
+
+
+def commit(variant, pace):
+    ds, table = scenes.scene(seconds=0, others=0, blocks=2, hot=(0, 0), seed=variant)
+    sets = [table | {"value": table["value"] + number} for number in range(2)]
+    with tempfile.TemporaryDirectory() as folder:
+
+        def finish():
+            for _ in md.cycle(ds, sets, _analyse, store=f"{folder}/store.zarr"):
+                pass
+            return xr.open_zarr(f"{folder}/store.zarr", chunks=None).t.values.tobytes()
+
+        try:
+            return finish()
+        except RuntimeError as error:
+            if "lost twice" not in str(error):
+                raise
+        raise Resumed(finish())
+
+
+def _analyse(state, observations):
+    return scenes.run(state, observations)
+
+
+class Resumed(Exception):
+    """A cycle ended with the documented error, and was resumed to these bits."""
+
+
+def iterate(variant, pace):
+    values = np.random.default_rng(variant).normal(size=(6, 50))
+    parts = [dask.delayed(np.copy)(each) for each in values] if variant % 2 else list(values)
+
+    def merge(reduced, broadcast):
+        centres, count = np.array([reduced[key] for key in sorted(reduced)]), broadcast[1] + 1
+        return md.Done(centres.tobytes()) if count == 3 else (centres, count, broadcast[2])
+
+    return md.iterate(parts, _map, lambda key, values: sum(values), merge, (np.zeros(3), 0, 0.2 * pace))
+
+
+def _map(key, values, broadcast):
+    time.sleep(broadcast[2])
+    for number, centre in enumerate(broadcast[0]):
+        yield number, np.sin(values * (number + 1) + centre).sum()
+
+
+WORKLOADS = {"split": split, "commit": commit, "iterate": iterate}
+PHASE_TASKS = {
+    "split": ("trigger-part", "aggregate-part"),
+    "commit": ("store",),
+    "iterate": ("iterate-map", "iterate-reduce"),
+}
+
+
+@cache
+def right_answer(phase, variant):
+    with dask.config.set(scheduler="sync"):
+        return WORKLOADS[phase](variant, pace=0)
+
+
+# The faults. They run on the loop that the scheduler, the nannies and the client share.
+
+
+async def kill(trial, victim):
+    send(victim.pid, signal.SIGKILL)
+
+
+async def freeze(trial, victim):
+    """Stop a worker for a moment, for long enough that its share is taken back, or until Dask gives it up."""
+    pid, seconds = victim.pid, trial.rng.choice([1, 5, HANG_SECONDS], p=[0.5, 0.35, 0.15])
+    send(pid, signal.SIGSTOP)
+    trial.note_effect()
+    with suppress(TimeoutError):
+        await asyncio.wait_for(trial.ended.wait(), seconds)
+    if victim.pid == pid:
+        send(pid, signal.SIGCONT)
+
+
+async def restart(trial, victim):
+    if trial.rng.random() < 0.25:
+        trial.has_restarted_all = True
+        await trial.client.restart(wait_for_workers=False)
+    else:
+        await trial.client.restart_workers([victim.worker_address], raise_for_error=False)
+
+
+async def retire(trial, victim):
+    await trial.client.retire_workers([victim.worker_address], close_workers=True)
+
+
+async def adapt(trial, victim):
+    least, most = [(0, 1), (1, 2), (4, 4)][trial.rng.integers(3)]
+    adaptive = trial.cluster.adapt(minimum=least, maximum=most, interval="100 ms", wait_count=1)
+    await trial.ended.wait()
+    adaptive.stop()
+
+
+async def memory(trial, victim):
+    """Fill a worker's memory until it pauses, or until its nanny kills it."""
+    await trial.client.run(_fill, trial.rng.choice([0.87, 1.0]), workers=[victim.worker_address], on_error="ignore")
+
+
+def _fill(share, dask_worker):
+    dask_worker.ballast = np.ones(max(0, int(share * MEMORY) - dask_worker.monitor.get_process_memory()), np.uint8)
+    dask_worker.loop.call_later(2, setattr, dask_worker, "ballast", None)
+
+
+FAULTS = {fault.__name__: fault for fault in (kill, freeze, restart, retire, adapt, memory)}
+
+
+class Outcome(NamedTuple):
+    seed: int
+    phase: str
+    faults: list[str]
+    struck: bool
+    """Whether the first fault stopped, paused, removed or added a worker while tasks of the phase were unfinished."""
+    ending: str
+    seconds: float
+
+    @property
+    def passed(self):
+        return self.ending in (SAME, DOCUMENTED)
+
+    def __str__(self):
+        struck = "struck" if self.struck else "missed"
+        return f"{self.seed} {self.phase} {'+'.join(self.faults)} {struck} {self.seconds:.1f} s: {self.ending}"
+
+
+class Trial(SchedulerPlugin):
+    """One trial. Any 18 seeds in a row pair each phase with each first fault."""
+
+    name = "trial"
+
+    def __init__(self, client, seed):
+        self.client, self.cluster, self.scheduler = client, client.cluster, client.cluster.scheduler
+        self.seed, self.rng = seed, np.random.default_rng(seed)
+        self.phase, self.variant = list(WORKLOADS)[seed % 3], int(self.rng.integers(4))
+        self.faults = [list(FAULTS)[seed // 3 % 6]]
+        if self.rng.random() < 0.3:
+            self.faults.append(str(self.rng.choice(list(FAULTS))))
+        self.countdown = int(self.rng.integers({"split": 2, "commit": 12, "iterate": 15}[self.phase]))
+        self.unfinished, self.strikes = set(), []
+        self.begun = self.lost = 0
+        self.struck = self.has_restarted_all = False
+        self.ended = asyncio.Event()
+
+    def transition(self, key, start, finish, *args, **_):
+        if not any(name in key_split(key) for name in PHASE_TASKS[self.phase]):
+            return
+        (self.unfinished.discard if finish in ("memory", "erred", "forgotten") else self.unfinished.add)(key)
+        if finish == "processing":
+            self.countdown -= 1
+            if self.countdown == -1:
+                self.strikes.append(asyncio.create_task(self.strike(self.scheduler.tasks[key].processing_on.address)))
+
+    async def strike(self, busy):
+        for number, fault in enumerate(self.faults):
+            await asyncio.sleep(self.rng.uniform(0, 1.5 if number else 0.3 if self.phase == "split" else 0.05))
+            running = {worker.address for worker in self.scheduler.running}
+            nannies = [nanny for nanny in self.cluster.workers.values() if nanny.worker_address in running]
+            aimed = [nanny for nanny in nannies if nanny.worker_address == busy and self.rng.random() < 0.5]
+            if nannies and not self.ended.is_set():
+                self.begun += 1
+                victim = (aimed or nannies)[self.rng.integers(len(aimed or nannies))]
+                self.strikes.append(asyncio.create_task(FAULTS[fault](self, victim)))
+
+    def note_effect(self):
+        self.struck |= self.begun == 1 and bool(self.unfinished) and not self.ended.is_set()
+
+    def add_worker(self, scheduler, worker):
+        self.note_effect()
+
+    def remove_worker(self, scheduler, worker, **_):
+        self.lost += 1
+
+    def log_event(self, topic, msg):
+        if isinstance(msg, dict) and msg.get("action") in ("remove-worker", "worker-status-change"):
+            self.note_effect()
+
+    def run(self):
+        expected, began, result = right_answer(self.phase, self.variant), time.monotonic(), Future()
+        self.scheduler.add_plugin(self)
+        threading.Thread(target=lambda: result.set_result(self.work(expected)), daemon=True).start()
+        try:
+            ending = result.result(HANG_SECONDS)
+        except TimeoutError:
+            ending = f"HUNG with {self.describe_tasks()}"
+        else:
+            self.cluster.sync(self.mend, callback_timeout=HANG_SECONDS)
+            ending = self.leftovers() or ending
+        self.scheduler.remove_plugin(self.name)
+        return Outcome(self.seed, self.phase, self.faults, self.struck, ending, time.monotonic() - began)
+
+    def work(self, expected):
+        try:
+            return SAME if WORKLOADS[self.phase](self.variant, pace=1) == expected else "OTHER BITS"
+        except Resumed as resumed:
+            if self.lost < 2:
+                return "LOST TWICE, though fewer workers were"
+            return DOCUMENTED if resumed.args[0] == expected else "OTHER BITS after resuming"
+        except BaseException as error:
+            if isinstance(error, CancelledError) and self.has_restarted_all:  # `Client.restart` cancels all work
+                return DOCUMENTED
+            return "RAISED " + " | ".join(traceback.format_exc().splitlines()[-14:])
+
+    def leftovers(self):
+        for seconds in (2, 60):
+            with suppress(AssertionError):
+                return scenes.assert_nothing_is_left(self.client, seconds)
+            gc.collect()  # a traceback may hold futures
+        return f"LEFT BEHIND {self.describe_tasks()} and {scenes.leftovers(self.client)}"
+
+    def describe_tasks(self):
+        tasks = [task for task in list(self.scheduler.tasks.values()) if task.state not in ("waiting", "released")]
+        return [(task.key, task.state, task.processing_on, task.resource_restrictions) for task in tasks][:20]
+
+    async def mend(self):
+        """End the faults, and bring the cluster back to three running workers."""
+        self.ended.set()
+        await asyncio.gather(*self.strikes, return_exceptions=True)
+        while True:
+            nannies = dict(self.cluster.workers)
+            if closed := [name for name, nanny in nannies.items() if nanny.status == Status.closed]:
+                await self.cluster.scale_down(closed)
+            await self.cluster.scale(WORKERS)
+            await self.cluster
+            running = {worker.address for worker in self.scheduler.running}
+            if len(self.scheduler.workers) == WORKERS and running == {each.worker_address for each in nannies.values()}:
+                return
+            await asyncio.sleep(0.1)
+
+
+def run_trials(seeds):
+    """Yield the outcome of each trial. They share one cluster for as long as they pass."""
+    seeds = list(seeds)
+    while seeds:
+        with forked_cluster() as client:
+            gc.freeze()  # so that a collection is cheap
+            while seeds:
+                yield (outcome := Trial(client, seeds.pop(0)).run())
+                if not outcome.passed:
+                    break
