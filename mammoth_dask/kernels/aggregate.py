@@ -82,14 +82,15 @@ class UsersAggregate:
         arrivals: Shared | PerPoint
         if is_shared:
             points, counts, arrivals = shared(incoming, grid)
-            size = 8 + size // 3  # a patch has about three times as many candidates as a point has transitions
+            cost = costs(counts * (8 + size // 3), block)  # `counts` are about three times too high
         else:
             points, counts, arrivals = per_point(incoming, grid, block.number)
-            size += 48  # its distances, and the indices that find it
-        state, ceiling = block.at(points), batch_bytes(not is_shared, self.function.compiled)
+            cost = costs(counts * (48 + size), block)  # with its distances, and the indices that find it
+        streamed, values = not is_shared and self.function.compiled, int(counts.sum()) * size
+        ceiling = batch_bytes(streamed, values, max(cost[-1] - values, 1))
         writable = tuple(name for name, each in block.variables.items() if each.writable)
         update = _Calling(self.function, writable)
-        return AggregateWork(update, arrivals, state, costs(counts * size, block), ceiling), {}
+        return AggregateWork(update, arrivals, block.at(points), cost, ceiling), {}
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ from .scattered import Column, Scattered
 from .transitions import POINT_BITS, Transitions, check_groups, join
 from .work import cumulative
 
+_BATCHES_AHEAD = 8
+
 
 def as_argument(fields: Fields, pairs: Callable[[], Pairs]) -> Argument:
     """Return the `transitions` argument of an aggregate, whose fields are gathered only when they are read.
@@ -50,10 +52,10 @@ class Shared:
     def search(self, start: int, stop: int, most: int | None = None) -> tuple[Cover, Fields]:
         """Find which transitions cover a range of the points. Return that cover and the transitions' fields."""
         span, near = self._ahead
-        if stop - start == self.positions.shape[1]:
+        if _BATCHES_AHEAD * (stop - start) >= self.positions.shape[1]:
             near = self.transitions
         elif near is None or start < span.start or stop > span.stop:
-            span = range(start, start + 8 * (stop - start))
+            span = range(start, start + _BATCHES_AHEAD * (stop - start))
             self._ahead = span, (near := self.share(span.start, span.stop).transitions)
         return Cover(self.space, self.positions[:, start:stop], near.routes["site"], most), near.fields
 
@@ -87,7 +89,8 @@ class PerPoint:
 
     @cached_property
     def _columns(self) -> Lazy:
-        return Lazy(self.groups[0], lambda name: Column.of([group[name] for group in self.groups]))
+        groups = self.groups  # a reference to `self` would be a cycle, and keep them until the garbage collector ran
+        return Lazy(groups[0], lambda name: Column.of([group[name] for group in groups]))
 
     def _scattered(self, name: str, start: int, stop: int) -> Scattered:
         entries = slice(self.starts[start], self.starts[stop])
@@ -115,12 +118,14 @@ def shared(groups: Sequence[Transitions], grid: Grid, by_rows: bool = False) -> 
     Return the points that may be covered, in the order of the work; an upper bound on the number of transitions at
     each; and the transitions.
     """
-    transitions, (points, positions) = join(groups), grid.walk(by_rows)
-    counts = workload(grid.metric.space, positions, transitions.routes["site"])
+    space, (points, positions) = grid.metric.space, grid.walk(by_rows)
+    box = bound(positions, positions.shape[1])
+    transitions = join(groups, lambda sites: candidates(space, box, sites).index)
+    counts = workload(space, positions, transitions.routes["site"])
     if not counts.all():
         near = np.flatnonzero(counts)
         points, positions, counts = points[near], positions.take(near, axis=1), counts[near]
-    return points, counts, Shared(grid.metric.space, positions, transitions)
+    return points, counts, Shared(space, positions, transitions)
 
 
 def per_point(groups: Sequence[Transitions], grid: Grid, block: int) -> tuple[np.ndarray, np.ndarray, PerPoint]:

@@ -17,6 +17,7 @@ from numba.extending import overload
 from .checks import as_mapping, is_named
 from .records import Batch, Lazy, Record
 from .scattered import Scattered, fetch
+from .streaming import copy_past_cache, is_wide
 
 
 class LoopWriter:
@@ -27,7 +28,7 @@ class LoopWriter:
     """
 
     def __init__(self, batch: Batch) -> None:
-        self.role = batch.role
+        self.role, self.per_point = batch.role, batch.starts is not None
         self.inputs: list[np.ndarray] = []
         self.layouts: list[tuple[str, ...]] = []
         arguments = (self._record(each.values, each.starts() if each.starts else None) for each in batch.arguments)
@@ -74,7 +75,10 @@ class LoopWriter:
                 body.append(f"if {name!r} not in result: return False")
             else:
                 got = f"result.{name}" if is_named(example) else "result"
-            if np.ndim(value):
+            if self.per_point and is_wide(value):
+                values = f"np.ascontiguousarray({got})"
+                body.append(f"if not stream(output{number}[{self.target}], {values}, flags): return False")
+            elif np.ndim(value):
                 body.append(f"if not put(output{number}[{self.target}], np.asarray({got}), flags): return False")
             else:
                 body.append(f"output{number}[i] = {got}{'.item()' * isinstance(value, np.ndarray)}")
@@ -86,7 +90,7 @@ class LoopWriter:
 
 def loop_around(function: Any, source: str, layouts: tuple[tuple[str, ...], ...]) -> Any:
     """Compile the source that a `LoopWriter` wrote."""
-    scope: dict[str, Any] = {"function": function, "np": np, "put": _put, "fetched": _fetched}
+    scope: dict[str, Any] = {"function": function, "np": np, "put": _put, "stream": _stream, "fetched": _fetched}
     scope |= {f"Record{number}": _record_type(names) for number, names in enumerate(layouts)}
     exec(source, scope)
     return njit(nogil=True)(scope["loop"])
@@ -109,6 +113,15 @@ def _put(target: np.ndarray, values: np.ndarray, flags: np.ndarray) -> bool:
         flat[index] = value
         nan |= value != value
     flags[1] |= nan
+    return True
+
+
+@njit(nogil=True)
+def _stream(target: np.ndarray, values: np.ndarray, flags: np.ndarray) -> bool:
+    """Do as `_put` does, for wide per-point transitions."""
+    if target.shape != values.shape:
+        return False
+    flags[1] |= copy_past_cache(values.reshape(-1), target.reshape(-1))
     return True
 
 

@@ -16,7 +16,8 @@ _SPARE = 2**28
 
 _lock = threading.RLock()  # a slab can come back inside `_lend`, from the garbage collector
 _spare: list[np.ndarray] = []
-_lent = 0
+_lent = _most_lent = 0
+_holds = 0
 
 
 def room(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -31,21 +32,48 @@ def room(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return loan.reshape(shape)
 
 
+def hold() -> None:
+    """Until `release`, keep as much memory as has been in use at once, so that the next layer finds it ready.
+
+    This is not for a Dask worker, which spills data to disk and expects its memory to shrink.
+    """
+    global _holds
+    with _lock:
+        _holds += 1
+
+
+def release() -> None:
+    """End one `hold`."""
+    global _holds, _most_lent
+    with _lock:
+        _holds -= 1
+        _most_lent = _most_lent if _holds else 0
+        _trim()
+
+
 def _lend(size: int) -> np.ndarray:
-    global _lent
+    global _lent, _most_lent
     with _lock:
         fitting = [slab for slab in _spare if size <= len(slab) <= 1.25 * size]
         slab = fitting[-1] if fitting else np.empty(size + size // 16, np.uint8)
         _spare[:] = [each for each in _spare if each is not slab]
         _lent += len(slab)
+        _most_lent = max(_most_lent, _lent) if _holds else 0
+        _trim()
         return slab
 
 
 def _take_back(slab: np.ndarray) -> None:
-    """Keep a slab for reuse. No more is kept than is still in use, so nothing stays once a run has ended."""
+    """Keep a slab for reuse."""
     global _lent
     with _lock:
         _lent -= len(slab)
         _spare.append(slab)
-        while sum(map(len, _spare)) > min(_SPARE + _lent // 4, _lent):
-            del _spare[0]
+        _trim()
+
+
+def _trim() -> None:
+    """Free the oldest spare slabs. Without a hold, no more is kept than is in use, so nothing stays after a run."""
+    limit = _most_lent - _lent + min(_SPARE, _most_lent // 4) if _holds else min(_SPARE + _lent // 4, _lent)
+    while _spare and sum(map(len, _spare)) > limit:
+        del _spare[0]

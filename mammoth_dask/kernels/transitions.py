@@ -1,8 +1,7 @@
 """Transitions on their way from a trigger to the aggregates that they reach."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from ..geometry.metric import Space
 from .checks import check_alike
 from .records import Fields
 from .scattered import Column
+from .work import cumulative
 
 POINT_BITS = 32
 """A `target` is a block's number, shifted by this, plus the flat index of a point in that block."""
@@ -89,24 +89,37 @@ def halo(groups: Sequence[Transitions], region: Region) -> list[Transitions]:
     reaching = [region.reached_by(group) for group in groups]
     if not any(map(len, reaching)):
         return []
-    in_group, rows = np.repeat(np.arange(len(groups)), list(map(len, reaching))), np.concatenate(reaching)
+    in_group = np.repeat(np.arange(len(groups)), list(map(len, reaching)))
+    return [_picked(groups, in_group, np.concatenate(reaching))]
 
-    def picked(parts: list[Fields]) -> Fields:
+
+def _picked(groups: Sequence[Transitions], in_group: np.ndarray, rows: np.ndarray) -> Transitions:
+    """Copy the given row of each given group into a new group."""
+
+    def copied(parts: list[Fields]) -> Fields:
         return {name: Column.of([part[name] for part in parts]).at(in_group, rows)[:] for name in parts[0]}
 
-    return [Transitions(picked([each.fields for each in groups]), picked([each.routes for each in groups]))]
+    return Transitions(copied([each.fields for each in groups]), copied([each.routes for each in groups]))
 
 
-def join(groups: Sequence[Transitions]) -> Transitions:
-    """Join groups into one. Shared transitions come out in input order, provided that each group is in that order."""
+def join(groups: Sequence[Transitions], wanted: Callable[[np.ndarray], np.ndarray] | None = None) -> Transitions:
+    """Join groups of shared transitions into one, in input order. Each group must be in that order.
+
+    A halo also holds transitions for other blocks. `wanted(sites)` may give the indices of those that are worth
+    copying.
+    """
     if len(groups) == 1:
         return groups[0]
     check_groups(groups)
-    fields = {name: np.concatenate([group.fields[name] for group in groups]) for name in groups[0].fields}
-    routes = {name: np.concatenate([group.routes[name] for group in groups]) for name in groups[0].routes}
-    joined = Transitions(fields, routes)
-    unsorted = joined.shared and any(a.routes["row"][-1] > b.routes["row"][0] for a, b in pairwise(groups))
-    return joined.take(np.argsort(routes["row"], kind="stable")) if unsorted else joined
+
+    def end_to_end(route: str) -> np.ndarray:
+        return np.concatenate([group.routes[route] for group in groups])
+
+    sizes, input_rows = np.array([len(group) for group in groups]), end_to_end("row")
+    entries = wanted(end_to_end("site")) if wanted else np.arange(len(input_rows))
+    entries = entries.take(np.argsort(input_rows.take(entries), kind="stable"))
+    in_group = np.repeat(np.arange(len(groups)), sizes).take(entries)
+    return _picked(groups, in_group, entries - cumulative(sizes).take(in_group))
 
 
 def check_groups(groups: Sequence[Transitions]) -> None:

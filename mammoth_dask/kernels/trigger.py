@@ -18,6 +18,8 @@ from .work import batch_bytes, cumulative
 
 NAN = "NaN in transition"
 BEYOND, COUNTED = -1, -2
+_INDEX_BYTES = 256
+"""About what a batch needs for each transition besides its values: indices, distances and routes."""
 
 
 class Triggered(NamedTuple):
@@ -64,7 +66,8 @@ class TriggerWork:
 
     @property
     def ceiling(self) -> float:
-        return batch_bytes(bool(self.surroundings), self.function.compiled) / (self.point_bytes + 256)
+        streamed = bool(self.surroundings) and self.function.compiled
+        return batch_bytes(streamed, self.point_bytes, _INDEX_BYTES) / (self.point_bytes + _INDEX_BYTES)
 
     def bytes_to_move(self, start: int, stop: int, piece: Triggered) -> int:
         return sys.getsizeof(piece.transitions) if self.surroundings else 0

@@ -36,12 +36,13 @@ class Work(Protocol):
         """Return a range of the items as work of its own, which holds only the data that it needs."""
 
 
-def batch_bytes(per_point: bool, compiled: bool) -> int:
-    """Return about the most that one batch should gather.
+def batch_bytes(streamed: bool, transitions: float, rest: float) -> float:
+    """Return about the most bytes that one batch should handle, given those of its `transitions` and the `rest`.
 
-    A compiled loop holds only one item's per-point transitions in the cache, so its batches can be larger.
+    Only the ratio of those two matters. Per-point transitions in a compiled loop are `streamed`: only one item's are in
+    the cache at a time, so they count for little and the batch can be larger.
     """
-    return BATCH_BYTES * (3 if per_point and compiled else 1)
+    return 3 * BATCH_BYTES * (transitions + rest) / (transitions / 8 + rest) if streamed else BATCH_BYTES
 
 
 def cumulative(costs: np.ndarray) -> np.ndarray:

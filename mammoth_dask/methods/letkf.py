@@ -18,6 +18,7 @@ from .inflation import AdaptiveInflation
 from .tapers import Taper
 from .transform.forming import Scaled, new_workspace, scale
 from .transform.matrix import transform_matrices
+from .transform.paths import choose_paths
 from .transform.precise import transform_precisely
 from .transform.quadrature import OCTAVES, quadrature
 from .transform.vectors import transform_lanes
@@ -121,8 +122,7 @@ class Letkf(BuiltIn):
 def _transform(local: Local, out: np.ndarray, scratch: Scratch, as_matrices: bool) -> None:
     """Transform each point in the space of its observations or of the members, whichever is cheaper.
 
-    Points with very precise observations take a slower, more accurate path. The choice depends on the point alone, so
-    that its neighbours in a batch cannot change its result.
+    Points with very precise observations take a slower, more accurate path.
     """
     fields, size, vectors = local.fields, local.fields["perturbations"].shape[1], out.shape[1]
     innovations, errors = (np.array(fields[name], float) for name in ("innovation", "error"))
@@ -130,19 +130,14 @@ def _transform(local: Local, out: np.ndarray, scratch: Scratch, as_matrices: boo
     scaled = Scaled(local.starts, local.index, local.weights, seen, innovations, size)
     bounds, sizes = scale(scaled, errors)  # for each point: a bound on its eigenvalues, and its number of observations
     room = scratch.once(new_workspace, size)
-    # The rough cost of each way in multiplications: forming and reducing the matrix, then applying it to each vector.
-    by_observations = sizes**2 * (size / 2 + sizes) + (vectors + 1) * sizes * (2 * size + 2 * sizes + 40)
-    by_members = size**2 * (sizes / 2 + size) + (size**3 if as_matrices else (vectors + 1) * size * (2 * size + 40))
-    ordinary, smaller = (sizes > 0) & (bounds < 2.0**OCTAVES), (sizes <= size) & (by_observations < by_members)
-    few, many = np.flatnonzero(ordinary & smaller), np.flatnonzero(ordinary & ~smaller)
+    few, many, precise = choose_paths(bounds, 2.0**OCTAVES, sizes, size, vectors, as_matrices)
     if as_matrices:  # `transform_matrices` fills its points whole
         set_identity(out if len(many) < local.count else out[-1:])
     if len(few):
-        few = few[np.argsort(sizes[few], kind="stable")]
         transform_lanes(scaled, quadrature(), few, bounds, sizes, True, out, room)
     if len(many) and as_matrices:
         transform_matrices(scaled, quadrature(), many, bounds, out, room)
     elif len(many):
         transform_lanes(scaled, quadrature(), many, bounds, sizes, False, out, room)
-    if len(precise := np.flatnonzero(~(bounds < 2.0**OCTAVES))):
+    if len(precise):
         transform_precisely(scaled, precise, out)

@@ -17,6 +17,8 @@ class Scratch:
 
     def __init__(self) -> None:
         self._held: dict[Any, Any] = {}
+        self.padded_from: np.ndarray | None = None
+        """The perturbations that the array named "padded" is a copy of."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Scratch, ()

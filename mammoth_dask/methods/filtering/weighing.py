@@ -44,10 +44,15 @@ class Local(NamedTuple):
 
 
 def padded(perturbations: np.ndarray, scratch: Scratch) -> np.ndarray:
-    """Return a copy of the perturbations, with each row padded by zeros to a whole number of vectors."""
+    """Return a copy of the perturbations, with each row padded by zeros to a whole number of vectors.
+
+    Consecutive batches often have the same transitions, and then share one copy.
+    """
     count, size = perturbations.shape
     copy = scratch.lanes("padded", count, groups(size)).reshape(count, groups(size) * WIDTH)
-    copy[:, :size], copy[:, size:] = perturbations, 0
+    if scratch.padded_from is not perturbations:
+        copy[:, :size], copy[:, size:] = perturbations, 0
+        scratch.padded_from = perturbations
     return copy
 
 

@@ -14,5 +14,6 @@ A lane with fewer observations or terms than its neighbours is padded with zeros
 
 `forming.py` makes A or B, `tridiagonal.py` reduces it, and `quadrature.py` has the weights and shifts. Then either
 `vectors.py` updates a few vectors, or `matrix.py` gives the whole transform. `precise.py` handles the points where A's
-eigenvalues are too large for this method. Throughout, `size` is N and `order` is the number of rows of A or B.
+eigenvalues are too large for this method, and `paths.py` chooses each point's way. Throughout, `size` is N and `order`
+is the number of rows of A or B.
 """
