@@ -1,33 +1,66 @@
-"""The manual's `python` blocks run, in order and in one namespace a page. Fragments are fenced as `py`."""
+"""The manual's `python` blocks run, in order and in one namespace a page. Fragments are fenced as `py`.
 
+A how-to page that starts from `sample_files.py` is followed as a reader would: its commands run too, and its blocks
+with a title are saved under that name.
+"""
+
+import os
 import re
+import runpy
+import shlex
+import shutil
 import sys
+import sysconfig
+import warnings
 from pathlib import Path
 from types import ModuleType
 
+import matplotlib.pyplot as plt
 import pytest
 
 import mammoth_dask as md
+from mammoth_dask import cli
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = {page: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]}
+BLOCK = re.compile(r'^```(?P<language>\w+)(?: title="(?P<title>.*?)")?\n(?P<source>.*?)^```$', re.MULTILINE | re.DOTALL)
 
 
-def examples(page):
-    """Each block, padded so that a traceback has the page's line numbers."""
-    text = page.read_text(encoding="utf-8")
-    blocks = re.finditer(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
-    return ["\n" * text.count("\n", 0, block.start(1)) + block[1] for block in blocks]
+def run_command(line, monkeypatch):
+    """Run it in this process, which has the library imported and compiled already."""
+    program, *arguments = shlex.split(line)
+    if program == "mammoth-dask":
+        assert not cli.main(arguments, standalone_mode=False)
+    else:
+        assert program == "python"
+        monkeypatch.setattr(sys, "argv", arguments)
+        runpy.run_path(arguments[0], run_name="__main__")
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if "```python\n" in PAGES[page]], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
+    text = PAGES[page]
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "__main__", main := ModuleType("__main__"))  # as in a notebook
-    for source in examples(page):
-        exec(compile(source, page, "exec"), vars(main))
+    if is_how_to := "\npython sample_files.py" in text:
+        shutil.copy(DOCS / "sample_files.py", tmp_path)
+        monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)  # for a job's "python"
+        warnings.simplefilter("error", UserWarning)
+    for block in BLOCK.finditer(text):
+        if block["language"] == "python":
+            padding = "\n" * text.count("\n", 0, block.start("source"))  # so that tracebacks have the page's lines
+            exec(compile(padding + block["source"], page, "exec"), vars(main))
+        elif is_how_to and block["title"]:
+            Path(block["title"]).write_text(block["source"], encoding="utf-8")
+        elif is_how_to and block["language"] == "sh":
+            run_command(block["source"], monkeypatch)
+    plt.close("all")
+    if is_how_to:
+        (picture,) = tmp_path.glob("*.png")
+        assert f"(images/{picture.name})" in text
 
 
 def test_the_api_page_has_every_public_name():
-    listed = re.findall(r"^::: mammoth_dask\.(\w+)$", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.MULTILINE)
+    listed = re.findall(r"^::: mammoth_dask\.(\w+)$", PAGES[DOCS / "api.md"], re.MULTILINE)
     assert set(listed) == set(md.__all__) - {"__version__"}
