@@ -18,26 +18,35 @@ theme:
 
 nav:
   - Start: index.md
-  - Guide:
+  - Tutorial: tutorial.md
+  - How-to:
+      - An ocean model: ocean.md
+      - WRF: wrf.md
+      - Stations to maps: stations.md
+      - A radar mosaic: radar.md
+      - A filter of your own: own-filter.md
+      - An external model: external-model.md
+      - A global atmosphere: speedy.md
+      - Choosing the settings: tuning.md
+      - Warnings and errors: troubleshooting.md
+      - Coming from other software: migrating.md
+  - Explanation:
       - Programming model: model.md
-      - Methods: methods.md
       - Ensembles in a cycle: ensembles.md
       - Time: time.md
-      - Stations: stations.md
-      - Cycling: cycling.md
-      - Job files: jobs.md
-      - A global atmosphere: speedy.md
-      - Grids: grids.md
-      - Files: files.md
-      - The command: command.md
-      - Clusters: clusters.md
-      - Iterative MapReduce: iterate.md
-      - Coming from other software: migrating.md
-  - Reference:
-      - API: api.md
       - How it works: how-it-works.md
       - Performance: performance.md
       - The paper: paper.md
+  - Reference:
+      - Methods: methods.md
+      - Grids: grids.md
+      - Files: files.md
+      - Cycling: cycling.md
+      - Job files: jobs.md
+      - The command: command.md
+      - Clusters: clusters.md
+      - Iterative MapReduce: iterate.md
+      - API: api.md
       - Contributing: contributing.md
 
 exclude_docs: live_docstrings.py

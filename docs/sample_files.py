@@ -112,7 +112,11 @@ def wrf(rng):
     x_edges, y_edges = 3e5 + 4e4 * np.arange(29), -4.8e5 + 4e4 * np.arange(25)
     x, y = np.meshgrid(x_edges[1:] - 2e4, y_edges[1:] - 2e4)
     at_u, at_v = np.meshgrid(x_edges, y[:, 0]), np.meshgrid(x[0], y_edges)
-    mass, on_u, on_v = ("south_north", "west_east"), ("south_north", "west_east_stag"), ("south_north_stag", "west_east")
+    mass, on_u, on_v = (
+        ("south_north", "west_east"),
+        ("south_north", "west_east_stag"),
+        ("south_north_stag", "west_east"),
+    )
     fixed = {"Times": ("Time", [b"2024-06-01_12:00:00"]), "HGT": variable(mass, terrain(x, y), "m")}
     for at, dims, position in (("", mass, (x, y)), ("_U", on_u, at_u), ("_V", on_v, at_v)):
         lon, lat = lambert(*position, inverse=True)
@@ -224,7 +228,9 @@ def own_filter(rng):
     xr.Dataset({"msl": (list(coords), members, {"units": "Pa"})}, coords).to_netcdf("ensemble.nc")
     lat, lon = rng.uniform(38, 62, 400), rng.uniform(-45, -10, 400)
     measured = rng.normal(pressure(TRUTH, lon, lat), 50) + rng.choice([0, -1000, 1000], 400, p=[0.9, 0.05, 0.05])
-    pd.DataFrame({"lat": lat, "lon": lon, "pressure_msl [hPa]": measured / 100}).round(2).to_csv("ships.csv", index=False)
+    pd.DataFrame({"lat": lat, "lon": lon, "pressure_msl [hPa]": measured / 100}).round(2).to_csv(
+        "ships.csv", index=False
+    )
 
 
 MODEL = '''"""Advance the Lorenz-96 model by 0.1 units of time: python model.py INPUT.nc OUTPUT.nc"""
