@@ -1,4 +1,4 @@
-"""From a forecast in GRIB and stations in BUFR to a plotted analysis.
+"""Correct a temperature forecast in GRIB with station reports in BUFR, and plot the analysis.
 
 python examples/grib_and_bufr.py FORECAST.grib REPORTS.bufr PICTURE.png
 """

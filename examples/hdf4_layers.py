@@ -1,6 +1,6 @@
-"""The Mammoth paper's form: a state and sparse observations in HDF4 files, assimilated layer by layer.
+"""Assimilate sparse observations into a state, layer by layer, with both in HDF4 files as in the Mammoth paper.
 
-It writes its own two files into a folder, each with one array over z, y and x.
+The script first writes the two files into a folder. Each holds one array over z, y and x.
 
 python examples/hdf4_layers.py FOLDER PICTURE.png
 """
@@ -42,7 +42,8 @@ def write_hdf4(path, name, values):
 def main(folder, picture):
     z, y, x = np.mgrid[:3, :120, :160]
     truth = np.sin(x / 12 + z) * np.cos(y / 15 - z)
-    seen = np.random.default_rng(0).random(truth.shape) < 0.3 * np.exp(-((x - 80) ** 2 + (y - 60) ** 2) / 900) + 0.002
+    density = 0.002 + 0.3 * np.exp(-((x - 80) ** 2 + (y - 60) ** 2) / 900)  # observations crowd in the middle
+    seen = np.random.default_rng(0).random(truth.shape) < density
     state = md.open_state(write_hdf4(Path(folder) / "state.hdf", "t", 0.2 * truth))
     observations = write_hdf4(Path(folder) / "observations.hdf", "obs", np.where(seen, truth, np.nan))
 

@@ -9,6 +9,8 @@ SIZE, MEMBERS, FORCING, STEP, BURN_IN = 40, 7, 8, 0.05, 400
 
 
 def advance(x, forcing=FORCING):
+    """Take one step of the model, by the fourth-order Runge-Kutta method."""
+
     def slope(x):
         return (np.roll(x, -1, -1) - np.roll(x, 2, -1)) * np.roll(x, 1, -1) - x + forcing
 
@@ -19,7 +21,7 @@ def advance(x, forcing=FORCING):
 
 
 def score(method, radius, factor, seed, cycles=1000):
-    """The mean RMS error of the analyses after the burn-in. `factor` inflates their perturbations."""
+    """Return the mean RMS error of the analyses after the burn-in. `factor` multiplies their perturbations."""
     rng = np.random.default_rng(seed)
     truth, *members = np.eye(SIZE)[0] + 0.001**0.5 * rng.normal(size=(MEMBERS + 1, SIZE))
     truths = [truth := advance(truth) for _ in range(cycles)]

@@ -1,6 +1,7 @@
-"""A method that the package does not ship: a local particle filter, tried on a real ensemble.
+"""Write a local particle filter with `md.ensemble_filter`, and try it on a real ensemble.
 
-Each point weighs the members by the nearby observations, and resamples them. Its effective sample size is an output.
+Each point weighs the members by the nearby observations, and resamples them. The effective sample size, which
+says how many members carry weight there, is returned as the variable "ess". The last member serves as the truth.
 
 python examples/particle_filter.py ENSEMBLE.nc
 """
@@ -16,12 +17,17 @@ import mammoth_dask as md
 @numba.njit
 def resample(local):
     size = local.perturbations.shape[1]
-    misfits = local.weight / local.error**2 @ (local.innovation.reshape(-1, 1) - local.perturbations) ** 2
+    departures = local.innovation.reshape(-1, 1) - local.perturbations  # each observation minus each member
+    misfits = (local.weight / local.error**2) @ departures**2
     weights = np.exp(-0.5 * (misfits - misfits.min()))
     weights /= weights.sum()
     # Systematic resampling. Every point takes the same draws, so that neighbours tend to keep the same members.
     parents = np.searchsorted(np.cumsum(weights), (np.arange(size) + 0.5) / size)
     return {"transform": np.eye(size)[:, parents], "ess": 1 / (weights**2).sum()}
+
+
+def rms(differences):
+    return float((differences**2).mean() ** 0.5)
 
 
 def main(path):
@@ -30,7 +36,7 @@ def main(path):
     observations = (truth + rng.normal(0, 100, truth.shape)).to_dataframe("value").sample(300, random_state=0)
     analysis = md.ensemble_filter(ensemble, observations, resample, radius="700 km", error=100, outputs={"ess": float})
     analysis = analysis.compute()
-    before, after = (float(((each.z.mean("number") - truth) ** 2).mean() ** 0.5) for each in (ensemble, analysis))
+    before, after = rms(ensemble.z.mean("number") - truth), rms(analysis.z.mean("number") - truth)
     print(f"RMS error of the mean: {before:.0f} before, {after:.0f} after")
     print(f"Effective sample size: {analysis.ess.median():.0f} of {ensemble.sizes['number']} in the median")
     return before, after

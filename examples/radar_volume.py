@@ -18,7 +18,7 @@ def main(path, picture):
     echo = md.cressman(grid, path, value="DBZH", radius={"horizontal": "2 km", "z": "1.2 km"}).DBZH.compute()
 
     figure, (above, across) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
-    row = float(echo.sum(["z", "x"]).idxmax())
+    row = float(echo.sum(["z", "x"]).idxmax())  # the y with the most echo
     echo.sel(z=2).plot(ax=above, vmin=0, vmax=55, add_colorbar=False)
     echo.sel(y=row).plot(ax=across, vmin=0, vmax=55)
     above.axhline(row, color="#cc3311", linewidth=1)

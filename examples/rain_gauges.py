@@ -1,4 +1,4 @@
-"""Hourly maps of rain from private gauges, some of which are faulty, with scores at gauges left out.
+"""Make hourly maps of rain from private gauges, some of which are faulty, and score them by cross-validation.
 
 python examples/rain_gauges.py GAUGES.nc PICTURE.png
 """
@@ -16,7 +16,7 @@ SETTINGS |= {"background_error": "spread", "error": "error", "max_observations":
 
 
 def hourly(path):
-    """The gauges' totals for each hour, and a first guess that is their median."""
+    """Return a first guess for each hour, which is the gauges' median, and the gauges' hourly totals."""
     gauges = xr.load_dataset(path).rainfall.resample(time="h", closed="right", label="right").sum(min_count=12)
     median = gauges.median("id").dropna("time")
     gauges = gauges.sel(time=median.time)

@@ -10,16 +10,18 @@ import numpy as np
 import mammoth_dask as md
 
 
+def rms(differences):
+    return float((differences**2).mean() ** 0.5)
+
+
 def main(path, variable="z"):
     ds = md.open_state(path)
     truth, ensemble = ds[variable].isel(number=-1, drop=True).compute(), ds.isel(number=slice(-1))
     rng, error = np.random.default_rng(0), 0.2 * float(ensemble[variable].std("number").mean())
-    # A sparse grid: NaN is no observation. Its levels and times, if any, become layers.
+    # The observations are a grid in which NaN means "not observed". Each level and time is analysed separately.
     observations = (truth + rng.normal(0, error, truth.shape)).where(rng.random(truth.shape) < 0.2)
     analysis = md.letkf(ensemble, observations, variable=variable, error=error, radius="1000 km")
-    before, after = (
-        float(((each[variable].mean("number") - truth) ** 2).mean() ** 0.5) for each in (ensemble, analysis)
-    )
+    before, after = rms(ensemble[variable].mean("number") - truth), rms(analysis[variable].mean("number") - truth)
     print(f"RMS error of the mean of {variable}: {before:.4g} before, {after:.4g} after")
     return before, after
 

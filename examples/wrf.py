@@ -1,7 +1,7 @@
 """Assimilate made-up wind speeds into WRF, on its staggered, curvilinear grid, with a radius in log-pressure.
 
-The ensemble is the storm moved by a few cells; the truth is the storm where the file has it. It is saved as one file
-for each member, and a cluster turns those into an analysis file, without holding either in this process.
+The truth is the storm where the file has it, and each member is that storm moved by a few cells. The members are saved
+as files, and a cluster turns them into an analysis file without loading them into this process.
 
 python examples/wrf.py WRFOUT.nc PICTURE.png
 """
@@ -20,15 +20,18 @@ from mammoth_dask.io import write
 
 
 def speed(ds):
-    """At the mass points."""
+    """Return the wind speed at the centres of the cells, which lie between the points of U and those of V."""
     u, v = ds.U.values, ds.V.values
     return np.hypot(u[..., 1:] + u[..., :-1], v[..., 1:, :] + v[..., :-1, :]) / 2
 
 
 def moved(ds, north, east):
+    """Shift every variable by whole cells, and repeat the values at the edges."""
+
     def shift(field):
-        (rows, columns), values = field.shape[-2:], field.values
-        values = values.take(np.arange(rows) - north, -2, mode="clip").take(np.arange(columns) - east, -1, mode="clip")
+        rows, columns = field.shape[-2:]
+        values = field.values.take(np.arange(rows) - north, axis=-2, mode="clip")
+        values = values.take(np.arange(columns) - east, axis=-1, mode="clip")
         return field.copy(data=values)
 
     return ds.assign({name: shift(ds[name]) for name in ds})
@@ -67,7 +70,7 @@ def main(path, picture):
     figure, axes = plt.subplots(1, 3, figsize=(11, 3.6), sharey=True, layout="constrained")
     for ax, (name, field) in zip(axes, fields.items()):
         mesh = ax.pcolormesh(truth.XLONG, truth.XLAT, field[3], vmin=0, vmax=fields["Truth"][3].max())
-        ax.set(title=name + f": error {errors[name]:.1f} m/s" * (name != "Truth"), xlabel="longitude")
+        ax.set(title=name if name == "Truth" else f"{name}: error {errors[name]:.1f} m/s", xlabel="longitude")
     axes[0].set_ylabel("latitude")
     figure.colorbar(mesh, ax=axes, label="wind speed at level 3 (m/s)")
     figure.savefig(picture, dpi=90)

@@ -8,9 +8,10 @@ from tests.conftest import ROOT
 PAGE = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8")
 FILES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in sorted((ROOT / "mammoth_dask").rglob("*.py"))}
 NODES = [node for tree in FILES.values() for node in ast.walk(tree)]
+FUNCTIONS = [node for node in NODES if isinstance(node, ast.FunctionDef)]
 
-RELAYED = {"note": "patch"}
-"""Variables whose message comes back from a Dask task, and the function that writes it there."""
+RELAYED = {"note": "patch", "event['text']": "enter"}
+"""Expressions whose message comes back from a Dask task or the scheduler, and the function that writes it there."""
 
 
 def quotes(text):
@@ -36,8 +37,8 @@ def assignments(name, nodes):
 
 
 def results(name):
-    for function in NODES:
-        if isinstance(function, ast.FunctionDef) and function.name == name:
+    for function in FUNCTIONS:
+        if function.name == name:
             for node in ast.walk(function):
                 if isinstance(node, ast.Return | ast.Yield) and node.value:
                     yield node.value, function
@@ -51,8 +52,8 @@ def messages(node, function, seen):
     if len(words(node).split()) >= 3:
         yield words(node)
         return
-    if isinstance(node, ast.Name) and node.id in RELAYED:
-        sources = results(RELAYED[node.id])
+    if isinstance(node, ast.Name | ast.Subscript) and ast.unparse(node) in RELAYED:
+        sources = results(RELAYED[ast.unparse(node)])
     elif isinstance(node, ast.Name):
         sources = ((value, function) for value in assignments(node.id, ast.walk(function)))
     elif isinstance(node, ast.Attribute):
@@ -82,7 +83,7 @@ def test_every_warning_is_explained():
         for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
             for line, texts in warnings_in(function):
                 count += 1
-                for text in texts or ["(its text cannot be traced: add its variable to RELAYED)"]:
+                for text in texts or ["(its text cannot be traced: add it to RELAYED)"]:
                     if not any(quote in text for quote in explained):
                         missing.append(f"{path.relative_to(ROOT)}:{line}: {text}")
     assert count > 40

@@ -56,7 +56,7 @@ def _ensemble(members):
 
 
 def at_rest():
-    """An ensemble of one member, from which to spin the model up."""
+    """Return an ensemble of one member, from which to spin the model up."""
     return _ensemble([_fields(MODEL.initial_state())])
 
 

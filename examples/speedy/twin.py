@@ -20,6 +20,7 @@ TITLES = {"u": "Eastward wind (m/s)", "t": "Temperature (K)", "ps": "Surface pre
 
 
 def run(forecast, state, count):
+    """Return the states after each of `count` forecasts in a row."""
     return [state := forecast(state) for _ in range(count)]
 
 
@@ -72,7 +73,7 @@ def prepare(folder):
 
 
 def root_mean(squares):
-    """The root of the mean over the globe's area and over the levels."""
+    """Return the root of the mean over the globe's area and over the levels."""
     return np.sqrt(squares.mean(["sigma", "lon"]).weighted(np.cos(np.radians(squares.lat))).mean("lat"))
 
 
