@@ -18,7 +18,9 @@ from .compiler.pooling import warn_of_pooling
 from .compiler.radius import Radius
 from .compiler.schedule import Options, Use, make_schedule
 from .compiler.table import Table
+from .docstrings import shares_keywords
 from .inputs import Observations, State, as_dataset, as_table, like
+from .io.storage import StorageOptions
 from .kernels.aggregate import UsersAggregate
 from .runtime import cluster
 from .runtime.events import publish
@@ -36,6 +38,7 @@ class RunKeywords(TypedDict, total=False):
     order: str
     placement: bool
     split: bool
+    storage_options: StorageOptions
 
 
 def run(
@@ -55,6 +58,7 @@ def run(
     order: str = "wavefront",
     placement: bool = True,
     split: bool = True,
+    storage_options: StorageOptions = None,
 ) -> State:
     """Update a gridded state from sparse observations.
 
@@ -72,8 +76,9 @@ def run(
     radius : float, str or mapping
         The cut-off: `10` in the units of x and y, `"300 km"` on the sphere, or an ellipsoid such as
         `{"row": 5, "col": 5}` or `{"horizontal": "300 km", "level": 200}`. It may have an entry for time too.
-    observations : DataFrame, mapping of columns, xarray object or path, optional
-        By default, the variables `obs` and `obs_NAME` of `ds`.
+    observations : DataFrame, mapping of columns, xarray object, path or URL, optional
+        By default, the variables `obs` and `obs_NAME` of `ds`. A Dask DataFrame or a folder of Parquet files is read
+        only by the workers: once or twice at the call, to count its rows by block, and again in the computation.
     outputs : mapping, optional
         New variables with one number a point, and their types, such as `{"hits": int}`. The aggregate returns them
         by name. Where it does not they are NaN, or 0 for integers. With any, the result is always a Dataset.
@@ -84,16 +89,20 @@ def run(
     mask : DataArray, str or mapping, optional
         The valid points, as a boolean array or a variable's name, or one of those for each variable. Other points
         are neither sampled nor changed.
-    window : {"ending", "starting"}, optional
-        Whether the labels of a time layer end or start their cells. By default they are the centres.
+    window : str, optional
+        "ending" or "starting", if the labels of a time layer end or start their cells. By default they are centres.
     sample : str, optional
         "linear" or "nearest". By default linear, except across a grid that is not rectilinear.
     skipna : bool
         Drop and count transitions that hold a NaN.
     order : {"wavefront", "scan", "max_outdegree", "random"}
-        In which blocks are swept.
-    placement, split : bool
-        On a cluster: run a block's tasks where its state is, and split hot spots.
+        The order in which blocks are swept. It changes only speed and memory.
+    placement : bool
+        On a cluster, run a block's tasks on the worker that holds its state.
+    split : bool
+        On a cluster, share out the work of a block that takes far longer than the others.
+    storage_options : mapping, optional
+        Credentials and other options for fsspec, if `observations` is a URL.
 
     Returns
     -------
@@ -113,7 +122,9 @@ def run(
     options = Options(blocks, sample, skipna, order, placement, split)
     triggering, aggregating, new = prepare(trigger, "trigger"), prepare(aggregate, "aggregate"), declared(outputs)
     dataset = cleared(as_dataset(ds), new)
-    layout, table = _read(dataset, observations, radius, periodic, mask, window, skipna)
+    layout, table = _read(
+        dataset, as_table(observations, dataset, storage_options), radius, periodic, mask, window, skipna
+    )
     if not new and not any(variable.writable for variable in layout.variables.values()):
         raise ValueError(
             f"ds has no numeric variable on the grid {layout.dims} for aggregate to change; it has "
@@ -124,6 +135,7 @@ def run(
     return like(ds, updated(dataset, compile_run([use], table, triggering, options, cluster.runtime())), bool(new))
 
 
+@shares_keywords(run)
 def plan(
     ds: xr.Dataset | xr.DataArray,
     trigger: Callable[..., Any] | None = None,
@@ -139,10 +151,14 @@ def plan(
     order: str = "wavefront",
     placement: bool = True,
     split: bool = True,
+    storage_options: StorageOptions = None,
 ) -> Plan:
     """Say what `run` would do with these arguments, reading no state. It refuses what `run` would refuse.
 
-    Give `trigger` if it takes `reach`, since its transitions then need far more memory.
+    Parameters
+    ----------
+    trigger : callable, optional
+        Give the trigger if it takes `reach`, since its transitions then need far more memory.
 
     Examples
     --------
@@ -152,7 +168,10 @@ def plan(
     """
     if not (trigger is None or callable(trigger)):
         raise TypeError(f"plan's second argument is a trigger, not a {type(trigger).__name__}: write observations=...")
-    layout, table = _read(as_dataset(ds), observations, radius, periodic, mask, window, skipna)
+    dataset = as_dataset(ds)
+    layout, table = _read(
+        dataset, as_table(observations, dataset, storage_options), radius, periodic, mask, window, skipna
+    )
     per_point = trigger is not None and prepare(trigger, "trigger").per_point
     options = Options(blocks, sample, skipna, order, placement, split)
     schedule = make_schedule(
@@ -160,21 +179,20 @@ def plan(
     )
     planned = Plan(schedule)
     warn_of_losses(schedule)
-    warn_of_pooling(schedule)
+    warn_of_pooling(schedule.home.layout, schedule.census.pooled)
     return planned
 
 
 def _read(
     ds: xr.Dataset,
-    observations: Observations | None,
+    table: Table,
     radius: Radius,
     periodic: Mapping[str, float] | None,
     mask: Masking | None,
     window: str | None,
     skipna: bool,
 ) -> tuple[Layout, Table]:
-    table = as_table(observations, ds)
-    return Grids(ds, table, radius, periodic, mask, window).main(), table.with_values() if skipna else table
+    return Grids(ds, table, radius, periodic, mask, window).main(), table.apply(Table.with_values) if skipna else table
 
 
 def compile_run(
@@ -187,7 +205,10 @@ def compile_run(
     serial: Serial | None = None,
     counted: bool = True,
 ) -> dict[str, xr.Variable]:
-    """The new, lazy values of the updated variables and the outputs. One run over a table is `counted`."""
+    """Return the new, lazy values of the updated variables and the outputs.
+
+    Pass `counted=False` on extra passes over a table, so that its dropped observations are reported once.
+    """
     # In a serial step, an observation that covers no point still acts on those that do.
     keep = serial is not None
     schedule = make_schedule(uses, table, options, runtime.machine, per_point=trigger.per_point, keep_unreached=keep)
@@ -196,13 +217,13 @@ def compile_run(
         analysis = graph.analysis()
     if counted:
         warn_of_losses(schedule, graph.losses)
-        warn_of_pooling(schedule)
+        warn_of_pooling(schedule.home.layout, schedule.census.pooled)
         publish({"kind": "run", "run": graph.token, "of": graph.home.run.summary()})
     return analysis
 
 
 def updated(ds: xr.Dataset, new: Mapping[str, xr.Variable]) -> xr.Dataset:
-    """The state with these values. Those that it has no variable for are outputs."""
+    """Return the state with these values. Those that it has no variable for are added as outputs."""
     outputs = {name: xr.Variable(each.dims, each.data, MARK) for name, each in new.items() if name not in ds.variables}
     result = (ds.assign(outputs) if outputs else ds).copy()
     for name, values in new.items():

@@ -6,10 +6,15 @@ from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 import xarray as xr
+from dask.base import is_dask_collection
+from dask.utils import is_dataframe_like
 
 from .compiler import sparse
+from .compiler.partitions import from_dask
 from .compiler.table import Table, from_columns, from_frame
 from .io import read_observations
+from .io.storage import StorageOptions
+from .runtime import cluster
 
 State = TypeVar("State", xr.Dataset, xr.DataArray)
 Observations: TypeAlias = pd.DataFrame | Mapping[str, Any] | xr.Dataset | xr.DataArray | str | os.PathLike[str]
@@ -25,7 +30,7 @@ def as_dataset(ds: xr.Dataset | xr.DataArray) -> xr.Dataset:
 
 
 def like(original: State, result: xr.Dataset, has_outputs: bool = False) -> State:
-    """A DataArray for a DataArray, unless there are outputs beside it."""
+    """Return a DataArray if the original was one, unless there are outputs beside it."""
     if isinstance(original, xr.DataArray) and not has_outputs:
         array = result[_name(original)]
         array.name = original.name
@@ -37,9 +42,10 @@ def _name(array: xr.DataArray) -> str:
     return "value" if array.name is None else str(array.name)
 
 
-def as_table(observations: Observations | None, ds: xr.Dataset) -> Table:
+def as_table(observations: Observations | None, ds: xr.Dataset, storage_options: StorageOptions = None) -> Table:
+    """Return the observations as a table. That of a Dask DataFrame or a Parquet folder is lazy."""
     if isinstance(observations, str | os.PathLike):
-        observations = read_observations(observations)
+        observations = read_observations(observations, storage_options=storage_options)
     if observations is None:
         return sparse.inside(ds)
     if isinstance(observations, pd.DataFrame):
@@ -48,7 +54,21 @@ def as_table(observations: Observations | None, ds: xr.Dataset) -> Table:
         return sparse.from_xarray(observations, ds)
     if isinstance(observations, Mapping):
         return from_columns(observations)
+    if is_dask_collection(observations) and is_dataframe_like(observations):
+        return from_dask(observations, cluster.ship)
     raise TypeError(
-        f"observations must be a DataFrame, a mapping of columns, an xarray object or a path, not "
-        f"{type(observations).__name__}: for example {{'x': [...], 'y': [...], 'value': [...]}}"
+        f"observations must be a pandas or Dask DataFrame, a mapping of columns, an xarray object or a path, not "
+        f"{type(observations).__name__}: "
+        f"for example {{'x': [...], 'y': [...], 'value': [...]}}"
     )
+
+
+def in_memory(table: Table, function: str) -> Table:
+    """Refuse a lazy table, for a function that would have to collect it."""
+    if table.partitions is not None:
+        raise TypeError(
+            f"{function} holds every row in this process, but observations is a lazy table of "
+            f"{table.partitions.size:,} rows. Pass table.compute(), or a part such as table.sample(frac=0.01)"
+            f".compute(). md.observe gives each row's prior and stays lazy"
+        )
+    return table

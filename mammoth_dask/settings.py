@@ -9,6 +9,7 @@ dask.config.update_defaults(
         "mammoth": {
             "limits": {"blocks": 50_000, "halos": 2_000_000, "transitions-per-block": 200_000_000},
             "graph-bytes": "8 MB",
+            "rows-per-task": 2_000_000,
             "split": {
                 "confidence": 0.5,
                 "sensitivity": 1.0,

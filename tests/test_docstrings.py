@@ -14,7 +14,7 @@ from mammoth_dask.docstrings import shares_keywords
 PUBLIC = {name: getattr(md, name) for name in md.__all__ if name != "__version__"}
 PUBLIC |= {"io.write": md.io.write, "io.write_members": md.io.write_members}
 METHODS = md.letkf, md.ensemble_filter, md.optimal_interpolation, md.cressman, md.barnes
-INCOMPLETE = {"Done", "NotConverged", "diagnose", "ensrf", "observe", "plan"}
+INCOMPLETE = {"Done", "NotConverged"}
 
 
 def accepted(function):

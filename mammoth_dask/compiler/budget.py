@@ -7,12 +7,11 @@ from functools import cached_property
 import numpy as np
 from dask.utils import format_bytes
 
-from ..geometry.cover import Cover
 from ..kernels.work import BATCH_BYTES
 from ..settings import setting
 from .blocks import stored_chunks
 from .orders import front
-from .schedule import Schedule, Sheet
+from .schedule import GridPlan, InMemory, Schedule
 
 _FINE_HALO_BYTES = 2**18
 """Sending this much that nobody needs costs more than a task for each neighbour."""
@@ -20,67 +19,81 @@ _FINE_HALO_BYTES = 2**18
 
 @dataclass(frozen=True)
 class Budget:
-    schedule: Schedule
-    sheet: Sheet
+    """Estimates of the sizes on one grid, made before anything is computed."""
 
-    @cached_property
-    def inflation(self) -> int:
-        """Transitions for each observation: one, or as many as the points that it covers."""
-        schedule, sheet, grid = self.schedule, self.sheet, self.sheet.layout.grid
-        if not schedule.per_point or not len(schedule.table):
-            return 1
-        block = int(schedule.homes.counts.argmax())
-        sites = sheet.sites[schedule.homes.spans[block]]
-        _, positions = grid.part(sheet.blocks.slices(block)).walk()
-        pairs = Cover(grid.metric.space, positions, sites[:: len(sites) // 16 + 1].copy()).pairs
-        return int(np.bincount(pairs.index, minlength=1).max())
+    schedule: Schedule
+    plan: GridPlan
 
     @cached_property
     def transition_bytes(self) -> int:
-        """A guess: what a trigger returns is about the size of what it samples."""
+        """The size of one transition, guessed from the size of what a trigger samples."""
         home = self.schedule.home
         return 48 + home.layout.point_bytes(home.use.sampled)
 
     @cached_property
     def fine_halos(self) -> np.ndarray:
         """Whether each block of the home grid sends every neighbour its own halo, rather than all of them one."""
-        halos, count = self.sheet.halos, len(self.schedule.home.blocks)
+        halos, count = self.plan.halos, len(self.schedule.home.blocks)
         away = halos.partners[halos.source] != halos.target
         leaving, neighbours = (np.bincount(halos.source, each, count) for each in (halos.count * away, away))
         # One halo goes whole to each other worker that holds a neighbour, though together they need it only once.
         wasted = (np.minimum(neighbours, self.schedule.machine.workers - 1) - 1) * leaving
-        return (wasted * self.inflation * self.transition_bytes > _FINE_HALO_BYTES) & (neighbours <= 26)
+        return (wasted * self.schedule.census.transitions_each * self.transition_bytes > _FINE_HALO_BYTES) & (
+            neighbours <= 26
+        )
 
     @cached_property
     def most_transitions(self) -> int:
-        return int(np.bincount(self.sheet.halos.target, self.sheet.halos.count, 1).max()) * self.inflation
+        return (
+            int(np.bincount(self.plan.halos.target, self.plan.halos.count, 1).max())
+            * self.schedule.census.transitions_each
+        )
 
     @cached_property
     def block_bytes(self) -> int:
-        return math.prod(map(max, self.sheet.blocks.chunks)) * self.sheet.layout.point_bytes()
+        return math.prod(map(max, self.plan.blocks.chunks)) * self.plan.layout.point_bytes()
 
     @property
     def task_bytes(self) -> int:
-        """One thread at its busiest: a block before and after, its positions, its transitions and a batch."""
-        points = math.prod(map(max, self.sheet.blocks.chunks))
+        """What one thread holds at most: a block before and after, its positions, its transitions and a batch."""
+        points = math.prod(map(max, self.plan.blocks.chunks))
         batch = 2 * min(BATCH_BYTES, self.block_bytes + 8 * points * self.most_transitions)
         return 2 * self.block_bytes + 64 * points + 2 * self.most_transitions * self.transition_bytes + batch
 
     @property
     def memory(self) -> int:
         """The expected peak of a run on this one grid."""
-        sheet, layout, table = self.sheet, self.sheet.layout, self.schedule.table
+        plan, layout, census = self.plan, self.plan.layout, self.schedule.census
         chunk_bytes = math.prod(map(max, stored_chunks(layout))) * layout.point_bytes()
         cut_from_chunks = any(layout.ds.variables[name].chunks for name in layout.variables)
-        busy = min(self.schedule.machine.threads, len(sheet.blocks))
-        transitions = len(table) * self.inflation * self.transition_bytes / len(sheet.blocks)
-        held = front(sheet.rank, sheet.halos) * (self.block_bytes + transitions) + busy * self.task_bytes
+        busy = min(self.schedule.machine.threads, len(plan.blocks))
+        transitions = census.counts.sum() * census.transitions_each * self.transition_bytes / len(plan.blocks)
+        held = front(plan.rank, plan.halos) * (self.block_bytes + transitions) + busy * self.task_bytes
         held += busy * chunk_bytes * (cut_from_chunks and chunk_bytes > self.block_bytes)
-        return int(held + 2 * (sheet.sites.nbytes + sum(values.nbytes for values in table.columns.values())))
+        # The caller and the graph each hold a table in memory. A lazy one is held once, during its shuffle.
+        copies = 2 if isinstance(self.schedule.rows, InMemory) else 1
+        return int(held + copies * census.counts.sum() * census.row_bytes)
+
+    @property
+    def serial_bytes(self) -> int:
+        """What a serial step needs in its one task: all transitions as they arrive, joined, and as it works on them."""
+        layout = self.schedule.home.layout
+        members = layout.ds.sizes.get(layout.meaning.member, 1)
+        return 3 * int(self.schedule.census.counts.sum()) * (64 + 8 * members)
+
+    def check_serial(self) -> None:
+        rows, memory = self.schedule.census.counts.sum(), self.schedule.machine.worker_memory
+        if self.serial_bytes > memory:
+            raise ValueError(
+                f"the serial step of md.ensrf or of buddy= holds all {rows:,} observations "
+                f"in one task. That needs about {format_bytes(self.serial_bytes)}, and a worker has "
+                f"{format_bytes(int(memory))}: thin them with md.thin, use a larger worker, or use md.letkf or leave "
+                f"out buddy="
+            )
 
     def check_limits(self) -> None:
-        layout = self.sheet.layout
-        sizes = dict(zip(layout.dims, map(max, self.sheet.blocks.chunks)))
+        layout = self.plan.layout
+        sizes = dict(zip(layout.dims, map(max, self.plan.blocks.chunks)))
         if self.most_transitions > (limit := setting("limits.transitions-per-block")):
             raise ValueError(
                 f"one block would receive about {self.most_transitions:,} transitions, past the limit of {limit:,}: "

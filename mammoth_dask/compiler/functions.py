@@ -14,7 +14,7 @@ from ..kernels.speeds import Batched, Plain, Speed, batched
 from .identity import fingerprint
 from .inspection import accepts, mentioned, returns_nothing
 from .snapshot import snapshot
-from .table import warn
+from .warning import warn
 
 _FORMS = {
     "trigger": "trigger(state, obs) or trigger(state, obs, reach)",

@@ -17,8 +17,9 @@ from .layout import Layout, grid_of, placing
 from .masks import Masking, Masks
 from .radius import Radius, parse_radius
 from .sparse import observation_names
-from .table import Table, Warnings
+from .table import Table
 from .times import WINDOWS
+from .warning import Warnings
 
 
 class Grids:

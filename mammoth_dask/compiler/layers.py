@@ -10,18 +10,23 @@ import xarray as xr
 from ..conventions.clock import Clock, clock_of, dates_in
 from ..conventions.dimensions import is_time, named
 from .table import Table
-from .times import cell_of, comparable, time_column
+from .times import cell_of, comparable, loaded, time_column
 
 MISSING, BEYOND = -1, -2
 
 
 class Layer(NamedTuple):
+    """A dimension `dim`, whose coordinate `name` has the `labels` that the table's `column` is matched against."""
+
     dim: str
     name: str
     labels: xr.Variable
     column: str
     clock: Clock | None = None
     window: str | None = None
+
+    def loaded(self) -> "Layer":
+        return self._replace(labels=self.labels.compute(), clock=self.clock and loaded(self.clock))
 
 
 def find_layer(ds: xr.Dataset, dim: str, table: Table, window: str | None) -> Layer | None:
@@ -53,7 +58,7 @@ def _refuse_starts_and_steps(ds: xr.Dataset, dim: str, table: Table) -> None:
 
 
 def layer_of(layer: Layer, table: Table, warn: Callable[[str], None]) -> np.ndarray:
-    """The index of each observation's layer: its cell in time, or else the nearest label; or MISSING, or BEYOND."""
+    """Return each observation's layer: its cell in time, or else the nearest label. Or `MISSING`, or `BEYOND`."""
     if layer.labels.dtype.kind in "OSUT" and not is_time(layer.labels):
         values = table.columns[layer.column]
         lookup = {label: index for index, label in enumerate(layer.labels.values.astype(str))}
@@ -61,7 +66,7 @@ def layer_of(layer: Layer, table: Table, warn: Callable[[str], None]) -> np.ndar
         return np.where(pd.isna(values), MISSING, index)
     labels, values = comparable(layer.labels, layer.column, table)
     if layer.clock:
-        index = cell_of(layer.clock, layer.window, values, warn)
+        index = cell_of(layer.clock, layer.window, table, values, warn)
         return np.where(np.isnan(values), MISSING, np.where(index < 0, BEYOND, index))
     ordered, first = np.unique(labels, return_index=True)
     index = first[np.searchsorted((ordered[1:] + ordered[:-1]) / 2, values)]

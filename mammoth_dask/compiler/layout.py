@@ -19,7 +19,7 @@ from ..kernels.state import Variable
 from .frames import Frame, Spatial
 from .layers import Layer
 from .sparse import observation_names
-from .table import Warnings
+from .warning import Warnings
 
 _LEVEL_BYTES = 2**28
 """The most of the members' own vertical coordinates that is held at once."""

@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ..display import by_reason
-from ..kernels.trigger import BEYOND, COUNTED, NAN
+from ..kernels.trigger import NAN
 from .positions import OUTSIDE_LAYERS
-from .schedule import OUT_OF_REACH, Schedule, Sheet
-from .table import NO_POSITION, warn, warn_of_missing
+from .routing import OUT_OF_REACH
+from .schedule import GridPlan, Schedule
+from .table import NO_ERROR, NO_POSITION, NO_VALUE
+from .warning import warn
 
 NO_PRIOR, NO_BACKGROUND_ERROR, NO_ELEVATION = "no prior", "no background error", "no elevation"
 MONITORED = "monitored"
@@ -33,6 +34,7 @@ class Losses:
     triggers: int
 
     def warning(self, more: Lost) -> str | None:
+        """Return the warning that is due, if any, once the triggers have dropped `more`."""
         by_variable = [Counter[str]() for _ in self.counts]
         for variable, reason, count in (*self.lost, *more):
             by_variable[variable][reason] += count
@@ -49,73 +51,67 @@ class Losses:
 
 
 def _blamed(lost: Counter[str], total: int) -> int:
-    """What the user's function or `outlier` rejected counts only past a half."""
+    """Count the losses that look like a mistake. What the user chose to reject counts only past a half."""
     chosen = sum(count for reason, count in lost.items() if reason not in _UNCHOSEN)
     return lost.total() - chosen * (2 * chosen <= total)
 
 
-def account(schedule: Schedule) -> tuple[Losses | None, np.ndarray]:
-    """The losses so far, unless the call warns of them, and the `tally` of each row that is triggered."""
-    given, variables = schedule.given, [""]
-    tally = np.where(schedule.within, np.int32(0), np.int32(BEYOND))
-    if (column := given.find("variable")) and given.columns[column].ndim == 1 and len(given):
-        codes, names = pd.factorize(given.columns[column], use_na_sentinel=False)
-        tally, variables = np.where(schedule.within, codes, BEYOND).astype(np.int32), list(map(str, names))
-
-    def count(own: np.ndarray) -> list[int]:
-        return np.bincount(own[own >= 0], minlength=len(variables)).tolist()  # type: ignore[no-any-return]
-
-    lost = [
-        (variable, reason, number)
-        for reason, rows in schedule.reaching.rejected[len(given.rejected) :]
-        for variable, number in enumerate(count(tally[np.searchsorted(given.rows, rows)]))
-        if number
-    ]
-    losses = Losses(tuple(variables), tuple(count(tally)), tuple(lost), len(schedule.homes.spans))
-    if len(schedule.table) < len(given):
-        tally = tally[np.searchsorted(given.rows, schedule.table.rows)]
-    if schedule.unreached is not None:
-        tally[schedule.unreached] = COUNTED
-    return None if _mistake(schedule) else losses, tally
+def account(schedule: Schedule) -> Losses | None:
+    """Return the losses so far, for the triggers to add to. Return None if the call itself warns of a mistake."""
+    if _mistake(schedule):
+        return None
+    census, variables = schedule.census, tuple(schedule.census.within)
+    lost = tuple((variables.index(name), reason, count) for (name, reason), count in census.lost.items())
+    return Losses(variables, tuple(census.within.values()), lost, len(census.triggered))
 
 
 def warn_of_losses(schedule: Schedule, losses: Losses | None = None) -> None:
-    """Warn of what is known at the call. The last trigger does it for `losses`, if there is any trigger."""
-    warn_of_missing(schedule.reaching)
+    """Warn of what is known at the call. If there are triggers, the last of them warns of `losses`."""
+    _warn_of_missing(schedule.census.dropped)
     if message := _mistake(schedule) or (losses and not losses.triggers and losses.warning(())):
         warn(message)
 
 
+def _warn_of_missing(dropped: Counter[str]) -> None:
+    counts = {reason: dropped[reason] for reason in (NO_VALUE, NO_ERROR, NO_POSITION) if dropped[reason]}
+    if counts:
+        reasons = ", ".join(f"{count} with {reason}" for reason, count in counts.items())
+        total = sum(counts.values())
+        which = "observation that is" if total == 1 else "observations that are"
+        warn(f"dropped {total} {which} NaN or masked: {reasons}")
+
+
 def _mistake(schedule: Schedule) -> str | None:
-    table, layout, dropped = schedule.reaching, schedule.home.layout, schedule.reaching.dropped
-    sampled = [sheet for sheet in schedule.sheets if sheet.use.sampled]
-    if dropped[OUTSIDE_LAYERS] and not len(table) + dropped[OUT_OF_REACH]:
+    """Return a warning if so few observations are used that the call must be wrong."""
+    census, layout = schedule.census, schedule.home.layout
+    sampled = [plan for plan in schedule.grids if plan.use.sampled]
+    placed = census.used + census.dropped[OUT_OF_REACH]
+    if census.dropped[OUTSIDE_LAYERS] and not placed:
         spans = ", ".join(_span(layer.column, layer.labels) for layer in layout.layers)
         return (
             f"every observation is outside the grid's layers ({spans}). Are they of another date, or in another unit?"
         )
-    if len(table) + dropped[OUT_OF_REACH] and not (table and (not sampled or any(map(_is_inside, sampled)))):
+    has_priors = not sampled or any(map(_is_inside, sampled))
+    if placed and not (census.used and has_priors):
         spans = ", ".join(_span(axis.name, axis.values) for axis in layout.frame.axes)
         swapped = "latitude and longitude" if layout.frame.sphere else "the position columns"
         return (
             f"every observation is outside the grid ({spans}), where the state is NaN, or covers no point. "
             f"Are {swapped} swapped or in another unit, or is the radius too small?"
         )
-    if schedule.stranded > 9 * len(table):
+    if census.stranded > 9 * census.used:
         return (
-            f"{schedule.stranded:,} observations lie inside the grid but cover no point, and only {len(table):,} "
+            f"{census.stranded:,} observations lie inside the grid but cover no point, and only {census.used:,} "
             f"are used. Is the radius, {layout.frame.radius:g}, too small or in another unit?"
         )
     return None
 
 
-def _is_inside(sheet: Sheet) -> bool:
-    """A variable without levels is sampled whatever an observation's height."""
-    has_surface = any(sheet.layout.variables[name].surface for name in sheet.use.sampled)
-    dims = [dim for dim in range(len(sheet.layout.dims)) if not (has_surface and dim == sheet.location.vertical)]
-    return bool(
-        (~np.isnan(sheet.location.fraction[dims] if has_surface else sheet.location.fraction)).all(axis=0).any()
-    )
+def _is_inside(plan: GridPlan) -> bool:
+    """Tell whether any observation samples a grid. A variable without levels is sampled at any height."""
+    inside, inside_at_some_height = plan.reach.inside
+    has_surface = any(plan.layout.variables[name].surface for name in plan.use.sampled)
+    return inside_at_some_height if has_surface else inside
 
 
 def _span(name: str, coordinate: xr.Variable) -> str:

@@ -10,7 +10,7 @@ from dask.typing import Key
 
 from .tasks import Label
 
-_STAGES = {"analysis": 0, "strip": 0, "halo": 0, "serial": 0, "aggregate": 1, "trigger": 2}
+_STAGES = {"analysis": 0, "strip": 0, "halo": 0, "piece": 0, "serial": 0, "aggregate": 1, "trigger": 2}
 """The order where no plugin holds triggers back: what frees memory goes first. Within a stage, blocks go by rank."""
 
 

@@ -8,7 +8,7 @@ from dask.utils import format_bytes
 from ..display import as_html, as_text, by_reason, pyplot
 from .budget import Budget
 from .layout import Layout
-from .schedule import Schedule
+from .schedule import InMemory, Schedule
 
 
 class Plan:
@@ -40,10 +40,11 @@ class Plan:
         self.layers = tuple(layer.dim for layer in layout.layers)
         self.coordinates = _meanings(layout)
         self.blocks = dict(zip(layout.dims, map(max, blocks.chunks)))
-        self.observations_per_block = schedule.homes.counts.reshape(blocks.shape)
-        self.dropped: dict[str, int] = dict(schedule.table.dropped)
-        self.tasks = len(schedule.homes.spans) + len(np.unique(schedule.home.halos.target))
+        self.observations_per_block = schedule.census.counts.reshape(blocks.shape)
+        self.dropped: dict[str, int] = dict(schedule.census.dropped)
+        self.tasks = len(schedule.census.triggered) + len(np.unique(schedule.home.halos.target))
         self.memory = budget.memory
+        self._serial_bytes = None if isinstance(schedule.rows, InMemory) else budget.serial_bytes
         self._sizes, self._machine = dict(layout.ds.sizes), schedule.machine
         self._block_bytes, self._chunks = budget.block_bytes, dict(zip(layout.dims, blocks.chunks))
 
@@ -64,7 +65,16 @@ class Plan:
             "dropped": by_reason(self.dropped),
             "tasks": f"{self.tasks:,} triggers and aggregates, on {self._machine.threads:,} threads",
             "expected memory": f"{format_bytes(self.memory)} of {format_bytes(int(self._machine.memory))}{spills}",
-        }
+        } | self._serial_row()
+
+    def _serial_row(self) -> dict[str, str]:
+        """Say what becomes of a lazy table in a method that must bring all of its rows together."""
+        if self._serial_bytes is None:
+            return {}
+        is_too_much = self._serial_bytes > self._machine.worker_memory
+        verdict = "more than a worker has, so they would be refused" if is_too_much else "which a worker can hold"
+        size = format_bytes(self._serial_bytes)
+        return {"serial step": f"md.ensrf and buddy= hold all rows in one task: about {size}, {verdict}"}
 
     def __repr__(self) -> str:
         return as_text("Plan", self._rows())

@@ -1,19 +1,24 @@
 """Reading each observation's position from its table, in the units of the grid."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from ..conventions.angles import PLAIN_NAMES, in_degrees
 from ..conventions.vertical import Vertical, direction, vertical_of
 from ..geometry.grid import Grid
 from ..geometry.locate import Location, locate
+from ..kernels.records import Fields
 from ..units import convert
 from .frames import Spatial
 from .layers import BEYOND, MISSING, Layer, layer_of
 from .layout import Layout
+from .polls import Summary
 from .table import Table
-from .times import comparable, time_column
+from .times import comparable, loaded, time_column
+from .warning import Warnings
 
 _OFF_THE_MAP = 1e12
 OUTSIDE_LAYERS = "outside the layers"
@@ -31,7 +36,16 @@ class Placed(NamedTuple):
     untimely: np.ndarray
     """Those that are lost to a layer of time."""
 
-    def take(self, index: np.ndarray) -> "Placed":
+    def as_columns(self) -> Fields:
+        named = {name: values for name, values in self._asdict().items() if isinstance(values, np.ndarray)}
+        return named | {f"axis {number}": values for number, values in enumerate(self.coordinates)}
+
+    @classmethod
+    def from_columns(cls, columns: Fields) -> "Placed":
+        coordinates = [values for name, values in columns.items() if name.startswith("axis ")]
+        return cls(coordinates, columns.get("radii"), columns["missing"], columns["beyond"], columns["untimely"])
+
+    def take(self, index: np.ndarray | slice) -> "Placed":
         radii = None if self.radii is None else self.radii[index]
         return Placed([each[index] for each in self.coordinates], radii, *(each[index] for each in self[2:]))
 
@@ -40,7 +54,7 @@ class Placed(NamedTuple):
         return np.asarray(self.missing | self.beyond)
 
     def on(self, grid: Grid, sample: str | None) -> tuple[np.ndarray, Location, np.ndarray]:
-        """Their sites and locations, and which lie within the grid's horizontal and time extent.
+        """Return their sites and locations, and which lie within the grid's horizontal and time extent.
 
         One that is lost covers no point and lies outside, as near as can be told.
         """
@@ -59,34 +73,72 @@ class Placed(NamedTuple):
         return sites, location, within
 
 
+class Placer(NamedTuple):
+    """Reads positions for one grid. It holds the grid's coordinates and nothing else of the state."""
+
+    axes: tuple[Spatial, ...]
+    layers: tuple[Layer, ...]
+    verticals: tuple[Vertical | None, ...]
+    """For each layer, what its labels measure if they are levels."""
+    grid: Grid
+    warn: Warnings
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Placer":
+        layers = tuple(layer.loaded() for layer in layout.layers)
+        verticals = tuple(_vertical_of(layout, layer) for layer in layers)
+        return cls(tuple(map(_detached, layout.frame.axes)), layers, verticals, layout.grid, layout.warn)
+
+    def place(self, table: Table) -> Placed:
+        coordinates, none = [_along(self, axis, table) for axis in self.axes], np.zeros(len(table), bool)
+        layers = [
+            layer_of(layer, _facing(self, layer, vertical, table), self.warn) if len(table) else np.empty(0)
+            for layer, vertical in zip(self.layers, self.verticals)
+        ]
+        unknown = [~np.isfinite(each) for each in coordinates] + [each == MISSING for each in layers]
+        beyond = [each == BEYOND for each in layers]
+        untimely = [index < 0 for index, layer in zip(layers, self.layers) if layer.clock]
+        coordinates += [np.where(each < 0, np.nan, each) for each in layers]
+        marks = (np.logical_or.reduce([none, *each]) for each in (unknown, beyond, untimely))
+        return Placed(coordinates, _radii(table, self.grid.metric.radius), *marks)
+
+
 def place(layout: Layout, table: Table) -> Placed:
-    coordinates, none = [_along(layout, axis, table) for axis in layout.frame.axes], np.zeros(len(table), bool)
-    layers = [
-        layer_of(each, _facing(layout, each, table), layout.warn) if len(table) else np.empty(0)
-        for each in layout.layers
-    ]
-    missing = np.logical_or.reduce([~np.isfinite(each) for each in coordinates] + [each == MISSING for each in layers])
-    beyond = np.logical_or.reduce([none] + [each == BEYOND for each in layers])
-    timed = [index < 0 for index, layer in zip(layers, layout.layers) if layer.clock]
-    coordinates += [np.where(each < 0, np.nan, each) for each in layers]
-    return Placed(
-        coordinates, _radii(table, layout.frame.radius), missing, beyond, np.logical_or.reduce([none, *timed])
+    """Return each row's position along the axes of a grid."""
+    return Placer.of(layout).place(table)
+
+
+def _detached(axis: Spatial) -> Spatial:
+    """Return an axis that refers to no file, graph or dataset. It keeps its values only if positions depend on them."""
+    bare = xr.Variable((), np.nan, axis.values.attrs)
+    return replace(
+        axis,
+        values=axis.values.compute() if axis.mapped or axis.levels else bare,
+        angle=axis.angle and replace(axis.angle, values=bare),
+        levels=axis.levels and axis.levels._replace(values=bare, of_members=None),
+        clock=axis.clock and (loaded(axis.clock[0]), axis.clock[1]),
     )
 
 
+def _vertical_of(layout: Layout, layer: Layer) -> Vertical | None:
+    if layer.labels.dtype.kind not in "iuf" or not layout.meaning.is_vertical(layer.name):
+        return None
+    return vertical_of(layout.ds, layer.name, layer.labels, layout.meaning.models)
+
+
 def geographic(table: Table) -> list[np.ndarray] | None:
-    """The latitudes and longitudes, if the table has them under their plain names."""
+    """Return the latitudes and longitudes, if the table has them under their plain names."""
     columns = [table.find(*names) for names in PLAIN_NAMES.values()]
     return [_angle(table, str(column), kind) for column, kind in zip(columns, PLAIN_NAMES)] if all(columns) else None
 
 
-def _along(layout: Layout, axis: Spatial, table: Table) -> np.ndarray:
+def _along(placer: Placer, axis: Spatial, table: Table) -> np.ndarray:
     if axis.clock and len(table):
         clock, step = axis.clock
         column = time_column(table, clock) or table.require(axis.columns, f"for the time along {clock.dim!r}")
         return comparable(clock.labels, column, table)[1] / step
     if axis.mapped and (places := geographic(table)):
-        return _projected(layout, axis, table, places)
+        return _projected(placer, axis, table, places)
     if axis.angle and axis.angle.rotated and not axis.mapped and len(table) and not table.find(*axis.columns):
         raise ValueError(
             f"{axis.name!r} is a rotated {axis.kind}, but ds has no grid mapping that says where the pole is: "
@@ -96,14 +148,14 @@ def _along(layout: Layout, axis: Spatial, table: Table) -> np.ndarray:
     surface = table.columns.get(SURFACE) if axis.kind == "vertical" else None
     if surface is not None and not table.find(*wanted) and not np.isnan(surface).any():
         return surface
-    values = _given(layout, axis, table, table.require(wanted, f"for the position along {axis.name!r}"))
+    values = _given(placer, axis, table, table.require(wanted, f"for the position along {axis.name!r}"))
     values = values if surface is None else np.where(np.isnan(values), surface, values)
     if axis.log:
         table.refuse(values <= 0, axis.name, values, "a radius in scale heights needs a positive pressure")
     return np.ascontiguousarray(values)
 
 
-def _given(layout: Layout, axis: Spatial, table: Table, column: str) -> np.ndarray:
+def _given(placer: Placer, axis: Spatial, table: Table, column: str) -> np.ndarray:
     if axis.angle:
         is_open = column not in table.units and column.casefold() not in PLAIN_NAMES[axis.kind]
         values = _angle(table, column, axis.kind)
@@ -123,12 +175,12 @@ def _given(layout: Layout, axis: Spatial, table: Table, column: str) -> np.ndarr
     ):
         given = "m"
         if convert(1.0, given, unit, what=what) != 1:
-            layout.warn(
+            placer.warn(
                 f"{what} declares no unit, and is taken to be in metres, though {axis.levels.name!r} is in {unit}. "
                 f"To say, set table.attrs['units'] = {{{column!r}: 'm'}}"
             )
     values = convert(table.numbers(column), given, unit, what=what)
-    is_opposite = axis.levels and _is_opposite(layout, axis.levels.vertical, axis.values.values, table, column)
+    is_opposite = axis.levels and _is_opposite(placer, axis.levels.vertical, axis.values.values, table, column)
     return -values if is_opposite else values
 
 
@@ -140,8 +192,8 @@ def _angle(table: Table, column: str, kind: str) -> np.ndarray:
     return values
 
 
-def _projected(layout: Layout, axis: Spatial, table: Table, places: list[np.ndarray]) -> np.ndarray:
-    """Latitude and longitude win over the table's own x and y, which serve only the rows that lack them."""
+def _projected(placer: Placer, axis: Spatial, table: Table, places: list[np.ndarray]) -> np.ndarray:
+    """Project latitudes and longitudes onto an axis. The table's own x and y serve only the rows that lack them."""
     assert axis.mapped
     (projection, letter), placed = axis.mapped, np.isfinite(places).all(axis=0)
     values = projection.forward(places[0], places[1], None if axis.angle else axis.values.attrs.get("units"))[
@@ -152,16 +204,17 @@ def _projected(layout: Layout, axis: Spatial, table: Table, places: list[np.ndar
     if not axis.angle and (inside := (values >= np.nanmin(points)) & (values <= np.nanmax(points))).any():
         scale = projection.scale(*(float(each[inside][0]) for each in places)) if letter == "y" else 1
         if not 0.8 < scale < 1.25:
-            layout.warn(
+            placer.warn(
                 f"distances are measured on the map {projection.name!r}, where they are {scale:.1f} times the true "
                 f"ones: for true distances, give ds latitudes and longitudes in two dimensions"
             )
     if (column := table.find(*axis.columns)) is None:
         return values
-    own = _given(layout, axis, table, column)
+    own = _given(placer, axis, table, column)
     gaps = abs((own - values + 180) % 360 - 180) if axis.angle else abs(own - values)
-    if (gaps > (np.nanmax(points) - np.nanmin(points)) / (2 * max(points.shape))).any():
-        layout.warn(
+    half_a_step = (np.nanmax(points) - np.nanmin(points)) / (2 * max(points.shape))
+    if table.decide(f"{column} disagrees with {axis.name} on {points.shape}", _is_any, gaps > half_a_step):
+        placer.warn(
             "the observations' own x and y disagree with their latitudes and longitudes, which are used instead. "
             "Drop the pair of columns that does not belong to this grid"
         )
@@ -169,18 +222,23 @@ def _projected(layout: Layout, axis: Spatial, table: Table, places: list[np.ndar
     return np.where(placed, values, own)
 
 
-def _facing(layout: Layout, layer: Layer, table: Table) -> Table:
-    """The table, with a vertical layer's column counting the way that its labels do."""
-    meaning, column = layout.meaning, layer.column
-    if layer.labels.dtype.kind not in "iuf" or not meaning.is_vertical(layer.name):
+def _is_any(marks: Summary) -> bool:
+    return marks.total > 0
+
+
+def _majority(signs: Summary) -> float:
+    return float(np.sign(signs.total))
+
+
+def _facing(placer: Placer, layer: Layer, vertical: Vertical | None, table: Table) -> Table:
+    """Return the table with a vertical layer's column counting the way that the layer's labels do."""
+    if vertical is None or not _is_opposite(placer, vertical, layer.labels.values, table, layer.column):
         return table
-    vertical = vertical_of(layout.ds, layer.name, layer.labels, meaning.models)
-    is_opposite = _is_opposite(layout, vertical, layer.labels.values, table, column)
-    return table.assign(**{column: -table.numbers(column)}) if is_opposite else table
+    return replace(table, columns=table.columns | {layer.column: -table.numbers(layer.column)})
 
 
-def _is_opposite(layout: Layout, vertical: Vertical, levels: np.ndarray, table: Table, column: str) -> bool:
-    """Whether a column counts up where the state counts down, or the reverse. In the sea, its sign can tell."""
+def _is_opposite(placer: Placer, vertical: Vertical, levels: np.ndarray, table: Table, column: str) -> bool:
+    """Tell whether a column counts up where the state counts down, or the reverse. In the sea, its sign can tell."""
     if vertical.measure == "pressure" or not len(table):
         return False
     declared = table.declared.get("positive", {}).get(column, "").lower()
@@ -188,10 +246,11 @@ def _is_opposite(layout: Layout, vertical: Vertical, levels: np.ndarray, table: 
         return declared != vertical.positive
     if not (vertical.ocean and vertical.measure):
         return False
-    theirs, ours = (np.sign(np.nansum(np.sign(each))) for each in (table.numbers(column), levels))
+    theirs = table.decide(f"the sign of {column}", _majority, np.sign(table.numbers(column)))
+    ours = np.sign(np.nansum(np.sign(levels)))
     if theirs * ours < 0 and (theirs > 0) != (direction(column, {}, np.ones(1)) == "down"):
         way = "down" if theirs > 0 else "up"
-        layout.warn(
+        placer.warn(
             f"the column {column!r} is taken to count {way} from the sea's surface, since most of it would lie in the "
             f"air otherwise. To say, set table.attrs['positive'] = {{{column!r}: {way!r}}}"
         )

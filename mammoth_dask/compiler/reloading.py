@@ -21,7 +21,7 @@ from dask.typing import Key
 from ..kernels.records import Fields
 from .loading import Loaded
 from .nodes import Node
-from .schedule import Sheet
+from .schedule import GridPlan
 from .tasks import Label
 
 _FEW_BLOCKS = 16
@@ -39,9 +39,9 @@ def loading_once() -> Iterator[None]:
         _once.reset(token)
 
 
-def pays(sheet: Sheet, loaded: Loaded) -> bool:
+def pays(plan: GridPlan, loaded: Loaded) -> bool:
     """Not for a state that is in memory or on the workers, nor one from an analysis or from annotated tasks."""
-    if _once.get() or loaded.in_memory or len(sheet.blocks) <= _FEW_BLOCKS:
+    if _once.get() or loaded.in_memory or len(plan.blocks) <= _FEW_BLOCKS:
         return False
     layers = loaded.graph.layers.values()
     stored = (task for layer in layers if layer.is_materialized() for task in layer.values())

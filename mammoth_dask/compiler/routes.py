@@ -31,19 +31,20 @@ class Halos(NamedTuple):
     target: np.ndarray
     count: np.ndarray  # type: ignore[assignment]
     partners: np.ndarray
-    """For each source, the target that reads its trigger whole: on the home grid itself, else one where it lies."""
-    leaving: np.ndarray
-    """For each observation, whether it can reach any block but that."""
+    """For each source, the target that reads its trigger whole, and so needs no halo. On the home grid, itself."""
 
 
 class Strips(NamedTuple):
+    """The points that triggers sample outside their own block."""
+
     points: dict[int, np.ndarray]
     """For a block, the flat indices in the grid that other blocks interpolate from."""
     needs: dict[int, list[int]]
+    """For a home block, the blocks whose strips its trigger reads."""
 
 
 def block_boxes(embedded: list[np.ndarray], blocks: Blocks, strides: Sequence[int]) -> np.ndarray:
-    """The box around each block and, with a stride, around the nodes that its points lie between."""
+    """Return the box around each block and, with a stride, around the nodes that its points lie between."""
     boxes = np.empty((*blocks.shape, 2, len(embedded)))
     spans = []
     for edges, stride in zip(map(np.array, blocks.edges), strides):
@@ -63,7 +64,7 @@ def block_boxes(embedded: list[np.ndarray], blocks: Blocks, strides: Sequence[in
 def covering(
     grid: Grid, embedded: list[np.ndarray], blocks: Blocks, boxes: np.ndarray, sites: np.ndarray, location: Location
 ) -> np.ndarray:
-    """Whether each observation covers a point. Its nearest settles this for nearly all; on a lattice, for all."""
+    """Mark the observations that cover a point. The nearest point settles this for most, and on a lattice for all."""
     space, lattice = grid.metric.space, is_lattice(grid)
     covered = (
         location.inside() & (sites[:, -1] > _half_diagonal(grid, embedded)) if lattice else np.zeros(len(sites), bool)
@@ -87,7 +88,7 @@ def covering(
 
 
 def _half_diagonal(grid: Grid, embedded: list[np.ndarray]) -> float:
-    """No place within a lattice is further than this from a point, with a margin for its rounded edge."""
+    """Return the furthest that a place within a lattice can be from a point, with a margin for rounding."""
     sides = []
     for axis, values, period in zip(grid.metric.axes, embedded, grid.metric.space.periods):
         ordered = np.sort(values, axis=None)
@@ -100,8 +101,13 @@ def _half_diagonal(grid: Grid, embedded: list[np.ndarray]) -> float:
     return 0.51 * float(np.linalg.norm(sides))
 
 
-def find_halos(grid: Grid, boxes: np.ndarray, sites: np.ndarray, homes: Homes, partners: np.ndarray) -> Halos:
-    """`sites` are as `homes` arranges them. They are taken a few blocks at a time."""
+def find_halos(
+    grid: Grid, boxes: np.ndarray, sites: np.ndarray, homes: Homes, partners: np.ndarray
+) -> tuple[Halos, np.ndarray]:
+    """Return the halos, and for each observation whether it can reach any block but its home block's partner.
+
+    `sites` are as `homes` arranges them. They are taken a few blocks at a time.
+    """
     space, found, total, leaving = grid.metric.space, [np.empty((3, 0), np.int32)], 0, np.zeros(len(sites), bool)
     for _, group in groupby(homes.spans, key=lambda block: homes.spans[block].start // _SITES):
         sources = np.fromiter(group, np.int32)
@@ -116,7 +122,7 @@ def find_halos(grid: Grid, boxes: np.ndarray, sites: np.ndarray, homes: Homes, p
                     f"the radius reaches across so many blocks that there would be over {limit:,} halos: "
                     f"choose larger blocks or a smaller radius, or raise mammoth.limits.halos"
                 )
-    return Halos(*np.concatenate(found, axis=1), partners=partners, leaving=leaving)  # type: ignore[misc]
+    return Halos(*np.concatenate(found, axis=1), partners=partners), leaving  # type: ignore[misc]
 
 
 @kernel
@@ -128,7 +134,7 @@ def _tally(
     partners: np.ndarray,
     leaving: np.ndarray,
 ) -> np.ndarray:
-    """Each target lists its sites in order, so those of one source come together."""
+    """Count the sites from each source that reach each target. A target lists them in order, source by source."""
     halos, size = np.empty((min(len(index), (home[-1] - home[0] + 1) * len(targets)), 3), np.int32), 0
     for number, target in enumerate(targets):
         source = -1
@@ -143,7 +149,10 @@ def _tally(
 
 
 def find_strips(blocks: Blocks, location: Location, needed: np.ndarray, home: np.ndarray, at_home: bool) -> Strips:
-    """For the `needed` locations, each read by its block in `home`: one of these blocks, if `at_home`."""
+    """Find the strips for the `needed` locations, each of which is sampled by its block in `home`.
+
+    If `at_home`, those are blocks of this same grid, which need no strips of their own points.
+    """
     if at_home and location.by_member is None:
         needed = needed & (blocks.holding(location.lower) != blocks.holding(location.upper))
     if not len(rows := np.flatnonzero(needed)):
@@ -164,7 +173,7 @@ def find_strips(blocks: Blocks, location: Location, needed: np.ndarray, home: np
 
 
 def grouped(blocks: np.ndarray) -> dict[int, np.ndarray]:
-    """The positions at which each block appears, in order."""
+    """Return the positions at which each block appears in the array, in order."""
     order, counts = np.argsort(blocks, kind="stable"), np.bincount(blocks)
     ends = np.cumsum(counts).tolist()
     return {block: order[ends[block] - counts[block] : ends[block]] for block in np.flatnonzero(counts).tolist()}

@@ -1,27 +1,35 @@
 """The schedule: everything about a run that is known before any state is read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from ..geometry.locate import Location, among_members
 from ..geometry.stride import Lattice
 from ..kernels.aggregate import Aggregate
 from .blocks import Blocks, Machine, choose_blocks
-from .homes import Homes
+from .census import Census, Reach
+from .delivery import digest_of
 from .layout import Layout
 from .orders import ORDERS, following, ranks
-from .positions import OUTSIDE_LAYERS, Placed, place
-from .routes import Halos, Strips, block_boxes, covering, find_halos, find_strips
-from .table import NO_POSITION, Table
+from .partitions import Partitions
+from .pooling import could_pool, pooled_in
+from .positions import Placer
+from .routes import Halos, Strips, block_boxes
+from .routing import Needed, Routed, Router, Target
+from .table import Table
+from .warning import collected_warnings
 
-OUT_OF_REACH = "out of reach"
+_MEMBER_LEVEL_BYTES = 2**30
+"""The most of the members' own vertical coordinates that is sent to workers with a lazy table."""
 
 
 @dataclass(frozen=True)
 class Options:
+    """The keywords of `run` that say how it samples and how it is run."""
+
     blocks: Mapping[str, int] | None = None
     sample: str | None = None
     skipna: bool = True
@@ -46,8 +54,8 @@ class Use:
     layout: Layout
     sampled: tuple[str, ...] = ()
     """The variables that the trigger sees."""
-    needed: np.ndarray | None = None
-    """Which rows of the table need them, if not all do."""
+    needed: Needed | None = None
+    """It marks the rows of the table that need those variables, if not all do."""
     updated: bool = True
     aggregate: Aggregate | None = None
     outputs: Mapping[str, np.dtype] = field(default_factory=dict)
@@ -57,6 +65,7 @@ class Use:
     stride: int = 1
     """The aggregate takes its transitions at every so many points along the horizontal dimensions."""
     read_at_nodes: tuple[str, ...] = ()
+    """The variables that it reads at those points, which may lie in other blocks."""
 
     @property
     def strides(self) -> list[int]:
@@ -64,20 +73,13 @@ class Use:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Sheet:
-    """One grid of a schedule: its blocks, where the observations lie on it, and what reaches each block.
-
-    `location` is in input order. `sites` and `halos.leaving` are as the schedule's `homes` arranges them.
-    """
+class GridPlan:
+    """One grid of a schedule: its blocks, what reaches each of them, and their order."""
 
     use: Use
     blocks: Blocks
     boxes: np.ndarray
-    sites: np.ndarray
-    location: Location
-    halos: Halos
-    strips: Strips
-    """For the triggers, by the block of the home grid."""
+    reach: Reach
     rank: np.ndarray
     """Each block's turn, counted in blocks of the home grid."""
 
@@ -85,69 +87,51 @@ class Sheet:
     def layout(self) -> Layout:
         return self.use.layout
 
+    @property
+    def halos(self) -> Halos:
+        return self.reach.halos
+
+    @property
+    def strips(self) -> Strips:
+        return self.reach.strips
+
     def lattice(self, block: int) -> Lattice:
         return Lattice.around(self.blocks.slices(block), self.layout.grid.shape, self.use.strides)
 
 
+class InMemory(NamedTuple):
+    """The rows of a table that the caller holds."""
+
+    routed: Routed
+    leaving: Sequence[np.ndarray]
+    """For each grid, which rows need a halo."""
+
+
+class OnWorkers(NamedTuple):
+    """The rows of a lazy table, and what the census saw of each batch."""
+
+    partitions: Partitions
+    homes: Sequence[np.ndarray]
+    """The home blocks that each batch has rows for."""
+    digests: Sequence[int]
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Schedule:
-    """The observations that are used, the block that triggers each, and what travels between blocks."""
+    """The block that triggers each observation, and what travels between blocks."""
 
     options: Options
     machine: Machine
-    table: Table
-    sheets: tuple[Sheet, ...]
-    home: Sheet
-    """The grid whose blocks run the triggers."""
-    homes: Homes
+    router: Router
+    grids: tuple[GridPlan, ...]
+    census: Census
+    rows: InMemory | OnWorkers
     per_point: bool
-    unreached: np.ndarray | None
-    """Which rows of the table cover no point, where such rows are kept in it."""
-    stranded: int
-    """Observations inside the grid that cover no point."""
-    given: Table
-    """The table before any row was set aside here."""
-    within: np.ndarray
-    """Which of its rows lie within the horizontal and time extent of an updated grid."""
 
     @cached_property
-    def reaching(self) -> Table:
-        """The table without the rows that cover no point."""
-        return self.table if self.unreached is None else self.table.without(self.unreached, OUT_OF_REACH)
-
-
-@dataclass
-class _Located:
-    use: Use
-    blocks: Blocks
-    boxes: np.ndarray
-    sites: np.ndarray
-    location: Location
-    needed: np.ndarray
-    covered: np.ndarray
-    within: np.ndarray
-
-    @classmethod
-    def of(cls, use: Use, placed: Placed, needed: np.ndarray, options: Options, machine: Machine) -> "_Located":
-        grid = use.layout.grid
-        if options.sample == "linear" and grid.unstructured:
-            raise ValueError("sample='linear' needs cells, which an unstructured grid lacks: use sample='nearest'")
-        blocks = choose_blocks(use.layout, options.blocks, machine, use.searches)
-        sites, location, within = placed.on(grid, options.sample)
-        if any(use.layout.variables[name].member is not None for name in use.sampled):
-            location = among_members(grid, placed.coordinates, location, use.layout.levels_by_member(), options.sample)
-        boxes, covered = block_boxes(grid.embedded, blocks, use.strides), np.zeros(len(sites), bool)
-        if use.updated:
-            covered = covering(grid, grid.embedded, blocks, boxes, sites, location)
-        return cls(use, blocks, boxes, sites, location, needed & ~placed.lost, covered, within)
-
-    def keep(self, index: np.ndarray) -> None:
-        self.sites, self.location, self.needed = self.sites[index], self.location.take(index), self.needed[index]
-        self.covered = self.covered[index]
-
-    def holders(self) -> np.ndarray:
-        # The later block triggers, so that the strips it needs come from blocks that the wavefront has loaded.
-        return self.blocks.holding(np.maximum(self.location.lower, self.location.upper))
+    def home(self) -> GridPlan:
+        """The grid whose blocks run the triggers."""
+        return self.grids[self.router.home]
 
 
 def make_schedule(
@@ -159,44 +143,58 @@ def make_schedule(
     per_point: bool = False,
     keep_unreached: bool = False,
 ) -> Schedule:
-    """An observation is dropped only if it is lost to every updated grid. The first sampled grid is the home."""
-    placed = [place(use.layout, table) for use in uses]
-    judged = [each for each, use in zip(placed, uses) if use.updated]
-    missing, lost = (np.logical_and.reduce([getattr(each, why) for each in judged]) for why in ("missing", "lost"))
-    needed = [np.ones(len(table), bool) if use.needed is None else use.needed for use in uses]
-    given, grids = table, [_Located.of(*each, options, machine) for each in zip(uses, placed, needed)]
-    within = np.logical_or.reduce([each.within for each in grids if each.use.updated])
-    if lost.any():
-        table = table.without(missing, NO_POSITION).without(lost[~missing], OUTSIDE_LAYERS)
-        for each in grids:
-            each.keep(np.flatnonzero(~lost))
-    home = next((each for each in grids if each.use.sampled), grids[0])
-    unreached, stranded = ~np.logical_or.reduce([each.covered for each in grids]), 0
-    if unreached.any():
-        stranded = int(np.count_nonzero(home.location.inside() & unreached))
-        if not keep_unreached:
-            table = table.without(unreached, OUT_OF_REACH)
-            for each in grids:
-                each.keep(np.flatnonzero(~unreached))
-    homes = Homes(home.holders(), len(home.blocks))
-    first = _sheet(home, homes, options.order, None)
-    sheets = tuple(first if each is home else _sheet(each, homes, options.order, first.rank) for each in grids)
-    kept = unreached if keep_unreached and unreached.any() else None
-    return Schedule(options, machine, table, sheets, first, homes, per_point, kept, stranded, given, within)
-
-
-def _sheet(located: _Located, homes: Homes, order: str, home_rank: np.ndarray | None) -> Sheet:
-    """`home_rank` is None for the home grid itself."""
-    use, blocks, location, sites = located.use, located.blocks, located.location, homes.arranged(located.sites)
-    partners = np.arange(len(homes.counts), dtype=np.int32)
-    if home_rank is not None:
-        partners[homes.blocks] = located.holders()
-    halos = find_halos(use.layout.grid, located.boxes if use.updated else located.boxes[:0], sites, homes, partners)
-    strips = Strips({}, {})
-    if use.sampled:
-        strips = find_strips(blocks, location, located.needed, homes.blocks, at_home=home_rank is None)
-    if home_rank is None:
-        rank = ranks(order, blocks.shape, [dim not in use.layout.spatial for dim in use.layout.dims], halos)
+    """Route a table to the grids of a run. A lazy one is read on the workers, and only its census comes back."""
+    router = Router(tuple(_target(use, options, machine) for use in uses), options.sample, keep_unreached)
+    counting = partial(_count, per_point=per_point, checks_times=could_pool([use.layout for use in uses]))
+    rows: InMemory | OnWorkers
+    if table.partitions is None:
+        census, rows = counting(router, table)
     else:
-        rank = following(home_rank, len(blocks), halos, strips)
-    return Sheet(use, blocks, located.boxes, sites, location, halos, strips, rank)
+        router = router.portable(_MEMBER_LEVEL_BYTES)
+        census, rows = _count_lazily(router, table, counting)
+    layout, home = uses[router.home].layout, router.targets[router.home]
+    is_layer = [dim not in layout.spatial for dim in layout.dims]
+    home_rank = ranks(options.order, home.blocks.shape, is_layer, census.grids[router.home].halos)
+    grids = []
+    for use, target, reach in zip(uses, router.targets, census.grids):
+        rank = home_rank if target is home else following(home_rank, len(target.blocks), reach.halos, reach.strips)
+        grids.append(GridPlan(use, target.blocks, target.boxes, reach, rank))
+    return Schedule(options, machine, router, tuple(grids), census, rows, per_point)
+
+
+def _target(use: Use, options: Options, machine: Machine) -> Target:
+    layout = use.layout
+    if options.sample == "linear" and layout.grid.unstructured:
+        raise ValueError("sample='linear' needs cells, which an unstructured grid lacks: use sample='nearest'")
+    blocks = choose_blocks(layout, options.blocks, machine, use.searches)
+    boxes = block_boxes(layout.grid.embedded, blocks, use.strides)
+    has_members = any(layout.variables[name].member is not None for name in use.sampled)
+    levels = layout.levels_by_member if has_members else None
+    return Target(Placer.of(layout), blocks, boxes, bool(use.sampled), use.updated, use.needed, levels)
+
+
+def _count(router: Router, table: Table, per_point: bool, checks_times: bool) -> tuple[Census, InMemory]:
+    routed = router.route(table)
+    halos, leaving = zip(*(routed.halos(grid, routed.partners(grid)) for grid in range(len(router.targets))))
+    return Census.of(routed, halos, per_point, checks_times), InMemory(routed, leaving)
+
+
+def _count_lazily(router: Router, table: Table, counting: partial) -> tuple[Census, OnWorkers]:
+    assert table.partitions
+    with collected_warnings():  # a mistake in the positions usually shows in the example rows, at no cost
+        examples = router.route(replace(table, partitions=None), with_examples=True)
+    (census, homes, digests), partitions = table.partitions.settle(partial(_count_batch, router, counting), _join)
+    census.dropped.update({"thinned": table.thinned} if table.thinned else {})
+    if counting.keywords["checks_times"] and not census.pooled:  # each batch may hold one time
+        census = replace(census, pooled=pooled_in(examples))
+    return census, OnWorkers(partitions, homes, digests)
+
+
+def _count_batch(router: Router, counting: partial, table: Table) -> tuple[Census, int]:
+    census, rows = counting(router, table)
+    return census, digest_of(rows.routed)
+
+
+def _join(batches: list[tuple[Census, int]]) -> tuple[Census, list[np.ndarray], Sequence[int]]:
+    parts, digests = zip(*batches)
+    return Census.joined(parts), [np.flatnonzero(each.counts) for each in parts], digests

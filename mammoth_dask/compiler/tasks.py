@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from dask.typing import Key
@@ -21,8 +21,10 @@ from ..kernels.state import Sampler, Samplers, Strip, Variable, Window
 from ..kernels.transitions import Region, Route, Transitions
 from ..kernels.trigger import TriggerWork, stitch
 from ..kernels.work import Work
-from .losses import Losses
 from .sealed import Sealed
+
+if TYPE_CHECKING:
+    from .losses import Losses
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,15 @@ class Run:
     """The settings for splitting, as they were at the call, or None where it is off."""
     movable: bool
     """Blocks are cut from larger chunks, so where they first land says nothing about where they should be."""
-    losses: Losses | None = None
+    losses: "Losses | None" = None
     """For the run whose triggers are counted."""
     layers: tuple[tuple[int, int], ...] = ()
     """For each dimension of layers, such as time, its axis among the blocks and its length."""
+    shuffled: bool = False
+    """Whether its observations come from a lazy table, and so take memory on the workers as the sweep goes."""
 
     def summary(self) -> dict[str, Any]:
-        """What a monitor needs."""
+        """Return what a monitor needs."""
         return {"shape": self.shape, "tasks": self.tasks, "dropped": self.dropped, "counted": self.counted}
 
 
@@ -107,14 +111,32 @@ class Aggregating(NamedTuple):
     """The variable whose chunk each aggregate returns, or None if it returns all variables by name."""
 
 
-class Observed(NamedTuple):
+@dataclass(frozen=True)
+class Observed:
     """The observations of one block, with their location on each sampled grid."""
 
     routes: Fields
+    """What each transition needs to find its way: the input row, and for each grid a site and whether it leaves."""
     tally: np.ndarray
+    """What each row counts as if it is dropped."""
     columns: Fields
     locations: Sequence[Location]
     neighbours: Sequence[Neighbour]
+    """For a trigger that takes `reach`, the blocks that its observations reach."""
+
+    @property
+    def nbytes(self) -> int:
+        located = (part for each in self.locations for part in (each.lower, each.upper, each.fraction, each.by_member))
+        arrays = (*self.routes.values(), self.tally, *self.columns.values(), *located)
+        return sum(values.nbytes for values in arrays if values is not None)
+
+    def __sizeof__(self) -> int:
+        return self.nbytes
+
+    def part(self, span: slice, neighbours: Sequence[Neighbour]) -> "Observed":
+        """Return some of the rows, as views."""
+        routes, columns = ({name: each[span] for name, each in own.items()} for own in (self.routes, self.columns))
+        return Observed(routes, self.tally[span], columns, [each.take(span) for each in self.locations], neighbours)
 
 
 class Stepped(NamedTuple):
@@ -125,6 +147,7 @@ class Stepped(NamedTuple):
 
 
 def pack(names: Sequence[str], *chunks: np.ndarray) -> Fields:
+    """Return a block's variables by name, as plain arrays with NaN where they were masked."""
     return {
         name: np.asarray(np.ma.filled(chunk, np.nan) if np.ma.is_masked(chunk) else chunk)
         for name, chunk in zip(names, chunks)
@@ -144,14 +167,13 @@ def trigger(
             own, where = absent or (state, window)
             arrived = [each for each in strips if each.values.keys() == variables.keys()]
             samplers.append(Sampler(own, variables, where, arrived, location))
-        routes, tally, columns, _, neighbours = observed
-        around = Surroundings.of(neighbours, routes["site"]) if neighbours else None
+        around = Surroundings.of(observed.neighbours, observed.routes["site"]) if observed.neighbours else None
         work = TriggerWork(
             phase.function.contents,
             phase.skipna,
-            routes,
-            tally,
-            columns,
+            observed.routes,
+            observed.tally,
+            observed.columns,
             Samplers(samplers),
             phase.point_bytes,
             around,
@@ -172,7 +194,7 @@ def halo(label: Label, groups: Sequence[Transitions], route: Route, region: Regi
 
 
 def gather(*triggered: Sequence[Transitions]) -> Transitions | None:
-    """All transitions, in input order."""
+    """Join the transitions of several triggers in input order, or return None if there are none."""
     groups = [group for groups in triggered for group in groups]
     return routing.join(groups) if groups else None
 
@@ -180,7 +202,10 @@ def gather(*triggered: Sequence[Transitions]) -> Transitions | None:
 def serial(
     label: Label, supervise: Supervise, step: Sealed, sources: Sequence[int], *triggered: Sequence[Transitions]
 ) -> Stepped | None:
-    """A field such as "drop buddy" marks the rows that the step rejects, and gives the reason."""
+    """Run a serial step over all transitions.
+
+    A field of its result such as "drop buddy" marks the rows that the step rejects, and gives the reason.
+    """
     if (joined := gather(*triggered)) is None:
         return None
     rows = [np.concatenate([np.arange(0), *(group.routes["row"] for group in groups)]) for groups in triggered]
@@ -200,7 +225,7 @@ def serial(
 def deal(
     label: Label, stepped: Stepped | None, sources: Sequence[int], route: Route, region: Region
 ) -> list[Transitions]:
-    """After a serial step, the transitions that reach one block."""
+    """Return, after a serial step, the transitions that reach one block."""
     if stepped is None:
         return []
     transitions = stepped.transitions.along(route)

@@ -14,6 +14,7 @@ from ..conventions.clock import Clock
 from ..conventions.dimensions import is_time
 from ..units import convert
 from .columns import as_column
+from .polls import Summary
 from .table import Table
 
 WINDOWS = (None, "ending", "starting")
@@ -23,14 +24,14 @@ _UNEVEN = 1.12
 
 
 def time_column(table: Table, clock: Clock) -> str | None:
-    """The column that gives the observations' times along a clock."""
+    """Return the column that gives the observations' times along a clock."""
     names = ["valid_time", clock.name, clock.dim, "time"] if is_time(clock.labels) else [clock.dim, "time"]
     found = [column for name in names if (column := table.find(name))]
     return max(found, key=lambda column: table.columns[column].dtype.kind in "MOm", default=None)
 
 
 def seconds(clock: Clock) -> np.ndarray:
-    """Its labels as numbers, which are seconds unless they were numbers already. They must be in order."""
+    """Return a clock's labels as numbers, which are seconds unless they were numbers already. They must be in order."""
     labels = _numbers(clock.labels.values, clock)
     steps = np.diff(labels) * (1 if len(labels) < 2 or labels[-1] >= labels[0] else -1)
     if np.isnan(labels).any():
@@ -55,8 +56,10 @@ def _numbers(values: np.ndarray, clock: Clock) -> np.ndarray:
     )
 
 
-def cell_of(clock: Clock, window: str | None, values: np.ndarray, warn: Callable[[str], None]) -> np.ndarray:
-    """The index of the cell that holds each of `values`, which are on the scale of `seconds`; or -1."""
+def cell_of(
+    clock: Clock, window: str | None, table: Table, values: np.ndarray, warn: Callable[[str], None]
+) -> np.ndarray:
+    """Return the cell that holds each row of a table, or -1. `values` are its times on the scale of `seconds`."""
     labels = seconds(clock)
     order, is_ending = np.argsort(labels), window == "ending"
     if clock.bounds is not None:
@@ -80,7 +83,8 @@ def cell_of(clock: Clock, window: str | None, values: np.ndarray, warn: Callable
         return _holding(low, high, values, order, closed_above=is_ending)
     before, after = (_holding(low, high, values, order, closed_above) for closed_above in (True, False))
     is_placed = (before >= 0) | (after >= 0)
-    if is_placed.any() and (before != after)[is_placed].mean() > 0.9 and len(np.unique(values[is_placed])) > 1:
+    ties, times = np.where(is_placed, before != after, np.nan), np.where(is_placed, values, np.nan)
+    if table.decide(f"ties along {clock.name}", _are_all_ties, ties, times):
         if is_time(clock.labels) and high[0] - low[0] == _DAY and _first(clock).hour == 12:
             return after  # dates, against days that are stamped at noon
         warn(
@@ -90,13 +94,25 @@ def cell_of(clock: Clock, window: str | None, values: np.ndarray, warn: Callable
     return np.where(before >= 0, before, after)
 
 
+def _are_all_ties(ties: Summary, times: Summary) -> bool:
+    """Tell whether nearly all rows, at more than one time, lie midway between two labels."""
+    return ties.total > 0.9 * ties.size and times.least < times.most
+
+
+def loaded(clock: Clock) -> Clock:
+    """Return a clock that is in memory, and so can be sent to a worker."""
+    return clock._replace(
+        labels=clock.labels.compute(), bounds=None if clock.bounds is None else clock.bounds.compute()
+    )
+
+
 def _first(clock: Clock) -> Any:
     first = clock.labels.values[0]
     return first if hasattr(first, "calendar") else pd.Timestamp(first)
 
 
 def _cells(clock: Clock, labels: np.ndarray, order: np.ndarray, window: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """Neighbours meet, and beside a gap or an end a cell has the usual length."""
+    """Return each cell's two ends. Neighbours meet, and beside a gap or an end a cell has the usual length."""
     gaps = np.diff(labels)
     usual = np.quantile(gaps, 0.5, method="lower")
     lengths, share = np.full(len(labels), usual), {None: 0.5, "ending": 1.0, "starting": 0.0}[window]
@@ -109,7 +125,7 @@ def _cells(clock: Clock, labels: np.ndarray, order: np.ndarray, window: str | No
 
 
 def _month(label: Any, window: str) -> int:
-    """The days in the month that a label starts or ends."""
+    """Return the days in the month that a label starts or ends."""
     date = label if hasattr(label, "calendar") else pd.Timestamp(label)
     if window == "ending" and date.day < date.daysinmonth:
         date = date - timedelta(days=date.day)
@@ -124,7 +140,7 @@ def _holding(
 
 
 def comparable(labels: xr.Variable, column: str, table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """A coordinate and a column as numbers on one scale."""
+    """Return a coordinate and a column as numbers on one scale."""
     values, points = table.columns[column], labels.values.ravel()
     what = f"the column {column!r}"
     if labels.dtype.kind == "m":
@@ -140,7 +156,7 @@ def comparable(labels: xr.Variable, column: str, table: Table) -> tuple[np.ndarr
 
 
 def _durations(values: np.ndarray, unit: str | None, what: str) -> np.ndarray:
-    """In seconds."""
+    """Return a column of durations in seconds."""
     if values.dtype.kind in "mO":
         return pd.to_timedelta(values).to_numpy() / _SECOND
     if unit is None and not pd.isna(values).all():

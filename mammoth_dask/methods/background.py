@@ -8,7 +8,7 @@ import xarray as xr
 
 from ..compiler.radius import parse_length
 from ..compiler.table import Table
-from ..kernels.records import Fields, Lazy
+from ..kernels.records import Lazy
 from ..units import convert
 from .call import Call
 from .keywords import optional_positive, positive
@@ -29,6 +29,10 @@ class Background(NamedTuple):
     """The change for each unit of the state's elevation, which need not be metres."""
     factor: float = 1.0
     """Converts the variable `error` to the unit of the variable that is corrected."""
+
+    @property
+    def has_heights(self) -> bool:
+        return bool(self.elevation_scale or self.lapse_rate)
 
     @property
     def sampled(self) -> list[str]:
@@ -105,15 +109,14 @@ def _check_variable(call: Call, table: Table, keyword: str, name: str) -> None:
         )
 
 
-def elevations(call: Call, table: Table, background: Background) -> Fields:
-    """Return the column `HEIGHT` and, if there is a lapse rate, the column `ELEVATION`."""
-    if not (background.elevation_scale or background.lapse_rate):
-        return {HEIGHT: np.zeros(len(table))}
+def with_elevations(table: Table, background: Background, unit: str | None) -> Table:
+    """Add the column `HEIGHT` and, if there is a lapse rate, `ELEVATION`. `unit` is that of the state's elevation."""
+    if not background.has_heights:
+        return table.assign(**{HEIGHT: np.zeros(len(table))})
     column = table.require([background.elevation_column], "of elevations; name it with elevation=(variable, column)")
-    units = table.units.get(column), call.ds.variables[background.elevation].attrs.get("units")
-    values = convert(table.numbers(column), *units, what=f"the column {column!r}")
+    values = convert(table.numbers(column), table.units.get(column), unit, what=f"the column {column!r}")
     heights = values / background.elevation_scale if background.elevation_scale else np.zeros(len(table))
-    return {HEIGHT: heights} | ({ELEVATION: values} if background.lapse_rate else {})
+    return table.assign(**{HEIGHT: heights}, **({ELEVATION: values} if background.lapse_rate else {}))
 
 
 def noise(error: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:

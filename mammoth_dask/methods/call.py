@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,23 @@ import xarray as xr
 from ..compiler.graph import Runtime
 from ..compiler.grids import Grids
 from ..compiler.radius import Radius
+from ..compiler.routing import Needed
 from ..compiler.schedule import Options, Use
 from ..compiler.table import Table
 from ..conventions.dimensions import members_of
 from ..core import RunKeywords
+from ..kernels.records import Fields
 from ..runtime import cluster
+from .measurements import QUANTITY, SAMPLED
 from .trajectory import Trajectory
+
+SampledFor = Mapping[str, tuple[int, ...] | None]
 
 
 @dataclass(frozen=True)
 class Call:
+    """What every step of a method needs to know of the call that it serves."""
+
     ds: xr.Dataset
     """The state that is updated."""
     member: str | None
@@ -39,6 +47,7 @@ class Call:
         given: dict[str, Any] = dict(keywords)
         if unknown := given.keys() - RunKeywords.__annotations__.keys():
             raise TypeError(f"unexpected keyword {min(unknown)!r}: see the method's help for those that it takes")
+        given.pop("storage_options", None)  # the table is open already
         about = {name: given.pop(name, None) for name in ("periodic", "mask", "window")}
         about["member"] = member = _member(ds, member)
         # The methods say themselves why an observation is dropped, and a taper's columns may hold NaN.
@@ -55,12 +64,12 @@ class Call:
         return cls(grids.ds, member, grids, grids.variables(), options, cluster.runtime(), source, path)
 
     def on(self, ds: xr.Dataset) -> "Call":
-        """The same call on another state."""
+        """Return the same call on another state."""
         grids = self.grids.on(ds)
         return replace(self, ds=ds, grids=grids, source=grids, on_grid=grids.variables())
 
     def floats(self) -> list[str]:
-        """Those that can take an increment. Where the radius spans time, they must have that dimension."""
+        """List the variables that can take an increment. Where the radius spans time, they must have that dimension."""
         floats = {
             name: self.ds.variables[name].dims for name in self.on_grid if self.ds.variables[name].dtype.kind == "f"
         }
@@ -70,17 +79,15 @@ class Call:
         return [name for name in self.floats() if self.member in self.ds.variables[name].dims]
 
     def beside(self, name: str, others: Iterable[str]) -> list[str]:
-        """Those of `others` that can be read at each point of the variable `name`."""
+        """List those of `others` that can be read at each point of the variable `name`."""
         grids = self.grids
         return [k for k in others if len(grids.split([name, k])) == 1 and grids.layer_dims(k) <= grids.layer_dims(name)]
 
-    def uses(
-        self, update: Sequence[str], sampled: Mapping[str, np.ndarray | None], read: Iterable[str] = ()
-    ) -> list[Use]:
-        """The grids of the variables in `update`, the main one first, and then any others that are sampled.
+    def uses(self, update: Sequence[str], sampled: SampledFor, read: Iterable[str] = ()) -> list[Use]:
+        """Return the grids of the variables in `update`, the main one first, and then any others that are sampled.
 
-        `sampled` gives the rows that need each variable, or None for all. Those of `read` that lie on an updated
-        grid can be read at its points.
+        `sampled` gives the quantities whose rows need each variable, or None for all rows. Those of `read`
+        that lie on an updated grid can be read at its points.
         """
         for name in update:
             self.grids.warn(self.grids.masks.omission(name))
@@ -97,9 +104,16 @@ class Call:
         return uses
 
 
-def _needed(sampled: Mapping[str, np.ndarray | None], names: Sequence[str]) -> np.ndarray | None:
-    rows = [each for name in names if (each := sampled[name]) is not None]
-    return np.logical_or.reduce(rows) if rows and len(rows) == len(names) else None
+def _needed(sampled: SampledFor, names: Sequence[str]) -> Needed | None:
+    quantities = [each for name in names if (each := sampled[name]) is not None]
+    if not quantities or len(quantities) < len(names):
+        return None
+    return partial(_sampling, tuple(sorted(set().union(*quantities))))
+
+
+def _sampling(quantities: tuple[int, ...], columns: Fields) -> np.ndarray:
+    """Mark the rows of these quantities that take their priors from the state."""
+    return np.isin(columns[QUANTITY], quantities) & columns.get(SAMPLED, True)
 
 
 def _member(ds: xr.Dataset, member: str | None) -> str | None:

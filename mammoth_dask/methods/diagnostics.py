@@ -14,14 +14,16 @@ from ..compiler.schedule import Use
 from ..compiler.table import Table
 from ..core import compile_run
 from ..display import as_html, as_text, by_reason, pyplot
-from ..inputs import Observations, as_dataset, as_table
+from ..docstrings import shares_keywords
+from ..inputs import Observations, as_dataset, as_table, in_memory
 from ..kernels.records import Fields, Lazy
 from .background import with_ground
 from .call import Call
 from .counting import COUNT, counting
-from .observing import Reading
+from .measurements import SAMPLED
+from .observing import observe
 from .prepared import Operator
-from .priors import SAMPLED
+from .reading import Reading
 
 _ORANGE, _BLUE = "#e69f00", "#0072b2"
 
@@ -112,6 +114,7 @@ def _draw_misfits(ax: Any, used: pd.DataFrame, units: str) -> None:
     ax.legend(frameon=False)
 
 
+@shares_keywords(observe)
 def diagnose(
     background: xr.Dataset | xr.DataArray,
     analysis: xr.Dataset | xr.DataArray,
@@ -136,6 +139,11 @@ def diagnose(
     work too, such as withheld ones. Both states are computed where observations lie, so compute or persist a lazy
     analysis first if it is needed again. With `at=`, and for rows with `prior=`, there are no posteriors.
 
+    Parameters
+    ----------
+    background, analysis : xarray.Dataset or xarray.DataArray
+        The state before and after the analysis.
+
     Examples
     --------
     >>> ds, table = xr.Dataset({"t": ("x", [0.0, 0.0, 0.0])}), {"x": [0, 9], "value": [4, 4]}
@@ -148,11 +156,12 @@ def diagnose(
     keywords |= {"member": member, "outlier": outlier, "background_error": background_error, "variable": variable}
     keywords |= {"value": value, "error": error, "operator": operator, "prior": prior}
     keywords |= {"elevation": elevation, "elevation_scale": elevation_scale}
-    reading = Reading.of(before, as_table(observations, before), radius, keywords)
-    seen, name = reading.seen(reading.call), reading.updated[0]
+    table = in_memory(as_table(observations, before, keywords.get("storage_options")), "md.diagnose")
+    reading = Reading.of(before, table, radius, keywords)
+    seen, name = reading.seen(reading.call)[1], reading.updated[0]
     posteriors = _posteriors(reading, after) if not reading.call.trajectory else seen.priors * np.nan
     columns = _statistics(reading.observed.table.columns["value"], seen.priors, posteriors)
-    frame, count = reading.frame(columns, seen.used), _count(reading.call, name, seen.used)
+    frame, count = reading.report.frame(columns, seen.used), _count(reading.call, name, seen.used)
     return Diagnostics(frame, count, (reading.call.ds[name], after[name]), reading.call.member)
 
 
@@ -167,7 +176,7 @@ def _posteriors(reading: Reading, analysis: xr.Dataset) -> np.ndarray:
     if lacking := [name for name in observed.sampled() if name not in later.on_grid]:
         raise ValueError(f"analysis lacks {lacking[0]!r}, which background has: pass the whole result of the method")
     updated = [name for name in reading.updated if name in later.on_grid]
-    posteriors = reading._replace(observed=observed, updated=updated, settings={}).seen(later).priors
+    posteriors = reading._replace(observed=observed, updated=updated, settings={}).seen(later)[1].priors
     posteriors[~observed.table.columns.get(SAMPLED, np.ones(len(posteriors), bool))] = np.nan
     return posteriors
 

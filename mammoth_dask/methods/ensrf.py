@@ -12,6 +12,7 @@ from typing import Unpack
 import numpy as np
 
 from ..compiler.radius import Radius
+from ..docstrings import shares_keywords
 from ..geometry.cover import TILE, Cover
 from ..geometry.curve import scattered_order
 from ..geometry.metric import Space
@@ -23,6 +24,7 @@ from .filtering.analysis import AT_OBSERVATION, EnsembleKeywords, analyse
 from .filtering.scratch import Scratch
 from .filtering.weighing import BuiltIn, Local, padded
 from .inflation import AdaptiveInflation
+from .letkf import letkf
 from .steps import GAIN, INNOVATION, SHRINK, assimilate, take_steps
 from .tapers import Localisation, Taper
 
@@ -30,6 +32,7 @@ _PAIRS = 2**20
 """About the most pairs of observations that are looked at at once."""
 
 
+@shares_keywords(letkf)
 def ensrf(
     ds: State,
     observations: Observations | None = None,
@@ -45,8 +48,11 @@ def ensrf(
 ) -> State:
     """Update an ensemble with the serial square-root filter, taking observations in input order.
 
-    It has the keywords of `letkf`, except `stride`. The taper multiplies the gain, at grid points and at later
-    observations alike.
+    Parameters
+    ----------
+    taper : {"gaspari_cohn", "box"} or callable
+        The localisation: a weight that multiplies the gain, at grid points and at later observations alike. A
+        function `taper(transitions, state)` sees the distances and the table's columns, and returns the weights.
 
     Examples
     --------

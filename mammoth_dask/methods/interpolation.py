@@ -11,7 +11,7 @@ import xarray as xr
 from ..compiler.functions import vectorised
 from ..compiler.layout import Layout
 from ..compiler.outputs import MARK, check_free, cleared
-from ..compiler.positions import place
+from ..compiler.positions import Placer
 from ..compiler.radius import Radius, in_unit_of
 from ..compiler.table import Table
 from ..core import RunKeywords, compile_run, updated
@@ -100,7 +100,7 @@ def optimal_interpolation(
         raise TypeError("error=None: optimal interpolation needs a standard deviation, or the name of a column of them")
     wanted = chosen_outputs(outputs, ("count", "error"))
     dataset = cleared(as_dataset(ds), [COUNT] * ("count" in wanted))
-    table = as_table(observations, dataset)
+    table = as_table(observations, dataset, keywords.get("storage_options"))
     call = Call.of(with_ground(dataset, elevation, lapse_rate), table, radius, None, keywords, at)
     dataset = call.ds.set_coords(list(dataset.coords))
     background = read_background(call, table, background_error, elevation, elevation_scale, lapse_rate)
@@ -186,8 +186,12 @@ def _is_network(layout: Layout, table: Table, background: Background) -> bool:
     steps = np.prod([layout.ds.sizes[dim] for dim in dims])
     if steps < 2 or len(table) < 2 or points_move:
         return False
-    placed = place(layout, table)
-    columns = [*placed.coordinates[: len(axes)], table.columns[HEIGHT]]
+    return all(table.collect(partial(_reports_often, Placer.of(layout), int(steps))))
+
+
+def _reports_often(placer: Placer, steps: int, table: Table) -> bool:
+    placed = placer.place(table)
+    columns = [*placed.coordinates[: len(placer.axes)], table.columns[HEIGHT]]
     if placed.radii is not None:
         columns.append(placed.radii)
     stations, rows = station_numbers(columns).max() + 1, np.count_nonzero(~placed.lost)

@@ -1,14 +1,17 @@
 """What each observation measures, and its value and error in the unit of the state."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..compiler.table import NO_ERROR, NO_VALUE, Table, warn
+from ..compiler.polls import Summary
+from ..compiler.table import NO_ERROR, NO_VALUE, Table
 from ..compiler.times import comparable
+from ..compiler.warning import warn
 from ..conventions.clock import dates_in
 from ..conventions.dimensions import is_time
 from ..units import convert
@@ -16,11 +19,13 @@ from .keywords import positive
 
 QUANTITY = "_quantity"
 """The column that numbers what each row measures."""
+GIVEN, SAMPLED = "_prior", "_sampled"
+"""The columns of priors that were computed elsewhere, and of whether a row needs one from the state all the same."""
 _LEAST_ERROR = 1e-280
 
 
 def quantities(table: Table, variable: str | None, choices: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
-    """The names of what is observed, out of `choices`, and each row's number among them."""
+    """Return the names of what is observed, out of `choices`, and each row's number among them."""
     column = table.find("variable") if variable is None else None
     if column is not None and len(table):
         codes, names = pd.factorize(table.columns[column], use_na_sentinel=False)
@@ -43,7 +48,7 @@ def _choose(name: object, choices: Sequence[str], where: str) -> str:
 
 
 def measured(table: Table, units: Sequence[str | None], value: str, error: float | str | None) -> Table:
-    """The table with `value` and `error` columns in `units`, one for each quantity, less the rows that lack them."""
+    """Convert `value` and `error` to `units`, which has one for each quantity, and drop the rows that lack them."""
     if not isinstance(value, str):
         raise TypeError(f"value={value!r} must be the name of a column of observations")
     column = table.require([value], "of values; name another with value=")
@@ -59,7 +64,7 @@ def measured(table: Table, units: Sequence[str | None], value: str, error: float
 
 
 def error_names(error: str, value: str) -> list[str]:
-    """The columns that `error=` can mean. In a table of several quantities, each may have errors of its own."""
+    """List the columns that `error=` can mean. In a table of several quantities, each may have errors of its own."""
     return [f"{value}_error", error] if error == "error" else [error]
 
 
@@ -80,7 +85,7 @@ def _errors(table: Table, error: float | str, value: str) -> tuple[np.ndarray, s
 def _converted(
     table: Table, name: str, values: np.ndarray, units: Sequence[str | None], unit: str | None, difference: bool
 ) -> np.ndarray:
-    """A `units` column, where there is one, declares each row's own unit."""
+    """Convert a column from `unit` to each row's in `units`. A column named `units` declares each row's own."""
     column = table.find("units")
     if column is None and all(None in (unit, target) or unit == target for target in units):
         return values
@@ -96,7 +101,7 @@ def _converted(
 
 
 def given_priors(table: Table, name: str, members: tuple[int, ...]) -> np.ndarray:
-    """From one column with a value for each member, if there are any, or from the columns NAME_1, NAME_2 and so on."""
+    """Read priors from one column with a value for each member, or from the columns NAME_1, NAME_2 and so on."""
     if not isinstance(name, str):
         raise TypeError(
             f"prior must name a column, not be a {type(name).__name__}: add the priors to the observations, "
@@ -118,18 +123,28 @@ def given_priors(table: Table, name: str, members: tuple[int, ...]) -> np.ndarra
     return priors.astype(float, order="C")
 
 
-def warn_of_contradictions(ds: xr.Dataset, table: Table, timed: bool) -> None:
-    """Warn where a column says that observations are not at the state's only level or, if `timed`, time."""
+def single_labels(ds: xr.Dataset, timed: bool) -> dict[str, xr.Variable]:
+    """Return the coordinates of which the state has only one value, such as its level and, if `timed`, its time."""
     single = {str(k): each for k in ds.coords if (each := ds.variables[k]).size == 1 and not is_time(each)}
     single |= {k: each for k, each in list(dates_in(ds).items())[:1] if each.size == 1 and timed}
-    for name, label in single.items() if len(table) else ():
-        aliases = ["valid_time", name, "time"] if is_time(label) else [name]
-        aliases += ["pressure"] * (name.startswith("isobaric") or name == "plev")
-        if (column := table.find(*aliases)) and _contradicts(label, column, table):
+    return single
+
+
+def warn_of_contradictions(table: Table, labels: Mapping[str, xr.Variable]) -> Table:
+    """Warn where a column says that observations are not at the state's only level or time. Return the table."""
+    for name, label in labels.items() if len(table) else ():
+        if (column := column_for(table, name, label)) and _contradicts(label, column, table):
             warn(
                 f"ds is at {name}={label.values.ravel()[0]}, which the column {column!r} of observations "
                 f"contradicts. All rows are used all the same: select those that belong, or drop the column"
             )
+    return table
+
+
+def column_for(table: Table, name: str, label: xr.Variable) -> str | None:
+    """Return the column that corresponds to a coordinate of the state, if there is one."""
+    aliases = ["valid_time", name, "time"] if is_time(label) else [name]
+    return table.find(*aliases, *["pressure"] * (name.startswith("isobaric") or name == "plev"))
 
 
 def _contradicts(label: xr.Variable, column: str, table: Table) -> bool:
@@ -137,8 +152,10 @@ def _contradicts(label: xr.Variable, column: str, table: Table) -> bool:
         (own,), values = comparable(label, column, table)
     except (TypeError, ValueError):  # it only shares a name
         return False
-    values = values[~np.isnan(values)]
-    # A window of times around the state's is the usual thing.
-    return bool(len(values)) and not (
-        values.min() <= own <= values.max() if is_time(label) else np.allclose(values, own)
-    )
+    return table.decide(f"{column} contradicts {own}", partial(_excludes, own, is_time(label)), values)
+
+
+def _excludes(own: float, is_a_time: bool, values: Summary) -> bool:
+    """A window of times around the state's is the usual thing, but levels must all be the state's."""
+    agrees = values.least <= own <= values.most if is_a_time else np.allclose([values.least, values.most], own)
+    return bool(values.size and not agrees)

@@ -3,8 +3,9 @@
 They are made here alone. The methods, `observe` and `diagnose` only read them.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,17 +16,27 @@ import xarray as xr
 from ..compiler.functions import Function, prepare
 from ..compiler.losses import MONITORED
 from ..compiler.outputs import is_output
-from ..compiler.table import Table, warn
+from ..compiler.table import Table
+from ..compiler.warning import warn
 from ..units import convert
 from .alarms import Roster
-from .background import ELEVATION, HEIGHT, Background, elevations
+from .background import ELEVATION, HEIGHT, Background, with_elevations
 from .call import Call
 from .keywords import optional_positive
-from .measurements import QUANTITY, given_priors, measured, quantities, warn_of_contradictions
-from .priors import BUDDY, GIVEN, OUTLIER, PASSIVE, REJECTED, SAMPLED, Observer, Source
+from .measurements import (
+    GIVEN,
+    QUANTITY,
+    SAMPLED,
+    column_for,
+    given_priors,
+    measured,
+    quantities,
+    single_labels,
+    warn_of_contradictions,
+)
+from .priors import BUDDY, OUTLIER, PASSIVE, REJECTED, Observer, Source
 from .surface import with_surface_rows
-from .trajectory import OUTSIDE_TRAJECTORY
-from .winds import ANGLE, angles, checked, pair_of, warn_of_unrotated
+from .winds import ANGLE, Compass, checked, pair_of, warn_of_unrotated, with_angles
 
 Operator = Callable[..., Any] | Mapping[str, Callable[..., Any]]
 _GIVEN = "_given"
@@ -54,39 +65,44 @@ class Prepared:
     visible: tuple[str, ...]
     """The variables that an operator sees."""
 
-    def sampled(self) -> dict[str, np.ndarray | None]:
-        """The variables that the priors need, each with the rows that need it, or None for all."""
+    def sampled(self) -> dict[str, tuple[int, ...] | None]:
+        """Return the variables that the priors need, each with the quantities that need it, or None for all rows."""
         sources, background = self.observer.sources, self.observer.background
-        needs: dict[str, np.ndarray | None] = {}
-        columns, winds = self.table.columns, self.observer.winds
+        is_for_all = len(sources) == 1 and SAMPLED not in self.table.columns
+        needs: dict[str, tuple[int, ...] | None] = {}
         for number, source in enumerate(sources):
-            rows = (columns[QUANTITY] == number) & columns.get(SAMPLED, True)
             read = [source] if isinstance(source, str) else self.visible if source else ()
-            for name in pair_of(source, winds) or read:
-                earlier = needs.get(name)
-                needs[name] = None if rows.all() and len(sources) == 1 else rows if earlier is None else rows | earlier
+            for name in pair_of(source, self.observer.winds) or read:
+                needs[name] = None if is_for_all else (*(needs.get(name) or ()), number)
         return needs | dict.fromkeys(background.sampled if background else ())
 
     def carrying(self, every_column: bool = False) -> Table:
-        """The table, marked so that only the columns which the observer reads go into the graph."""
+        """Return the table, marked so that only the columns which the observer reads go into the graph."""
         if every_column or any(isinstance(source, Function) for source in self.observer.sources):
             return self.table
-        wanted = {"value", "error", QUANTITY, GIVEN, SAMPLED, HEIGHT, ELEVATION, REJECTED, PASSIVE, ANGLE}
-        return replace(self.table, carried=tuple(name for name in self.table.columns if name in wanted))
+        return self.table.apply(_carrying)
 
     def by_variable(self, ds: xr.Dataset) -> Iterator[tuple[str, "Prepared"]]:
-        """For a method that corrects each observed variable by itself: its name, and only its rows."""
-        table = self.table
+        """Yield each observed variable's name with only its rows, for a method that corrects each by itself."""
         for number, name in enumerate(self.names):
-            own = table if len(self.names) == 1 else table.take(np.flatnonzero(table.columns[QUANTITY] == number))
+            own = self.table if len(self.names) == 1 else self.table.apply(partial(_of_quantity, number=number))
             part = slice(number, number + 1)
             observer = replace(self.observer, sources=self.observer.sources[part], units=self.observer.units[part])
             if not (observer.roster and observer.roster.dim in ds.variables[name].dims):
                 observer = replace(observer, members=(), roster=None)
             observer = replace(observer, background=observer.background and observer.background.of(ds, name))
-            own = own.assign(**{QUANTITY: np.zeros(len(own), int)}) if number else own
             yield name, Prepared(own, (name,), observer, self.visible)
-            table = replace(table, rejected=(), thinned=0)  # reported once
+
+
+def _carrying(table: Table) -> Table:
+    wanted = {"value", "error", QUANTITY, GIVEN, SAMPLED, HEIGHT, ELEVATION, REJECTED, PASSIVE, ANGLE}
+    return replace(table, carried=tuple(name for name in table.columns if name in wanted))
+
+
+def _of_quantity(table: Table, number: int) -> Table:
+    """Keep the rows of one quantity. The rows that were dropped earlier are reported with the first."""
+    own = table.take(np.flatnonzero(table.columns[QUANTITY] == number))
+    return replace(own.assign(**{QUANTITY: np.zeros(len(own), int)}), rejected=(), thinned=0) if number else own
 
 
 def prepared(
@@ -97,55 +113,55 @@ def prepared(
     background: Background | None = None,
     is_filter: bool = False,
 ) -> Prepared:
-    """Rows observe the variables in `choices`, or an operator. For a filter, rows with priors need observe neither."""
+    """Read a table for a method. Its rows observe the variables in `choices`, or what an operator gives.
+
+    For a filter, rows that come with priors need observe neither.
+    """
     variable, value, error, operator, prior, outlier, _ = about
     outlier, members = optional_positive("outlier", outlier), (call.ds.sizes[call.member],) if call.member else ()
-    indirect: dict[str, Source] = {}
-    if isinstance(operator, Mapping):
-        indirect = {name: prepare(function, "operator") for name, function in operator.items()}
-    elif operator is not None and background:  # it stands for the variable that is corrected
-        indirect = dict.fromkeys(choices, prepare(operator, "operator"))
-    elif operator is not None:
-        variable, choices, indirect = "_", (), {"_": prepare(operator, "operator")}
-    known, is_free = (
-        list(dict.fromkeys(choices if background else [*indirect, *choices])),
-        prior is not None and (is_filter or not choices),
-    )
-    names, numbers = ((), np.zeros(0)) if is_free else quantities(table, variable, known)
-    has_members = [name not in choices or call.member in call.ds.variables[name].dims for name in names]
-    if has_members and not (any if prior is None else all)(has_members):
-        members = ()
+    indirect = _operators(operator, choices, background)
+    if "_" in indirect and not isinstance(operator, Mapping):
+        variable, choices = "_", ()
+    known = list(dict.fromkeys(choices if background else [*indirect, *choices]))
+    needs_no_variable = prior is not None and (is_filter or not choices)
+    numbering = partial(_beside_priors if needs_no_variable else quantities, variable=variable, choices=known)
+
+    if not needs_no_variable:
+        has_members = [k not in choices or call.member in call.ds.variables[k].dims for k in numbering(table)[0]]
+        members = members if (any if prior is None else all)(has_members) else ()
     if prior is not None:
-        table = _with_priors(table, prior, members, obeying=outlier is None)
-    if is_free:
-        names, numbers = _beside_priors(table, variable, known)
+        table = table.apply(partial(_with_priors, name=prior, members=members, obeying=outlier is None))
+    names = numbering(replace(table, partitions=None))[0]
     direct = [name for name in names if name in choices and name not in indirect]
     for name in direct if len(table) else ():
         _refuse_extra_dims(call, table, name)
-    table = table.assign(**{QUANTITY: numbers})
+    table = table.apply(partial(_with_quantities, numbering=numbering))
     table = with_surface_rows(call, table, direct, [names.index(name) for name in direct], choices or call.on_grid)
-    if column := table.find(MONITORED):
-        table = table.assign(**{PASSIVE: _flags(table, column)})
     if background:
-        table = table.assign(**elevations(call, table, background))
+        unit = call.ds.variables[background.elevation].attrs.get("units") if background.has_heights else None
+        table = table.apply(partial(with_elevations, background=background, unit=unit))
+
     declared = prior and (table.units.get(prior) or table.units.get(f"{prior}_1"))
     own = {name: call.ds.variables[name].attrs.get("units") for name in direct}
-    units = tuple(own.get(name) or (declared if name == _GIVEN or not is_free else None) for name in names)
+    units = tuple(own.get(k) or (declared if k == _GIVEN or not needs_no_variable else None) for k in names)
+    sampled: Collection[int] = range(len(names))
     if prior is not None:
         _warn_of_errors_given_twice(table, value, error)
-        table = _with_priors_in(table, declared, units)
-    table, winds = measured(table, units, value, error), checked(call, about.winds)
-    warn_of_contradictions(call.ds, table, timed=not call.trajectory)
-    if call.trajectory and (outside := call.trajectory.outside(table) & table.columns.get(SAMPLED, True)).any():
-        table = table.without(outside, OUTSIDE_TRAJECTORY)
-        call.grids.warn("every observation is outside the trajectory: are they of another date?" * (not len(table)))
-    needed = np.unique(table.columns[QUANTITY][table.columns[SAMPLED]]) if prior is not None else range(len(names))
+        table = table.apply(partial(_with_priors_in, declared=declared, units=units))
+        sampled = np.unique(table.columns[QUANTITY][table.columns[SAMPLED]]).tolist()
+    table, winds = table.apply(partial(measured, units=units, value=value, error=error)), checked(call, about.winds)
+    single = single_labels(call.ds, timed=not call.trajectory).items()
+    if labels := {name: label.compute() for name, label in single if column_for(table, name, label)}:
+        table = table.apply(partial(warn_of_contradictions, labels=labels))
+    if call.trajectory:
+        table = call.trajectory.within(table, call.grids.warn)
+
     sources = tuple(
-        (indirect.get(name) or name) if number in needed and name != _GIVEN else None
+        (indirect.get(name) or name) if number in sampled and name != _GIVEN else None
         for number, name in enumerate(names)
     )
     if winds:
-        table = table.assign(**{ANGLE: angles(call, table, winds[0])})
+        table = table.apply(partial(with_angles, compass=Compass.of(call, winds[0])))
     if winds or about.winds is None:
         warn_of_unrotated(call, table, [each for each in sources if isinstance(each, str) and each not in winds], value)
     roster = Roster.of(call.ds, str(call.member)) if members else None
@@ -154,8 +170,24 @@ def prepared(
     return Prepared(table, names, observer, tuple(call.on_grid))
 
 
+def _operators(operator: Operator | None, choices: Sequence[str], background: Background | None) -> dict[str, Source]:
+    """Return the user's operators by the quantity that each gives. A filter's only operator is named "_"."""
+    if isinstance(operator, Mapping):
+        return {name: prepare(function, "operator") for name, function in operator.items()}
+    if operator is None:
+        return {}
+    # In optimal interpolation it stands for the variable that is corrected.
+    return dict.fromkeys(choices if background else ["_"], prepare(operator, "operator"))
+
+
+def _with_quantities(table: Table, numbering: Callable[[Table], tuple[Sequence[str], np.ndarray]]) -> Table:
+    """Add each row's number among the quantities and, if the table says, whether it is only scored."""
+    table = table.assign(**{QUANTITY: numbering(table)[1]})
+    return table.assign(**{PASSIVE: _flags(table, column)}) if (column := table.find(MONITORED)) else table
+
+
 def correctable(call: Call, variable: str | None, besides: Sequence[str] = ()) -> list[str]:
-    """The variables that a method of one variable can correct."""
+    """List the variables that a method of one variable can correct."""
     named, floats = [variable] if variable else call.on_grid, call.floats()
     if named and set(named) <= set(call.on_grid) - set(floats):
         name = named[0]
@@ -164,7 +196,10 @@ def correctable(call: Call, variable: str | None, besides: Sequence[str] = ()) -
 
 
 def _with_priors(table: Table, name: str, members: tuple[int, ...], obeying: bool) -> Table:
-    """Rows without any are sampled, unless `observe` has tried that. When `obeying`, its outliers stay rejected."""
+    """Add the priors that the table gives. Rows that lack them are sampled, unless `observe` has tried that already.
+
+    When `obeying`, the outliers that `observe` found stay rejected.
+    """
     priors = given_priors(table, name, members)
     table = table.assign(**{GIVEN: priors, SAMPLED: np.isnan(priors).all(axis=tuple(range(1, priors.ndim)))})
     if "rejected" not in table.columns or (reasons := table.columns["rejected"]).dtype != object:
@@ -173,15 +208,18 @@ def _with_priors(table: Table, name: str, members: tuple[int, ...], obeying: boo
     return table.assign(**{REJECTED: (reasons == OUTLIER) | (reasons == BUDDY)}) if obeying else table
 
 
-def _beside_priors(table: Table, variable: str | None, known: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
-    """The quantities of the rows that lack priors, after one for all others. A row of an unknown one gets no prior."""
+def _beside_priors(table: Table, variable: str | None, choices: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
+    """Like `quantities`, where rows that have priors are all the first quantity.
+
+    A row that has no prior and names an unknown variable is left among those, and is later dropped for that.
+    """
     rows, numbers = np.flatnonzero(table.columns[SAMPLED]), np.zeros(len(table), int)
     if column := variable is None and table.find("variable"):
-        lower = {name.casefold() for name in known}
+        lower = {name.casefold() for name in choices}
         rows = rows[np.array([str(name).casefold() in lower for name in table.columns[column][rows]], bool)]
-    if not len(rows) or not (column or variable in known or (variable is None and len(known) == 1)):
+    if not len(rows) or not (column or variable in choices or (variable is None and len(choices) == 1)):
         return (_GIVEN,), numbers
-    names, found = quantities(table.take(rows), variable, known)
+    names, found = quantities(table.take(rows), variable, choices)
     numbers[rows] = found + 1
     return (_GIVEN, *names), numbers
 
@@ -199,7 +237,7 @@ def _with_priors_in(table: Table, declared: str | None, units: Sequence[str | No
 
 
 def _warn_of_errors_given_twice(table: Table, value: str, error: float | str | None) -> None:
-    """`observe` converts the values, so the number that it was given as `error` can now be in the wrong unit."""
+    """Warn of a number as `error` beside the errors that `observe` converted, since its unit may now be wrong."""
     if value == "value" and isinstance(error, Real) and {"error", "rejected"} <= table.columns.keys():
         errors = table.numbers("error")
         if len(errors := errors[np.isfinite(errors)]) and not np.allclose(errors, error):
@@ -210,7 +248,7 @@ def _warn_of_errors_given_twice(table: Table, value: str, error: float | str | N
 
 
 def _flags(table: Table, column: str) -> np.ndarray:
-    """True or 1; an empty cell, which `concat` leaves, is False."""
+    """Read a column of yes and no. An empty cell, which `concat` leaves, is no."""
     codes, kinds = pd.factorize(table.columns[column])
     words = pd.Series([str(kind).strip().lower() for kind in kinds] + [""])
     is_set = words.isin(["true", "1", "1.0", "yes"])

@@ -11,12 +11,10 @@ from ..kernels.records import Argument, Batch, Fields, Lazy
 from .alarms import Roster, check_innovations, check_values
 from .background import ELEVATION, HEIGHT, Background, noise
 from .callbacks import call
-from .measurements import QUANTITY
+from .measurements import GIVEN, QUANTITY, SAMPLED
 from .winds import earth_relative
 
 OUTLIER, BUDDY = "outlier", "buddy"
-GIVEN, SAMPLED = "_prior", "_sampled"
-"""The columns of priors that were computed elsewhere, and of whether a row needs one from the state all the same."""
 PASSIVE = "_passive"
 """The column that marks the rows which are scored, and never assimilated."""
 REJECTED = "_rejected"
@@ -32,7 +30,7 @@ class Observer:
 
     sources: tuple[Source, ...]
     units: tuple[str | None, ...]
-    """Both for each observed quantity."""
+    """`sources` and `units` have an entry for each observed quantity."""
     members: tuple[int, ...]
     """The shape of one prior."""
     outlier: float | None
@@ -42,7 +40,7 @@ class Observer:
     roster: Roster | None
 
     def priors(self, state: Lazy, obs: Lazy) -> np.ndarray:
-        """One for each observation, or a row with one for each member. NaN where the state has none."""
+        """Return each observation's prior, or a row with one for each member. It is NaN where the state has none."""
         with np.errstate(invalid="ignore"):
             priors = _priors(earth_relative(state, obs, self.winds), obs, self.sources, self.members)
             if self.background and self.background.lapse_rate:
@@ -51,7 +49,7 @@ class Observer:
             return priors
 
     def unusable(self, state: Lazy, obs: Lazy, priors: np.ndarray) -> Fields:
-        """The observations that cannot be used, by reason."""
+        """Mark the observations that cannot be used, by reason."""
         members = priors.reshape(len(priors), -1)
         with np.errstate(invalid="ignore", over="ignore"):
             means = members.mean(axis=1) if priors.ndim > 1 else priors
@@ -82,7 +80,7 @@ def only_monitored(obs: Lazy) -> Fields:
 
 
 def _priors(state: Lazy, obs: Lazy, sources: Sequence[Source], members: tuple[int, ...]) -> np.ndarray:
-    """A variable may have more dimensions than the members, if they are of length one."""
+    """Take each prior from its source. A variable may have dimensions of length one beside the members."""
     if GIVEN not in obs and len(sources) == 1 and isinstance(sources[0], str):
         return np.reshape(state[sources[0]], (-1, *members))
     result = obs[GIVEN] if GIVEN in obs else np.empty((len(obs.value), *members))

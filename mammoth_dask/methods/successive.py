@@ -133,11 +133,11 @@ def _correct(
     """Make each pass in turn, on the result of the last."""
     counts, variable = bool(chosen_outputs(outputs)), about.variable
     ds = cleared(as_dataset(state), [COUNT] * counts)
-    given = as_table(observations, ds)
+    given = as_table(observations, ds, keywords.get("storage_options"))
     if at is not None and len(passes) > 1:
         raise ValueError("at= takes one pass, since a later one would need the whole trajectory corrected")
     for number, (radius, decay) in enumerate(passes):
-        table = _within(given, radius) if number else given
+        table = given.apply(partial(_within, radius=radius)) if number else given
         call, creating = gridding(ds, table, radius, about, keywords, at)
         ds = call.ds
         observed = prepared(call, table, about._replace(prior=None) if number else about, correctable(call, variable))

@@ -21,6 +21,8 @@ from .callbacks import call
 Taper = str | Callable[..., Any]
 _COLUMN = "column "
 _NUMBERS = "biufc"
+_MOST_LABELS = 100_000
+"""In one batch of a lazy table. With more, sending them to the caller would be collecting the column."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Localisation:
             return cls(taper, most, {})
         if not callable(taper):
             raise ValueError(f"taper={taper!r} must be 'gaspari_cohn', 'box', or a function taper(transitions, state)")
-        return cls(prepare(taper, "taper"), most, _labels(table))
+        return cls(prepare(taper, "taper"), most, _joined(table.collect(_labels)))
 
     @property
     def is_users(self) -> bool:
@@ -95,7 +97,17 @@ def _labels(table: Table) -> Fields:
         if values.dtype.kind not in _NUMBERS:
             with suppress(TypeError):  # rows of different lengths have no codes, and the taper does not see them
                 labels[name] = pd.unique(values.ravel())
+        if table.row_numbers is not None and len(labels.get(name, ())) > _MOST_LABELS:
+            raise ValueError(
+                f"a taper of your own needs a code for each value in the column {name!r}, and the lazy table has over "
+                f"{_MOST_LABELS:,} of them: drop that column, or turn it into numbers"
+            )
     return labels
+
+
+def _joined(batches: list[Fields]) -> Fields:
+    shared = [name for name in batches[0] if all(name in each for each in batches)]
+    return {name: pd.unique(np.concatenate([each[name] for each in batches])) for name in shared}
 
 
 @kernel

@@ -1,22 +1,30 @@
 """Making dense observations sparse: one for each cell, chosen or averaged."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import cftime
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..compiler.partitions import Batch
 from ..compiler.pooling import pooled
 from ..compiler.radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff, Radius, parse_radius
-from ..compiler.table import Table, as_frame, warn
+from ..compiler.table import Table, as_frame
 from ..compiler.times import as_dates
 from ..compiler.unit_columns import with_unit_columns
+from ..compiler.warning import warn
 from ..conventions.angles import PLAIN_NAMES
 from ..conventions.dimensions import is_time
 from ..inputs import Observations, as_table
+from ..io.storage import StorageOptions
 from ..units import convert
 from .measurements import check_errors, error_names
+
+_ROW, _CELL = "_row", "_cell"
 
 
 def thin(
@@ -27,13 +35,14 @@ def thin(
     by: str | Sequence[str] = (),
     value: str = "value",
     error: str = "error",
+    storage_options: StorageOptions = None,
 ) -> pd.DataFrame:
     """Keep one observation for each cell: the one nearest its centre or, with `average`, a super-observation.
 
     Parameters
     ----------
     observations
-        As for `run`.
+        A table in any form that `run` takes.
     spacing
         The size of a cell, written like a radius: `2`, `"25 km"` or `{"horizontal": "25 km", "pressure": 50}`.
     average : bool
@@ -44,12 +53,14 @@ def thin(
     value, error : str
         The columns of values and errors, as for `letkf`, if the table has them. Rows that lack one, or a position,
         are returned as they are, so that the analysis reports them.
+    storage_options : mapping, optional
+        Credentials and other options for fsspec, if `observations` is a URL.
 
     Returns
     -------
     pandas.DataFrame
         In input order, with a `count` column of the rows that each stands for. `md.monitor` reports the rest as
-        "thinned".
+        "thinned". For a Dask DataFrame or a Parquet folder the result is a Dask DataFrame with the same rows.
 
     Examples
     --------
@@ -58,31 +69,103 @@ def thin(
     0  0.5    2.0      2
     1  1.5    7.0      1
     """
-    table = as_table(observations, xr.Dataset())
-    errors = table.find(*error_names(error, value))
-    scaled = [each for cutoff in parse_radius(spacing, "spacing") for each in _in_cells(table, cutoff)]
-    needed = [table.numbers(name) for name in (table.find(value), errors) if name]
-    whole = np.logical_and.reduce([np.isfinite(each) for each in (*scaled, *needed)])
+    table = as_table(observations, xr.Dataset(), storage_options)
     apart = [table.require([name], "to keep apart") for name in ([by] if isinstance(by, str) else by)]
     apart += filter(None, [table.find("variable"), table.find("units")])
+    columns = table.find(value), table.find(*error_names(error, value))
+    thinning = _Thinning(parse_radius(spacing, "spacing"), apart, *columns, average, bool(table.thinned))
     divided = {name.casefold() for name in (*apart, *(spacing if isinstance(spacing, Mapping) else ()))}
-    if divided.isdisjoint(("time", "valid_time")) and (times := pooled(table, scaled)):
+    could_blend = divided.isdisjoint(("time", "valid_time")) and table.find("time", "valid_time")
+    if could_blend and (times := next(filter(None, table.collect(thinning.pooled)), None)):
         warn(f"{times}, which thinning blends. To keep them apart, pass by='time', or give spacing a time")
-    cell, chosen = _cells(table, scaled, whole, apart)
-    columns = table.take(chosen).columns
-    if average and len(table):
-        means = _means(table, cell, chosen, errors, apart)
-        columns |= {name: np.where(whole[chosen], values.T, columns[name].T).T for name, values in means.items()}
-    counts = np.bincount(cell, table.columns.get("count") if table.thinned else None)
-    frame = as_frame(columns | {"count": counts[cell[chosen]].astype(int)})
-    frame.attrs = {"units": dict(table.units), "thinned": table.thinned + len(table) - len(chosen), **table.declared}
+    if table.partitions is not None:
+        return _lazily(table, thinning)  # type: ignore[no-any-return]
+    frame = thinning.thinned(table)
+    return _declared(frame.reset_index(drop=True), table, table.thinned + len(table) - len(frame))
+
+
+class _Thinning(NamedTuple):
+    """The arguments of `thin`, with the table's own names for its columns."""
+
+    cutoffs: Sequence[Cutoff]
+    apart: list[str]
+    value: str | None
+    error: str | None
+    average: bool
+    has_counts: bool
+    """Whether the table was thinned before, so that its rows stand for several already."""
+
+    def positions(self, table: Table) -> list[np.ndarray]:
+        return [each for cutoff in self.cutoffs for each in _in_cells(table, cutoff)]
+
+    def pooled(self, table: Table) -> str | None:
+        return pooled(table, self.positions(table))
+
+    def thinned(self, table: Table) -> pd.DataFrame:
+        """Return one row for each cell, indexed by the input row that was chosen."""
+        scaled = self.positions(table)
+        needed = [table.numbers(name) for name in (self.value, self.error) if name]
+        whole = np.logical_and.reduce([np.isfinite(each) for each in (*scaled, *needed)])
+        cell, chosen = _cells(table, scaled, whole, self.apart)
+        columns = table.take(chosen).columns
+        if self.average and len(table):
+            means = _means(table, cell, chosen, self.error, self.apart)
+            columns |= {name: np.where(whole[chosen], values.T, columns[name].T).T for name, values in means.items()}
+        counts = np.bincount(cell, table.columns.get("count") if self.has_counts else None)
+        return as_frame(columns | {"count": counts[cell[chosen]].astype(int)}).set_axis(table.rows[chosen])
+
+
+def _declared(frame: pd.DataFrame, table: Table, thinned: int) -> pd.DataFrame:
+    """Return the frame with the units that the table declared, and the number of rows that were removed."""
+    frame = frame.copy(deep=False)
+    frame.attrs = {"units": dict(table.units), "thinned": thinned, **table.declared}
     return with_unit_columns(frame) if table.has_unit_columns else frame
+
+
+def _lazily(table: Table, thinning: _Thinning) -> Any:
+    """Shuffle the rows so that those of a cell meet, thin each partition, and shuffle back into input order."""
+    assert table.partitions
+    examples = replace(table, partitions=None, examples=0, row_numbers=None, poll=None)
+    keyed = table.partitions.frame(partial(_with_cells, thinning), _keyed(thinning, examples, examples.rows))
+    like = thinning.thinned(examples).rename_axis(_ROW).reset_index().iloc[:0]
+    thin_partition = partial(_thin_partition, thinning, examples, like.dtypes)
+    kept = keyed.shuffle(_CELL).map_partitions(thin_partition, meta=like, enforce_metadata=False)
+    ordered = kept.set_index(_ROW, divisions=[*table.partitions.first_rows, max(table.partitions.size, 1)])
+    finish = partial(_finish_partition, examples)
+    return ordered.map_partitions(
+        finish, meta=finish(like.set_index(_ROW)), enforce_metadata=False, clear_divisions=True
+    )
+
+
+def _with_cells(thinning: _Thinning, batch: Batch) -> pd.DataFrame:
+    assert batch.table.row_numbers is not None
+    return _keyed(thinning, batch.table, batch.table.row_numbers).iloc[batch.table.examples :]
+
+
+def _keyed(thinning: _Thinning, table: Table, rows: np.ndarray) -> pd.DataFrame:
+    """Return the table with each row's number, and a hash of its cell."""
+    cells = pd.DataFrame(dict(enumerate(np.floor(each) + 0.0 for each in thinning.positions(table))))  # no -0.0
+    keys = np.where(cells.isna().any(axis=1), rows.astype(np.uint64), pd.util.hash_pandas_object(cells, index=False))
+    return as_frame(table.columns | {_ROW: rows, _CELL: keys})
+
+
+def _thin_partition(thinning: _Thinning, examples: Table, types: pd.Series, frame: pd.DataFrame) -> pd.DataFrame:
+    frame, columns = frame.sort_values(_ROW), {}
+    for name, example in examples.columns.items():
+        values = frame[name].to_numpy()
+        columns[name] = values if example.ndim == 1 else np.stack(list(values)) if len(values) else example[:0]
+    table = replace(examples, columns=columns, rows=frame[_ROW].to_numpy())
+    return thinning.thinned(table).rename_axis(_ROW).reset_index().astype(types)
+
+
+def _finish_partition(examples: Table, frame: pd.DataFrame) -> pd.DataFrame:
+    return _declared(frame.reset_index(drop=True), examples, thinned=True)
 
 
 def _cells(
     table: Table, scaled: list[np.ndarray], whole: np.ndarray, apart: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's cell, and the rows nearest the cells' centres. A row that is not `whole` is a cell by itself."""
+    """Return each row's cell, and the row nearest each cell's centre. A row that is not `whole` is its own cell."""
     labels = [table.columns[name] for name in apart if len(table)]
     keys = pd.DataFrame(dict(enumerate([np.where(whole, -1, table.rows), *map(np.floor, scaled), *labels])))
     cell = keys.groupby(list(keys), sort=False, dropna=False).ngroup().to_numpy()
@@ -91,7 +174,7 @@ def _cells(
 
 
 def _in_cells(table: Table, cutoff: Cutoff) -> list[np.ndarray]:
-    """Positions in units of a cell."""
+    """Return the rows' positions along one entry of the spacing, in units of a cell."""
     name, size, unit = cutoff
     if name == HORIZONTAL and unit in SPHERE and table.find(*PLAIN_NAMES["latitude"]):
         latitude, longitude = (table.numbers(table.require(names, "to thin by")) for names in PLAIN_NAMES.values())

@@ -1,16 +1,20 @@
 """Reading `at=`: the times of a trajectory that are analysed, and those that the priors need."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from ..compiler.polls import Summary
 from ..compiler.radius import HORIZONTAL, Radius
 from ..compiler.table import Table, from_columns
-from ..compiler.times import comparable, seconds, time_column
+from ..compiler.times import comparable, loaded, seconds, time_column
+from ..compiler.warning import Warnings
 from ..conventions.clock import Clock
 from ..conventions.meaning import Meaning
+from .measurements import SAMPLED
 
 OUTSIDE_TRAJECTORY = "outside the trajectory"
 
@@ -33,21 +37,38 @@ class Trajectory(NamedTuple):
             raise ValueError(f"at= chooses from a trajectory, but ds has no time dimension: it has {list(ds.dims)}")
         if any(map(meaning.clocks, entries)):
             raise ValueError("with at=, every observation acts at the chosen time: leave time out of the radius")
-        clock, is_list = clocks[0], np.ndim(at) > 0
-        labels, chosen = seconds(clock), _indices(clock, list(getattr(at, "values", at)) if is_list else [at])
-        ordered, times = np.sort(labels), _times(clock, table)
-        times = times[(times >= ordered[0]) & (times <= ordered[-1])]
-        # Only the labels just before and just after some observation need to be read.
-        around = np.r_[np.searchsorted(ordered, times, "right") - 1, np.searchsorted(ordered, times)]
-        needed = np.unique(np.argsort(labels)[around] if len(around) else chosen[:1])
+        clock, is_list = loaded(clocks[0]), np.ndim(at) > 0
+        chosen = _indices(clock, list(getattr(at, "values", at)) if is_list else [at])
+        around = np.concatenate(table.collect(partial(_labels_around, clock)))
+        needed = np.unique(around if len(around) else chosen[:1])
         chosen = chosen if is_list else chosen[0]
         analysed, sampled = ds.isel({clock.dim: chosen}), ds.isel({clock.dim: _as_slice(needed)})
         return cls(clock, chosen, analysed, sampled, entries | {clock.dim: 1e-6 if clock.is_numeric else "1 s"})
 
-    def outside(self, table: Table) -> np.ndarray:
-        """Mark the rows whose time is before the trajectory's first label or after its last."""
-        labels, times = seconds(self.clock), _times(self.clock, table)
-        return np.asarray((times < labels.min()) | (times > labels.max()))
+    def within(self, table: Table, warn: Warnings) -> Table:
+        """Drop the rows that need a prior from before the trajectory's first label or after its last."""
+        return table.apply(partial(_within, self.clock, warn))
+
+
+def _labels_around(clock: Clock, table: Table) -> np.ndarray:
+    """Return the indices of the labels just before and just after each observation. Only those need to be read."""
+    labels, times = seconds(clock), _times(clock, table)
+    ordered = np.sort(labels)
+    times = times[(times >= ordered[0]) & (times <= ordered[-1])]
+    around = np.r_[np.searchsorted(ordered, times, "right") - 1, np.searchsorted(ordered, times)]
+    return np.unique(np.argsort(labels)[around])
+
+
+def _within(clock: Clock, warn: Warnings, table: Table) -> Table:
+    labels, times = seconds(clock), _times(clock, table)
+    outside = ((times < labels.min()) | (times > labels.max())) & table.columns.get(SAMPLED, True)
+    if table.decide("all rows are outside", _is_every, outside):
+        warn("every observation is outside the trajectory: are they of another date?")
+    return table.without(outside, OUTSIDE_TRAJECTORY)
+
+
+def _is_every(marks: Summary) -> bool:
+    return marks.total == marks.size > 0
 
 
 def _entries(radius: Radius) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from ..compiler.radius import Radius
 from ..compiler.table import NO_POSITION, Table
 from ..docstrings import shares_keywords
 from ..geometry.cover import Pairs
-from ..inputs import Observations, as_dataset, as_table
+from ..inputs import Observations, as_dataset, as_table, in_memory
 from ..kernels.block import PointState
 from ..kernels.records import Fields, Lazy
 from ..kernels.work import cumulative
@@ -30,9 +30,9 @@ from .filtering.weighing import Local, Transform, Weigher
 from .interpolation import optimal_interpolation
 from .letkf import Letkf, letkf
 from .measurements import QUANTITY
-from .observing import Reading
 from .prepared import About, correctable, prepared
 from .priors import PASSIVE
+from .reading import Reading
 from .stations.buddies import left_out, others
 from .successive import barnes, cressman, gridding, read_passes
 from .systems import chosen_variables
@@ -102,8 +102,9 @@ def cross_validate(
         )
     inspect.signature(method).bind(ds, observations, radius=radius, **keywords)
     dataset = as_dataset(ds)
-    reading, columns, used = ways[method](dataset, as_table(observations, dataset), radius, keywords)  # type: ignore[index]
-    frame = reading.frame(columns, used, stale="prior|estimate(_error)?|rejected")
+    table = in_memory(as_table(observations, dataset, keywords.get("storage_options")), "md.cross_validate")
+    reading, columns, used = ways[method](dataset, table, radius, keywords)  # type: ignore[index]
+    frame = reading.report.frame(columns, used, stale="prior|estimate(_error)?|rejected")
     return frame.set_axis(observations.index) if isinstance(observations, pd.DataFrame) else frame
 
 
@@ -113,9 +114,10 @@ def _mean_of(priors: np.ndarray) -> np.ndarray:
 
 def _by_interpolation(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, Any]) -> Estimates:
     reading = Reading.of(ds, table, radius, keywords, needs_errors=True)
-    seen, numbers = reading.seen(reading.call), reading.observed.table.columns[QUANTITY]
-    warn_of_losses(seen.schedule)
-    priors, space = _mean_of(seen.priors), seen.schedule.sheets[0].layout.grid.metric.space
+    schedule, seen = reading.seen(reading.call)
+    numbers = reading.observed.table.columns[QUANTITY]
+    warn_of_losses(schedule)
+    priors, space = _mean_of(seen.priors), schedule.grids[0].layout.grid.metric.space
     estimates, errors = np.full((2, len(priors)), np.nan)
     for number, settings in enumerate(reading.settings.values() if seen.fields else ()):
         rows = np.flatnonzero((numbers == number) & np.isfinite(priors + seen.fields["height"]))
@@ -141,7 +143,7 @@ def _by_weighted_mean(ds: xr.Dataset, table: Table, radius: Radius, keywords: Ma
         usable &= ~observed.table.columns.get(PASSIVE, np.False_)
         used = observed.table.without(placed.lost, NO_POSITION)
     else:
-        schedule, members, _, sites, usable, used = reading.seen(call)
+        schedule, (members, _, sites, usable, used) = reading.seen(call)
         warn_of_losses(schedule)
         priors = _mean_of(members)
     steps, numbers = np.full(len(values), np.nan), observed.table.columns[QUANTITY]
@@ -175,9 +177,10 @@ def _by_filter(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[s
     most = checked.most_observations(keywords.get("max_observations"))
     localisation = Localisation.of(keywords.get("taper", "gaspari_cohn"), most, observed.table)
     transform = _transform(keywords)
-    seen = reading.seen(call, partial(_for_a_taper, localisation=localisation) if localisation.is_users else None)
-    warn_of_losses(seen.schedule)
-    means, layout = seen.priors.mean(axis=1), seen.schedule.sheets[0].layout
+    more = partial(_for_a_taper, localisation=localisation) if localisation.is_users else None
+    schedule, seen = reading.seen(call, more)
+    warn_of_losses(schedule)
+    means, layout = seen.priors.mean(axis=1), schedule.grids[0].layout
     places = _places(seen.fields, layout, observed.table)
     columns, perturbations = observed.table.columns, seen.priors - means[:, None]
     fields = {name: values for name, values in seen.fields.items() if not name.startswith(AT_OBSERVATION)}

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from ..compiler.layout import Layout
-from ..compiler.positions import place
+from ..compiler.positions import Placer
 from ..compiler.table import Table
 from ..conventions.heading import heading_of, turn
 from ..kernels.records import Lazy
@@ -60,7 +61,7 @@ def warn_of_unrotated(call: Call, table: Table, names: Sequence[str], value: str
         if re.search(r"(^|_)[xy]_|^grid_", theirs) or not len(table):
             return
         try:
-            is_turned = (abs(angles(call, table, name)) > _NOTICEABLE).any()
+            is_turned = any(table.collect(partial(_is_turned, Compass.of(call, name))))
         except ValueError:  # the coordinates give no angle
             is_turned = bool(re.match("eastward|northward", theirs))
         if is_turned:
@@ -70,16 +71,33 @@ def warn_of_unrotated(call: Call, table: Table, names: Sequence[str], value: str
             )
 
 
-def angles(call: Call, table: Table, name: str) -> np.ndarray:
-    """Return the angle from east to the x axis of the grid of `name`, at each observation."""
-    layout = call.source.layout([name], ())
-    if (heading := _heading(layout, name)) is None:
-        return np.zeros(len(table))
-    location, there = place(layout, table).on(layout.grid, "linear")[1], 0.0
-    for index, weight in location.corners([dim for dim, size in enumerate(heading.shape[2:]) if size > 1]):
-        corner = heading[:, :, *(along % size for along, size in zip(index, heading.shape[2:]))]
-        there = there + weight * np.nan_to_num(corner)
-    return turn(np.asarray(there))
+class Compass(NamedTuple):
+    """Gives the angle from east to the x axis of one grid, at any observation."""
+
+    placer: Placer
+    heading: np.ndarray | None
+
+    @classmethod
+    def of(cls, call: Call, name: str) -> "Compass":
+        layout = call.source.layout([name], ())
+        return cls(Placer.of(layout), _heading(layout, name))
+
+    def angles(self, table: Table) -> np.ndarray:
+        if (heading := self.heading) is None:
+            return np.zeros(len(table))
+        location, there = self.placer.place(table).on(self.placer.grid, "linear")[1], 0.0
+        for index, weight in location.corners([dim for dim, size in enumerate(heading.shape[2:]) if size > 1]):
+            corner = heading[:, :, *(along % size for along, size in zip(index, heading.shape[2:]))]
+            there = there + weight * np.nan_to_num(corner)
+        return turn(np.asarray(there))
+
+
+def with_angles(table: Table, compass: Compass) -> Table:
+    return table.assign(**{ANGLE: compass.angles(table)})
+
+
+def _is_turned(compass: Compass, table: Table) -> bool:
+    return bool((abs(compass.angles(table)) > _NOTICEABLE).any())
 
 
 def _heading(layout: Layout, name: str) -> np.ndarray | None:

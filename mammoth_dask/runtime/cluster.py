@@ -24,7 +24,7 @@ from distributed.system import MEMORY_LIMIT
 
 from ..compiler.blocks import Machine
 from ..compiler.graph import Runtime
-from ..compiler.table import warn
+from ..compiler.warning import warn
 from ..settings import setting
 from ..version import __version__
 from . import contract, internals, threads
@@ -79,7 +79,7 @@ def runtime() -> Runtime:
     threads.install()
     if client := active_client():
         install(client)
-    return Runtime(machine(), supervise, _ship)
+    return Runtime(machine(), supervise, ship)
 
 
 def install(client: Client) -> None:
@@ -219,7 +219,7 @@ def _forget_recipes(dask_worker: Worker) -> None:
         internals.forget_recipes(dask_worker)
 
 
-def _ship(name: str, values: list[Any], size: int) -> list[Any]:
+def ship(name: str, values: list[Any], size: int) -> list[Any]:
     """Upload large task inputs and return their futures. Return small inputs unchanged.
 
     They go as tasks, in messages of bounded size. Scattered data would be lost with the worker that holds it.

@@ -114,7 +114,7 @@ class Mammoth(SchedulerPlugin):
             if label.role in PHASES and placement.is_loaded_by_run(self.scheduler, label):
                 sweep.unbound[label.block] = label
         # Dask's queue holds back what a run loads itself. Other triggers are all ready, and must hold back.
-        is_queued = sweep.unbound and not run.movable
+        is_queued = sweep.unbound and not (run.movable or run.shuffled)
         placement.prioritise(nodes, ahead=len(sweep.status) if is_queued else two_waves)
         return [task for task, _ in heapq.nsmallest(two_waves, triggers, key=lambda node: node[1].rank)]
 

@@ -13,10 +13,11 @@ import xarray as xr
 from ...compiler.functions import vectorised
 from ...compiler.layout import Layout
 from ...compiler.outputs import INFLATION, cleared
-from ...compiler.positions import place
+from ...compiler.positions import Placer
 from ...compiler.radius import Radius
 from ...compiler.schedule import Use
-from ...compiler.table import warn
+from ...compiler.table import Table
+from ...compiler.warning import warn
 from ...core import RunKeywords, compile_run, updated
 from ...inputs import Observations, State, as_dataset, as_table, like
 from ...kernels.records import Fields, Lazy
@@ -93,7 +94,8 @@ def analyse(
 
     output_names = [*transform.outputs, COUNT] if counts else list(transform.outputs)
     dataset = cleared(as_dataset(ds), output_names)
-    table, joining = as_table(observations, dataset), _joining(dataset, static, weight, member, about)
+    table = as_table(observations, dataset, rest.get("storage_options"))
+    joining = _joining(dataset, static, weight, member, about)
     state, member = (joining.joined(), joining.member) if joining else (dataset, member)
     call = Call.of(state, table, radius, member, rest, at)
     systems = by_system(call, table, update)
@@ -105,7 +107,7 @@ def analyse(
 
     new: dict[str, xr.Variable] = {}
     for system in reversed(systems):  # only the first observing system gives the outputs
-        own = observed if system.rows is None else replace(observed, table=system.of(observed.table))
+        own = observed if system.kinds is None else replace(observed, table=observed.table.apply(system.of))
         inner = keywords.limits(None, names) if joining else limits  # static members are removed before clipping
         new |= chosen.run(call, own, system.names, inner, counts, system is systems[0], system.counted)
 
@@ -164,8 +166,7 @@ class _Filter:
         that dropped observations are reported once.
         """
         if self.serial:
-            refuse_tiny_scale(observed.table)
-            refuse_contradictions(call, observed.table, names[0])
+            refuse_contradictions(call, observed.table.apply(refuse_tiny_scale), names[0])
         localisation = Localisation.of(self.taper, self.most, observed.table)
         read = call.on_grid if localisation.is_users else []
         written = names + [name + INFLATION for name in names if self.adaptive]
@@ -175,8 +176,7 @@ class _Filter:
         others = [self._filtering(call, use, localisation, limits, {}) if use.updated else use for use in others]
         table, layout = observed.carrying(localisation.is_users), main.layout
         if placing := bool(self.serial and localisation.is_users):
-            positions = zip(layout.frame.axes, place(layout, table).coordinates)
-            table = table.assign(**{AT_OBSERVATION + axis.name: values for axis, values in positions})
+            table = table.apply(partial(_with_positions, Placer.of(layout)))
         settings = {"factor": self.factor, "placing": placing, "adaptive": bool(self.adaptive)}
         trigger = vectorised(partial(_observe, observer=observed.observer, localisation=localisation, **settings))  # type: ignore[arg-type]
         step = self.serial and partial(self.serial, space=layout.grid.metric.space, localisation=localisation)
@@ -202,6 +202,11 @@ class _Filter:
         at_nodes = tuple(layout.variables) if localisation.is_users else ()
         aggregate = Filtering(weigher, rules, fields, self.adaptive)
         return replace(use, aggregate=aggregate, outputs=outputs, stride=int(self.stride), read_at_nodes=at_nodes)
+
+
+def _with_positions(placer: Placer, table: Table) -> Table:
+    positions = zip(placer.axes, placer.place(table).coordinates)
+    return table.assign(**{AT_OBSERVATION + axis.name: values for axis, values in positions})
 
 
 def _observe(
