@@ -1,6 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/python -m pip install --quiet --no-compile
+
+# Modules are compiled on first import. Unless that is kept, each process that a test starts takes four times as long.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs
 
@@ -8,7 +12,7 @@ demo: $(VENV)/.has-plot
 	$(BIN)/python -m mammoth_dask demo
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(TESTS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -24,5 +28,5 @@ $(BIN)/python:
 
 # Each mark says that an extra is installed, as pyproject.toml now defines it.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
+	$(INSTALL) --editable ".[$*]"
 	touch $@

@@ -1,6 +1,7 @@
 """What one observation changes, and what brute force says that it should."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 import mammoth_dask as md
@@ -19,11 +20,12 @@ def ensemble_of(ds, *names):
 
 def changed(ds, name, table, radius, observed=None, **keywords):
     """Where a filter with no taper changes a variable."""
+    table = pd.DataFrame(table) if isinstance(table, dict) else table
     ensemble = ensemble_of(ds, *{name, observed or name})
     keywords |= {"variable": observed or name, "radius": radius, "taper": "box", "error": 1}
-    prior = md.observe(ensemble, table | {"value": 0.0}, **keywords | {"error": 1e6}).prior_1.item()
+    prior = md.observe(ensemble, table.assign(value=0.0), **keywords | {"error": 1e6}).prior_1.item()
     assert np.isfinite(prior)
-    return (md.letkf(ensemble, table | {"value": prior + 3}, **keywords)[name] != ensemble[name]).any("member") & ds[
+    return (md.letkf(ensemble, table.assign(value=prior + 3), **keywords)[name] != ensemble[name]).any("member") & ds[
         name
     ].notnull()
 
@@ -47,3 +49,11 @@ def priors(ds, table, radius, **keywords):
     return (
         md.observe(ds, rows, radius=radius, error=1e3, **keywords).filter(regex=r"^prior(_\d+)?$").mean(axis=1).values
     )
+
+
+def unrotated(ds, north="grid_latitude", east="grid_longitude", pole=(37.5, 177.5)):
+    """Return the true positions of a rotated grid, by turning the sphere without pyproj."""
+    lat, lon = (np.radians(each.astype(float)) for each in xr.broadcast(ds[north], ds[east]))
+    tilt, x = np.radians(90 - pole[0]), np.cos(lat) * np.cos(lon)
+    up, ahead = x * np.sin(tilt) + np.sin(lat) * np.cos(tilt), x * np.cos(tilt) - np.sin(lat) * np.sin(tilt)
+    return np.degrees(np.arcsin(up)), np.degrees(np.arctan2(np.cos(lat) * np.sin(lon), ahead)) + pole[1] - 180

@@ -8,17 +8,9 @@ import xarray as xr
 
 import mammoth_dask as md
 from tests import oracle
-from tests.conventions.cases import assert_changes, changed, ensemble_of, priors
+from tests.conventions.cases import assert_changes, changed, ensemble_of, priors, unrotated
 
 LONDON = {"latitude": [51.5], "longitude": [-0.1]}
-
-
-def unrotated(ds, north="grid_latitude", east="grid_longitude", pole=(37.5, 177.5)):
-    """By turning the sphere, without pyproj."""
-    lat, lon = (np.radians(each.astype(float)) for each in xr.broadcast(ds[north], ds[east]))
-    tilt, x = np.radians(90 - pole[0]), np.cos(lat) * np.cos(lon)
-    up, ahead = x * np.sin(tilt) + np.sin(lat) * np.cos(tilt), x * np.cos(tilt) - np.sin(lat) * np.sin(tilt)
-    return np.degrees(np.arcsin(up)), np.degrees(np.arctan2(np.cos(lat) * np.sin(lon), ahead)) + pole[1] - 180
 
 
 @pytest.mark.parametrize("names", [("grid_latitude", "grid_longitude"), ("rlat", "rlon"), ("lat", "lon"), ("y", "x")])

@@ -1,0 +1,159 @@
+"""GRIB and BUFR, in small files that ecCodes writes from its own samples."""
+
+import numpy as np
+import pandas as pd
+import pyproj
+import pytest
+import xarray as xr
+
+import mammoth_dask as md
+from mammoth_dask.io import open_state, read_observations
+from mammoth_dask.io.messages import eccodes_for
+from tests.conventions.cases import assert_changes, changed, unrotated
+
+eccodes = eccodes_for("GRIB")
+
+BOX = {"Ni": 4, "Nj": 3, "iDirectionIncrementInDegrees": 2, "jDirectionIncrementInDegrees": 2}
+BOX |= {"latitudeOfFirstGridPointInDegrees": 4, "latitudeOfLastGridPointInDegrees": 0}
+BOX |= {"longitudeOfFirstGridPointInDegrees": 0, "longitudeOfLastGridPointInDegrees": 6}
+VALUES = np.arange(12.0).reshape(3, 4)
+
+
+def set_keys(message, keys):
+    for key, value in keys.items():
+        (eccodes.codes_set_array if np.ndim(value) else eccodes.codes_set)(message, key, value)
+
+
+def grib(values=VALUES, sample="regular_ll_pl_grib2", grid=BOX, **keys):
+    message = eccodes.codes_grib_new_from_samples(sample)
+    set_keys(message, grid | {"dataDate": 20240102, "dataTime": 600, "shortName": "t", "bitsPerValue": 16} | keys)
+    eccodes.codes_set_values(message, np.ravel(values))
+    return eccodes.codes_get_message(message)
+
+
+def sounding(station, latitude, pressure, temperature):
+    message = eccodes.codes_bufr_new_from_samples("BUFR4")
+    keys = {"dataCategory": 2, "inputExtendedDelayedDescriptorReplicationFactor": [len(pressure)]}
+    keys |= {"inputDelayedDescriptorReplicationFactor": [0], "unexpandedDescriptors": 309052}
+    keys |= {"blockNumber": 10, "stationNumber": station, "latitude": latitude, "longitude": 9.5}
+    keys |= {"year": 2024, "month": 1, "day": 2, "hour": 11, "minute": 30}
+    set_keys(message, keys | {"pressure": pressure, "airTemperature": temperature, "pack": 1})
+    return eccodes.codes_get_message(message)
+
+
+@pytest.fixture
+def file_of(tmp_path):
+    def write(*messages):
+        (tmp_path / "messages").write_bytes(b"".join(messages))
+        return tmp_path / "messages"
+
+    return write
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+def test_a_control_and_its_members_on_pressure_levels(file_of, edition):
+    ensemble = {"setLocalDefinition": 1, "localDefinitionNumber": 1, "stream": "enfo"}
+    ensemble |= {"productDefinitionTemplateNumber": 1} if edition == 2 else {}
+    messages = [
+        grib(
+            VALUES + 100 * number + level,
+            f"regular_ll_pl_grib{edition}",
+            **ensemble | {"type": "pf" if number else "cf", "number": number, "level": level, "step": 12},
+        )
+        for number in (2, 0, 1)
+        for level in (850, 500)
+    ]
+    ds = open_state(file_of(*messages))
+    expected = xr.DataArray(VALUES, {"latitude": [4, 2, 0], "longitude": [0, 2, 4, 6]})
+    expected = 100 * ds.number + ds.isobaricInhPa + expected
+    assert (sorted(ds.number.values), sorted(ds.isobaricInhPa.values)) == ([0, 1, 2], [500, 850])
+    np.testing.assert_array_equal(ds.t, expected.transpose(*ds.t.dims))
+    assert ds.valid_time == np.datetime64("2024-01-02T18:00")
+    with pytest.warns(UserWarning, match="1 messages are left out"):
+        open_state(file_of(messages[0], messages[0]))
+
+
+def test_several_types_of_level_and_a_bitmap(file_of):
+    land = np.where(VALUES > 8, 9999, VALUES)
+    path = file_of(
+        grib(level=850),
+        grib(VALUES + 1, level=500),
+        grib(VALUES + 2, typeOfLevel="tropopause"),
+        grib(land, shortName="2t", bitmapPresent=1),
+    )
+    ds = open_state(path)
+    np.testing.assert_array_equal([ds.t.sel(isobaricInhPa=500), ds.t_tropopause], [VALUES + 1, VALUES + 2])
+    np.testing.assert_array_equal(ds.t2m, np.where(VALUES > 8, np.nan, VALUES))
+    assert set(open_state(path, group="heightAboveGround")) == {"t2m"}
+
+
+def test_alternate_rows_are_turned(file_of):
+    stored = [VALUES[0], VALUES[1, ::-1], VALUES[2]]
+    np.testing.assert_array_equal(open_state(file_of(grib(stored, alternativeRowScanning=1))).t, VALUES)
+
+
+@pytest.mark.parametrize("surface", ["sp", "lnsp"])
+def test_model_levels_have_a_pressure(file_of, surface):
+    halves = [0.0, 20000, 10000, 0, 0, 0.25, 0.5, 1]  # a, and then b
+    hybrid = {"typeOfLevel": "hybrid", "PVPresent": 1, "pv": halves}
+    messages = [grib(VALUES + 100 * level, **hybrid, level=level) for level in (1, 2, 3)]
+    if surface == "sp":
+        messages.append(grib(0 * VALUES + 80000, shortName="sp", typeOfLevel="surface"))
+    else:
+        messages.append(grib(0 * VALUES + np.log(80000), shortName="lnsp", **hybrid, level=1))
+    # The half levels are at 0, 400, 500 and 800 hPa, so the full ones are at 200, 450 and 650.
+    table = {"lat": 2, "lon": 4, "pressure": [20000, 32500, 65000], "value": 200}
+    radius = {"horizontal": "300 km", "pressure": "300 hPa"}
+    seen = md.observe(open_state(file_of(*messages)), table, variable="t", radius=radius)
+    np.testing.assert_allclose(seen.prior, [106, 156, 306], atol=0.01)
+
+
+def test_a_reduced_gaussian_grid(file_of):
+    rows = np.array([8, 12, 16, 20, 20, 16, 12, 8])
+    latitudes = np.degrees(np.arcsin(np.polynomial.legendre.leggauss(8)[0]))[::-1]
+    grid = {"N": 4, "Nj": 8, "pl": rows, "longitudeOfLastGridPointInDegrees": 342}
+    grid |= {"latitudeOfFirstGridPointInDegrees": latitudes[0], "latitudeOfLastGridPointInDegrees": latitudes[-1]}
+    ds = open_state(file_of(grib(np.arange(rows.sum(), dtype=float), "reduced_gg_pl_32_grib2", grid)))
+    lat = xr.DataArray(np.repeat(latitudes, rows), dims="values")
+    lon = xr.DataArray(np.concatenate([np.arange(count) * 360 / count for count in rows]), dims="values")
+    assert_changes(changed(ds, "t", {"lat": [40], "lon": [-5]}, "3500 km"), lat, lon, 40, -5, 3500)
+
+
+def test_a_rotated_grid(file_of):
+    pole = {"latitudeOfSouthernPoleInDegrees": -37.5, "longitudeOfSouthernPoleInDegrees": 357.5}
+    ds = open_state(file_of(grib(sample="rotated_ll_pl_grib2", grid=BOX | pole)))
+    axes = xr.Dataset(coords={"rlat": ("y", [4.0, 2, 0]), "rlon": ("x", [0.0, 2, 4, 6])})
+    assert_changes(changed(ds, "t", {"lat": [54], "lon": [2]}, "250 km"), *unrotated(axes, "rlat", "rlon"), 54, 2, 250)
+
+
+def test_a_lambert_grid(file_of):
+    grid = {"gridType": "lambert", "shapeOfTheEarth": 6, "Nx": 4, "Ny": 3, "DxInMetres": 80000, "DyInMetres": 80000}
+    grid |= {"latitudeOfFirstGridPointInDegrees": 40, "longitudeOfFirstGridPointInDegrees": 250, "jScansPositively": 1}
+    grid |= {"LaDInDegrees": 25, "Latin1InDegrees": 25, "Latin2InDegrees": 25, "LoVInDegrees": 265}
+    ds = open_state(file_of(grib(grid=grid)))
+    lambert = pyproj.Proj("+proj=lcc +lat_1=25 +lat_2=25 +lat_0=25 +lon_0=265 +R=6371229")
+    x, y = lambert(250, 40)
+    positions = lambert(*np.meshgrid(x + 8e4 * np.arange(4), y + 8e4 * np.arange(3)), inverse=True)
+    lon, lat = (xr.DataArray(each, dims=("y", "x")) for each in positions)
+    assert_changes(changed(ds, "t", {"lat": [40.5], "lon": [-109]}, "100 km"), lat, lon, 40.5, -109, 100)
+
+
+def test_soundings(file_of):
+    first = sounding(393, 52.25, [100000.0, 85000, 50000], [280.5, 271.25, 245.0])
+    table = read_observations(file_of(first, sounding(868, 48.5, [92500.0, 70000], [275.0, 262.5])))
+    np.testing.assert_allclose(
+        table[["latitude", "pressure", "airTemperature"]].T,
+        [[52.25] * 3 + [48.5] * 2, [100000, 85000, 50000, 92500, 70000], [280.5, 271.25, 245, 275, 262.5]],
+    )
+    assert table.station.tolist() == ["10393"] * 3 + ["10868"] * 2
+    assert (table.time == pd.Timestamp("2024-01-02 11:30")).all() and table.attrs["units"]["pressure"] == "Pa"
+
+
+@pytest.mark.parametrize(
+    ("make", "read"), [(grib, open_state), (lambda: sounding(1, 50.0, [5e4, 4e4], [250.0, 240.0]), read_observations)]
+)
+def test_a_truncated_file_is_refused(file_of, make, read):
+    message = make()
+    for cut in (message[:50], message + message[:-1], message + message[:60] + message):
+        with pytest.raises(ValueError, match="is truncated"):
+            read(file_of(cut))
