@@ -14,7 +14,6 @@ from mammoth_dask.docstrings import shares_keywords
 PUBLIC = {name: getattr(md, name) for name in md.__all__ if name != "__version__"}
 PUBLIC |= {"io.write": md.io.write, "io.write_members": md.io.write_members}
 METHODS = md.letkf, md.ensemble_filter, md.optimal_interpolation, md.cressman, md.barnes
-INCOMPLETE = {"Done", "NotConverged"}
 
 
 def accepted(function):
@@ -38,8 +37,6 @@ def described(text):
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_help_describes_each_argument_once(name, request):
-    if name in INCOMPLETE:
-        request.applymarker(pytest.mark.xfail(reason="its docstring does not list its keywords yet"))
     assert sorted(described(inspect.getdoc(PUBLIC[name]))) == sorted(accepted(PUBLIC[name]))
 
 

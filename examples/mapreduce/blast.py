@@ -26,7 +26,7 @@ def mapper(key, queries, database):
 
 
 def search(parts, database):
-    """Each query's hits, best first. A part maps the names of some queries to their sequences."""
+    """Return each query's hits, best first. Each part maps the names of some queries to their sequences."""
     return md.iterate(parts, mapper, broadcast=database)
 
 

@@ -10,7 +10,7 @@ BATCH = 256
 
 @numba.njit(nogil=True, fastmath={"contract"})
 def assign(points, centres):
-    """For each centre, the sum of its nearest points and, in a last column, their number."""
+    """Return, for each centre, the sum of the points nearest to it and, in a last column, their number."""
     totals = np.zeros((len(centres), points.shape[1] + 1))
     half_norms = 0.5 * (centres**2).sum(axis=1)
     scratch = np.empty(len(centres) * BATCH)  # reused, and small enough to stay in the processor's cache
@@ -21,7 +21,7 @@ def assign(points, centres):
         for centre in range(len(centres)):
             row, half_norm = products[centre], half_norms[centre]
             for i in range(len(batch)):  # no branch, so it is vectorised
-                score = half_norm - row[i]
+                score = half_norm - row[i]  # half the squared distance, less a term that all centres share
                 nearest[i] = centre if score < best[i] else nearest[i]
                 best[i] = min(score, best[i])
         for i in range(len(batch)):
@@ -40,7 +40,7 @@ def reducer(key, totals):
 
 
 def move(reduced, centres):
-    """Each centre goes to the mean of its points; one that has none stays."""
+    """Move each centre to the mean of its points. A centre that has no points stays where it is."""
     sums, counts = reduced["totals"][:, :-1], reduced["totals"][:, -1:]
     return np.divide(sums, counts, out=centres.copy(), where=counts > 0)
 

@@ -16,7 +16,7 @@ def add(page, shares):
 
 
 def pagerank(parts, pages, damping=0.85, tolerance=1e-10):
-    """Each part maps some pages to lists of the pages that they link to; every page is in one part."""
+    """Return each page's rank. A part maps pages to lists of the pages they link to. Every page is in one part."""
 
     def merge(received, ranks):
         base = (1 - damping + damping * received.get(DANGLING, 0)) / len(pages)

@@ -7,7 +7,7 @@ import mammoth_dask as md
 
 
 def guttman_rows(first, dissimilarities, positions):
-    """Some rows of the Guttman transform, B(X) X / n."""
+    """Yield this part's rows of the next positions, which are the Guttman transform B(X) X / n."""
     own = positions[first : first + len(dissimilarities)]
     distances = cdist(own, positions)
     ratios = np.divide(dissimilarities, distances, out=np.zeros_like(distances), where=distances > 0)
@@ -15,12 +15,13 @@ def guttman_rows(first, dissimilarities, positions):
 
 
 def stress_rows(first, dissimilarities, positions):
+    """Yield this part's share of the stress: the sum of squared misfits between distances and dissimilarities."""
     distances = cdist(positions[first : first + len(dissimilarities)], positions)
     yield "stress", ((distances - dissimilarities) ** 2).sum() / 2
 
 
 def smacof(parts, positions, tolerance=1e-4, max_iterations=300):
-    """Give the positions, and the stress after each iteration, once that falls by less than `tolerance` of itself.
+    """Move the positions until the stress falls by less than `tolerance` of itself. Return them, and each stress.
 
     `parts` maps the number of a block's first row to that block of the dissimilarity matrix, from the top down.
     """

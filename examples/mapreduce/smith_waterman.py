@@ -10,7 +10,7 @@ import mammoth_dask as md
 
 @numba.njit(nogil=True)
 def local_score(first, second, match, mismatch, gap_open, gap_extend):
-    """The best local alignment's score, where a gap of n letters scores gap_open + (n - 1) * gap_extend."""
+    """Return the best local alignment's score, where a gap of n letters scores gap_open + (n - 1) * gap_extend."""
     best = 0.0
     row, down = np.zeros(len(second)), np.full(len(second), -np.inf)
     for letter in first:
@@ -39,7 +39,7 @@ def assemble_row(row, cells):
 
 
 def all_pairs(sequences, block=32, match=5.0, mismatch=-4.0, gap_open=-16.0, gap_extend=-4.0):
-    """The symmetric matrix of scores."""
+    """Return the symmetric matrix of the scores of all pairs of sequences."""
     numbered = list(enumerate(sequence.encode() for sequence in sequences))
     blocks = [numbered[start : start + block] for start in range(0, len(numbered), block)]
     parts = list(combinations_with_replacement(blocks, 2))

@@ -15,7 +15,7 @@ def add(word, counts):
 
 
 def word_count(texts):
-    """How often each word occurs, in alphabetical order."""
+    """Count how often each word occurs, and return the counts in alphabetical order."""
     return md.iterate(texts, mapper, add, combiner=add)
 
 

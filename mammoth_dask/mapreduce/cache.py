@@ -15,19 +15,29 @@ from .parts import Part
 
 @dataclass
 class Entry:
-    """A part's place in the cache."""
+    """The cache's record of one part."""
 
-    held: Any = None  # the loaded part or, on a cluster, its future
-    stamp: str | None = None  # of the copy that was last mapped
-    fingerprint: bytes | None = None  # of a value when it was copied, to notice a change in place
+    held: Any = None
+    """The `LoadedPart` or, on a cluster, its future. None until it is loaded."""
+    stamp: str | None = None
+    """The stamp of the copy that was last mapped."""
+    fingerprint: bytes | None = None
+    """A hash of the caller's value when it was copied to a worker, which reveals a later change in place."""
+    dealt_among: frozenset[str] = frozenset()
+    """The workers that there were when its host was chosen. Empty if it must stay beside data that are persisted."""
+    moved_to: str | None = None
+    """The worker that has taken the part over from the one that loaded it."""
 
 
-# This only finds entries. What keeps one is a running job, or an owner that is still alive.
+# This index is weak. An entry is kept alive by a running job, or by its owner: the user's loader, array or value.
 _entries: weakref.WeakValueDictionary[Hashable, Entry] = weakref.WeakValueDictionary()
 
 
 def entries_for(parts: list[Part], place: str, copies: bool) -> list[Entry]:
-    """Find or make each part's entry in a place, which either `copies` values or uses the caller's own objects."""
+    """Find or make each part's entry in the cache of `place`, which is a client's id or this process.
+
+    `copies` says whether that place holds copies of the caller's values, or the very same objects.
+    """
     entries = []
     seen: Counter[Hashable] = Counter()
     for part in parts:
@@ -53,7 +63,10 @@ def _entry(name: Hashable, owner: Any) -> Entry:
 
 
 def _forget(name: Hashable, entry: Entry) -> None:
-    """Drop a dead owner's entry, before another object is given its `id`. Until then, this call's arguments keep it."""
+    """Drop a dead owner's entry, before another object is given its `id`.
+
+    The finalizer holds `entry` as an argument, which is what keeps the entry alive for as long as its owner.
+    """
     _entries.pop(name, None)
 
 

@@ -17,8 +17,8 @@ from distributed.protocol.pickle import dumps
 from .cache import entries_for
 from .graph import MAX_REDUCERS, STEPS, iteration_graph, step_key
 from .parts import Part
-from .placement import WorkerLost, load_parts, scatter, submit, worker_threads
-from .steps import Job, Reduced
+from .placement import WorkerLost, load_parts, scatter, share_with_newcomers, submit, worker_threads
+from .steps import Instructions, Reduced
 
 WATCH_SECONDS = 0.5
 INLINE_BYTES = 8192
@@ -34,19 +34,20 @@ class ClusterRunner:
         self.entries = entries_for(parts, client.id, copies)
 
     def __enter__(self) -> "ClusterRunner":
-        # The scheduler keeps a record of every group of tasks that ends. One lasting task in each group makes that
-        # a record for the job, where it would be one for each iteration.
+        # The scheduler keeps a record whenever a group of tasks empties. A placeholder task keeps each group open,
+        # so that the records grow by one for each job, and not by one for each iteration.
         keys = [step_key(step) for step in STEPS]
-        self.keepers = submit(self.client, {key: Task(key, int) for key in keys}, keys, {}, strict=False)
+        self.placeholders = submit(self.client, {key: Task(key, int) for key in keys}, keys, {}, strict=False)
         return self
 
     def __exit__(self, *error: object) -> None:
-        for future in self.keepers.values():
+        for future in self.placeholders.values():
             future.release()
 
-    def run(self, job: Job) -> list[Reduced]:
-        # As bytes, it is pickled once for all the workers, and the scheduler never opens it.
-        parcel = dumps(job)
+    def run(self, job: Instructions) -> list[Reduced]:
+        """Run one iteration, trying again if a worker is lost, and return each reducer's output."""
+        # Sent as bytes, the instructions are pickled once for all the workers, and the scheduler never opens them.
+        payload = dumps(job)
         attempts = 1 + dask.config.get("distributed.scheduler.allowed-failures")
         reducers = min(sum(worker_threads(self.client).values()), MAX_REDUCERS)
         mapped: dict[int, tuple[Future, str]] = {}
@@ -54,47 +55,51 @@ class ClusterRunner:
         with ExitStack() as cleanup:
             for _ in range(attempts):
                 with suppress(WorkerLost):
-                    return self._attempt(parcel, reducers, mapped, cleanup)
+                    return self._attempt(payload, reducers, mapped, cleanup)
         raise RuntimeError(
             f"workers were lost in {attempts} attempts at one iteration: see their logs for a function that crashes or "
             "runs out of memory, or raise Dask's distributed.scheduler.allowed-failures"
         )
 
     def _attempt(
-        self, parcel: bytes, reducers: int, mapped: dict[int, tuple[Future, str]], cleanup: ExitStack
+        self, payload: bytes, reducers: int, mapped: dict[int, tuple[Future, str]], cleanup: ExitStack
     ) -> list[Reduced]:
         """Run the iteration, adding to `mapped` each part's map task and worker, for the next attempt to reuse."""
-        homes = load_parts(self.client, self.parts, self.entries)
+        hosts = load_parts(self.client, self.parts, self.entries)
+        threads = worker_threads(self.client)
+        hosts = [entry.moved_to if entry.moved_to in threads else host for entry, host in zip(self.entries, hosts)]
+        if not mapped:  # a later attempt moves nothing, so that it can reuse the finished map tasks
+            hosts = share_with_newcomers(self.client, self.entries, hosts, threads)
         for index, (future, worker) in list(mapped.items()):
-            if worker != homes[index] or future.status not in ("pending", "finished"):
+            if worker != hosts[index] or future.status not in ("pending", "finished"):
                 mapped.pop(index)[0].release()
-        workers = list(worker_threads(self.client))
+        workers = list(threads)
         graph = iteration_graph(
-            [pickle.loads, self._post(parcel, workers, cleanup)],
+            [pickle.loads, self._post(payload, workers, cleanup)],
             [TaskRef(entry.held.key) for entry in self.entries],
-            homes,
+            hosts,
             [workers[number % len(workers)] for number in range(reducers)],
             {index: future.key for index, (future, _) in mapped.items()},
         )
         futures = submit(self.client, graph.tasks, [*graph.maps.values(), *graph.reduces], graph.workers, strict=True)
         for index, key in graph.maps.items():
-            mapped[index] = (futures[key], homes[index])
+            mapped[index] = (futures[key], hosts[index])
             cleanup.callback(futures[key].release)
         with ExitStack() as results:
             for key in graph.reduces:
                 results.callback(futures[key].release)
             return self._gather([futures[key] for key in graph.reduces], set(graph.workers.values()))
 
-    def _post(self, parcel: bytes, workers: list[str], cleanup: ExitStack) -> bytes | TaskRef:
-        """Keep a large parcel out of the graph: Dask's logs hold on to the last thousand messages."""
-        if len(parcel) <= INLINE_BYTES:
-            return parcel
-        (future,) = scatter(self.client, {step_key("parcel"): parcel}, workers).values()
+    def _post(self, payload: bytes, workers: list[str], cleanup: ExitStack) -> bytes | TaskRef:
+        """Return a small payload as it is. Upload a large one, since Dask's logs keep the last 1,000 messages."""
+        if len(payload) <= INLINE_BYTES:
+            return payload
+        (future,) = scatter(self.client, {step_key("payload"): payload}, workers).values()
         cleanup.callback(future.release)
         return TaskRef(future.key)
 
     def _gather(self, futures: list[Future], workers: set[str]) -> list[Reduced]:
-        """Fetch results, unless one of the workers that make them goes first."""
+        """Fetch the results, or raise `WorkerLost` if one of `workers` leaves first."""
         fetch = self.client.gather(futures, asynchronous=True)
         fetching = asyncio.run_coroutine_threadsafe(fetch, self.client.loop.asyncio_loop)  # type: ignore[union-attr]
         while not concurrent.wait([fetching], WATCH_SECONDS).done:

@@ -13,17 +13,17 @@ from .steps import collect, map_part, reduce_buckets
 
 # The shuffle has a task for each worker and reducer, so this bounds its cost on a large cluster.
 MAX_REDUCERS = 16
-STEPS = ("parcel", "broadcast", "map", "shuffle", "reduce")
+STEPS = ("payload", "broadcast", "map", "shuffle", "reduce")
 
 
 def step_key(step: str) -> Key:
-    """A new task key, in the group of one of the `STEPS`."""
+    """Return a new task key, in the group of one of the `STEPS`."""
     return (f"iterate-{step}", uuid4().hex)
 
 
 @dataclass
 class Iteration:
-    """Tasks, the worker that each must run on, and the keys of the map and reduce tasks."""
+    """One iteration's tasks, the worker that each must run on, and the keys of the map and reduce tasks."""
 
     tasks: dict[Key, GraphNode] = field(default_factory=dict)
     workers: dict[Key, str] = field(default_factory=dict)
@@ -38,21 +38,21 @@ class Iteration:
 
 
 def iteration_graph(
-    job: Sequence[Any], parts: Sequence[Any], homes: Sequence[str], reducers: Sequence[str], mapped: Mapping[int, Key]
+    job: Sequence[Any], parts: Sequence[Any], hosts: Sequence[str], reducers: Sequence[str], mapped: Mapping[int, Key]
 ) -> Iteration:
-    """Map each part at its home, collect each worker's output by reducer, and reduce.
+    """Build the tasks that map each part on its host, collect each host's output by reducer, and reduce it.
 
-    `job` is a function and its arguments, which make the `Job` on each worker. `reducers` names the worker of each
-    reducer. `mapped` has the map tasks that an interrupted attempt at this iteration left behind.
+    `job` is a function and its arguments, which make the `Instructions` on each worker. `reducers` names the worker of
+    each reducer. `mapped` gives, by part, the map tasks that an interrupted attempt left to be reused.
     """
     graph = Iteration()
-    jobs = {worker: TaskRef(graph.add("broadcast", worker, *job)) for worker in dict.fromkeys([*homes, *reducers])}
+    jobs = {worker: TaskRef(graph.add("broadcast", worker, *job)) for worker in dict.fromkeys([*hosts, *reducers])}
     outputs = defaultdict(list)
-    for index, (part, home) in enumerate(zip(parts, homes)):
+    for index, (part, host) in enumerate(zip(parts, hosts)):
         if index not in mapped:
-            graph.maps[index] = graph.add("map", home, map_part, jobs[home], index, part, len(reducers))
-        outputs[home].append(TaskRef(mapped.get(index) or graph.maps[index]))
+            graph.maps[index] = graph.add("map", host, map_part, jobs[host], index, part, len(reducers))
+        outputs[host].append(TaskRef(mapped.get(index) or graph.maps[index]))
     for number, worker in enumerate(reducers):
-        shares = [TaskRef(graph.add("shuffle", home, collect, number, *maps)) for home, maps in outputs.items()]
+        shares = [TaskRef(graph.add("shuffle", host, collect, number, *maps)) for host, maps in outputs.items()]
         graph.reduces.append(graph.add("reduce", worker, reduce_buckets, jobs[worker], *shares))
     return graph

@@ -12,8 +12,8 @@ from dask.task_spec import Alias, GraphNode, Task, TaskRef
 from dask.typing import Key
 
 
-class Loaded:
-    """A part in memory. Every load makes a new stamp, which is how loads are told from cache hits."""
+class LoadedPart:
+    """A part in memory. Each load gives it a new `stamp`, by which loads are told from cache hits."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -24,12 +24,12 @@ class Loaded:
 
 
 def part_key() -> Key:
-    """A task key of our own: a loader's would be answered from an older copy of a file that has since changed."""
+    """Return a new task key. Under the loader's own key, Dask could return an old copy of a file that has changed."""
     return f"iterate-part-{uuid4().hex}"
 
 
 def loading_graph(loaders: Mapping[Key, Delayed]) -> dict[Key, GraphNode]:
-    """One graph that puts each loader's result, as `Loaded`, under the given key."""
+    """Build one graph that stores each loader's result, as a `LoadedPart`, under the given key."""
     merged: dict[Key, Any] = {}
     for shared in {id(loader.dask): loader.dask for loader in loaders.values()}.values():
         merged.update(shared)
@@ -38,14 +38,14 @@ def loading_graph(loaders: Mapping[Key, Delayed]) -> dict[Key, GraphNode]:
     inputs = {key for node in graph.values() if not isinstance(node, Alias) for key in node.dependencies}
     inputs.update(key for key, count in Counter(loader.key for loader in loaders.values()).items() if count > 1)
     for key, loader in loaders.items():
-        graph[key] = Task(key, Loaded, _last_step(graph, loader.key, inputs))
+        graph[key] = Task(key, LoadedPart, _last_step(graph, loader.key, inputs))
     return graph
 
 
 def _last_step(graph: Mapping[Key, GraphNode], key: Key, inputs: set[Key]) -> GraphNode | TaskRef:
-    """The loader's last task, to be run inside ours so that the part stays where it was read.
+    """Return the loader's last task, to be run inside ours so that the part stays where it was read.
 
-    A task that others need too is only referred to, or it would run twice.
+    If other tasks need it too, as `inputs` says, return a reference to it instead, or it would run twice.
     """
     while key in graph and key not in inputs:
         node = graph[key]

@@ -7,9 +7,9 @@ from dask.system import CPU_COUNT
 
 from .cache import entries_for
 from .graph import MAX_REDUCERS, iteration_graph
-from .loading import Loaded, loading_graph, part_key
+from .loading import LoadedPart, loading_graph, part_key
 from .parts import Part
-from .steps import Job, Reduced
+from .steps import Instructions, Reduced
 
 HERE = "local"
 
@@ -22,7 +22,7 @@ class LocalRunner:
         self.parts = parts
         self.entries = entries_for(parts, HERE, copies=False)
 
-    def run(self, job: Job) -> list[Reduced]:
+    def run(self, job: Instructions) -> list[Reduced]:
         self._load()
         held = [entry.held for entry in self.entries]
         graph = iteration_graph([lambda: job], held, [HERE] * len(held), [HERE] * min(CPU_COUNT, MAX_REDUCERS), {})
@@ -37,4 +37,4 @@ class LocalRunner:
                 entry.held = loaded
         for part, entry in missing:
             if not part.lazy:
-                entry.held = Loaded(part.source)
+                entry.held = LoadedPart(part.source)

@@ -17,12 +17,18 @@ from .cache import Entry
 from .cluster import ClusterRunner
 from .local import LocalRunner
 from .parts import Part, read_parts
-from .steps import Job, Mapper, Reducer, join
+from .steps import Instructions, Mapper, Reducer, join
 
 
 @dataclass(frozen=True)
 class Done:
-    """What `merge` returns to end the loop: `iterate` then returns `result`."""
+    """What `merge` returns to end the loop.
+
+    Parameters
+    ----------
+    result
+        What `iterate` then returns.
+    """
 
     result: Any = None
 
@@ -30,12 +36,12 @@ class Done:
 class NotConverged(RuntimeError):
     """`merge` did not return `Done` within `max_iterations`.
 
-    Attributes
+    Parameters
     ----------
     broadcast
-        What `merge` returned last. Pass it to `iterate` to go on from there.
-    iterations
-        How many iterations ran.
+        What `merge` returned last, kept as the attribute `broadcast`. Pass it to `iterate` to go on from there.
+    iterations : int
+        How many iterations ran, kept as the attribute `iterations`.
     """
 
     def __init__(self, broadcast: Any, iterations: int) -> None:
@@ -65,29 +71,30 @@ def iterate(
 
     Parameters
     ----------
-    parts
-        The data that do not change: a sequence or mapping of values or `dask.delayed` loaders, or a Dask-backed
-        array, by blocks. Each part is loaded once, and stays cached for as long as you keep its loader or array.
-    mapper
-        ``mapper(key, value, broadcast)`` yields ``(key, value)`` pairs for one part, whose key is its position, its
-        key in the mapping or its block index. It must not change the part or the broadcast.
-    reducer
-        ``reducer(key, values)`` returns one value from a key's list, which is in the parts' order. With None, the
-        list is kept as it is.
-    merge
-        ``merge(reduced, broadcast)`` gets the dict of reduced values and returns the next broadcast, or
-        ``Done(result)``. It runs in the calling process, and may call `iterate` for a further job on the same
-        parts. With None there is one pass, which returns the dict.
-    broadcast
-        What the first iteration's mappers get.
-    combiner
-        ``combiner(key, values)`` returns one value from those of one part, before they travel.
-    max_iterations
+    parts : sequence, mapping or Dask-backed array
+        The data that do not change, as values or `dask.delayed` loaders. An array's parts are its blocks. Each part
+        is loaded once, and stays cached for as long as you keep its loader or array.
+    mapper : callable
+        `mapper(key, value, broadcast)` yields `(key, value)` pairs for one part. The part's key is its position, its
+        key in the mapping, or its block index. The mapper must not change the part or the broadcast.
+    reducer : callable, optional
+        `reducer(key, values)` returns one value from the list of a key's values, which is in the parts' order.
+        Without a reducer, the list is kept as it is.
+    merge : callable, optional
+        `merge(reduced, broadcast)` gets the dict of reduced values, and returns the next broadcast or
+        `Done(result)`. It runs in the calling process, and may call `iterate` for a further job on the same parts.
+        Without it there is one pass, which returns the dict.
+    broadcast : object, optional
+        The value that every mapper gets in the first iteration.
+    combiner : callable, optional
+        `combiner(key, values)` returns one value from those that one part gave for a key, so that less is sent.
+    max_iterations : int
         How many iterations may run.
 
     Returns
     -------
-    The `result` of the `Done` that `merge` returned.
+    object
+        The `result` of the `Done` that `merge` returned, or without `merge`, the dict of reduced values.
 
     Raises
     ------
@@ -117,7 +124,7 @@ def iterate(
     with _runner(listed) as runner:
         for iteration in range(1, max_iterations + 1):
             start = time.perf_counter()
-            outputs = runner.run(Job(mapper, combiner, reducer, broadcast, keys))
+            outputs = runner.run(Instructions(mapper, combiner, reducer, broadcast, keys))
             loads = _count_loads(runner.entries, outputs[0].stamps)
             reduced = join(outputs)
             outcome = Done(reduced) if merge is None else merge(reduced, broadcast)
@@ -135,6 +142,7 @@ def iterate(
 
 @contextmanager
 def _runner(parts: list[Part]) -> Iterator[LocalRunner | ClusterRunner]:
+    """Yield the runner for the scheduler that Dask would use here."""
     get = get_scheduler() or dask.threaded.get
     client = getattr(get, "__self__", None)
     if not isinstance(client, Client):
@@ -154,7 +162,7 @@ def _in_task() -> bool:
 
 
 def _count_loads(entries: list[Entry], stamps: list[str]) -> int:
-    """Count the parts that were mapped from another copy than the time before, whoever loaded it."""
+    """Count the parts that were loaded since they were last mapped, by us or by Dask after a lost worker."""
     loads = 0
     for entry, stamp in zip(entries, stamps):
         loads += entry.stamp != stamp

@@ -1,4 +1,4 @@
-"""The `parts` argument, read into one form."""
+"""Reading the `parts` argument, in any of its forms, into a list of `Part`."""
 
 import reprlib
 from collections.abc import Hashable, Mapping, Sequence
@@ -13,15 +13,15 @@ from dask.delayed import Delayed, DelayedLeaf
 from dask.tokenize import tokenize
 from distributed import Future
 
-# A part may be a list of millions of these, and asking Dask about each is slow.
+# Types that cannot be Dask collections. A part may be a list of millions of them, and asking Dask about each is slow.
 PLAIN = frozenset({int, float, str, bytes, tuple, list, dict})
 
 
 @dataclass
 class Part:
-    """A value, or a loader for one.
+    """One part of the data. Its `source` is a value, or a loader that gives one.
 
-    The cached copy lives as long as `owner`, an object of the user's. `name` says what a loader will give.
+    The cached copy lives as long as `owner`, an object of the user's. `name` tells apart the parts of one owner.
     """
 
     key: Hashable
@@ -53,6 +53,7 @@ def read_parts(parts: Any) -> list[Part]:
 
 
 def _part(key: Hashable, value: Any) -> Part:
+    """Make a part. A future or Dask collection, or a list, tuple or dict that holds one, becomes a loader."""
     if isinstance(value, Delayed):
         return Part(key, value, _owner(value), value.key)
     members = value.values() if type(value) is dict else value if type(value) in (list, tuple) else [value]
@@ -63,7 +64,7 @@ def _part(key: Hashable, value: Any) -> Part:
 
 
 def _owner(lazy: Any) -> Any:
-    """Dask's own collections cannot be weakly referenced, but their graphs can, and live as long."""
+    """Return an object that lives as long as `lazy`. Dask collections can't be weakly referenced, but graphs can."""
     return lazy.dask if isinstance(lazy, Delayed | da.Array) and not isinstance(lazy, DelayedLeaf) else lazy
 
 

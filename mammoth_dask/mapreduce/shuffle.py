@@ -9,9 +9,9 @@ import numpy as np
 
 
 def stable_hash(key: Hashable) -> int:
-    """A hash that equal keys share in every process, which `hash` of a string or of None is not.
+    """Return a hash that equal keys share in every process, which Python's `hash` of a string or None does not.
 
-    A type with a hash of its own gets 0: nothing is known of its equality, so its keys must all meet.
+    A key of a type with a hash of its own gets 0. Nothing is known of its equality, so all such keys must meet.
     """
     if isinstance(key, np.datetime64 | np.timedelta64):
         return 0
@@ -32,7 +32,7 @@ def stable_hash(key: Hashable) -> int:
 
 
 def in_order(keys: Iterable[Any]) -> list[Any]:
-    """The keys sorted, or as they came where they cannot be compared."""
+    """Sort the keys, or leave them in their order if they cannot be compared."""
     keys = list(keys)
     try:
         return sorted(keys)

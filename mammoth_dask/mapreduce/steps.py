@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .loading import Loaded
+from .loading import LoadedPart
 from .shuffle import in_order, stable_hash
 
 Mapper = Callable[[Any, Any, Any], Any]
@@ -15,8 +15,8 @@ Rank = tuple[int, int]
 
 
 @dataclass
-class Job:
-    """All that a worker needs for one iteration, sent to it in one piece."""
+class Instructions:
+    """The functions and the broadcast of one iteration, which are sent to each worker in one piece."""
 
     mapper: Mapper
     combiner: Reducer | None
@@ -26,7 +26,7 @@ class Job:
 
 
 class Bucket(NamedTuple):
-    """What one part sends to one reducer."""
+    """What one part sends to one reducer. Each of the `groups` is a key's position, the key, and its values."""
 
     part: int
     stamp: str
@@ -40,7 +40,7 @@ class Reduced(NamedTuple):
     stamps: list[str]
 
 
-def map_part(job: Job, index: int, part: Loaded, reducers: int) -> list[Bucket]:
+def map_part(job: Instructions, index: int, part: LoadedPart, reducers: int) -> list[Bucket]:
     """Map and combine one part, and deal its keys to the reducers."""
     buckets = [Bucket(index, part.stamp, []) for _ in range(reducers)]
     try:
@@ -60,7 +60,7 @@ def collect(reducer: int, *mapped: list[Bucket]) -> list[Bucket]:
     return [buckets[reducer] for buckets in mapped]
 
 
-def reduce_buckets(job: Job, *collected: list[Bucket]) -> Reduced:
+def reduce_buckets(job: Instructions, *collected: list[Bucket]) -> Reduced:
     """Reduce each key's values, taken in the parts' order."""
     buckets = sorted((bucket for some in collected for bucket in some), key=lambda bucket: bucket.part)
     groups: dict[Hashable, tuple[Rank, list[Any]]] = {}

@@ -7,8 +7,8 @@ from tests.mapreduce.jobs import Log
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    """Two processes whose `hash` of a string differs."""
+def cluster(request):
+    """Two workers that talk over TCP. If a module sets PROCESSES, they are processes, whose string hashes differ."""
     settings = {
         "distributed.nanny.pre-spawn-environ.PYTHONHASHSEED": "random",
         "distributed.deploy.lost-worker-timeout": "600s",
@@ -17,7 +17,9 @@ def cluster():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with pytest.MonkeyPatch.context() as patch, dask.config.set(settings):
         patch.setenv("PYTHONHASHSEED", "random")
-        with LocalCluster(**options) as cluster:
+        with LocalCluster(
+            processes=getattr(request.module, "PROCESSES", False), protocol="tcp://", **options
+        ) as cluster:
             yield cluster
 
 

@@ -9,10 +9,17 @@ import networkx as nx
 import numpy as np
 import pytest
 from Bio.Align import PairwiseAligner
+from Bio.Seq import reverse_complement
 from scipy.spatial.distance import cdist
-from sklearn import cluster, manifold
+from scipy.special import psi
+from sklearn import cluster, decomposition, manifold
 
-from examples.mapreduce import blast, kmeans, pagerank, smacof, smith_waterman, word_count
+from examples.mapreduce import assembly, blast, kmeans, lda, pagerank, smacof, smith_waterman, word_count
+
+
+def needs(package, *programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    return pytest.mark.skipif(bool(missing), reason=f"no {' or '.join(missing)}: install Debian's {package}")
 
 
 @pytest.fixture
@@ -50,7 +57,45 @@ def test_smith_waterman(rng):
     np.testing.assert_array_equal(smith_waterman.all_pairs(sequences, block=4), expected)
 
 
-@pytest.mark.skipif(not shutil.which("blastp"), reason="no blastp: install Debian's ncbi-blast+")
+def test_lda(rng):
+    themes = rng.dirichlet(np.full(60, 0.1), 4)
+    documents = rng.multinomial(80, rng.dirichlet(np.full(4, 0.3), 130) @ themes)
+    known, unseen = documents[:90], documents[90:]
+    start = np.random.RandomState(0).gamma(100, 0.01, (4, 60))  # where scikit-learn starts from
+    topics, perplexities = lda.lda(np.split(known, [7, 50]), start)
+    expected = decomposition.LatentDirichletAllocation(4, max_iter=len(perplexities) - 1, random_state=0).fit(known)
+    assert len(perplexities) > 5 and perplexities[-1] < perplexities[0] / 2
+    assert perplexities[-1] == pytest.approx(expected.perplexity(known), rel=1e-3)
+    # scikit-learn starts each document's mixture at random, so the two fits are close but not equal.
+    assert abs(topics - expected.components_).sum() < 0.01 * known.sum()
+
+    # scikit-learn scores our topics, on the documents that were fitted and on others.
+    theirs = expected.perplexity(unseen)
+    expected.components_ = topics
+    expected.exp_dirichlet_component_ = np.exp(psi(topics) - psi(topics.sum(axis=1, keepdims=True)))
+    assert expected.perplexity(known) == pytest.approx(perplexities[-1], rel=1e-8)
+    assert expected.perplexity(unseen) == pytest.approx(theirs, rel=1e-3)
+
+
+@needs("velvet", "velveth", "velvetg")
+def test_assembly(rng):
+    def reads(genome):
+        """From random places on both strands, to a depth of 30. One letter in 500 is drawn again at random."""
+        for start in rng.integers(0, len(genome) - 74, len(genome) * 30 // 75):
+            letters = np.where(rng.random(75) < 0.002, rng.choice(list("ACGT"), 75), list(genome[start : start + 75]))
+            yield reverse_complement("".join(letters)) if rng.random() < 0.5 else "".join(letters)
+
+    long, short, other = ("".join(rng.choice(list("ACGT"), length)) for length in (2500, 1200, 1800))
+    sources = {"mixed": [long, short], "single": [other]}
+    samples = {name: [read for genome in genomes for read in reads(genome)] for name, genomes in sources.items()}
+    contigs = assembly.assemble(samples)
+    for name, genomes in sources.items():
+        for contig, genome in zip(contigs[name], genomes, strict=True):
+            assert contig in genome or reverse_complement(contig) in genome
+            assert len(contig) > 0.97 * len(genome)
+
+
+@needs("ncbi-blast+", "blastp", "makeblastdb")
 def test_blast(rng, tmp_path):
     proteins = {f"p{n}": "".join(rng.choice(list("ACDEFGHIKLMNPQRSTVWY"), 120)) for n in range(8)}
     queries = {f"q{n}": proteins[f"p{n}"][:70] + proteins[f"p{n + 1}"][80:] for n in range(6)}

@@ -1,7 +1,7 @@
 """The arguments of `iterate`, and where it runs."""
 
-import os
 import pickle
+from threading import get_ident
 
 import dask
 import dask.array as da
@@ -52,9 +52,8 @@ def test_the_limit_carries_the_last_broadcast():
 
 def test_the_configured_scheduler_is_used(client):
     with dask.config.set(scheduler="synchronous"):
-        assert md.iterate([dask.delayed(os.getpid)()], lambda key, pid, _: [(pid, os.getpid())]) == {
-            os.getpid(): [os.getpid()]
-        }
+        threads = md.iterate([dask.delayed(get_ident)()], lambda key, loader, _: [(loader, get_ident())])
+    assert threads == {get_ident(): [get_ident()]}
 
 
 def test_a_task_can_iterate(client):

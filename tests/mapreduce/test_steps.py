@@ -11,6 +11,8 @@ import pytest
 import mammoth_dask as md
 from tests.mapreduce.jobs import Pair, add, echo, eventually
 
+PROCESSES = True
+
 
 @dataclass(frozen=True)
 class Name:
