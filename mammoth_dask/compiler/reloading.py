@@ -12,13 +12,13 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xxhash
-from dask._task_spec import convert_legacy_graph
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 from dask.typing import Key
 
 from ..kernels.records import Fields
+from .legacy import as_tasks
 from .loading import Loaded
 from .nodes import Node
 from .schedule import GridPlan
@@ -62,7 +62,7 @@ def gate(label: Label, stepped: Any, blocks: Sequence[int], *digests: int) -> di
 
 def after(opened: TaskRef, loaded: Loaded, sampled: Sequence[str]) -> tuple[Loaded, dict[Key, Any]]:
     """A copy of a load that waits for a gate, and the one layer that holds all of its tasks."""
-    token, graph = tokenize(loaded.name, opened.key), convert_legacy_graph(dict(da.optimize(loaded.graph, loaded.keys)))
+    token, graph = tokenize(loaded.name, opened.key), as_tasks(dict(da.optimize(loaded.graph, loaded.keys)))
     renamed: dict[Any, Any] = {
         key: (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}" for key in graph
     }

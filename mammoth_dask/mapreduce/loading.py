@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 from uuid import uuid4
 
-from dask._task_spec import convert_legacy_graph
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 from dask.task_spec import Alias, GraphNode, Task, TaskRef
 from dask.typing import Key
+
+from ..compiler.legacy import as_tasks
 
 
 class LoadedPart:
@@ -33,8 +34,7 @@ def loading_graph(loaders: Mapping[Key, Delayed]) -> dict[Key, GraphNode]:
     merged: dict[Key, Any] = {}
     for shared in {id(loader.dask): loader.dask for loader in loaders.values()}.values():
         merged.update(shared)
-    # Loaders may hold tuples, literals and futures, and Dask has no public way to make tasks of those.
-    graph: dict[Key, GraphNode] = convert_legacy_graph(merged)
+    graph = as_tasks(merged)
     inputs = {key for node in graph.values() if not isinstance(node, Alias) for key in node.dependencies}
     inputs.update(key for key, count in Counter(loader.key for loader in loaders.values()).items() if count > 1)
     for key, loader in loaders.items():
