@@ -1,12 +1,13 @@
 """The `mammoth-dask` command."""
 
+import json
 import re
 import runpy
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,16 @@ _NEEDS = {"optimal_interpolation": ("length_scale", "background_error"), "barnes
 _LISTS = ("drop_variables", "variables", "names", "missing")  # among the keywords for files
 
 
+class _FileOrUrl(click.Path):
+    """A local file, which must exist, or a URL, which is checked when it is read."""
+
+    def __init__(self) -> None:
+        super().__init__(exists=True, dir_okay=False)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if "://" in str(value) else super().convert(value, param, ctx)
+
+
 def _value(text: str) -> Any:
     for number in (int, float):
         with suppress(ValueError):
@@ -37,11 +48,11 @@ def _value(text: str) -> Any:
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
-def _pairs(text: str) -> dict[str, Any]:
+def _pairs(text: str, convert: Callable[[str], Any] = _value) -> dict[str, Any]:
     pairs = [pair.partition("=") for pair in re.split(r",(?=[^,=]*=)", text)]  # other commas belong to values
     if not all(name.strip() and value for name, _, value in pairs):
         raise ValueError(f"{text!r} must look like NAME=VALUE or NAME=VALUE,NAME=VALUE")
-    return {name.strip(): _value(value.strip()) for name, _, value in pairs}
+    return {name.strip(): convert(value.strip()) for name, _, value in pairs}
 
 
 def _keywords(text: str) -> dict[str, Any]:
@@ -53,7 +64,7 @@ def _radius(text: str) -> Any:
 
 
 def _values(text: str) -> Any:
-    """One value, or a list of them."""
+    """Parse one value, or a list of them."""
     return [_value(each) for each in _names(text)] if "," in text else _value(text)
 
 
@@ -72,7 +83,36 @@ def _bounds(text: str) -> dict[str, tuple[float | None, ...]]:
     return {each[1]: tuple(float(end) if end else None for end in each.groups()[1:]) for each in entries if each}
 
 
+def _storage(context: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, Any] | None:
+    """Parse --storage-options, which is JSON or pairs with dotted names. An error never repeats it."""
+    from .io.credentials import SECRET_OPTION
+
+    if text is None:
+        return None
+    with suppress(ValueError, TypeError, AttributeError):
+        if text.lstrip().startswith("{"):
+            return dict(json.loads(text))
+        options: dict[str, Any] = {}
+        for name, value in _pairs(text, str).items():
+            *groups, key = name.split(".")
+            inner = reduce(lambda outer, group: outer.setdefault(group, {}), groups, options)
+            inner[key] = value if SECRET_OPTION.search(name) and not isinstance(_value(value), bool) else _value(value)
+        return options
+    raise click.BadParameter("write them as NAME=VALUE,NAME=VALUE or as a JSON object")
+
+
+_storage_options = click.option(
+    "--storage-options",
+    callback=_storage,
+    envvar="MAMMOTH_STORAGE_OPTIONS",
+    show_envvar=True,
+    metavar="NAME=VALUE,...",
+    help="fsspec's options for URLs, such as anon=true. JSON works too.",
+)
+
+
 def _inputs(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the arguments and options that `analyse` and `plan` share."""
     pairs = partial(click.option, type=_pairs, metavar="NAME=VALUE,...")
     for decorate in reversed(
         [
@@ -102,6 +142,7 @@ def _inputs(command: Callable[..., None]) -> Callable[..., None]:
             click.option(
                 "--scheduler", metavar="ADDRESS", help="A Dask scheduler. By default, this machine's threads."
             ),
+            _storage_options,
         ]
     ):
         command = decorate(command)
@@ -110,7 +151,7 @@ def _inputs(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def _plainly(functions: Path | None = None) -> Iterator[None]:
-    """Mistakes and warnings are one line each, not a traceback."""
+    """Show each mistake and warning as one line, without a traceback."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
         try:
@@ -122,7 +163,7 @@ def _plainly(functions: Path | None = None) -> Iterator[None]:
 
 
 def _one_line(error: Exception, functions: Path | None) -> str:
-    """A fault in the user's own file keeps its type and its place. Keywords are named as their options."""
+    """Describe an error, with keywords named as their options. One in the user's own file keeps its type and line."""
     text = "; ".join([str(error), *getattr(error, "__notes__", [])])
     places = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(functions)]
     if places or not isinstance(error, ValueError | TypeError | OSError | ImportError):
@@ -144,20 +185,22 @@ def _connected(address: str | None) -> Any:
     return Client(address) if address else nullcontext()
 
 
-def _read(options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The background, and the keywords that were given, with the observations among them."""
+def _read(options: dict[str, Any], storage_options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+    """Return the background, and the keywords that were given, with the observations among them."""
     given = {name: value for name, value in options.items() if value is not None}
-    ds = md.open_state(given.pop("background"), **given.pop("opening", {}))
+    storage = {"storage_options": storage_options}
+    ds = md.open_state(given.pop("background"), **storage | given.pop("opening", {}))
     selection = given.pop("select", {})
     if any(dim not in ds.dims or not isinstance(index, int) for dim, index in selection.items()):
         raise ValueError(f"--select got {selection}, and takes an index along some of {dict(ds.sizes)}")
     reading = given.pop("reading", {})
     if "observations" in given:
-        given["observations"] = md.read_observations(given["observations"], **reading)
+        given["observations"] = md.read_observations(given["observations"], **storage | reading)
     return ds.isel(selection), given
 
 
 def _method(name: str | None, functions: Path | None, given: set[str]) -> Callable[..., Any]:
+    """Return the function that --method or --functions names, after checking that the `given` options fit it."""
     if (name is None) == (functions is None):
         raise click.UsageError("give either --method or --functions")
     name = name and {"oi": "optimal_interpolation"}.get(name, name.replace("-", "_"))
@@ -183,7 +226,7 @@ def main() -> None:
 
 @main.command()
 @_inputs
-@click.option("-o", "--output", required=True, type=Path, metavar="PATH", help="netCDF, or Zarr if it ends in .zarr.")
+@click.option("-o", "--output", required=True, metavar="PATH", help="netCDF, or Zarr if it ends in .zarr.")
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 @click.option(
     "--method",
@@ -193,7 +236,7 @@ def main() -> None:
 )
 @click.option(
     "--functions",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=_FileOrUrl(),
     help="A Python file that defines trigger and aggregate.",
 )
 @click.option("--variable", help="The observed variable of the background.")
@@ -224,46 +267,54 @@ def main() -> None:
 )
 @click.option("--quiet", is_flag=True, help="Show no progress bar.")
 def analyse(
-    output: Path,
+    output: str,
     overwrite: bool,
     method: str | None,
-    functions: Path | None,
+    functions: str | None,
     scheduler: str | None,
+    storage_options: dict[str, Any] | None,
     quiet: bool,
     **options: Any,
 ) -> None:
     """Correct BACKGROUND with OBSERVATIONS, and write the analysis.
 
     BACKGROUND is a file, a Zarr store, or a quoted glob with one file for each member. Without OBSERVATIONS, they
-    are its own variables obs and obs_NAME.
+    are its own variables obs and obs_NAME. Each path may be a URL.
     """
     from .io import check_output, write
+    from .io.copies import local_file
+    from .io.storage import locate
 
-    with _plainly(functions):
-        apply = _method(method, functions, {name for name, value in options.items() if value is not None})
-        check_output(output, overwrite)
-        with _connected(scheduler):
-            ds, keywords = _read(options)
-            analysis = apply(ds, **keywords)
-            with md.monitor(progress=not quiet) as report:
-                write(analysis, output, overwrite=overwrite)
-    click.echo(f"{report}\nWrote {output}")
+    with ExitStack() as stack:
+        with _plainly():
+            target = locate(output, storage_options)
+            file = stack.enter_context(local_file(locate(functions, storage_options))) if functions else None
+        stack.enter_context(_plainly(file))
+        apply = _method(method, file, {name for name, value in options.items() if value is not None})
+        check_output(target, overwrite)
+        stack.enter_context(_connected(scheduler))
+        ds, keywords = _read(options, storage_options)
+        analysis = apply(ds, **keywords)
+        with md.monitor(progress=not quiet) as report:
+            write(analysis, target, overwrite=overwrite)
+    click.echo(f"{report}\nWrote {target}")
 
 
 @main.command()
-@click.argument("job", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("job", type=_FileOrUrl())
+@_storage_options
 @click.option("--allow-changes", is_flag=True, help="Resume although the method or the forecast has changed.")
 @click.option("--quiet", is_flag=True, help="Show no progress bar.")
-def cycle(job: Path, allow_changes: bool, quiet: bool) -> None:
+def cycle(job: str, storage_options: dict[str, Any] | None, allow_changes: bool, quiet: bool) -> None:
     """Run the forecasts and analyses of the TOML file JOB. After a stop, it resumes."""
     from tqdm import tqdm
 
     from .cycling.job import Job
-    from .cycling.store import Store
+    from .io.storage import locate
 
     with _plainly():
-        work = Job.read(job)
-        store, total = Store(work.folder / work.settings["store"]), len(work.sets())
+        work = Job.read(locate(job, storage_options), storage_options)
+        store, total = work.store, len(work.sets())
         done = min(len(store.digests()), total) if store.about() else 0
         with _connected(work.settings.get("scheduler")):
             for _ in tqdm(work.cycles(allow_changes), "cycles", total, initial=done, unit=" cycles", disable=quiet):
@@ -273,20 +324,21 @@ def cycle(job: Path, allow_changes: bool, quiet: bool) -> None:
 
 @main.command()
 @_inputs
-def plan(scheduler: str | None, **options: Any) -> None:
+def plan(scheduler: str | None, storage_options: dict[str, Any] | None, **options: Any) -> None:
     """Say what analyse would do, reading no state."""
     with _plainly(), _connected(scheduler):
-        ds, keywords = _read(options)
+        ds, keywords = _read(options, storage_options)
         click.echo(md.plan(ds, **keywords))
 
 
 @main.command()
-@click.option(
-    "-o", "--output", type=Path, metavar="PATH", default="mammoth-demo.png", show_default=True, help="The picture."
-)
-def demo(output: Path) -> None:
+@click.option("-o", "--output", metavar="PATH", default="mammoth-demo.png", show_default=True, help="The picture.")
+@_storage_options
+def demo(output: str, storage_options: dict[str, Any] | None) -> None:
     """Filter a made-up storm, and show the error before and after."""
     from . import demo
+    from .io.copies import uploaded_to
+    from .io.storage import locate
 
-    with _plainly():
-        demo.main(output)
+    with _plainly(), uploaded_to(locate(output, storage_options)) as picture:
+        demo.main(picture)

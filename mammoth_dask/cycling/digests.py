@@ -1,12 +1,75 @@
 """Hashes that a store keeps. They are part of its format: they depend on values alone, and must never change."""
 
 import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
+import dask
 import numpy as np
+import pandas as pd
 import xarray as xr
 import xxhash
 
-from ..compiler.table import Table
+from ..compiler.table import Table, from_columns, from_frame
+from ..inputs import as_table
+
+_ODD = 0x9E3779B97F4A7C15
+_MODULUS = 2**64
+
+
+def is_lazy(observations: Any) -> bool:
+    """Tell whether observations are a Dask DataFrame."""
+    return dask.is_dask_collection(observations) and hasattr(observations, "npartitions")
+
+
+def observations_digest(observations: Any, state: xr.Dataset) -> int:
+    """Return the digest that a store keeps for a set of observations. Of a lazy table, workers hash the rows."""
+    if not is_lazy(observations):
+        return table_digest(_table(observations, state))
+    digest, rows_before = 0, 0
+    for count, part in dask.compute(*map(dask.delayed(_partition_digest), observations.to_delayed())):
+        digest = (digest + part * pow(_ODD, rows_before, _MODULUS)) % _MODULUS
+        rows_before += count
+    return digest
+
+
+def has_rows(observations: Any, state: xr.Dataset, digest: int) -> bool:
+    """Tell whether a set with this digest has any observations."""
+    return digest != 0 if is_lazy(observations) else len(_table(observations, state)) > 0
+
+
+def other_digests(observations: Any, state: xr.Dataset, first_release: bool) -> Iterator[int]:
+    """Yield the digests that the same observations had if they came as a lazy table, or were read by version 0.1.0.
+
+    That version read an identifier such as 01001 as a number, and took no units from the columns ``NAME_units``.
+    """
+    if is_lazy(observations):
+        return
+    tables = [_table(observations, state)]
+    yield _rows_digest(tables[0])
+    if first_release and isinstance(observations, pd.DataFrame):
+        plain = observations.loc[:, ~observations.columns.astype(str).str.contains(r".+_units(?:_\w+)?$")]
+        tables += [from_frame(plain), _with_unit_columns_as_text(observations)]
+    for table in tables if first_release else ():
+        yield table_digest(table)
+        yield table_digest(table.assign(**{name: _as_numbers(values) for name, values in table.columns.items()}))
+
+
+def _table(observations: Any, state: xr.Dataset) -> Table:
+    return as_table({} if observations is None else observations, state)
+
+
+def _with_unit_columns_as_text(frame: pd.DataFrame) -> Table:
+    return replace(from_columns(dict(frame.items())), units=frame.attrs.get("units", {}))
+
+
+def _as_numbers(values: np.ndarray) -> np.ndarray:
+    """Return a column of text as numbers if it all reads as numbers, and any other column as it is."""
+    if values.dtype != object or values.ndim > 1 or pd.api.types.infer_dtype(values) != "string":
+        return values
+    numbers = pd.to_numeric(values, errors="coerce")
+    return numbers if (pd.isna(numbers) == pd.isna(values)).all() else values
 
 
 def table_digest(table: Table) -> int:
@@ -17,7 +80,39 @@ def table_digest(table: Table) -> int:
     return digest.intdigest()
 
 
+def _partition_digest(partition: pd.DataFrame) -> tuple[int, int]:
+    return len(partition), _rows_digest(from_frame(partition))
+
+
+def _rows_digest(table: Table) -> int:
+    """Hash each row, and sum the hashes weighted by powers of `_ODD`, which gives one total for any partitions."""
+    rows = np.zeros(len(table), np.uint64)
+    for name, values in sorted(table.columns.items()):
+        heading = xxhash.xxh64_intdigest(json.dumps([name, table.units.get(name)]).encode())
+        for column in values.reshape(len(table), -1).T if len(table) else ():
+            rows = _mixed(_mixed(rows + np.uint64(heading)) + _words(column))
+    powers = np.cumprod(np.full(len(table), _ODD, np.uint64))
+    return int((rows * powers).sum())
+
+
+def _words(column: np.ndarray) -> np.ndarray:
+    """Return 64 bits for each value. A missing one is 0 in any type, since partitions can differ in type."""
+    if column.dtype.kind in "biufmM":
+        words = _mixed(np.frombuffer(_bytes(column), "<u8") + np.uint64(_ODD))
+    else:
+        codes, labels = pd.factorize(pd.Series(column, dtype=object).map(str))
+        words = np.array([xxhash.xxh64_intdigest(label.encode()) for label in labels], np.uint64)[codes]
+    return np.where(pd.isna(column), np.uint64(0), words)
+
+
+def _mixed(words: np.ndarray) -> np.ndarray:
+    for _ in range(2):
+        words = (words ^ (words >> np.uint64(32))) * np.uint64(_ODD)
+    return words ^ (words >> np.uint64(32))
+
+
 def state_digest(ds: xr.Dataset) -> str:
+    """Return the digest of a first state, by which a store knows its run."""
     digest = xxhash.xxh64()
     for name, variable in sorted(ds.variables.items(), key=lambda item: str(item[0])):
         digest.update(json.dumps([str(name), list(map(str, variable.dims)), variable.shape]).encode())
@@ -34,10 +129,10 @@ def _bytes(values: np.ndarray) -> bytes:
 
 
 def _checksum(variable: xr.Variable) -> bytes:
-    """A sum modulo 2**64, weighted by position: it streams, and is the same for any chunks."""
+    """Return a sum modulo 2**64, weighted by position. It streams, and is the same for any chunks."""
     values = np.atleast_1d(variable.data).astype(np.float64)
     bits = np.where(np.isnan(values), np.nan, values).view(np.uint64)
     for axis, size in enumerate(bits.shape):
-        odd = (2 * np.arange(size, dtype=np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        odd = (2 * np.arange(size, dtype=np.uint64) + np.uint64(1)) * np.uint64(_ODD)
         bits = (bits ^ (bits >> np.uint64(29))) * odd.reshape(-1, *[1] * (bits.ndim - axis - 1))
     return int(bits.sum()).to_bytes(8, "little")

@@ -15,23 +15,24 @@ from distributed import wait
 
 from ..io import open_state
 from ..io.members import write_files
+from ..io.storage import Location
 from ..runtime import cluster
 
 NUMBER = "forecasts"
-"""The coordinate that counts them, so that a resumed run goes on counting."""
+"""The coordinate that counts the forecasts, so that a resumed run goes on counting."""
 _TAIL = 15
-"""Lines of a failed member's output that are shown."""
+"""The number of lines of a failed member's output that are shown."""
 
 
 @dataclass(frozen=True)
 class External:
-    """Each member is written into a copy of its template, which the command turns into the next state's file.
+    """A forecast that writes each member into a copy of its template, and runs a command on that file.
 
-    The command runs in `folder`, and its files go to `work`.
+    The command runs in `folder`, and its files go to `work`. Its results are opened with the keywords `opening`.
     """
 
     command: Sequence[str]
-    templates: Sequence[Path]
+    templates: Sequence[Location]
     opening: dict[str, Any]
     folder: Path
     work: Path

@@ -6,7 +6,7 @@ import runpy
 import tomllib
 import typing
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,69 +15,93 @@ import pandas as pd
 
 from ..compiler.unit_columns import with_unit_columns
 from ..io import open_state, read_observations
-from ..io.storage import matching
+from ..io.copies import local_file
+from ..io.credentials import scrubbed
+from ..io.storage import Location, Remote, StorageOptions, absolute, locate, matching
 from ..methods.ensrf import ensrf
 from ..methods.inflation import AdaptiveInflation
 from ..methods.interpolation import optimal_interpolation
 from ..methods.letkf import letkf
 from ..methods.successive import barnes, cressman
+from .digests import is_lazy
 from .external import External
 from .loop import cycle
+from .store import Store
 
 _METHODS: dict[str, Callable[..., Any]] = {
     each.__name__: each for each in (letkf, ensrf, optimal_interpolation, cressman, barnes)
 }
 _KEYS = {"members": str | list, "observations": str | list, "store": str, "method": dict, "forecast": dict}
-_OPTIONAL = {"diagnostics": str, "scheduler": str, "open": dict, "read": dict}
+_OPTIONAL = {"diagnostics": str, "scheduler": str, "open": dict, "read": dict, "storage_options": dict}
 _FORECAST = {"command": list, "function": str, "parallel": int}
 
 
 @dataclass(frozen=True)
 class Job:
-    """Paths in the file are relative to its `folder`."""
+    """The settings of a job file. Paths in it are relative to its `folder`."""
 
-    folder: Path
-    settings: dict[str, Any]
+    folder: Location
+    settings: dict[str, Any] = field(repr=False)
 
     @classmethod
-    def read(cls, path: Path) -> "Job":
+    def read(cls, path: Location, storage_options: StorageOptions = None) -> "Job":
+        """Read and check a job file. `storage_options` are added to those that it has."""
         try:
-            settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            settings = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
         except (tomllib.TOMLDecodeError, UnicodeError) as error:
             raise ValueError(f"{path} is not valid TOML: {error}") from None
         _check_types(settings, _KEYS | _OPTIONAL, "the job", required=list(_KEYS)[:4])
         _check_types(settings.get("forecast", {}), _FORECAST, "[forecast]")
         _check_keys(settings.get("open", {}), _keywords(open_state), "[open]")
         _check_keys(settings.get("read", {}), _keywords(read_observations), "[read]")
-        return cls(path.absolute().parent, settings)
+        settings["storage_options"] = settings.get("storage_options", {}) | dict(storage_options or {})
+        return cls(absolute(path).parent, settings)
 
-    def _files(self, given: str | list[str]) -> list[Path]:
-        files = matching(self.folder / given if isinstance(given, str) else [self.folder / each for each in given])
+    def _locate(self, path: str, section: str = "") -> Location:
+        """Resolve a path or URL of the job. The sections [open] and [read] may have storage options of their own."""
+        options = self.settings.get(section, {}).get("storage_options") or self.settings["storage_options"]
+        location = locate(path, options)
+        if isinstance(location, Remote) or "://" in path:
+            return location
+        return self.folder.with_options(options) / path if isinstance(self.folder, Remote) else self.folder / path
+
+    @property
+    def store(self) -> Store:
+        return Store(self._locate(self.settings["store"]))
+
+    def _files(self, given: str | list[str], section: str) -> list[Location]:
+        locate_one = partial(self._locate, section=section)
+        files = matching(locate_one(given) if isinstance(given, str) else list(map(locate_one, given)))
         if missing := [file for file in files if not file.exists()]:
             raise FileNotFoundError(f"the job names {missing[0]}, which does not exist")
         return files
 
-    def sets(self) -> list[list[Path]]:
-        """The files of each cycle."""
+    def sets(self) -> list[list[Location]]:
+        """Return the files of observations for each cycle."""
         given = self.settings["observations"]
-        return (
-            [[file] for file in self._files(given)]
-            if isinstance(given, str)
-            else [self._files(each) if each else [] for each in given]
-        )
+        if isinstance(given, str):
+            return [[file] for file in self._files(given, "read")]
+        return [self._files(each, "read") if each else [] for each in given]
 
-    def _observations(self, files: list[Path]) -> pd.DataFrame:
+    def _observations(self, files: list[Location]) -> Any:
         tables = [read_observations(file, **self.settings.get("read", {})) for file in files]
-        if len(tables) > 1:
+        if len(tables) < 2:
+            return tables[0] if tables else pd.DataFrame()
+        if not any(map(is_lazy, tables)):
             return pd.concat(map(with_unit_columns, tables), ignore_index=True)
-        return tables[0] if tables else pd.DataFrame()
+        import dask.dataframe as dd
+
+        return dd.concat(tables)
 
     def _function(self, text: str) -> Any:
-        file, _, name = text.rpartition(":")
-        if not (self.folder / file).is_file():
-            raise ValueError(f"{text!r} must name a Python file and a function in it, as in 'model.py:forecast'")
-        if not callable(function := runpy.run_path(str(self.folder / file)).get(name)):
-            raise ValueError(f"{file} defines no function {name!r}")
+        path, _, name = text.rpartition(":")
+        if not (file := self._locate(path)).is_file():
+            given = f"{file}:{name}" if isinstance(file, Remote) else text
+            raise ValueError(f"{given!r} must name a Python file and a function in it, as in 'model.py:forecast'")
+        with local_file(file) as local:
+            function = runpy.run_path(str(local)).get(name)
+        if not callable(function):
+            raise ValueError(f"{file.name} defines no function {name!r}")
         return function
 
     def _analysis(self) -> Callable[..., Any]:
@@ -94,15 +118,14 @@ class Job:
             keywords["inflation"] = AdaptiveInflation(**inflation)
         if "static" in keywords:
             keywords["static"] = self._state(keywords["static"])
-        if isinstance(operator := keywords.get("operator"), str | Mapping):
-            each = self._function
-            keywords["operator"] = (
-                each(operator) if isinstance(operator, str) else {k: each(v) for k, v in operator.items()}
-            )
+        if isinstance(operator := keywords.get("operator"), str):
+            keywords["operator"] = self._function(operator)
+        elif isinstance(operator, Mapping):
+            keywords["operator"] = {variable: self._function(text) for variable, text in operator.items()}
         return partial(_METHODS[name], **keywords)
 
     def _state(self, given: str | list[str]) -> Any:
-        files = self._files(given)
+        files = self._files(given, "open")
         return open_state(files[0] if len(files) == 1 else files, **self.settings.get("open", {}))
 
     def _forecast(self) -> Callable[..., Any] | None:
@@ -112,33 +135,35 @@ class Job:
             raise ValueError("[forecast] needs either a command or a function")
         if "function" in given:
             return self._function(given["function"])  # type: ignore[no-any-return]
-        members, store = self._files(self.settings["members"]), self.folder / self.settings["store"]
+        members, store = self._files(self.settings["members"], "open"), self._locate(self.settings["store"])
         command = [str(each) for each in given["command"]]
         if len(members) < 2 or not any("{input}" in each for each in command) or given.get("parallel", 1) < 1:
             raise ValueError(
                 "a forecast's command needs one file for each member, {input} among its arguments, "
                 "and parallel of 1 or more"
             )
-        work = store.with_name(f".{store.name}.forecast")
-        return External(command, members, self.settings.get("open", {}), self.folder, work, given.get("parallel", 1))
+        folder = self.folder if isinstance(self.folder, Path) else Path.cwd()
+        work = (store.parent if isinstance(store, Path) else folder) / f".{store.name}.forecast"
+        opening = {key: value for key, value in self.settings.get("open", {}).items() if key != "storage_options"}
+        return External(command, members, opening, folder, work, given.get("parallel", 1))
 
     def cycles(self, allow_changes: bool) -> Iterator[Any]:
-        """The analyses that the store does not have yet."""
+        """Yield the analyses that the store does not have yet."""
         analysis, forecast, sets = self._analysis(), self._forecast(), self.sets()
-        folder = self.settings.get("diagnostics") and self.folder / self.settings["diagnostics"]
-        state, store = self._state(self.settings["members"]), self.folder / self.settings["store"]
+        diagnostics = self.settings.get("diagnostics")
         return cycle(
-            state,
+            self._state(self.settings["members"]),
             map(self._observations, sets),
             analysis,
             forecast,
-            store,
-            diagnostics=folder,
+            self.store.path,
+            diagnostics=self._locate(diagnostics) if diagnostics else None,
             allow_changes=allow_changes,
         )
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:
+    """List a function's keywords, with those of the TypedDict that annotates its ``**keywords``."""
     names = []
     for each in inspect.signature(function).parameters.values():
         if each.kind is each.VAR_KEYWORD:
@@ -166,4 +191,5 @@ def _check_types(
         if not isinstance(value, types[key]):
             expected = " or ".join(words[kind] for kind in typing.get_args(types[key]) or [types[key]])
             more = ", with one entry for each argument: it never goes through a shell" * (key == "command")
-            raise TypeError(f"{key} = {value!r} in {where} must be {expected}{more}")
+            shown = key if key == "storage_options" else scrubbed(f"{key} = {value!r}")
+            raise TypeError(f"{shown} in {where} must be {expected}{more}")

@@ -50,10 +50,26 @@ def local_file(file: Location) -> Iterator[Path]:
             yield _download(file, folder)
 
 
-def _download(file: Remote, folder: str) -> Path:
+@contextmanager
+def uploaded_to(file: Location) -> Iterator[Path]:
+    """Yield a local path to write. For a remote file it is a scratch file, which is uploaded if it was written."""
+    if isinstance(file, Path):
+        yield file
+        return
+    with scratch_folder() as folder:
+        yield (path := _stand_in(file, folder))
+        if path.exists():
+            file.upload(path)
+
+
+def _stand_in(file: Remote, folder: str) -> Path:
     path = _NamedByUrl(folder, f"copy{file.suffix}")
     path.url = str(file)
-    file.download(path)
+    return path
+
+
+def _download(file: Remote, folder: str) -> Path:
+    file.download(path := _stand_in(file, folder))
     return path
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 _USERINFO = re.compile(r"(?<=://)(?:[^/@:?]*:[^?]*?|[^/?]*)@(?=[^@/]*(?:/|$))")
-_SECRET_OPTION = re.compile("key|secret|token|pass|auth|cred|sig|sas|cookie|header|param|connection", re.IGNORECASE)
+SECRET_OPTION = re.compile("key|secret|token|pass|auth|cred|sig|sas|cookie|header|param|connection", re.IGNORECASE)
 _LIBRARIES = ("fsspec", "s3fs", "botocore", "aiobotocore", "aiohttp")
 _SHORTEST = 6
 """Shorter values, such as the 1 of ``?v=1``, would be found in every message."""
@@ -63,13 +63,13 @@ def _in_url(url: str) -> Iterator[str]:
             yield userinfo[:-1]
             yield userinfo[:-1].partition(":")[2]
     yield query[1:]
-    yield from (pair.partition("=")[2] for pair in query[1:].split("&") if _SECRET_OPTION.search(pair.split("=")[0]))
+    yield from (pair.partition("=")[2] for pair in query[1:].split("&") if SECRET_OPTION.search(pair.split("=")[0]))
 
 
 def _in_options(value: Any, is_secret: bool) -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, each in value.items():
-            yield from _in_options(each, is_secret or bool(_SECRET_OPTION.search(str(key))))
+            yield from _in_options(each, is_secret or bool(SECRET_OPTION.search(str(key))))
     elif isinstance(value, list | tuple):
         for each in value:
             yield from _in_options(each, is_secret)

@@ -26,7 +26,7 @@ def reading(path: object) -> Iterator[None]:
     except Exception as error:
         text = " ".join(str(error).split())
         if isinstance(error, FileError):
-            raise FileError(text if text.startswith(f"{path}: ") else f"{path}: {text}") from None
+            raise FileError(text if text.startswith((f"{path}: ", f"{path}/")) else f"{path}: {text}") from None
         if isinstance(error, FileNotFoundError | PermissionError) and str(path) in text:
             raise
         # On a damaged file the libraries raise anything, from KeyError to RuntimeError.

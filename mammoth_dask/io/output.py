@@ -3,51 +3,112 @@
 from __future__ import annotations
 
 import os
-import tempfile
+import uuid
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import dask
 import xarray as xr
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
+from .claims import Claim, ClaimError, is_vacant
+from .copies import scratch_folder
 from .encoding import prepare
 from .formats import is_zarr
 from .packing import PackingError
-from .staging import stage
+from .staging import scratch_in, stage
+from .storage import Location, PathLike, Remote, StorageOptions, locate
 
 
-def check_output(path: str | os.PathLike[str], overwrite: bool = False) -> None:
+def check_output(path: PathLike | Remote, overwrite: bool = False, *, storage_options: StorageOptions = None) -> None:
     """Refuse a path that `write` would refuse, before any work is done.
 
     Parameters
     ----------
-    path : path
-        Where the result is to go.
+    path : path or URL
+        Where the result is to go. At a URL, an empty object is written and deleted, to test the permission.
     overwrite : bool
         Whether a file or Zarr store that is there may be replaced.
+    storage_options : dict, optional
+        Options for the fsspec file system of a URL, such as credentials.
 
     Raises
     ------
     OSError
-        If the path is taken, or its folder is missing or read-only.
+        If the path is taken, or its folder or bucket is missing or read-only.
     """
-    target = Path(path).expanduser().absolute()
+    target = locate(path, storage_options)
+    if isinstance(target, Path):
+        _check_local(target, overwrite)
+        return
+    target.check_writable()
+    _check_remote(target, overwrite)
+    probe = target.parent / f".mammoth-{uuid.uuid4().hex}.partial"
+    with _named(probe, target):
+        probe.write_bytes(b"")
+    with suppress(PermissionError):  # a new result needs no right to delete
+        probe.unlink()
+
+
+def _check_local(path: Path, overwrite: bool) -> None:
+    target = path.absolute()
     if target.is_dir() and not is_zarr(target) and (not _wants_zarr(target) or any(target.iterdir())):
-        raise IsADirectoryError(f"{path} is a folder, not a Zarr store, and is never replaced: name a file to write")
+        raise _is_folder(path)
     if target.exists() and not (target.is_file() or target.is_dir()):
         raise OSError(f"{path} is a device or a pipe: name a file to write")
     if os.path.lexists(target) and not overwrite:
-        raise FileExistsError(f"{path} already exists: pass --overwrite (overwrite=True in Python) to replace it")
+        raise _exists(path)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: create the folder {target.parent} first")
     if not os.access(target.parent, os.W_OK | os.X_OK):
         raise PermissionError(f"cannot write {path}: the folder {target.parent} is read-only")
 
 
-def write(ds: xr.Dataset | xr.DataArray, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+def _check_remote(target: Remote, overwrite: bool) -> None:
+    if not target.exists() or (_wants_zarr(target) and is_vacant(target)):
+        return
+    is_file = target.is_file()
+    if not is_file and not is_zarr(target):
+        raise _is_folder(target)
+    if not overwrite:
+        raise _exists(target)
+    if is_file == _wants_zarr(target):
+        raise FileExistsError(
+            f"{target} is a {'file' if is_file else 'Zarr store'}, and on object storage a file and a store cannot "
+            "replace each other in one step: delete it first, or give another name"
+        )
+
+
+def _is_folder(path: Location) -> OSError:
+    return IsADirectoryError(f"{path} is a folder, not a Zarr store, and is never replaced: name a file to write")
+
+
+def _exists(path: Location) -> OSError:
+    return FileExistsError(f"{path} already exists: pass --overwrite (overwrite=True in Python) to replace it")
+
+
+@contextmanager
+def _named(probe: Remote, target: Remote) -> Iterator[None]:
+    """Make an error about the probe name the target, which is what the user gave."""
+    try:
+        yield
+    except OSError as error:
+        raise type(error)(str(error).replace(str(probe), str(target))) from None
+
+
+def write(
+    ds: xr.Dataset | xr.DataArray,
+    path: PathLike | Remote,
+    *,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+) -> None:
     """Compute a dataset chunk by chunk into a file, which appears only when it is whole.
 
     Variables keep their attributes and encoding. If a value does not fit the integers that its variable was packed in,
@@ -56,57 +117,100 @@ def write(ds: xr.Dataset | xr.DataArray, path: str | os.PathLike[str], *, overwr
     Parameters
     ----------
     ds : xarray.Dataset or xarray.DataArray
-        What to write. It may be lazy, and may read from `path`. The workers of a cluster must see the same folder.
-    path : path
-        A Zarr store if it ends in ``.zarr``, and netCDF-4 otherwise.
+        What to write. It may be lazy, and may read from `path`.
+    path : path or URL
+        A Zarr store if it ends in ``.zarr``, and netCDF-4 otherwise. The workers of a cluster must see a local folder.
     overwrite : bool
         Whether a file or Zarr store that is there may be replaced.
+    storage_options : dict, optional
+        Options for the fsspec file system of a URL, such as credentials.
 
     Raises
     ------
     OSError
-        Before computing, for a path that `check_output` refuses.
+        Before computing, for a path that `check_output` refuses or a store that another run is writing.
     """
-    check_output(path, overwrite)
+    target = locate(path, storage_options)
+    check_output(target, overwrite)
     dataset = ds.to_dataset() if isinstance(ds, xr.DataArray) else ds
     if slashed := [name for name in (*dataset.variables, *dataset.dims) if "/" in str(name)]:
         raise ValueError(
             f"{slashed[0]!r} cannot be written, since a slash in a name means a group: "
             f"rename it, as in ds.rename({{{slashed[0]!r}: {str(slashed[0]).replace('/', '_')!r}}})"
         )
-    target = Path(path).expanduser().absolute()
+    if isinstance(target, Path):
+        attempt = partial(_write_local, dataset, target, overwrite)
+    else:
+        attempt = partial(
+            _write_remote_zarr if _wants_zarr(target) else _write_remote_netcdf, dataset, target, overwrite
+        )
+    try:
+        attempt(pack=True)
+    except PackingError as error:
+        warnings.warn(f"{target}: {error}, so variables are written unpacked, and without valid ranges", stacklevel=2)
+        attempt(pack=False)
+
+
+def _write_local(ds: xr.Dataset, target: Path, overwrite: bool, pack: bool) -> None:
     # Beside the target, since a rename is atomic only within one file system.
-    with tempfile.TemporaryDirectory(".partial", ".mammoth-", target.parent, ignore_cleanup_errors=True) as folder:
-        draft = Path(folder, "packed")
-        try:
-            _store(dataset, draft, zarr=_wants_zarr(target), pack=True)
-        except PackingError as error:
-            warnings.warn(f"{path}: {error}, so variables are written unpacked, and without valid ranges", stacklevel=2)
-            draft = Path(folder, "unpacked")
-            _store(dataset, draft, zarr=_wants_zarr(target), pack=False)
-        check_output(path, overwrite)  # another job may have taken the name meanwhile
-        _publish(draft, target)
+    with scratch_in(target.absolute().parent) as scratch:
+        draft = Path(str(scratch), "draft")
+        if _wants_zarr(target):
+            _to_zarr(ds, draft, pack=pack)
+        else:
+            _to_netcdf(ds, draft, scratch, pack=pack)
+        _check_local(target, overwrite)  # another job may have taken the name meanwhile
+        _publish(draft, target.absolute())
 
 
-def _wants_zarr(path: Path) -> bool:
+def _write_remote_netcdf(ds: xr.Dataset, target: Remote, overwrite: bool, pack: bool) -> None:
+    with scratch_folder() as local, scratch_in(target.parent) as scratch:
+        _to_netcdf(ds, draft := Path(local, "draft.nc"), scratch, pack=pack)
+        _check_remote(target, overwrite)
+        target.upload(draft, overwrite)
+
+
+def _write_remote_zarr(ds: xr.Dataset, target: Remote, overwrite: bool, pack: bool) -> None:
+    from .zarr_writer import write_store  # Zarr is slow to import
+
+    try:
+        with Claim(target) as claim:
+            _check_remote(target, overwrite)
+            # A chunk that is all NaN is written too, or one that a killed writer left could stand in for it.
+            write_store(claim, list(map(str, ds.variables)), partial(_to_zarr, ds, pack=pack, write_empty_chunks=True))
+    except ClaimError as error:
+        raise FileExistsError(str(error)) from None
+
+
+def _wants_zarr(path: Location) -> bool:
     return path.suffix.lower() == ".zarr"
 
 
-def _store(ds: xr.Dataset, path: Path, *, zarr: bool, pack: bool) -> None:
+@contextmanager
+def _without_needless_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         # The first is checked value by value; the others are about Zarr readers in other languages.
         for message in (".*as an integer dtype without any _FillValue", "Consolidated metadata", ".*Zarr V3 spec"):
             warnings.filterwarnings("ignore", message=message)
-        ds = prepare(ds, zarr=zarr, pack=pack)
-        if zarr:
-            _compute(ds.to_zarr(path, mode="w-", zarr_format=3, compute=False))
-        elif _scheduler() in (dask.threaded.get, dask.local.get_sync):
-            _compute(ds.to_netcdf(path, engine="netcdf4", compute=False))
-        else:
-            staged = stage(ds, path.with_suffix(".chunks"))
-            with dask.config.set(scheduler="threads"):  # decides xarray's kind of lock
-                writes = staged.to_netcdf(path, engine="netcdf4", compute=False)
-            _compute_on_threads(writes)
+        yield
+
+
+@_without_needless_warnings()
+def _to_zarr(ds: xr.Dataset, store: Any, *, pack: bool, **options: Any) -> None:
+    _compute(prepare(ds, zarr=True, pack=pack).to_zarr(store, mode="w-", zarr_format=3, compute=False, **options))
+
+
+@_without_needless_warnings()
+def _to_netcdf(ds: xr.Dataset, file: Path, scratch: Location, *, pack: bool) -> None:
+    """Write a local netCDF file. The workers of a cluster hand over their chunks through the folder `scratch`."""
+    ds = prepare(ds, zarr=False, pack=pack)
+    if _scheduler() in (dask.threaded.get, dask.local.get_sync):
+        _compute(ds.to_netcdf(file, engine="netcdf4", compute=False))
+        return
+    staged = stage(ds, scratch / "chunks")
+    with dask.config.set(scheduler="threads"):  # decides xarray's kind of lock
+        writes = staged.to_netcdf(file, engine="netcdf4", compute=False)
+    _compute_on_threads(writes)
 
 
 def _scheduler() -> object:

@@ -15,7 +15,7 @@ from ..units import convert
 from .locks import NETCDF_LOCK
 
 
-def patch(path: Path, template: Path, name: str, values: xr.Variable, unit: str | None) -> list[str]:
+def patch(path: Path, template: str, name: str, values: xr.Variable, unit: str | None) -> list[str]:
     """Store values as the file does, and return any warnings. A cell that stays missing keeps its bits."""
     import netCDF4
 

@@ -64,6 +64,9 @@ class Remote:
     def _at(self, path: str) -> Remote:
         return Remote(f"{self._before}{self._scheme}://{path}{self._after}", self._options)
 
+    def with_options(self, options: StorageOptions) -> Remote:
+        return Remote(self._url, options)
+
     def __truediv__(self, name: str) -> Remote:
         return self._at(posixpath.join(self._path, name))
 
@@ -90,7 +93,11 @@ class Remote:
 
     @cached_property
     def _opened(self) -> tuple[Any, str]:
-        options = self._options
+        # Options may be grouped by protocol, as in {"s3": {...}, "https": {...}}. fsspec finds this URL's own.
+        others = set(fsspec.available_protocols()) - set(re.findall(r"(?:^|::)([\w+.-]+)(?=::|://)", self._url))
+        options = {
+            key: value for key, value in self._options.items() if not (key in others and isinstance(value, dict))
+        }
         if self._scheme in ("s3", "s3a"):
             require("s3fs", "s3", "An s3:// URL")
         elif self.is_http:
@@ -147,6 +154,10 @@ class Remote:
     def read_bytes(self, start: int | None = None, end: int | None = None) -> bytes:
         return self.request(lambda filesystem, path: filesystem.cat_file(path, start=start, end=end))
 
+    def check_writable(self) -> None:
+        if self.is_http:
+            raise PermissionError(f"cannot write {self}: a web server is only read. Give a local path or an s3:// URL")
+
     def write_bytes(self, data: bytes) -> None:
         self.request(lambda filesystem, path: filesystem.pipe_file(path, data), "write")
 
@@ -172,7 +183,7 @@ class Remote:
             return [posixpath.basename(path.rstrip("/")) for path in paths if path.rstrip("/") != self._opened[1]]
         return []
 
-    def keys(self) -> list[str]:
+    def files(self) -> list[str]:
         """List the objects at any depth below this prefix, by their paths from it."""
         paths = self.request(lambda filesystem, path: filesystem.find(path), "list")
         prefix = self._opened[1].rstrip("/") + "/"
@@ -287,7 +298,7 @@ def natural_order(name: object) -> list[Any]:
 def files_below(folder: Location) -> list[str]:
     """List the files at any depth below a folder, by their paths from it."""
     if isinstance(folder, Remote):
-        return folder.keys()
+        return folder.files()
     walked = os.walk(folder, followlinks=True)
     return [Path(each, name).relative_to(folder).as_posix() for each, _, names in walked for name in names]
 

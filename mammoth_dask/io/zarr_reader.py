@@ -69,7 +69,7 @@ class ZarrReader(Store):
             yield name
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        for key in await asyncio.to_thread(self.url.keys):
+        for key in await asyncio.to_thread(self.url.files):
             if key.startswith(prefix):
                 yield key
 

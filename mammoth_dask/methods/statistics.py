@@ -1,14 +1,16 @@
 """Observations against the background and the analysis, over many cycles."""
 
+import io
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..display import pyplot
+from ..io.storage import Location, StorageOptions, files_below, locate
 from .diagnostics import Diagnostics
 
 USED = "used"
@@ -105,15 +107,19 @@ class Statistics:
 def statistics(
     cycles: str | os.PathLike[str] | Iterable[Diagnostics | pd.DataFrame],
     levels: Mapping[str, Sequence[float]] | None = None,
+    *,
+    storage_options: StorageOptions = None,
 ) -> Statistics:
     """Sum up the diagnostics of many cycles, by variable, level and reason.
 
     Parameters
     ----------
-    cycles : path or iterable
+    cycles : path, URL or iterable
         The folder that `md.cycle` was given as `diagnostics=`, or a result of `md.diagnose` for each cycle.
     levels : mapping, optional
         A column and its levels, such as `{"pressure": [850, 500, 250]}`. Each row goes to the nearest.
+    storage_options : dict, optional
+        Options for the fsspec file system of a URL, such as credentials.
 
     Returns
     -------
@@ -133,15 +139,24 @@ def statistics(
     vertical, labels = next(iter(levels.items())) if levels else (None, ())
     tables: Iterable[tuple[int, Any]]
     if isinstance(cycles, str | os.PathLike):
-        files = sorted(Path(cycles).expanduser().glob("cycle-*.csv"))
-        tables = ((int(file.stem[6:]), pd.read_csv(file, dtype={"variable": str, "rejected": str})) for file in files)
+        folder = locate(cycles, storage_options)
+        tables, shown = _recorded(folder), str(folder)
     else:
         tables = enumerate(each.observations if isinstance(each, Diagnostics) else each for each in cycles)
+        shown = "cycles"
     if not (sums := [_sums(number, rows, vertical, np.array(labels, float)) for number, rows in tables if len(rows)]):
-        raise ValueError(f"{cycles!r} holds no diagnostics: give md.cycle a folder as diagnostics=, and name it here")
+        raise ValueError(f"{shown!r} holds no diagnostics: give md.cycle a folder as diagnostics=, and name it here")
     if vertical and all(each["level"].isna().all() for each in sums):
         raise ValueError(f"levels names {vertical!r}, but no observation has a value in such a column")
     return Statistics(pd.concat(sums), vertical)
+
+
+def _recorded(folder: Location) -> Iterator[tuple[int, pd.DataFrame]]:
+    """Read the tables that `md.cycle` wrote, one at a time, each with its cycle's number."""
+    for name in sorted(files_below(folder)):
+        if found := re.fullmatch(r"cycle-(\d+)\.csv", name):
+            text = io.BytesIO((folder / name).read_bytes())
+            yield int(found[1]), pd.read_csv(text, dtype={"variable": str, "rejected": str})
 
 
 def _sums(cycle: int, rows: pd.DataFrame, vertical: str | None, labels: np.ndarray) -> pd.DataFrame:

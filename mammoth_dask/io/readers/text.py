@@ -17,7 +17,7 @@ from ..errors import FileError
 from ..names import find, is_horizontal
 from ..table import split_units, standardise
 from .missing import mask_codes
-from .text_layout import NUMBER, Layout, find_decimal, find_layout, is_comment, split_rows
+from .text_layout import NUMBER, TextLayout, find_decimal, find_layout, is_comment, split_rows
 
 _SAMPLE_LINES = 2000
 _BLANKS, _USUAL_WORDS = ("nan", "na", "n/a", "null", "-", "--"), ("M", "MM", "missing", "Missing", "MISSING")
@@ -74,7 +74,7 @@ def _read_lines(path: Path, encoding: str) -> list[str]:
     return lines
 
 
-def _headings(path: Path, layout: Layout, names: Sequence[str] | None) -> tuple[list[str], list[str | None]]:
+def _headings(path: Path, layout: TextLayout, names: Sequence[str] | None) -> tuple[list[str], list[str | None]]:
     headings = layout.headings if names is None else list(names)
     if headings is None and layout.declared_rows is not None and layout.width == 3:
         headings = ["latitude", "longitude", "value"]
@@ -93,7 +93,7 @@ def _headings(path: Path, layout: Layout, names: Sequence[str] | None) -> tuple[
     return columns, [unit or other for (_, unit), other in zip(pairs, below)]
 
 
-def _body(lines: list[str], layout: Layout) -> tuple[list[int], str]:
+def _body(lines: list[str], layout: TextLayout) -> tuple[list[int], str]:
     """The line numbers and text of the observations. pandas would fill up a short row without a word."""
     least = layout.width - (layout.headings is not None and not layout.headings[-1].strip())
     numbers, kept = [], []

@@ -19,7 +19,7 @@ _SEPARATORS = ("\t", ";", "|", ",", " ")  # commas and spaces last: they also oc
 
 
 @dataclass
-class Layout:
+class TextLayout:
     separator: str
     headings: list[str] | None
     units: list[str] | None
@@ -44,7 +44,7 @@ def is_comment(cells: list[str], width: int) -> bool:
     return cells[0].startswith("#") and (len(cells) != width or not re.match(r"#(\d+$|[A-Z/0]+[!?]|N/A)", cells[0]))
 
 
-def find_layout(lines: Sequence[str]) -> Layout:
+def find_layout(lines: Sequence[str]) -> TextLayout:
     """Work out the layout from the first lines of a file."""
     split = {separator: list(split_rows(lines, separator)) for separator in _SEPARATORS}
     separator = max(split, key=lambda separator: _fitness(split[separator]))
@@ -57,8 +57,8 @@ def find_layout(lines: Sequence[str]) -> Layout:
         body = [row for row in rows if not is_comment(row[1], width)]
         shape = [cell.strip() for cell in body[0][1]]
         if len(shape) == 2 and width != 2 and shape[0].isdigit() and shape[1] == str(width):
-            return Layout(separator, None, None, body[1][0], width, int(shape[0]))
-        return Layout(separator, None, None, next(line for line, cells in body if len(cells) == width), width, None)
+            return TextLayout(separator, None, None, body[1][0], width, int(shape[0]))
+        return TextLayout(separator, None, None, next(line for line, cells in body if len(cells) == width), width, None)
     line, headings = rows[header]
     headings = [headings[0].lstrip("# "), *headings[1:]]
     if separator == " " and not headings[0]:
@@ -66,7 +66,7 @@ def find_layout(lines: Sequence[str]) -> Layout:
     units = None
     if header + 1 < len(rows) and _is_units_row(rows[header + 1][1], headings):
         line, units = rows[header + 1]
-    return Layout(separator, headings, units, line + 1, len(headings), None)
+    return TextLayout(separator, headings, units, line + 1, len(headings), None)
 
 
 def find_decimal(rows: Iterable[Row], columns: Sequence[str], labels: Sequence[str]) -> str:

@@ -1,0 +1,101 @@
+"""The arguments of one run of `cycle`, and the work of one cycle."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import xarray as xr
+from distributed import futures_of, wait
+
+from ..compiler.identity import fingerprint
+from ..compiler.outputs import INFLATION
+from ..compiler.reloading import loading_once
+from ..inputs import as_dataset
+from ..io import read_observations
+from ..io.storage import Remote, StorageOptions, locate
+from ..runtime import cluster
+from .digests import state_digest
+from .recording import Recorder
+
+_WITHOUT_EFFECT = ("blocks", "order", "placement", "split", "storage_options")
+"""The keywords of an analysis that do not change its result."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    first: Any
+    """The first state."""
+    analysis: Callable[..., Any]
+    forecast: Callable[..., Any] | None
+    recorder: Recorder | None
+    storage_options: StorageOptions = field(repr=False)
+
+    def opened(self, observations: Any) -> Any:
+        """Return a set of observations as the analysis gets it. A URL is read here, once, with its options."""
+        is_url = isinstance(observations, str | os.PathLike) and isinstance(locate(observations), Remote)
+        return self.read(observations) if is_url else observations
+
+    def read(self, observations: Any) -> Any:
+        """Return the table of a path or URL, and observations in any other form as they are."""
+        if not isinstance(observations, str | os.PathLike):
+            return observations
+        options = getattr(self.analysis, "keywords", {}).get("storage_options") or self.storage_options
+        return read_observations(observations, storage_options=options)
+
+    def background(self, state: Any) -> Any:
+        """Return the forecast from a state, or the state itself if there is no forecast."""
+        return _with_inflation(_checked(self.forecast(state), "forecast"), state) if self.forecast else state
+
+    def analysed(self, background: Any, observations: Any) -> Any:
+        """Return the analysis, which may be lazy."""
+        with loading_once():  # a cycle holds its whole state anyway, and a lazy forecast may draw random numbers
+            return _checked(self.analysis(background, observations=observations), "analysis")
+
+    def run_cycle(self, state: Any, observations: Any, number: int) -> Any:
+        """Compute the next analysis, and record its diagnostics if they are wanted."""
+        if self.recorder is None:
+            return _computed(self.analysed(self.background(state), observations))
+        background = _computed(self.background(state))
+        analysis = _computed(self.analysed(background, observations))
+        self.recorder.record(number, background, analysis, observations)
+        return analysis
+
+    def describe(self) -> dict[str, str]:
+        """Return the hashes of the first state and of the functions, by which a store recognises this set-up."""
+        analysis = self.analysis
+        if isinstance(analysis, partial):
+            keywords = {name: value for name, value in sorted(analysis.keywords.items()) if name not in _WITHOUT_EFFECT}
+            analysis = partial(analysis.func, *analysis.args, **keywords)
+        functions = fingerprint((analysis, self.forecast), logs=False)
+        return {"state": state_digest(as_dataset(self.first)), "functions": functions}
+
+
+def _with_inflation(forecast: Any, before: Any) -> Any:
+    """Put back the fields of adaptive inflation, which a model knows nothing of and may drop."""
+    if not isinstance(before, xr.Dataset):
+        return forecast
+    ds = as_dataset(forecast)
+    names = [f"{name}{INFLATION}" for name in ds.data_vars]
+    lost = {name: before.variables[name] for name in names if name in before.data_vars and name not in ds.variables}
+    return ds.assign(lost) if lost else forecast
+
+
+def _checked(state: Any, role: str) -> Any:
+    if not isinstance(state, xr.Dataset | xr.DataArray):
+        raise TypeError(f"{role} returned {type(state).__name__}; expected the new state, as an xarray object")
+    return state
+
+
+def _computed(state: Any) -> Any:
+    """Compute a state into memory: that of the workers if there is a cluster, and the caller's otherwise."""
+    if cluster.active_client() is None:
+        return state.compute()
+    state = state.persist()
+    futures = futures_of(state)
+    wait(futures)
+    for future in futures:
+        if future.status == "error":
+            future.result()
+    return state

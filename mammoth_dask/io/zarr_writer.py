@@ -1,0 +1,115 @@
+"""Write a Zarr store on object storage so that it appears whole or not at all, though nothing can be renamed.
+
+Workers write each chunk straight to its final key, which no committed metadata refers to yet. The metadata waits in the
+caller's memory. One write of the root's `zarr.json` then commits it all.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any
+
+from zarr.core.buffer import Buffer
+from zarr.storage import MemoryStore
+
+from .claims import CLAIM, Claim, Permit
+from .formats import is_zarr
+from .storage import Remote
+from .zarr_metadata import Metadata, arrays_in, chunk_indices, chunk_key, read_metadata
+
+Placement = Callable[[str, tuple[int, ...]], str]
+"""A function from an array's name and a chunk's index to the key at which the chunk is stored."""
+_THREADS = 16
+_check_once = lru_cache(maxsize=8)(Permit.check)
+
+
+class Draft(MemoryStore):
+    """A Zarr store for xarray to write. It sends chunks to object storage, and keeps the metadata to itself.
+
+    The chunks of the arrays named in `withheld` stay in memory too.
+    """
+
+    def __init__(self, permit: Permit, place: Placement, withheld: Collection[str] = ()) -> None:
+        super().__init__()
+        self.permit, self.place, self.withheld = permit, place, withheld
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Draft, (self.permit, self.place, self.withheld)  # a worker has its array's metadata already
+
+    def with_read_only(self, read_only: bool = False) -> MemoryStore:
+        return MemoryStore(self._store_dict, read_only=True) if read_only else self
+
+    async def set(self, key: str, value: Buffer, byte_range: tuple[int, int] | None = None) -> None:
+        name, *parts = key.split("/")
+        if key.endswith("zarr.json") or name in self.withheld:
+            await super().set(key, value, byte_range)
+        else:
+            await asyncio.to_thread(self._send, self.place(name, tuple(map(int, parts[1:]))), value.to_bytes())
+
+    def _send(self, key: str, data: bytes) -> None:
+        _check_once(self.permit)  # which shows that this worker sees the same storage as the caller
+        self.permit.write(key, data)
+
+    def root(self) -> Metadata:
+        return dict(json.loads(self._store_dict["zarr.json"].to_bytes()))
+
+
+def publish(claim: Claim, root: Metadata) -> None:
+    """Commit a draft's metadata. A new store gets that of its arrays first, and an existing one afterwards."""
+    if is_new := not is_zarr(claim.store):
+        mend(claim, root)
+    claim.commit(json.dumps(root, indent=1))
+    if not is_new:
+        mend(claim, root)
+
+
+def mend(claim: Claim, root: Metadata) -> None:
+    """Make each array's own metadata agree with the root's, for readers that ignore consolidated metadata."""
+
+    def mend_one(name: str, array: Metadata) -> None:
+        if array["node_type"] == "array" and json.dumps(read_metadata(claim.store / name)) != json.dumps(array):
+            (claim.store / name / "zarr.json").write_bytes(json.dumps(array, indent=1).encode())
+
+    if claim.is_held():
+        with ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(mend_one, arrays_in(root), arrays_in(root).values()))
+
+
+def write_store(claim: Claim, names: Collection[str], fill: Callable[[Draft], None]) -> None:
+    """Create or replace a store. `fill` writes the arrays `names` into a draft.
+
+    An array that the old store has too takes the other of Zarr's two encodings of chunk keys. The old chunks are thus
+    untouched, and can be read, until the commit. They are deleted after it.
+    """
+    store, before = claim.store, set(claim.store.files())
+    mend(claim, read_metadata(store))  # after a kill, an array's own metadata may name the keys that are written next
+    encodings = {name: _free_encoding(store, name, before) for name in names}
+    draft = Draft(claim.permit(), partial(_placed, encodings))
+    try:
+        fill(draft)
+    except BaseException:
+        with suppress(OSError):
+            claim.delete(list(set(store.files()) - before))
+        raise
+    root, kept = draft.root(), {CLAIM, "zarr.json"}
+    for name, array in arrays_in(root).items():
+        if encodings[name] == "v2":
+            array["chunk_key_encoding"] = {"name": "v2", "configuration": {"separator": "."}}
+        kept |= {f"{name}/zarr.json", *(_placed(encodings, name, index) for index in chunk_indices(array))}
+    publish(claim, root)
+    claim.delete(list(set(store.files()) - kept))
+
+
+def _free_encoding(store: Remote, name: str, keys: Collection[str]) -> str:
+    is_committed = "zarr.json" in keys and f"{name}/zarr.json" in keys
+    old = read_metadata(store / name).get("chunk_key_encoding") if is_committed else None
+    return "v2" if (old["name"] if isinstance(old, dict) else old) == "default" else "default"
+
+
+def _placed(encodings: dict[str, str], name: str, index: tuple[int, ...]) -> str:
+    return chunk_key(name, index, encodings[name])
