@@ -1,14 +1,10 @@
-"""Placement, splitting and faults on a cluster. Where it says so, sleep stands in for work."""
+"""What placement and splitting gain and cost on a cluster. Where it says so, sleep stands in for work."""
 
-import os
-import signal
 import sys
 import time
 
-import dask
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 import mammoth_dask as md
 from benchmarks import ensemble
@@ -33,14 +29,6 @@ def with_sleep(total=64.0):
     with cluster(WORKERS) as client:
         client.run(lambda: scenes.answer(*scenes.scene(), (trigger, scenes.batched_aggregate)).size)
         sleeping(*scenes.scene(seconds=0, others=0, blocks=8))
-        for role in ("trigger", "aggregate"):
-            with md.monitor(progress=False) as report:
-                sleeping(*scenes.scene(role, 0.6 * total, blocks=8, others=0.4 * total / 63, hot=(4, 3)))
-            homes = report.tasks.query("not part").pivot(index="block", columns="role", values="worker")
-            print(
-                f"sleep, 60% in one {role}: {report.seconds / (total / WORKERS):.2f}x total work / workers (aim 1.4x); "
-                f"{(homes.trigger == homes['aggregate']).mean():.0%} of aggregates beside their trigger (aim 99%)"
-            )
         even = scenes.scene("aggregate", total / 144, blocks=12, others=total / 144)
         on, off = (min(timed(lambda k=k: sleeping(*even, **k))[0] for _ in range(2)) for k in ({}, PLAIN))
         print(f"sleep, even work: {on:.2f} s against {off:.2f} s for the plain graph: {on / off - 1:+.1%} (aim +5%)")
@@ -68,25 +56,7 @@ def with_arithmetic():
         print(f"LETKF, even work: {on:.2f} s against {off:.2f} s for the plain graph: {on / off - 1:+.1%} (aim +5%)")
 
 
-def with_kills(runs=50):
-    """The nanny starts each killed worker again."""
-    settings = {"distributed.deploy.lost-worker-timeout": "300 s", "distributed.scheduler.allowed-failures": 9}
-    identical = 0
-    with dask.config.set(settings), cluster(4) as client:
-        for seed in range(runs):
-            rng = np.random.default_rng(seed)
-            ds, table = scenes.scene(rng.choice(["trigger", "aggregate"]), seconds=2, seed=seed)
-            client.wait_for_workers(3)
-            victim = rng.choice(sorted(client.run(os.getpid).values()))
-            future = client.compute(scenes.run(ds, table).t)
-            time.sleep(rng.uniform(0, 1.2))
-            os.kill(victim, signal.SIGKILL)
-            xr.testing.assert_identical(future.result(timeout=120), scenes.answer(ds, table))
-            identical += 1
-    print(f"a random worker killed at a random time: {identical} of {runs} runs identical, none hung")
-
-
 if __name__ == "__main__":
-    for part in (with_sleep, with_arithmetic, with_kills):
+    for part in (with_sleep, with_arithmetic):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

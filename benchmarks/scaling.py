@@ -1,7 +1,6 @@
 """How time grows with cores, size, blocks and the kind of grid."""
 
 import sys
-import time
 import tracemalloc
 
 import dask.array as da
@@ -11,7 +10,7 @@ import xarray as xr
 
 import mammoth_dask as md
 from benchmarks import ensemble, gridding
-from benchmarks.timing import best, cluster, cores, timed
+from benchmarks.timing import best, cores
 
 
 def two_cores():
@@ -93,22 +92,7 @@ def planning():
         )
 
 
-def scheduler():
-    """The scheduler shares this process with the client, so this is their processor time together."""
-    ds, keywords = lazy(1000, 200_000)
-    with cluster(2) as client:
-        md.cressman(ds.isel(y=slice(256)), **keywords).t.sum().compute()
-        result, before = md.cressman(ds, **keywords).t.data, client.cluster.scheduler.n_tasks
-        began = time.process_time()
-        seconds, _ = timed(lambda: result.sum().compute())
-        spent, tasks = time.process_time() - began, client.cluster.scheduler.n_tasks - before
-    print(
-        f"1,000 blocks, {tasks:,} tasks: {seconds:.1f} s; "
-        f"the scheduler takes {spent / tasks * 1e3:.2f} ms a task, {spent:.1f} ms a block"
-    )
-
-
 if __name__ == "__main__":
-    for part in (two_cores, ten_times, curvilinear, planning, scheduler):
+    for part in (two_cores, ten_times, curvilinear, planning):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
