@@ -4,6 +4,7 @@ It prints a line for each trial and then a table. It fails if any trial does, or
 of one kind of fault struck while that phase was under way.
 """
 
+import logging
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -11,10 +12,11 @@ from concurrent.futures import ProcessPoolExecutor
 import click
 import pandas as pd
 
-from tests.runtime.trials import run_trials
+from tests.runtime.trials import WORKLOADS, phase_of, run_trials
 
 
 def run_and_print(seeds):
+    logging.disable(logging.INFO)
     outcomes = []
     for outcome in run_trials(seeds):
         print(outcome, flush=True)
@@ -26,8 +28,10 @@ def run_and_print(seeds):
 @click.option("--trials", default=1000, show_default=True)
 @click.option("--seed", default=0, show_default=True, help="The seed of the first trial. The others count up from it.")
 @click.option("--clusters", default=5, show_default=True, help="How many clusters run side by side.")
-def main(trials, seed, clusters):
-    shares = [range(seed + first, seed + trials, clusters) for first in range(clusters)]
+@click.option("--phase", "phases", multiple=True, type=click.Choice(WORKLOADS), help="Skip the trials of other phases.")
+def main(trials, seed, clusters, phases):
+    seeds = [each for each in range(seed, seed + trials) if not phases or phase_of(each) in phases]
+    shares = [seeds[first::clusters] for first in range(clusters)]
     with ProcessPoolExecutor(clusters, multiprocessing.get_context("spawn")) as pool:
         outcomes = [outcome for share in pool.map(run_and_print, shares) for outcome in share]
     table = pd.DataFrame(outcomes).assign(fault=[outcome.faults[0] for outcome in outcomes])

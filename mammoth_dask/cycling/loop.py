@@ -1,7 +1,7 @@
 """`cycle`: forecast, analyse, commit, and again."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -12,6 +12,7 @@ from distributed import futures_of
 from ..inputs import State, as_dataset
 from ..io.storage import PathLike, Remote, StorageOptions, locate
 from ..runtime import cluster
+from ..runtime.cycles import CycleClock, forget_history
 from .digests import is_lazy, observations_digest
 from .recording import Recorder
 from .resuming import restored, skip_finished
@@ -77,22 +78,26 @@ def cycle(
         raise TypeError("forecast must be a function from one state to the next, or None")
     recorder = None if diagnostics is None else Recorder(locate(diagnostics, storage_options), analysis)
     setup = Setup(state, analysis, forecast, recorder, storage_options)
+    clock = CycleClock(len(observation_sets) if isinstance(observation_sets, Sized) else None)
     if store is None:
-        return _cycles(setup, iter(observation_sets))
-    return _stored_cycles(setup, iter(observation_sets), Store(store, storage_options), allow_changes)
+        return _cycles(setup, iter(observation_sets), clock)
+    return _stored_cycles(setup, iter(observation_sets), clock, Store(store, storage_options), allow_changes)
 
 
-def _cycles(setup: Setup, sets: Iterator[Any]) -> Iterator[Any]:
+def _cycles(setup: Setup, sets: Iterator[Any], clock: CycleClock) -> Iterator[Any]:
     state = setup.first
     for number, observations in enumerate(sets):
         try:
-            state = setup.run_cycle(state, setup.opened(observations), number)
+            with clock.cycle(number):
+                state = setup.run_cycle(state, setup.opened(observations), number)
         except CancelledError:  # a worker took part of the state with it
             raise _lost(number, "pass store= to recover") from None
         yield _handed_out(state)
 
 
-def _stored_cycles(setup: Setup, sets: Iterator[Any], store: Store, allow_changes: bool) -> Iterator[Any]:
+def _stored_cycles(
+    setup: Setup, sets: Iterator[Any], clock: CycleClock, store: Store, allow_changes: bool
+) -> Iterator[Any]:
     with store.held():
         described = setup.describe()
         finished = skip_finished(setup, described, sets, store, allow_changes)
@@ -103,7 +108,8 @@ def _stored_cycles(setup: Setup, sets: Iterator[Any], store: Store, allow_change
             for is_retry in (False, True):
                 try:
                     state = restored(setup, store, number - 1) if is_retry else state
-                    state = setup.run_cycle(state, observations, number)
+                    with clock.cycle(number):
+                        state = setup.run_cycle(state, observations, number)
                     store.commit(as_dataset(state), number, digest, described)
                     break
                 except CancelledError:  # a worker took part of the state with it
@@ -125,4 +131,4 @@ def _handed_out(state: Any) -> Any:
 def _forget_history(state: Any) -> None:
     """Make the cluster forget how a state was computed, or it would remember every cycle before it."""
     if client := cluster.active_client():
-        cluster.forget_history(client, [future.key for future in futures_of(state)])
+        forget_history(client, [future.key for future in futures_of(state)])

@@ -14,6 +14,7 @@ from dask.task_spec import GraphNode
 from dask.typing import Key
 from distributed import Client, Future, wait
 
+from ..runtime.preferences import DropPreferences
 from .cache import Entry
 from .loading import LoadedPart, loading_graph, part_key
 from .parts import Part
@@ -139,6 +140,7 @@ def _start_loading(client: Client, parts: list[Part], entries: list[Entry]) -> N
 
     loaders = {key: part.source for key, (part, _) in missing.items() if part.lazy}
     if loaders:
+        client.register_plugin(DropPreferences())
         graph = loading_graph(loaders)
         workers = _spread(graph, {key: hosts[key] for key in loaders})
         for key, future in submit(client, graph, list(loaders), workers, strict=False).items():

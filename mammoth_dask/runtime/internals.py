@@ -74,6 +74,12 @@ def prefer(task: TaskState, worker: WorkerState) -> None:
         task.worker_restrictions, task.loose_restrictions = {worker.address}, True
 
 
+def drop_preference(task: TaskState) -> None:
+    """Let a task that only prefers some workers go to any."""
+    if task.loose_restrictions:
+        task.worker_restrictions = None
+
+
 def forget_resource(scheduler: Scheduler, address: str) -> None:
     """Remove the empty record that Dask keeps of a lost worker's resource."""
     if not scheduler.resources.get(RESOURCE + address):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from . import cluster
+from . import cluster, installation
 from .events import Event, listeners
 from .report import Report
 
@@ -31,11 +31,10 @@ def monitor(progress: bool = True) -> Iterator[Report]:
     """
     report, lock, began = Report(), threading.Lock(), time.monotonic()
     if client := cluster.active_client():
-        cluster.install(client)
+        installation.install(client)
     # A notebook paints what comes on stderr as a warning.
-    bar = tqdm(
-        desc="mammoth", unit=" tasks", disable=not progress, file=sys.stdout if "ipykernel" in sys.modules else None
-    )
+    stream = sys.stdout if "ipykernel" in sys.modules else None
+    bar = tqdm(desc="mammoth", unit=" tasks", disable=not progress, file=stream)
 
     def listen(event: Event) -> None:
         if client and event.get("client", client.id) != client.id:
@@ -53,5 +52,6 @@ def monitor(progress: bool = True) -> Iterator[Report]:
         listeners.remove(listen)
         bar.close()
         report.seconds = time.monotonic() - began
-    alone = {event["thread"] for event in report._attempts.values()} == {threading.get_ident()} and not client
-    report.threads = 1 if alone else cluster.machine().threads
+    threads_used = {event["thread"] for event in report._attempts.values()}
+    is_synchronous = not client and threads_used == {threading.get_ident()}
+    report.threads = 1 if is_synchronous else cluster.machine().threads

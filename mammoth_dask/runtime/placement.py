@@ -1,7 +1,11 @@
-"""Order and joint placement, on the scheduler.
+"""Choosing, on the scheduler, in which order the tasks of a run start and on which workers.
 
-A task is bound late, just as it becomes ready, to the worker that holds its anchor. Only the last loaders are
-restricted, since a restricted task bypasses the queue that keeps them from running ahead of the front.
+A task's *anchor* is the input beside which it should run, usually its block's state. A *loader* is any of the user's
+or Dask's tasks that produce that state.
+
+A task is bound to the worker that holds its anchor, but only at the moment when it becomes ready. Loaders are left to
+Dask's queue, which keeps them from running far ahead of the triggers, since a restricted task would bypass that queue.
+Only the last few loaders of a run are sent to chosen workers.
 """
 
 from __future__ import annotations
@@ -20,25 +24,26 @@ if TYPE_CHECKING:
     from distributed.scheduler import TaskState, WorkerState
 
 _BASE = 10**9
-"""After every task that Dask has numbered, so that what consumes a result goes first."""
+"""Our tasks are numbered from here, after all that Dask has numbered, so that what consumes a result goes first."""
 _LAST_BLOCKS = 3
-"""For each thread."""
+"""`deal` shares out the last blocks of a run when only this many for each thread are left to load."""
 _LONGEST_LOAD = 64
-"""Tasks. More is no loader, but a computation that Dask should place."""
+"""A state that takes more tasks than this for one block is a computation, which Dask should place."""
 
 
 def prioritise(nodes: Sequence[tuple[TaskState, Label]], ahead: int) -> None:
     """Give the nodes of one run their order: halos first, then triggers by rank, each just before its loaders.
 
-    An aggregate yields to the triggers up to `ahead` beyond the last one that it needs. These are pinned, so left
-    behind one worker's aggregates they would keep all the others waiting.
+    An aggregate yields to the next `ahead` triggers after the last one that it needs. A trigger cannot change its
+    worker, so one that waited behind aggregates would keep all the other workers waiting.
     """
     seen, like = set(), None
     for task, label in sorted(nodes, key=lambda node: node[1].rank):
         stack = list(task.dependencies)
         while stack:
             loader = stack.pop()
-            if loader not in seen and loader.state == "released" and loader.priority and not internals.label_of(loader):
+            is_new = loader not in seen and loader.state == "released" and loader.priority
+            if is_new and not internals.label_of(loader):
                 seen.add(loader)
                 like = like or loader.priority
                 internals.set_priority(loader, like, _BASE + label.rank + 0.25)
@@ -54,8 +59,10 @@ def prioritise(nodes: Sequence[tuple[TaskState, Label]], ahead: int) -> None:
 
 
 def bind(scheduler: Scheduler, sweep: Sweep, task: TaskState, label: Label) -> None:
+    """Pin a task that has just become ready to a worker that holds its anchor. Without one, Dask chooses."""
     anchor = scheduler.tasks.get(label.anchor)
-    holders = [worker for worker in (anchor and anchor.who_has) or () if worker in scheduler.running]
+    who_has = anchor.who_has if anchor else None
+    holders = [worker for worker in who_has or () if worker in scheduler.running]
     worker = min(holders, key=lambda worker: sweep.backlog[worker.address], default=None)
     if worker and label.role in PHASES and label.block in sweep.unbound:
         worker = _balanced(scheduler, sweep, worker)
@@ -70,15 +77,11 @@ def is_near_the_end(scheduler: Scheduler, sweep: Sweep) -> bool:
 
 def deal(scheduler: Scheduler, sweep: Sweep) -> None:
     """Load the last blocks at once, on the workers with least left to do, so that all finish together."""
+    if not scheduler.running:
+        return
     queued = []
-    for label in sorted(sweep.unbound.values(), key=lambda label: label.rank) if scheduler.running else ():
-        loaders: list[TaskState] = []
-        stack = [scheduler.tasks.get(label.anchor)]
-        while stack and len(loaders) <= _LONGEST_LOAD:
-            if task := stack.pop():
-                loaders.append(task)
-                stack += [] if internals.label_of(task) else task.dependencies
-        if not stack and all(task.state in ("queued", "waiting") and not internals.label_of(task) for task in loaders):
+    for label in sorted(sweep.unbound.values(), key=lambda label: label.rank):
+        if (loaders := _unstarted_loaders(scheduler, label)) is not None:
             worker = min(scheduler.running, key=lambda worker: sweep.backlog[worker.address] / worker.nthreads)
             sweep.bind(label.block, worker.address)
             for task in loaders:
@@ -87,22 +90,35 @@ def deal(scheduler: Scheduler, sweep: Sweep) -> None:
     internals.reschedule(scheduler, queued)
 
 
-def _balanced(scheduler: Scheduler, sweep: Sweep, holder: WorkerState) -> WorkerState:
-    """Queuing gives loaders to whoever is free just then, which can be one worker for a whole front.
+def _unstarted_loaders(scheduler: Scheduler, label: Label) -> list[TaskState] | None:
+    """Return the tasks that load a block, or None if one has started, is part of a run, or they are too many."""
+    loaders: list[TaskState] = []
+    stack = [anchor] if (anchor := scheduler.tasks.get(label.anchor)) else []
+    while stack:
+        task = stack.pop()
+        if task.state not in ("queued", "waiting") or internals.label_of(task) or len(loaders) > _LONGEST_LOAD:
+            return None
+        loaders.append(task)
+        stack += task.dependencies
+    return loaders
 
-    A block therefore moves, once, if its worker already has its fair share of all that is still to do.
+
+def _balanced(scheduler: Scheduler, sweep: Sweep, holder: WorkerState) -> WorkerState:
+    """Return the worker for a block that has just been loaded: its holder, unless that has its fair share already.
+
+    Dask's queue gives loaders to whichever worker is free at that moment, which can be the same one many times over.
     """
 
     def behind(worker: WorkerState) -> float:
         return sweep.backlog[worker.address] / worker.nthreads
 
     freest = min(scheduler.running, key=behind)
-    level = (len(sweep.bound) + len(sweep.unbound)) / scheduler.total_nthreads
-    return freest if behind(holder) >= max(level, behind(freest) + 1) else holder
+    fair_share = (len(sweep.bound) + len(sweep.unbound)) / scheduler.total_nthreads
+    return freest if behind(holder) >= max(fair_share, behind(freest) + 1) else holder
 
 
 def evacuate(scheduler: Scheduler, worker: WorkerState) -> None:
-    """Take back what waits on a worker that is paused or retiring: one stalled loader would stall the front."""
+    """Take back what waits on a worker that is paused or retiring: one stalled loader would stall the whole run."""
     movable = (task for task in worker.processing if task.loose_restrictions or not task.worker_restrictions)
     internals.reschedule(scheduler, [task for task in movable if task not in worker.executing])
 

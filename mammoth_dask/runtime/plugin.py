@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import logging
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ from distributed import Scheduler, SchedulerPlugin
 
 from ..compiler.tasks import Label
 from . import internals, placement, skew
-from .events import NAME, RELAYED
+from .events import NAME, RELAYED, Event
 from .splitting import Origin, run_part
 from .sweep import PHASES, Sweep
 
@@ -32,6 +32,7 @@ _PAUSE_SECONDS = 1.0
 """A paused worker keeps its tasks for this long, since most pauses end sooner than its blocks could move."""
 _SILENCE_SECONDS = 2.0
 """A worker is taken to be frozen when its heartbeat is this late."""
+_RUNS_SHOWN = 6
 
 
 def _guarded(hook: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,6 +54,8 @@ def _guarded(hook: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Mammoth(SchedulerPlugin):
+    """Follows every run on one scheduler. If it fails it stands down, and runs go on as plain graphs."""
+
     name = NAME
     idempotent = True
 
@@ -71,7 +74,11 @@ class Mammoth(SchedulerPlugin):
 
     def restart(self, scheduler: Scheduler) -> None:
         self.sweeps: dict[str, Sweep] = {}
-        self.latest: Sweep | None = None
+        """The runs that the scheduler still knows, by their tokens."""
+        self.recent: deque[Sweep] = deque(maxlen=_RUNS_SHOWN)
+        """The latest runs, for the dashboard."""
+        self.cycles: dict[str, Event] = {}
+        """For each client that is cycling, the event with which its current cycle began."""
         self.parts: dict[Key, list[Key]] = {}
         """For each task that is processing, the parts that were cut from it."""
 
@@ -90,30 +97,32 @@ class Mammoth(SchedulerPlugin):
         action(self.scheduler, *args)
 
     @_guarded
-    def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **_: Any) -> None:
+    def update_graph(self, scheduler: Scheduler, *, client: str, tasks: list[Key], **_: Any) -> None:
         if not self.is_active:
             return
         runs: dict[str, list[tuple[TaskState, Label]]] = defaultdict(list)
         for task in map(scheduler.tasks.__getitem__, tasks):
             if (label := internals.label_of(task)) and task.state == "released":
                 runs[label.run.token].append((task, label))
-        first_triggers = [task for nodes in runs.values() for task in self._follow(nodes)]
+        first_triggers = [task for nodes in runs.values() for task in self._follow(nodes, client)]
         # After an error upstream, Dask is about to mark these as failed.
         if runs and not any(scheduler.tasks[key].exception_blame for key in tasks):
             internals.start(scheduler, first_triggers)
 
-    def _follow(self, nodes: list[tuple[TaskState, Label]]) -> list[TaskState]:
+    def _follow(self, nodes: list[tuple[TaskState, Label]], client: str) -> list[TaskState]:
         """Add new tasks of one run to its sweep and put them in order. Return the triggers that should start first."""
         run, two_waves = nodes[0][1].run, 2 * self.scheduler.total_nthreads
         if run.token not in self.sweeps:
-            self.sweeps[run.token] = Sweep(run)
-        sweep = self.latest = self.sweeps[run.token]
+            self.sweeps[run.token] = Sweep(run, self.cycles.get(client))
+            self.recent.append(self.sweeps[run.token])
+        sweep = self.sweeps[run.token]
         triggers = [(task, label) for task, label in nodes if label.role == "trigger" and task.key not in sweep.keys]
         for task, label in nodes:
             sweep.add(task.key, label)
             if label.role in PHASES and placement.is_loaded_by_run(self.scheduler, label):
                 sweep.unbound[label.block] = label
-        # Dask's queue holds back what a run loads itself. Other triggers are all ready, and must hold back.
+        # Dask's queue holds back the blocks that a run loads itself. Otherwise all triggers are ready at once, and
+        # only their priorities keep them from running far ahead of the aggregates.
         is_queued = sweep.unbound and not (run.movable or run.shuffled)
         placement.prioritise(nodes, ahead=len(sweep.status) if is_queued else two_waves)
         return [task for task, _ in heapq.nsmallest(two_waves, triggers, key=lambda node: node[1].rank)]
@@ -140,6 +149,7 @@ class Mammoth(SchedulerPlugin):
                 self._let_go(task)
 
     def _bind(self, task: TaskState) -> None:
+        """Choose the worker of a task that has just become ready."""
         if (found := self._sweep_of(task)) and found[0].run.placement:
             sweep, label = found
             was_unbound = label.block in sweep.unbound
@@ -172,6 +182,10 @@ class Mammoth(SchedulerPlugin):
         if topic == NAME:
             if msg["kind"] == "task" and (sweep := self.sweeps.get(msg["run"])):
                 sweep.finish(msg)
+            elif msg["kind"] == "cycle begins":
+                self.cycles[msg["client"]] = msg
+            elif msg["kind"] == "cycle ends":
+                self.cycles.pop(msg["client"], None)
         elif isinstance(msg, dict) and msg.get("action") == "worker-status-change" and msg.get("status") != "running":
             delay = _PAUSE_SECONDS if msg.get("status") == "paused" else 0
             self.scheduler.loop.call_later(delay, self._evacuate, topic)
@@ -184,6 +198,9 @@ class Mammoth(SchedulerPlugin):
             if self.scheduler.running:
                 placement.evacuate(self.scheduler, worker)
             self.scheduler.loop.call_later(_PAUSE_SECONDS, self._evacuate, address)
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self.cycles.pop(client, None)
 
     @_guarded
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
@@ -213,7 +230,7 @@ class Mammoth(SchedulerPlugin):
         return {"abort": False, "parts": len(helpers), "slack": slack, "alive": alive}
 
     def _helpers(self, own: WorkerState, origin: Origin, progress: skew.Progress) -> tuple[list[WorkerState], float]:
-        """Return a worker for each part that a task should give away, and its slack in seconds."""
+        """Return a worker for each part that a task should give away, and how far it is from straggling, in seconds."""
         sweep = self.sweeps.get(origin.run)
         if sweep is None or sweep.rule is None:
             return [], 0.0
@@ -235,7 +252,7 @@ class Mammoth(SchedulerPlugin):
         return sorted(threads, key=lambda entry: entry[0])
 
     def _is_frozen(self, worker: WorkerState, awake: WorkerState) -> bool:
-        """Compare a worker's last heartbeat with another's, since a busy scheduler hears all of them late."""
+        """Whether a worker has fallen silent. It is compared with another, since a busy scheduler hears all late."""
         heartbeat = 1 + len(self.scheduler.workers) / 50  # no less than Dask's interval
         return awake.last_seen - worker.last_seen > heartbeat + _SILENCE_SECONDS
 

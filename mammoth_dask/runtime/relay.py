@@ -15,6 +15,8 @@ from .events import NAME, RELAYED, Event
 
 
 class Relay(SchedulerPlugin):
+    """Passes each event of a task on to the clients that asked for that task."""
+
     name = RELAYED
     idempotent = True
 

@@ -1,4 +1,4 @@
-"""What a monitor saw."""
+"""The report that `md.monitor` fills: its figures, its text and its plot."""
 
 from collections import Counter
 from typing import Any
@@ -20,13 +20,15 @@ class Report:
     Attributes
     ----------
     seconds : float
-        Spent inside the `with` block.
+        The time spent inside the `with` block.
     splits : int
-        Tasks, and parts of tasks, that gave work away.
+        How many tasks, and parts of tasks, gave work away.
     bytes_moved : int
-        Between workers.
-    iterations, cache_hits : int
-        Of `md.iterate`.
+        The bytes that were sent from one worker to another.
+    iterations : int
+        How many iterations `md.iterate` made.
+    cache_hits : int
+        How many times `md.iterate` found a part already in memory.
     """
 
     def __init__(self) -> None:
@@ -38,6 +40,7 @@ class Report:
         self._begun: dict[str, int] = {}
 
     def _record(self, event: Event) -> None:
+        """Add one event to the report."""
         if event["kind"] == "iteration":
             self.iterations += 1
             self.cache_hits += event["cache_hits"]
@@ -54,20 +57,22 @@ class Report:
                 self._done[event["run"], event["role"], event["block"]] = event
 
     def _progress(self) -> tuple[int, int | None]:
+        """Return how many tasks or iterations are done, and how many there are if that is known."""
         done = sum(role != "serial" for _, role, _ in self._done)
         return (done, sum(self._begun.values())) if self._begun else (self.iterations, None)
 
     def _counted(self) -> list[Event]:
+        """Return the finished tasks whose used and dropped observations count. Those of an extra pass do not."""
         return [event for event in self._done.values() if "used" in event and event["of"]["counted"]]
 
     @property
     def used(self) -> int:
-        """Observations that made a transition."""
+        """The number of observations that made a transition."""
         return sum(event["used"] for event in self._counted())
 
     @property
     def dropped(self) -> dict[str, int]:
-        """The other observations, by reason."""
+        """The number of observations that were not used, by reason."""
         counts = Counter[str]()
         for each in [run for run in self._runs.values() if run["counted"]] + self._counted():
             counts.update(each["dropped"])
@@ -75,12 +80,12 @@ class Report:
 
     @property
     def dropped_transitions(self) -> int:
-        """Transitions that held a NaN. With `reach`, an observation can lose some and still be used."""
+        """The number of transitions that held a NaN. With `reach`, an observation can lose some and still be used."""
         return sum(event["dropped_transitions"] for event in self._counted())
 
     @property
     def tasks(self) -> pd.DataFrame:
-        """A row for each trigger, aggregate and part. `seconds` leaves out the time `waited` for parts."""
+        """A table with a row for each trigger, aggregate and part. `seconds` leaves out the time `waited` for parts."""
         table = pd.DataFrame(list(self._attempts.values()), columns=_COLUMNS)
         table[["start", "stop"]] -= table["start"].min()
         table["seconds"] = table["stop"] - table["start"] - table["waited"]
@@ -106,8 +111,8 @@ class Report:
                 rows[f"{role}s"] = (
                     f"{len(each):,}; median {format_time(each.median())}, longest {format_time(each.max())}"
                 )
-            rows["splits"] = f"{self.splits:,}" + f", giving {tasks['part'].sum():,} parts" * bool(self.splits)
-            rows["utilisation"] = f"{self.utilisation:.0%} of {self.threads:,} thread" + "s" * (self.threads != 1)
+            rows["splits"] = f"{self.splits:,}, giving {tasks['part'].sum():,} parts" if self.splits else "0"
+            rows["utilisation"] = f"{self.utilisation:.0%} of {_count(self.threads, 'thread')}"
             rows |= {"observations used": f"{self.used:,}", "dropped": by_reason(self.dropped)}
         if self.iterations:
             rows |= {"iterations": f"{self.iterations:,}", "cache hits": f"{self.cache_hits:,}"}
@@ -126,7 +131,7 @@ class Report:
     def plot(self) -> Any:
         """Draw each thread's tasks, the time per block and the fate of the observations. Returns the figure."""
         figure, axes = pyplot().subplot_mosaic("TT;BO", figsize=(10, 6), layout="constrained")
-        splits = f"{self.splits:,} split" + "s" * (self.splits != 1)
+        splits = _count(self.splits, "split")
         axes["T"].set_title(f"{self.utilisation:.0%} utilisation, {splits}, {format_bytes(self.bytes_moved)} moved")
         if len(tasks := self.tasks):
             _plot_threads(axes["T"], tasks)
@@ -140,7 +145,12 @@ class Report:
         return figure
 
 
+def _count(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
 def _plot_threads(ax: Any, tasks: pd.DataFrame) -> None:
+    """Draw a bar for each task, in the first row of its worker that is free when it starts."""
     rows, busy_until = np.zeros(len(tasks), int), dict[tuple[str, int], float]()
     drift = min(0.01, tasks["stop"].max() / 500)  # of a worker's clock
     for at, task in enumerate(tasks.itertuples()):  # by slot, since a thread that waits for parts is replaced
@@ -157,6 +167,7 @@ def _plot_threads(ax: Any, tasks: pd.DataFrame) -> None:
 
 
 def _plot_blocks(ax: Any, tasks: pd.DataFrame, shape: tuple[int, ...]) -> None:
+    """Map the seconds spent on each block, summed over all but the last two dimensions."""
     seconds = np.zeros((1, *shape))
     np.add.at(seconds[0], tuple(zip(*tasks["block"])), tasks["seconds"].to_numpy())
     image = ax.imshow(seconds.reshape(-1, *seconds.shape[-2:]).sum(axis=0), origin="lower", vmin=0, aspect="auto")

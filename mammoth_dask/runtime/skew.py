@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from dask.utils import parse_bytes, parse_timedelta
 
 SHORTEST_MEAN = 0.05
-"""Seconds. Beside tasks that take no time at all, everything would straggle."""
+"""The least mean time of a task, in seconds. Beside tasks that take no time at all, everything would straggle."""
 
 
 class Tally(NamedTuple):
-    """The triggers, or the aggregates, of one run. `finished` and `seconds` leave out tasks that were split."""
+    """Counts of the triggers, or of the aggregates, of one run. `finished` and `seconds` leave out split tasks."""
 
     tasks: int
     finished: int
@@ -24,10 +24,12 @@ class Tally(NamedTuple):
 
 
 class Progress(NamedTuple):
+    """What a running task reports. `elapsed` and `remaining` are in seconds."""
+
     elapsed: float
     remaining: float
     split_before: bool
-    """It has been split already, or is itself a part."""
+    """Whether it has been split already, or is itself a part."""
     traffic: float = 0.0
     """The bytes of per-point transitions that it makes or takes in a second."""
 
@@ -47,7 +49,7 @@ class SplitRule(NamedTuple):
 
 
 def parts(task: Progress, phase: Tally, threads: int, idle: int, rule: SplitRule) -> int:
-    """Into how many parts the rest of a task should be cut. One leaves it whole.
+    """Return into how many parts the rest of a task should be cut. One leaves it whole.
 
     Nothing is judged until the share `confidence` (δ) of the first wave has finished, unless the phase has too
     few tasks to fill half the threads. A task straggles if it will take 1 + γ times the mean. γ is `sensitivity`
@@ -55,17 +57,18 @@ def parts(task: Progress, phase: Tally, threads: int, idle: int, rule: SplitRule
     """
     if task.traffic > rule.bandwidth:  # moving the work would take longer than doing it
         return 1
+    most = math.floor(task.remaining / rule.shortest)
     if task.split_before:  # its parts are longer than the mean by design, so only an idle thread is a reason
-        return max(1, min(idle + 1, math.floor(task.remaining / rule.shortest)))
+        return max(1, min(idle + 1, most))
     if phase.finished < rule.confidence * min(threads, phase.tasks) and 2 * phase.tasks > threads:
         return 1
     if slack(task, phase, threads, rule) >= 0:
         return 1
     wanted = max(math.ceil(task.remaining / phase.mean), idle + 1)
-    return max(1, min(wanted, threads, math.floor(task.remaining / rule.shortest)))
+    return max(1, min(wanted, threads, most))
 
 
 def slack(task: Progress, phase: Tally, threads: int, rule: SplitRule) -> float:
-    """By how much a task could be longer and not straggle. As waves start, this shrinks by a second a second."""
+    """Return how many seconds longer a task could take without straggling. It is negative for a straggler."""
     gamma = rule.sensitivity + phase.unstarted / threads
     return 0.0 if task.split_before else (1 + gamma) * phase.mean - task.elapsed - task.remaining

@@ -1,5 +1,8 @@
 """Splitting, as the workers do it: a straggler, and the parts that take work off it.
 
+A *straggler* is a trigger or an aggregate that will take much longer than the others. A *part* is an extra task that
+does a *share* of its observations or points, and a *piece* is the result of one batch of them.
+
 The straggler works from the front of its range, and reports between batches. The scheduler plugin may answer by
 starting parts. When a part gets a thread, it asks the straggler for its share, which is cut from the back of what
 is left by then. So the straggler never waits for a part that has not started. A part sends its pieces straight
@@ -37,6 +40,19 @@ _MOST_INTERVALS = 5
 _CLOSING = (Status.closing, Status.closed, Status.failed)
 
 _running: dict[str, "SplittableAttempt"] = {}
+
+
+class _Batching(NamedTuple):
+    """The sizes of batches: the first and the largest as shares of all the work, and the most that one may grow."""
+
+    first: float
+    most: float
+    growth: float
+
+
+_STEADY = _Batching(first=1 / 32, most=1, growth=32)
+_UNSTEADY = _Batching(first=1 / 256, most=1 / 8, growth=4)
+"""Where cost is only a guess, no batch takes so much that a slow stretch could not be shared."""
 
 
 class Origin(NamedTuple):
@@ -81,6 +97,7 @@ class SplittableAttempt(SoloAttempt):
         internals.add_handler(worker, f"{NAME}-deliver", _deliver)
 
     def drive(self, work: Work, steady: bool) -> Iterator[Any]:
+        """Get all of the work done, here or by parts, and yield its pieces in order."""
         self.work, self.steady = work, steady
         _running[self.id] = self
         try:
@@ -105,9 +122,9 @@ class SplittableAttempt(SoloAttempt):
             share.pieces = None
 
     def _work_from_the_front(self) -> Iterator[Any]:
+        """Yield a piece for each batch until no item is left, and report progress between batches."""
         cost = self.work.cost
-        # Where cost is only a guess, no batch takes so much that a slow stretch could not be shared.
-        first, most, growth = (1 / 32, 1, 32) if self.steady else (1 / 256, 1 / 8, 4)
+        first, most, growth = _STEADY if self.steady else _UNSTEADY
         budget, largest = cost[-1] * first, min(cost[-1] * most, self.work.ceiling)
         began = reported = time.monotonic()
         previous_pace, travelling_bytes = 0.0, 0
@@ -197,12 +214,14 @@ class SplittableAttempt(SoloAttempt):
 
 
 async def _claim(attempt: str, number: int, among: int) -> Any:
+    """Answer a part's request for its share. This runs on the straggler's worker."""
     straggler = _running.get(attempt)
     share = await asyncio.to_thread(straggler.share_for, number, among) if straggler else None
     return to_serialize(share) if share else None
 
 
 async def _deliver(attempt: str, number: int, pieces: bytes) -> None:
+    """Receive the pieces of a part. This runs on the straggler's worker."""
     if (straggler := _running.get(attempt)) and (share := straggler.shares.get(number)):
         share.pieces = await asyncio.to_thread(pickle.loads, pieces)
         share.ended.set()

@@ -1,70 +1,108 @@
-"""What the scheduler knows of one run."""
+"""What the scheduler knows of one run, or *sweep* over the blocks: how far each block has come and where it is."""
 
 import math
+import time
 from collections import Counter, defaultdict
-from typing import Any
 
 import numpy as np
 from dask.typing import Key
 
 from ..compiler.tasks import Label, Run
+from .events import Event
 from .skew import SplitRule, Tally
 
 PHASES = ("trigger", "aggregate")
 STATUSES = ("passes through", "waiting", "trigger", "waits for halos", "aggregate", "done")
+PASSES_THROUGH, WAITING, DONE = 0, 1, 5
 _STATUS_AFTER = {
     ("trigger", "processing"): 2,
     ("trigger", "memory"): 3,
     ("aggregate", "processing"): 4,
-    ("aggregate", "memory"): 5,
+    ("aggregate", "memory"): DONE,
 }
 
 
 class Sweep:
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    """The progress of one run over its blocks. `cycle` is the cycle that its client was in, if any."""
+
+    def __init__(self, run: Run, cycle: Event | None = None) -> None:
+        self.run, self.cycle = run, cycle
         self.rule = SplitRule.from_settings(run.split) if run.split else None
         self.keys: set[Key] = set()
+        """The labelled tasks that the scheduler still knows."""
         self.tasks, self.finished = Counter[str](), Counter[str]()
         self.seconds: dict[str, float] = defaultdict(float)
         self.unstarted: dict[str, set[Key]] = defaultdict(set)
-        self.status, self.parts = np.zeros((2, math.prod(run.shape)), int)
+        """These four make each role's `Tally`."""
+        self.status, self.parts, self.tasks_left = np.zeros((3, math.prod(run.shape)), int)
+        """For each block: its index in `STATUSES`, the parts cut from it, and its unfinished trigger and aggregate."""
+        self.unfinished: set[Key] = set()
+        self.dropped: dict[tuple[str, int], dict[str, int]] = {}
+        """The observations that each task dropped, by reason. A task that ran twice counts once."""
+        self.began = 0.0
+        """When its first trigger or aggregate started, by the monotonic clock."""
         self.unbound: dict[int, Label] = {}
-        """Blocks that this run loads itself, and that no worker has been given yet."""
+        """The blocks that this run loads itself, and that no worker has been given yet."""
         self.bound: dict[int, str] = {}
-        """The worker of each unfinished block, and how many of them each worker has."""
+        """The worker of each unfinished block."""
         self.backlog = Counter[str]()
+        """How many unfinished blocks each worker has."""
 
     def add(self, key: Key, label: Label) -> None:
+        """Begin to follow a task."""
         if key not in self.keys:
             self.keys.add(key)
             self.tasks[label.role] += 1
-            self.status[label.block] = max(self.status[label.block], label.role in PHASES)
+            if label.role in PHASES:
+                self.status[label.block] = WAITING
+                self.unfinished.add(key)
+                self.tasks_left[label.block] += 1
 
     def move(self, key: Key, label: Label, state: str) -> None:
-        if label.role in PHASES:
-            (self.unstarted[label.role].add if state == "waiting" else self.unstarted[label.role].discard)(key)
-            self.status[label.block] = _STATUS_AFTER.get((label.role, state), self.status[label.block])
-        if state == "memory" and label.role == "aggregate":
-            self.unbind(label.block)
+        """Note the new state of a task."""
+        if label.role not in PHASES:
+            return
+        if state == "waiting":
+            self.unstarted[label.role].add(key)
+            if key not in self.unfinished:  # its result was lost with a worker
+                self.unfinished.add(key)
+                self.tasks_left[label.block] += 1
+            return
+        self.unstarted[label.role].discard(key)
+        if status := _STATUS_AFTER.get((label.role, state)):
+            self.status[label.block] = status
+            self.began = self.began or time.monotonic()
+        if state == "memory" and key in self.unfinished:
+            self.unfinished.remove(key)
+            self.tasks_left[label.block] -= 1
+            if not self.tasks_left[label.block]:  # in a run that only observes, a block has no aggregate
+                self.status[label.block] = DONE
+                self.unbind(label.block)
 
     def bind(self, block: int, worker: str) -> None:
+        """Note which worker a block is given to."""
         self.unbind(block)
         self.unbound.pop(block, None)
         self.bound[block] = worker
         self.backlog[worker] += 1
 
     def unbind(self, block: int) -> None:
+        """Note that a block no longer needs its worker."""
         if worker := self.bound.pop(block, None):
             self.backlog[worker] -= 1
 
-    def finish(self, event: dict[str, Any]) -> None:
+    def finish(self, event: Event) -> None:
+        """Note the report of a task that has ended."""
         if not (event["parts"] or event["part"]):
             self.finished[event["role"]] += 1
             self.seconds[event["role"]] += event["stop"] - event["start"]
+        if event.get("dropped"):
+            self.dropped[event["role"], event["block"]] = event["dropped"]
 
     def tally(self, role: str) -> Tally:
+        """Return the counts of the triggers, or of the aggregates."""
         return Tally(self.tasks[role], self.finished[role], self.seconds[role], len(self.unstarted[role]))
 
     def seconds_unstarted(self) -> float:
+        """Return the work, in seconds of one thread, of the tasks that are not ready yet."""
         return sum(each.unstarted * each.seconds / max(each.finished, 1) for each in map(self.tally, PHASES))

@@ -4,9 +4,9 @@ import gc
 import time
 
 import dask
+import distributed.http.worker.prometheus  # noqa: F401
 import zarr
 
-from mammoth_dask.runtime import cluster  # noqa: F401
 from tests.runtime import scenes, trials  # noqa: F401
 
 _write = zarr.Array.__setitem__

@@ -8,32 +8,36 @@ import numpy as np
 import xarray as xr
 
 import mammoth_dask as md
-from mammoth_dask.runtime import splitting
-from mammoth_dask.runtime.events import NAME, RELAYED
+from mammoth_dask.runtime import events, splitting
 
 SIDE = 10
 
 
+def sleep(seconds):
+    if seconds:  # even a sleep of no time lets other threads in, which is slow on a busy machine
+        time.sleep(seconds)
+
+
 def trigger(state, obs):
-    time.sleep(obs.pause)
+    sleep(obs.pause)
     if obs.value == -1:
         raise KeyError("a bad report")
     return {"innovation": obs.value - state.t}
 
 
 def per_point_trigger(state, obs, reach):
-    time.sleep(obs.pause)
+    sleep(obs.pause)
     return {"innovation": (obs.value - state.t) / (1 + reach.distance)}
 
 
 def aggregate(transitions, state):
-    time.sleep(state.pause)
+    sleep(state.pause)
     return {"t": state.t + np.cumsum(transitions.innovation)[-1] / 7}
 
 
 @md.batched
 def batched_aggregate(transitions, state):
-    time.sleep(state.pause.sum())
+    sleep(state.pause.sum())
     return {"t": state.t + np.add.reduceat(transitions.innovation, transitions.starts[:-1])}
 
 
@@ -72,11 +76,11 @@ def answer(ds, table, functions=(trigger, aggregate)):
     return result.t.compute(scheduler="sync")
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause)
     return found
 
 
@@ -84,7 +88,7 @@ def leftovers(client):
     """What the scheduler, its plugins and the workers still hold."""
 
     def on_scheduler(dask_scheduler):
-        plugin, relay = dask_scheduler.plugins[NAME], dask_scheduler.plugins[RELAYED]
+        plugin, relay = dask_scheduler.plugins[events.NAME], dask_scheduler.plugins[events.RELAYED]
         return list(map(str, [*dask_scheduler.tasks, *plugin.sweeps, *plugin.parts, *relay.clients, *relay.losses]))
 
     def on_worker(dask_worker):
@@ -96,7 +100,7 @@ def leftovers(client):
 
 
 def assert_nothing_is_left(client, seconds=60):
-    wait_until(lambda: not leftovers(client), seconds)
+    wait_until(lambda: not leftovers(client), seconds, pause=0.2)
 
 
 def processing(client, prefix):

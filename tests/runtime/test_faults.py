@@ -1,10 +1,12 @@
 """Workers that die, freeze, retire, pause or join, on real processes."""
 
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import dask
+import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster, Status
@@ -92,3 +94,42 @@ def test_an_adaptive_cluster_scales_up_from_nothing():
     assert report.tasks.worker.nunique() >= 3
     with dask.config.set(scheduler="sync"):
         xr.testing.assert_identical(result, answer(ds, table))
+
+
+_gate = threading.Event()
+
+
+def _load_slowly(values, block_id=None):
+    if block_id != (0, 0):  # once a run has its first block, it sends the last ones to chosen workers
+        _gate.wait(60)
+    return values
+
+
+def _run_slowly():
+    ds, table = scene(seconds=0, others=0, blocks=3, hot=(0, 0))
+    table["x"] = np.ceil(table["x"])  # so that a trigger needs only its own block
+    slow = ds.assign(t=ds.t.copy(data=ds.t.data.map_blocks(_load_slowly, meta=np.empty((0, 0)))))
+    return run(slow, table).t.compute().identical(answer(ds, table))
+
+
+def _iterate_slowly():
+    parts, merge = [dask.delayed(_load_slowly)(value) for value in (1, 2)], lambda reduced, _: md.Done(reduced["sum"])
+    return md.iterate(parts, lambda key, value, _: [("sum", value)], lambda _, each: sum(each), merge, None) == 3
+
+
+@pytest.mark.parametrize("is_right", [_run_slowly, _iterate_slowly])
+def test_a_loader_that_prefers_a_worker_outlives_every_worker(is_right):
+    _gate.clear()
+    with (
+        ThreadPoolExecutor() as pool,
+        dask.config.set({"distributed.scheduler.validate": True}),
+        LocalCluster(n_workers=1, processes=False, **LOCAL | {"threads_per_worker": 3}) as cluster,
+        Client(cluster),
+    ):
+        result, scheduler = pool.submit(is_right), cluster.scheduler
+        wait_until(lambda: any(task.loose_restrictions for task in list(scheduler.tasks.values())), 20)
+        cluster.scale(0)
+        wait_until(lambda: any(task.loose_restrictions for task in list(scheduler.unrunnable)), 20)
+        _gate.set()
+        cluster.scale(1)
+        assert result.result(timeout=60)

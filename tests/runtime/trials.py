@@ -27,16 +27,20 @@ from distributed import Client, LocalCluster, SchedulerPlugin, Status
 from distributed.utils import get_mp_context
 
 import mammoth_dask as md
+from mammoth_dask.runtime.events import NAME
+from mammoth_dask.runtime.installation import install
 from tests.runtime import scenes
+from tests.runtime.conftest import LOCAL
 
 WORKERS = 3
-MEMORY = 500 * 2**20
+MEMORY = 420 * 2**20
+"""The limit of each worker. The fault `memory` never fills more than this."""
 HANG_SECONDS = 150
 SAME, DOCUMENTED = "same bits", "documented error"
 SETTINGS = {
     "distributed.worker.multiprocessing-method": "forkserver",
     "distributed.deploy.lost-worker-timeout": "1 h",
-    "distributed.scheduler.worker-ttl": "10 s",
+    "distributed.scheduler.worker-ttl": "12 s",
     "distributed.comm.timeouts.connect": "10 s",
     "distributed.worker.memory.monitor-interval": "200 ms",
     "distributed.worker.memory.target": False,
@@ -56,11 +60,12 @@ def forked_cluster():
     with dask.config.set(SETTINGS):
         get_mp_context()  # it sets a list of its own
         multiprocessing.set_forkserver_preload(["tests.runtime.preloaded"])
-        local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+        local = LOCAL | {"silence_logs": 60, "scheduler_kwargs": {"dashboard": False}}
         with (
-            LocalCluster(WORKERS, threads_per_worker=1, memory_limit=MEMORY, silence_logs=60, **local) as cluster,
+            LocalCluster(n_workers=WORKERS, memory_limit=MEMORY, **local) as cluster,
             Client(cluster) as client,
         ):
+            install(client)
             try:
                 yield client
             finally:
@@ -79,7 +84,9 @@ def send(pid, number):
 
 
 def split(variant, pace):
-    ds, table = scenes.scene(("trigger", "aggregate")[variant % 2], 2.5 * pace, 3, 0.02 * pace, seed=variant)
+    ds, table = scenes.scene(
+        ("trigger", "aggregate")[variant % 2], 2.5 * pace, blocks=2, others=0, hot=(0, 1), seed=variant
+    )
     return scenes.run(ds, table).t.values.tobytes()
 
 
@@ -132,6 +139,10 @@ PHASE_TASKS = {
     "commit": ("store",),
     "iterate": ("iterate-map", "iterate-reduce"),
 }
+
+
+def phase_of(seed):
+    return list(WORKLOADS)[seed % len(WORKLOADS)]
 
 
 @cache
@@ -216,7 +227,7 @@ class Trial(SchedulerPlugin):
     def __init__(self, client, seed):
         self.client, self.cluster, self.scheduler = client, client.cluster, client.cluster.scheduler
         self.seed, self.rng = seed, np.random.default_rng(seed)
-        self.phase, self.variant = list(WORKLOADS)[seed % 3], int(self.rng.integers(4))
+        self.phase, self.variant = phase_of(seed), int(self.rng.integers(4))
         self.faults = [list(FAULTS)[seed // 3 % 6]]
         if self.rng.random() < 0.3:
             self.faults.append(str(self.rng.choice(list(FAULTS))))
@@ -286,6 +297,8 @@ class Trial(SchedulerPlugin):
             return "RAISED " + " | ".join(traceback.format_exc().splitlines()[-14:])
 
     def leftovers(self):
+        if not self.scheduler.plugins[NAME].is_active:
+            return "THE PLUGIN FAILED"
         for seconds in (2, 60):
             with suppress(AssertionError):
                 return scenes.assert_nothing_is_left(self.client, seconds)

@@ -1,0 +1,67 @@
+"""The dashboard's table of runs, as text. It holds counts and times, and never a value, a label or a path."""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from .sweep import DONE, PASSES_THROUGH, PHASES, Sweep
+
+COLUMNS = ("cycle", "layers done", "blocks done", "split", "time left", "dropped observations")
+_NOTHING = "–"
+
+
+def row(sweep: Sweep, now: float) -> tuple[str, ...]:
+    """Return the `COLUMNS` of one run, at the time `now` of the monotonic clock."""
+    blocks = f"{np.count_nonzero(sweep.status == DONE):,} of {np.count_nonzero(sweep.status):,}"
+    split = f"{np.count_nonzero(sweep.parts):,}"
+    return _cycle(sweep), _layers(sweep), blocks, split, _time_left(sweep, now), _dropped(sweep)
+
+
+def _cycle(sweep: Sweep) -> str:
+    if sweep.cycle is None:
+        return _NOTHING
+    number, total = sweep.cycle["number"] + 1, sweep.cycle["total"]
+    return f"{number:,} of {total:,}" if total else f"{number:,}"
+
+
+def _layers(sweep: Sweep) -> str:
+    """Return how many layers are done. Those that share a block end together, so the count may be rounded."""
+    if not sweep.run.layers:
+        return _NOTHING
+    axes, lengths = zip(*sweep.run.layers)
+    is_finished = np.isin(sweep.status, (PASSES_THROUGH, DONE)).reshape(sweep.run.shape)
+    by_layer = is_finished.all(axis=tuple(axis for axis in range(is_finished.ndim) if axis not in axes))
+    total = math.prod(lengths)
+    return f"{total * np.count_nonzero(by_layer) // by_layer.size:,} of {total:,}"
+
+
+def _time_left(sweep: Sweep, now: float) -> str:
+    """Return the time left, if the remaining tasks and cycles go at the same rate as the finished ones did."""
+    left = len(sweep.unfinished)
+    done = sum(sweep.tasks[role] for role in PHASES) - left
+    if not left:
+        return "done"
+    if not sweep.keys:
+        return "stopped"
+    if not done:
+        return "not known yet"
+    text = f"about {_rounded((now - sweep.began) * left / done)}"
+    if sweep.cycle and (later := sweep.cycle["seconds_after"]):
+        text += f", then {_rounded(later)} for later cycles"
+    return text
+
+
+def _rounded(seconds: float) -> str:
+    if seconds < 100:
+        return f"{math.ceil(seconds)} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _dropped(sweep: Sweep) -> str:
+    if not sweep.run.counted:  # another run over the same observations shows them
+        return _NOTHING
+    counts = Counter(sweep.run.dropped)
+    for of_task in sweep.dropped.values():
+        counts.update(of_task)
+    return ", ".join(f"{count:,} {reason}" for reason, count in (+counts).most_common()) or "none"
