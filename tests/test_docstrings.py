@@ -36,7 +36,7 @@ def described(text):
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_help_describes_each_argument_once(name, request):
+def test_help_describes_each_argument_once(name):
     assert sorted(described(inspect.getdoc(PUBLIC[name]))) == sorted(accepted(PUBLIC[name]))
 
 
