@@ -134,7 +134,7 @@ class Meaning:
     def _has_levels(self, name: str) -> bool:
         """Return whether the dataset's own variable `name` has levels. The depth of the sea floor has none."""
         alias = self._alias(name) if self.is_own(name) and named(self.ds, name).ndim > 1 else None
-        return self.is_own(name) and (not alias or self.ds.variables[alias].dims[0] in named(self.ds, name).dims)
+        return self.is_own(name) and (not alias or self._axes()[alias].dims[0] in named(self.ds, name).dims)
 
     def _along(self, formula: Formula) -> set[Hashable]:
         """Return the dimension of a formula's levels, as a set that is empty if it has none."""
@@ -142,9 +142,20 @@ class Meaning:
         dims = [dim for dim in first.dims if dim not in self.members and not is_time_dim(self.ds, str(dim))]
         return {next((dim for dim in dims if self.is_vertical(str(dim))), dims[0])} if dims else set()
 
+    def _axes(self) -> dict[str, xr.Variable]:
+        """Return the coordinates that have one dimension, and then the data variables that hold a model's levels.
+
+        NEMO 3's restarts keep `nav_lev` as a data variable along `z`, so an ensemble has a copy for each member.
+        """
+        levels = [name for name in self.ds.data_vars if known(self.models, "levels", str(name))]
+        variables = {name: self.ds.variables[name] for name in self.ds.coords}
+        for name in levels:
+            variables[name] = self.ds.variables[name].isel(dict.fromkeys(self.members, 0), missing_dims="ignore")
+        return {str(name): values for name, values in variables.items() if values.ndim == 1}
+
     def _alias(self, name: str, dims: Sequence[Hashable] = ()) -> str | None:
         """Return the coordinate that a plain name such as "depth" stands for, preferring one along `dims`."""
-        coordinates = {str(k): self.ds.variables[k] for k in self.ds.coords if self.ds.variables[k].ndim == 1}
+        coordinates = self._axes()
         found = [
             each
             for each, values in coordinates.items()

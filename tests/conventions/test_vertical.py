@@ -38,6 +38,18 @@ def test_surface_variables_follow_the_surface(name, levels, attrs, way):
     assert [moves_the_surface(ds, name, at) for at in levels] == [True, False, False]
 
 
+def test_depth_finds_nemos_levels_where_they_are_a_data_variable():
+    ds = columns("nav_lev", [5.0, 50, 500], {}).rename(lat="nav_lat", lon="nav_lon")
+    restart = ds.swap_dims(nav_lev="z").reset_coords("nav_lev")
+    restart["nav_lev"] = restart.nav_lev.expand_dims(member=ds.sizes["member"])  # as open_state stacks it
+    table = {"lat": [2.0], "lon": 2.0, "depth": 40.0, "value": 2.0}
+    settings = {"variable": "T", "error": 0.5, "radius": {"horizontal": "300 km", "depth": "100 m"}}
+    expected, result = (md.letkf(each, table, **settings).compute() for each in (ds, restart))
+    assert (expected["T"] != ds["T"]).any()
+    np.testing.assert_allclose(result["T"], expected["T"])
+    np.testing.assert_allclose(result.nav_lev, restart.nav_lev)
+
+
 def test_wrfs_eta_starts_at_the_ground():
     ds = columns("ZNU", [0.99, 0.5, 0.1], {"units": ""}).swap_dims(ZNU="bottom_top")
     assert [moves_the_surface(ds, "ZNU", at) for at in (0.99, 0.1)] == [True, False]
