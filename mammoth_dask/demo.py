@@ -98,7 +98,7 @@ def _draw(fields: dict[str, xr.Dataset], observations: pd.DataFrame, picture: Pa
     for ax, (title, ds) in zip(axes, fields.items()):
         filled = ax.contourf(ds.x, ds.y, ds.pressure, np.arange(976, 1019, 3), cmap="YlGnBu_r", extend="both")
         ax.set(title=title, xlabel="km", aspect="equal")
-    axes[0].plot(observations.x, observations.y, ".", color="#cc3311", markersize=1.2)
+    axes[0].plot(observations.x, observations.y, ".", color="#cc3311", markersize=2.4, markeredgewidth=0)
     axes[0].set_ylabel("km")
     figure.colorbar(filled, ax=axes, label="pressure (hPa)")
     figure.savefig(picture, dpi=100)

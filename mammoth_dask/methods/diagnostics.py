@@ -99,6 +99,7 @@ class Diagnostics:
         units = field.attrs.get("units", "")
         if field.ndim == 2:
             field.plot.pcolormesh(ax=ax, cbar_kwargs={"label": units}, **colours)
+            ax.set_facecolor("lightgrey")  # so that land is not taken for an increment of zero
         else:
             field.plot.line(ax=ax)
             ax.set_ylabel(units)
@@ -111,6 +112,7 @@ def _draw_misfits(ax: Any, used: pd.DataFrame, units: str) -> None:
     for (label, misfit), colour in zip(misfits.items(), (_ORANGE, _BLUE)):
         ax.hist(misfit, bins, label=label, color=colour, alpha=0.6)
     ax.set(title="Innovations and residuals", xlabel=units, ylabel="observations")
+    ax.margins(y=0.25)  # room for the legend
     ax.legend(frameon=False)
 
 

@@ -43,7 +43,8 @@ def quantities(table: Table, variable: str | None, choices: Sequence[str]) -> tu
 def _choose(name: object, choices: Sequence[str], where: str) -> str:
     alike = [name] if name in choices else [each for each in choices if each.casefold() == str(name).casefold()]
     if len(alike) != 1:
-        raise ValueError(f"{where} {name!r}, which ds does not have on its grid: use one of {list(choices)}")
+        fix = f"use one of {list(choices)}" if choices else "it has no variable there, so add a first guess of this one"
+        raise ValueError(f"{where} {name!r}, which ds does not have on its grid: {fix}")
     return str(alike[0])
 
 
