@@ -8,7 +8,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-_USERINFO = re.compile(r"(?<=://)(?:[^/@:?]*:[^?]*?|[^/?]*)@(?=[^@/]*(?:/|$))")
+_USERINFO = re.compile(
+    r"""(?<=://)
+    (?! (?: (?<=http://) | (?<=https://) ) [^/@:]* : \d+ / )  # a host and its port, before a path that has an @
+    (?: [^/@:?]* : [^?]*? | [^/?]* ) @                        # a user with a password, which may hold a slash, or alone
+    (?= [^@/]* (?: / | $) )""",
+    re.VERBOSE,
+)
 SECRET_OPTION = re.compile("key|secret|token|pass|auth|cred|sig|sas|cookie|header|param|connection", re.IGNORECASE)
 _LIBRARIES = ("fsspec", "s3fs", "botocore", "aiobotocore", "aiohttp")
 _SHORTEST = 6

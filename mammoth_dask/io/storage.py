@@ -95,9 +95,12 @@ class Remote:
     def _opened(self) -> tuple[Any, str]:
         # Options may be grouped by protocol, as in {"s3": {...}, "https": {...}}. fsspec finds this URL's own.
         others = set(fsspec.available_protocols()) - set(re.findall(r"(?:^|::)([\w+.-]+)(?=::|://)", self._url))
-        options = {
-            key: value for key, value in self._options.items() if not (key in others and isinstance(value, dict))
-        }
+        options = {}
+        for key, value in self._options.items():
+            if not isinstance(value, dict):
+                options[key] = value
+            elif key not in others:
+                options[key] = dict(value)  # fsspec would add to the user's own
         if self._scheme in ("s3", "s3a"):
             require("s3fs", "s3", "An s3:// URL")
         elif self.is_http:
@@ -222,7 +225,11 @@ class Remote:
         Return its new version, or None if another writer came first. S3 decides that atomically. Elsewhere only the
         creation of an object is atomic between processes, and a replacement is a comparison followed by a write.
         """
-        condition = {"mode": "create"} if version is None else {"IfMatch": version} if self._is_s3 else {}
+        condition = {}
+        if version is None:
+            condition["mode"] = "create"  # on S3, this sends If-None-Match: *
+        elif self._is_s3:
+            condition["IfMatch"] = version
 
         def put(filesystem: Any, path: str) -> str | None:
             if self._is_s3:  # in one request, since s3fs drops If-Match from an upload in parts

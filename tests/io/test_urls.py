@@ -202,6 +202,7 @@ def test_every_kind_of_source_reads_as_it_does_from_a_disk(s3, web, tmp_path, ma
             xr.testing.assert_identical(ds.load(), md.open_state(tmp_path / name).load())
     lazy, local = md.read_observations(f"{s3.url}/folder/", **options), md.read_observations(tmp_path / "folder")
     pd.testing.assert_frame_equal(lazy.compute(), local.compute())
+    assert options["storage_options"]["s3"].keys() == {"endpoint_url", "key", "secret"}
 
 
 def test_messages_about_a_downloaded_file_name_its_url(memory):
