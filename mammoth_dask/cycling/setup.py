@@ -25,6 +25,8 @@ _WITHOUT_EFFECT = ("blocks", "order", "placement", "split", "storage_options")
 
 @dataclass(frozen=True)
 class Setup:
+    """The first state, the functions and the options of one call of `cycle`."""
+
     first: Any
     """The first state."""
     analysis: Callable[..., Any]
@@ -59,7 +61,7 @@ class Setup:
             return _computed(self.analysed(self.background(state), observations))
         background = _computed(self.background(state))
         analysis = _computed(self.analysed(background, observations))
-        self.recorder.record(number, background, analysis, observations)
+        self.recorder.record(number, background, analysis, self.read(observations))
         return analysis
 
     def describe(self) -> dict[str, str]:

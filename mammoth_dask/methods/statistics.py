@@ -154,7 +154,7 @@ def statistics(
 def _recorded(folder: Location) -> Iterator[tuple[int, pd.DataFrame]]:
     """Read the tables that `md.cycle` wrote, one at a time, each with its cycle's number."""
     for name in sorted(files_below(folder)):
-        if found := re.fullmatch(r"cycle-(\d+)\.csv", name):
+        if found := re.fullmatch(r"cycle-(\d+)(/part-\d+)?\.csv", name):
             text = io.BytesIO((folder / name).read_bytes())
             yield int(found[1]), pd.read_csv(text, dtype={"variable": str, "rejected": str})
 
