@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ _TAKES = {
     "cressman": _OBSERVED,
     "barnes": _OBSERVED | {"length_scale"},
 }
+"""The keywords that each method takes as options."""
 _KEYWORDS = set().union(*_TAKES.values())
 _NEEDS = {"optimal_interpolation": ("length_scale", "background_error"), "barnes": ("length_scale",)}
 _LISTS = ("drop_variables", "variables", "names", "missing")  # among the keywords for files
@@ -42,6 +43,7 @@ class _FileOrUrl(click.Path):
 
 
 def _value(text: str) -> Any:
+    """Parse a number, true or false. Anything else stays text."""
     for number in (int, float):
         with suppress(ValueError):
             return number(text)
@@ -49,6 +51,7 @@ def _value(text: str) -> Any:
 
 
 def _pairs(text: str, convert: Callable[[str], Any] = _value) -> dict[str, Any]:
+    """Parse NAME=VALUE,NAME=VALUE."""
     pairs = [pair.partition("=") for pair in re.split(r",(?=[^,=]*=)", text)]  # other commas belong to values
     if not all(name.strip() and value for name, _, value in pairs):
         raise ValueError(f"{text!r} must look like NAME=VALUE or NAME=VALUE,NAME=VALUE")
@@ -56,6 +59,7 @@ def _pairs(text: str, convert: Callable[[str], Any] = _value) -> dict[str, Any]:
 
 
 def _keywords(text: str) -> dict[str, Any]:
+    """Parse the keywords of --open or --read, some of which take lists."""
     return {name: _values(str(value)) if name in _LISTS else value for name, value in _pairs(text).items()}
 
 
@@ -77,6 +81,7 @@ def _mask(text: str) -> Any:
 
 
 def _bounds(text: str) -> dict[str, tuple[float | None, ...]]:
+    """Parse NAME=LOW:HIGH,NAME=LOW:HIGH."""
     entries = [re.fullmatch(r"(.+)=(.*):(.*)", entry) for entry in _names(text)]
     if not all(entries):
         raise ValueError("write each as NAME=LOW:HIGH, and leave out an end that is open, as in rain=0:")
@@ -95,8 +100,11 @@ def _storage(context: click.Context, parameter: click.Parameter, text: str | Non
         options: dict[str, Any] = {}
         for name, value in _pairs(text, str).items():
             *groups, key = name.split(".")
-            inner = reduce(lambda outer, group: outer.setdefault(group, {}), groups, options)
-            inner[key] = value if SECRET_OPTION.search(name) and not isinstance(_value(value), bool) else _value(value)
+            inner = options
+            for group in groups:
+                inner = inner.setdefault(group, {})
+            stays_text = SECRET_OPTION.search(name) and not isinstance(_value(value), bool)  # a key may be all digits
+            inner[key] = value if stays_text else _value(value)
         return options
     raise click.BadParameter("write them as NAME=VALUE,NAME=VALUE or as a JSON object")
 
@@ -150,7 +158,7 @@ def _inputs(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def _plainly(functions: Path | None = None) -> Iterator[None]:
+def _without_tracebacks(functions: Path | None = None) -> Iterator[None]:
     """Show each mistake and warning as one line, without a traceback."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
@@ -180,6 +188,7 @@ def _flag(keyword: str) -> str:
 
 
 def _connected(address: str | None) -> Any:
+    """Return a context with a client of that scheduler, or with none."""
     from distributed import Client
 
     return Client(address) if address else nullcontext()
@@ -204,7 +213,8 @@ def _method(name: str | None, functions: Path | None, given: set[str]) -> Callab
     if (name is None) == (functions is None):
         raise click.UsageError("give either --method or --functions")
     name = name and {"oi": "optimal_interpolation"}.get(name, name.replace("-", "_"))
-    if needless := sorted(given & _KEYWORDS - _TAKES.get(name or "", set())):
+    of_other_methods = _KEYWORDS - _TAKES.get(name or "", set())
+    if needless := sorted(given & of_other_methods):
         raise click.UsageError(f"{_flag(needless[0])} does not apply to {name or '--functions'}")
     if needed := sorted(set(_NEEDS.get(name or "", ())) - given):
         raise click.UsageError(f"{name} needs {_flag(needed[0])}")
@@ -286,10 +296,10 @@ def analyse(
     from .io.storage import locate
 
     with ExitStack() as stack:
-        with _plainly():
+        with _without_tracebacks():
             target = locate(output, storage_options)
             file = stack.enter_context(local_file(locate(functions, storage_options))) if functions else None
-        stack.enter_context(_plainly(file))
+        stack.enter_context(_without_tracebacks(file))
         apply = _method(method, file, {name for name, value in options.items() if value is not None})
         check_output(target, overwrite)
         stack.enter_context(_connected(scheduler))
@@ -312,7 +322,7 @@ def cycle(job: str, storage_options: dict[str, Any] | None, allow_changes: bool,
     from .cycling.job import Job
     from .io.storage import locate
 
-    with _plainly():
+    with _without_tracebacks():
         work = Job.read(locate(job, storage_options), storage_options)
         store, total = work.store, len(work.sets())
         done = min(len(store.digests()), total) if store.about() else 0
@@ -326,7 +336,7 @@ def cycle(job: str, storage_options: dict[str, Any] | None, allow_changes: bool,
 @_inputs
 def plan(scheduler: str | None, storage_options: dict[str, Any] | None, **options: Any) -> None:
     """Say what analyse would do, reading no state."""
-    with _plainly(), _connected(scheduler):
+    with _without_tracebacks(), _connected(scheduler):
         ds, keywords = _read(options, storage_options)
         click.echo(md.plan(ds, **keywords))
 
@@ -340,5 +350,5 @@ def demo(output: str, storage_options: dict[str, Any] | None) -> None:
     from .io.copies import uploaded_to
     from .io.storage import locate
 
-    with _plainly(), uploaded_to(locate(output, storage_options)) as picture:
+    with _without_tracebacks(), uploaded_to(locate(output, storage_options)) as picture:
         demo.main(picture)

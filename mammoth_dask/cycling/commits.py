@@ -25,7 +25,7 @@ _held: dict[tuple[int, Path], object] = {}
 
 
 class LocalCommits:
-    """A cycle is written to a store of its own beside the folder, and its chunks are then moved in."""
+    """Commits on a disk. A cycle is written to a store of its own beside the folder, and its chunks are moved in."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -33,7 +33,7 @@ class LocalCommits:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """The lock ends with its process, and no child inherits it, so a kill leaves none behind."""
+        """Lock the store. The lock ends with its process and no child inherits it, so a kill leaves none behind."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         lock, holder = fasteners.InterProcessLock(self.path.with_name(f".{self.path.name}.lock")), object()
         is_first = _held.setdefault((os.getpid(), self.path), holder) is holder
@@ -75,9 +75,9 @@ class LocalCommits:
                 os.replace(source, target)
                 _sync(target.parent)
         self._put(root, self.path)
-        self.mend()
+        self.repair_metadata()
 
-    def mend(self) -> None:
+    def repair_metadata(self) -> None:
         for name, array in arrays_in(read_metadata(self.path)).items():
             if read_metadata(self.path / name) != array:
                 self._put(array, self.path / name)
@@ -92,7 +92,7 @@ class LocalCommits:
 
 
 class RemoteCommits:
-    """Workers write a cycle's chunks straight to their final keys, under a claim on the store."""
+    """Commits at a URL. Workers write a cycle's chunks straight to their final keys, under a claim on the store."""
 
     def __init__(self, url: Remote) -> None:
         self.url = url
@@ -107,7 +107,7 @@ class RemoteCommits:
 
     @contextmanager
     def draft(self, cycle: int, fixed: Collection[str]) -> Iterator[Any]:
-        """The arrays named in `fixed` are in the store already, so their drafts are only compared with it."""
+        """Yield a draft. The arrays named in `fixed` are in the store already, so they are only compared with it."""
         yield zarr_writer.Draft(self.claim.permit(), partial(_key_in_cycle, cycle), fixed)
 
     def root_of(self, draft: Any) -> Metadata:
@@ -116,8 +116,8 @@ class RemoteCommits:
     def publish(self, root: Metadata, cycle: int, growing: Collection[str]) -> None:
         zarr_writer.publish(self.claim, root)
 
-    def mend(self) -> None:
-        zarr_writer.mend(self.claim, read_metadata(self.url))
+    def repair_metadata(self) -> None:
+        zarr_writer.repair_metadata(self.claim, read_metadata(self.url))
 
 
 def _key_in_cycle(cycle: int, name: str, index: tuple[int, ...]) -> str:

@@ -73,6 +73,7 @@ def _as_numbers(values: np.ndarray) -> np.ndarray:
 
 
 def table_digest(table: Table) -> int:
+    """Return the digest of a table in memory."""
     digest = xxhash.xxh64()
     for name, values in sorted(table.columns.items()):
         digest.update(json.dumps([name, values.shape, table.units.get(name)]).encode())
@@ -106,6 +107,7 @@ def _words(column: np.ndarray) -> np.ndarray:
 
 
 def _mixed(words: np.ndarray) -> np.ndarray:
+    """Scramble the bits of each 64-bit word."""
     for _ in range(2):
         words = (words ^ (words >> np.uint64(32))) * np.uint64(_ODD)
     return words ^ (words >> np.uint64(32))
@@ -121,6 +123,7 @@ def state_digest(ds: xr.Dataset) -> str:
 
 
 def _bytes(values: np.ndarray) -> bytes:
+    """Return values as bytes that do not depend on their precision or byte order."""
     if values.dtype.kind in "biuf":
         return np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes()
     if values.dtype.kind in "mM":

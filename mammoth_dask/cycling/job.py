@@ -31,8 +31,15 @@ from .store import Store
 _METHODS: dict[str, Callable[..., Any]] = {
     each.__name__: each for each in (letkf, ensrf, optimal_interpolation, cressman, barnes)
 }
-_KEYS = {"members": str | list, "observations": str | list, "store": str, "method": dict, "forecast": dict}
-_OPTIONAL = {"diagnostics": str, "scheduler": str, "open": dict, "read": dict, "storage_options": dict}
+_REQUIRED = {"members": str | list, "observations": str | list, "store": str, "method": dict}
+_OPTIONAL = {
+    "forecast": dict,
+    "diagnostics": str,
+    "scheduler": str,
+    "open": dict,
+    "read": dict,
+    "storage_options": dict,
+}
 _FORECAST = {"command": list, "function": str, "parallel": int}
 
 
@@ -50,7 +57,7 @@ class Job:
             settings = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
         except (tomllib.TOMLDecodeError, UnicodeError) as error:
             raise ValueError(f"{path} is not valid TOML: {error}") from None
-        _check_types(settings, _KEYS | _OPTIONAL, "the job", required=list(_KEYS)[:4])
+        _check_types(settings, _REQUIRED | _OPTIONAL, "the job", required=_REQUIRED)
         _check_types(settings.get("forecast", {}), _FORECAST, "[forecast]")
         _check_keys(settings.get("open", {}), _keywords(open_state), "[open]")
         _check_keys(settings.get("read", {}), _keywords(read_observations), "[read]")
@@ -94,6 +101,7 @@ class Job:
         return dd.concat(tables)
 
     def _function(self, text: str) -> Any:
+        """Load a function that the job names as "file.py:function"."""
         path, _, name = text.rpartition(":")
         if not (file := self._locate(path)).is_file():
             given = f"{file}:{name}" if isinstance(file, Remote) else text
@@ -105,6 +113,7 @@ class Job:
         return function
 
     def _analysis(self) -> Callable[..., Any]:
+        """Return the method of [method], with its keywords."""
         keywords = dict(self.settings["method"])
         name = keywords.pop("name", None)
         if not isinstance(name, str):
@@ -129,6 +138,7 @@ class Job:
         return open_state(files[0] if len(files) == 1 else files, **self.settings.get("open", {}))
 
     def _forecast(self) -> Callable[..., Any] | None:
+        """Return the function or the command of [forecast] as a function, or None."""
         if (given := self.settings.get("forecast")) is None:
             return None
         if ("command" in given) == ("function" in given):
@@ -190,6 +200,6 @@ def _check_types(
     for key, value in given.items():
         if not isinstance(value, types[key]):
             expected = " or ".join(words[kind] for kind in typing.get_args(types[key]) or [types[key]])
-            more = ", with one entry for each argument: it never goes through a shell" * (key == "command")
+            more = ", with one entry for each argument: it never goes through a shell" if key == "command" else ""
             shown = key if key == "storage_options" else scrubbed(f"{key} = {value!r}")
             raise TypeError(f"{shown} in {where} must be {expected}{more}")

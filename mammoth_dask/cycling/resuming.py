@@ -41,23 +41,26 @@ def skip_finished(
     if about["state"] != described["state"]:
         raise _refusal(store, "it began from another state")
     first, digests = as_dataset(setup.first), store.digests()
+    # The last cycle, and the last that had any rows, each as a mapping from its number to its observations.
     last: dict[int, Any] = {}
-    last_with_rows = last
+    last_with_rows: dict[int, Any] = {}
     for number, given in enumerate(islice(sets, len(digests))):
-        last = {number: (observations := setup.opened(given))}
+        observations = setup.opened(given)
+        last = {number: observations}
         if _check_observations(setup, store, number, observations, int(digests[number])):
             last_with_rows = last
     if len(digests) - 1 not in last:  # there are fewer sets than finished cycles, so nothing is left to do
         return len(digests)
     # An upgrade or an edit changes the code's hash. What matters then is whether the code still does the same.
     is_doubted = about["functions"] != described["functions"] and not allow_changes
-    for number, observations in (last | last_with_rows).items() if is_doubted else ():
+    to_repeat = last | last_with_rows if is_doubted else {}
+    for number, observations in to_repeat.items():
         if not _reproduces(setup, store, number, observations):
             which = "last cycle" if number in last else f"cycle {number}"
             fix = "If the change is meant, pass allow_changes=True"
             raise _refusal(store, f"this analysis and forecast do not reproduce its {which}. {fix}")
     store.check(len(digests) - 1, first, and_earlier=True)
-    store.mend()
+    store.repair_metadata()
     return len(digests)
 
 
@@ -70,7 +73,9 @@ def _check_observations(setup: Setup, store: Store, number: int, observations: A
         is_old = store.is_from_first_release(number)
         is_same = stored in other_digests(table, first, is_old)
         if not is_same and not (is_old and _reproduces(setup, store, number, observations)):
-            fix = "To resume, pass the same sets from the start" + ", in memory if they were then" * is_lazy(table)
+            fix = "To resume, pass the same sets from the start"
+            if is_lazy(table):
+                fix += ", in memory if they were then"
             raise _refusal(store, f"its cycle {number} had other observations. {fix}")
     return has_rows(table, first, digest)
 

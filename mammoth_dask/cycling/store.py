@@ -1,8 +1,10 @@
 """A Zarr store that gains one analysis at a time along the dimension `cycle`, whole or not at all.
 
 A new cycle's chunks are put beyond the end of each array, where no reader looks. Replacing the root's `zarr.json`,
-which holds all consolidated metadata, commits it. The arrays' own `zarr.json` follow, and are mended by the next start
-if that is cut short. This module defines what a store holds. `commits.py` does the writing, on a disk or at a URL.
+which holds all consolidated metadata, commits it. The arrays' own `zarr.json` follow. If that is cut short, the next
+start repairs them.
+
+This module defines what a store holds. `commits.py` does the writing, on a disk or at a URL.
 """
 
 import json
@@ -79,7 +81,8 @@ class Store:
         whole_from, present = (self.about() or {}).get(_WHOLE, math.inf), set(files_below(self.path))
         for name, array in arrays_in(read_metadata(self.path)).items():
             is_along = _is_along_cycles(array)
-            for number in range(0 if and_earlier else cycle, cycle + 1) if is_along else [0]:
+            numbers = range(0 if and_earlier else cycle, cycle + 1) if is_along else [0]
+            for number in numbers:
                 start = (number,) if is_along else ()
                 keys = (chunk_key(name, start + index) for index in chunk_indices(array, len(start)))
                 lost = next((key for key in keys if key not in present), None)
@@ -113,9 +116,9 @@ class Store:
                 arrays_in(root)[name]["shape"][0] = cycle + 1
             self._commits.publish(root, cycle, growing)
 
-    def mend(self) -> None:
+    def repair_metadata(self) -> None:
         """Make each array's own metadata agree with what is committed."""
-        self._commits.mend()
+        self._commits.repair_metadata()
 
     def _stage(
         self, ds: xr.Dataset, cycle: int, digest: int, setup: dict[str, str], stored: dict[str, Metadata], draft: Any
@@ -128,7 +131,8 @@ class Store:
         about[_WHOLE] = (self.about() or {}).get(_WHOLE, cycle)
         variables = {_DIGEST: xr.Variable(CYCLE, [np.uint64(digest)])}
         for key, values in ds.variables.items():
-            name, values = f"{key}{_LABELS}" if key in moving else str(key), values.to_base_variable()
+            name = f"{key}{_LABELS}" if key in moving else str(key)
+            values = values.to_base_variable()
             if key in moving or key not in ds.indexes:
                 values = values.set_dims((CYCLE, *values.dims))
             variables[name] = _exact(values, stored.get(name))

@@ -17,7 +17,7 @@ from .hdf import open_hdf4
 
 
 class HDF4Backend(BackendEntrypoint):
-    """Lets ``xr.open_dataset`` read HDF4. It takes `scale_rule` as `open_state` does."""
+    """The engine with which ``xr.open_dataset`` reads HDF4. It takes `scale_rule` as `open_state` does."""
 
     description = "Open the scientific data sets of HDF4 and HDF-EOS2 files with pyhdf"
 

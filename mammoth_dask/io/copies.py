@@ -25,7 +25,7 @@ Opener = Callable[[Path], xr.Dataset]
 
 
 class _NamedByUrl(type(Path())):  # type: ignore[misc]
-    """The path of a copy. In an f-string, and so in every message, it reads as the URL that the user gave."""
+    """The path of a downloaded copy. In an f-string, and so in every message, it reads as the user's URL."""
 
     url = ""
 

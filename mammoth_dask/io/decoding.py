@@ -1,4 +1,4 @@
-"""From stored numbers to physical ones: fill values, valid ranges, scale rules and times."""
+"""Turn stored numbers into physical values, by their fill values, valid ranges, scale rules and time units."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ _CALIBRATION_NOTES = ("scale_factor_err", "add_offset_err", "calibrated_nt")
 
 @dataclass(frozen=True)
 class _Packing:
+    """How one variable's values are stored."""
+
     stored: np.dtype
     fills: tuple[Any, ...]
     valid: tuple[float, float] | None
@@ -37,7 +39,7 @@ class _Packing:
     scale: float
     offset: float
     base: float | None
-    """The value is this to the power of the scaled number."""
+    """On a logarithmic scale, the value is this to the power of the scaled number."""
 
     @property
     def scaled(self) -> bool:
@@ -48,7 +50,7 @@ class _Packing:
         return np.dtype(np.float64) if self.scaled else np.result_type(self.stored, np.float32)
 
     def cf_attributes(self) -> dict[str, Any]:
-        """The same packing as a CF reader must be told it."""
+        """Return the attributes that describe this packing to a reader that follows CF."""
         attrs = {"_FillValue": self.fills[0]} if self.fills else {}
         if self.base:
             return attrs | {"Scaling": "logarithmic", "Base": self.base, "Slope": self.scale, "Intercept": self.offset}
@@ -64,7 +66,7 @@ def check_rule(rule: str | None) -> None:
 
 
 def declared_fills(attrs: Mapping[Any, Any]) -> list[Any]:
-    """The fill values among attributes, under any of their usual names; `_FillValue` first."""
+    """Return the fill values that attributes declare under any of their usual names, with `_FillValue` first."""
     keys = sorted((key for key in attrs if _FILL.fullmatch(str(key))), key=lambda key: key != "_FillValue")
     return [number for key in keys for number in _numbers(attrs[key])]
 
@@ -87,15 +89,14 @@ def unpack(
         return result
     data = lazy_array(partial(_decode, raw, packing), raw.shape, packing.decoded)
     encoding = {key: value for key, value in raw.encoding.items() if key != "dtype"}
-    if (
-        packing.fills or not packing.valid
-    ) and not packing.base:  # otherwise there is no stored number to stand for NaN
+    can_store_nan = packing.fills or not packing.valid  # a valid range makes NaNs that only a fill value can store
+    if can_store_nan and not packing.base:
         encoding |= {"dtype": packing.stored, **packing.cf_attributes()}
     return xr.Variable(raw.dims, data, attrs, encoding)
 
 
 def has_offset(attrs: Mapping[Any, Any]) -> bool:
-    """Whether the order of the scale and the offset matters, and their names do not give it."""
+    """Tell whether the order of the scale and the offset matters, and their names do not give it."""
     scale, offset = (_take(dict(attrs), pattern) for pattern in (_SCALE, _OFFSET))
     return any(offset) and scale not in ([], [0], [1]) and "slope" not in map(str.lower, attrs)
 
@@ -112,8 +113,9 @@ def hide_invalid(name: Hashable, decoded: xr.Variable) -> xr.Variable:
     attrs, encoding = dict(decoded.attrs), decoded.encoding
     dtype = np.dtype(encoding.get("dtype", decoded.dtype)).newbyteorder("=")
     stored = np.dtype(f"u{dtype.itemsize}") if str(encoding.get("_Unsigned")).lower() == "true" else dtype
-    is_open = dtype.kind == "f" or (dtype.itemsize > 1 and not encoding.keys() & {"_FillValue", "missing_value"})
-    fills = [default_fillvals[dtype.str[1:]]] if is_open and dtype.str[1:] in default_fillvals else []
+    declares_fill = bool(encoding.keys() & {"_FillValue", "missing_value"})
+    has_default_fill = dtype.kind == "f" or (dtype.itemsize > 1 and not declares_fill)
+    fills = [default_fillvals[dtype.str[1:]]] if has_default_fill and dtype.str[1:] in default_fillvals else []
     packing = float(encoding.get("scale_factor", 1)), float(encoding.get("add_offset", 0))
     read = partial(_hide, decoded, packing, dtype.kind != "f", fills, _take_valid_range(name, attrs, dtype, stored))
     return xr.Variable(decoded.dims, lazy_array(read, decoded.shape, decoded.dtype), attrs, encoding)
@@ -161,6 +163,7 @@ def _decode(raw: xr.Variable, packing: _Packing, key: Slices) -> np.ndarray:
 def _take_packing(
     name: Hashable, attrs: dict[Any, Any], dtype: np.dtype, rule: str, fills: Sequence[Any], strict: bool
 ) -> _Packing:
+    """Remove the attributes that describe a variable's packing from `attrs`, and return that packing."""
     stored = dtype.newbyteorder("=")
     if str(attrs.pop("_Unsigned", "")).lower() == "true" and dtype.kind == "i":
         stored = np.dtype(f"u{dtype.itemsize}")
@@ -189,6 +192,7 @@ def _take_packing(
 
 
 def _take_valid_range(name: Hashable, attrs: dict[Any, Any], dtype: np.dtype, stored: np.dtype) -> Any:
+    """Remove the valid range from `attrs`. Return its ends as stored numbers, or None if it cannot be trusted."""
     low, high = _numbers(attrs.pop("valid_min", -np.inf)), _numbers(attrs.pop("valid_max", np.inf))
     limits = _numbers(attrs.pop("valid_range", [])) or low + high
     finite = [limit for limit in limits if np.isfinite(limit)]
@@ -202,7 +206,7 @@ def _take_valid_range(name: Hashable, attrs: dict[Any, Any], dtype: np.dtype, st
 
 
 def _as_stored(number: Any, dtype: np.dtype, stored: np.dtype) -> Any:
-    """The number in the array's own type, or None if the array cannot hold it."""
+    """Return the number in the array's own type, or None if the array cannot hold it."""
     if dtype.kind == "f":
         return stored.type(number) if abs(number) <= float(np.finfo(dtype).max) else None
     if np.isfinite(number) and number == int(number) and np.iinfo(dtype).min <= number <= np.iinfo(stored).max:
@@ -211,6 +215,7 @@ def _as_stored(number: Any, dtype: np.dtype, stored: np.dtype) -> Any:
 
 
 def _take(attrs: dict[Any, Any], pattern: re.Pattern[str]) -> list[Any]:
+    """Remove the attributes whose names match, and return their numbers."""
     keys = [key for key in attrs if pattern.fullmatch(str(key))]
     return [number for key in keys for number in _numbers(attrs.pop(key))]
 

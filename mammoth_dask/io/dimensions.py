@@ -27,7 +27,11 @@ class Stored:
 
 
 def name_dimensions(arrays: Mapping[str, Stored], prefix: str) -> dict[str, xr.Variable]:
-    """Name every axis. Unnamed ones are matched by length, from the last, and called after a coordinate or `prefix`."""
+    """Return the arrays as variables in which every axis has a name.
+
+    Unnamed axes are matched by their length, counting from the last axis. Each is then named after a coordinate of
+    that length, or else numbered after `prefix`.
+    """
     axes = _coordinate_axes(arrays)
     invented: dict[tuple[int, int], str] = {}
     sizes = {dim: size for array in reversed(list(arrays.values())) for dim, size in zip(array.dims, array.data.shape)}

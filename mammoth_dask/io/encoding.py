@@ -47,10 +47,12 @@ def prepare(ds: xr.Dataset, *, zarr: bool, pack: bool) -> xr.Dataset:
 
 
 def _is_regular(sizes: tuple[int, ...]) -> bool:
+    """Tell whether Zarr can store these chunks: all are equal, but for a last one that may be smaller."""
     return len(set(sizes[:-1])) <= 1 and 0 < sizes[-1] <= sizes[0]
 
 
 def _portable(variable: xr.Variable, zarr: bool, is_coordinate: bool) -> dict[Hashable, Any]:
+    """Return a variable's encoding without what the new format cannot use."""
     encoding = dict(variable.encoding)
     if zarr:
         # Only Zarr 3 records a serializer; the codecs of Zarr 2 are of no use to it.
@@ -70,6 +72,7 @@ def _portable(variable: xr.Variable, zarr: bool, is_coordinate: bool) -> dict[Ha
 
 
 def _storable(attrs: Mapping[Any, Any], zarr: bool) -> dict[Any, Any]:
+    """Return attributes with names and values that the format can hold."""
     result = {}
     for key, value in attrs.items():
         if isinstance(value, bytes):

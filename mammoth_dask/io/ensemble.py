@@ -52,17 +52,22 @@ def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.
 
 
 def _check_times(members: Sequence[xr.Dataset], paths: Sequence[Location]) -> None:
-    """Name the file that is valid at another time than most. States of all different dates are a climatology."""
-    clocks = [next(iter(dates_in(ds).items()), None) for ds in members]
-    if not all(clocks) or any(
-        name in ds.variables and is_start(ds, name) for ds, (name, _) in zip(members, filter(None, clocks))
-    ):
-        return
-    times = [tuple(map(str, values.values.flat)) for _, values in filter(None, clocks)]
+    """Refuse a file that is valid at another time than most of the others.
+
+    States whose single dates all differ are taken as a climatology. With only two such files, that gets a warning.
+    """
+    dates = []
+    for ds in members:
+        name, values = next(iter(dates_in(ds).items()), (None, None))
+        if values is None or (name in ds.variables and is_start(ds, name)):  # lagged forecasts start at other times
+            return
+        dates.append(values)
+    times = [tuple(map(str, values.values.flat)) for values in dates]
     usual, count = Counter(times).most_common(1)[0]
-    is_scalar = not next(filter(None, clocks))[1].ndim
+    is_scalar = not dates[0].ndim
+    is_climatology = is_scalar and count == 1 and len(times) > 2
     for path, own in zip(paths, times):
-        if own != usual and len(own) == len(usual) and not (is_scalar and count == 1 and len(times) > 2):
+        if own != usual and len(own) == len(usual) and not is_climatology:
             odd, wanted = next(pair for pair in zip(own, usual) if pair[0] != pair[1])
             other, rule = paths[times.index(usual)], "members must share a grid and a time"
             fault = f"{path}: is valid at {odd[:19]}, but {other} at {wanted[:19]}; {rule}"
@@ -72,7 +77,7 @@ def _check_times(members: Sequence[xr.Dataset], paths: Sequence[Location]) -> No
 
 
 def _joined(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Dataset:
-    """Files that number their own members, as a control run and its perturbed ones do."""
+    """Join files that number their own members, as a control run and its perturbed ones do."""
     parts = [ds if "number" in ds.dims else ds.expand_dims("number") for ds in files]
     first, numbers = parts[0].isel(number=0), np.concatenate([part["number"].values for part in parts])
     for part, path in zip(parts[1:], paths[1:]):
@@ -99,12 +104,14 @@ def _single_member(ds: xr.Dataset, path: Location) -> xr.Dataset:
 
 
 def locates(name: Hashable, variable: xr.Variable) -> bool:
+    """Tell whether a variable describes the grid, and so must be the same for all members."""
     is_angle = any(clue(kind, name, variable.attrs) for kind in PLAIN_NAMES) or known(MODELS, "angles", str(name))
     is_term = any(key in variable.attrs for key in ("cf_role", "formula_terms"))
     return bool(variable.dims == (name,) or is_angle or is_term or is_horizontal(name, variable.attrs))
 
 
 def _difference(first: xr.Dataset, other: xr.Dataset, grid: list[Hashable]) -> str | None:
+    """Describe the first way in which two members do not fit together, or return None."""
     if names := set(first.variables) ^ set(other.variables):
         return f"only one of them has {sorted(map(str, names))}; leave those out with drop_variables="
     if dict(first.sizes) != dict(other.sizes):

@@ -51,7 +51,7 @@ def with_eos_grids(ds: xr.Dataset, structure: str) -> xr.Dataset:
 
 
 def _fields(ds: xr.Dataset, text: str, grid: dict[str, str]) -> dict[Hashable, dict[str, Hashable]]:
-    """Each variable of a grid, with its dimensions that are the grid's YDim and XDim."""
+    """Return each variable of a grid, with those of its dimensions that are the grid's YDim and XDim."""
     listed = dict(re.findall(r'DataFieldName="(.*?)".*?DimList=\((.*?)\)', text, re.S))
     found: dict[Hashable, dict[str, Hashable]] = {}
     for name, values in ds.variables.items():
@@ -69,12 +69,13 @@ def _numbers(text: str) -> np.ndarray:
 
 
 def _degrees(packed: Any) -> Any:
-    """GCTP writes 12° 30' 15" as 12030015."""
+    """Convert GCTP's packed angles to degrees. It writes 12° 30' 15" as 12030015."""
     size = abs(packed)
     return np.sign(packed) * (size // 1e6 + size % 1e6 // 1e3 / 60 + size % 1e3 / 3600)
 
 
 def _axes(grid: dict[str, str], is_geographic: bool) -> dict[str, tuple[np.ndarray, dict[str, str]]]:
+    """Return the values and the attributes of a grid's XDim and YDim."""
     corners = np.array([_numbers(grid[key]) for key in ("UpperLeftPointMtrs", "LowerRightMtrs")])
     corners = _degrees(corners) if is_geographic and abs(corners).max() > 360 else corners
     origin, shift = grid.get("GridOrigin", "UL")[-2:], 0 if "CORNER" in grid.get("PixelRegistration", "") else 0.5
@@ -82,16 +83,17 @@ def _axes(grid: dict[str, str], is_geographic: bool) -> dict[str, tuple[np.ndarr
     for axis, ends, is_reversed in zip(("XDim", "YDim"), corners.T, (origin[1] == "R", origin[0] == "L")):
         # Some producers name the corners by where the first pixel lies, so those are obeyed where they are turned.
         first, last = ends[::-1] if is_reversed and (ends[0] < ends[1]) == (axis == "XDim") else ends
-        values, letter = (
-            first + (np.arange(int(grid[axis])) + shift) * (last - first) / int(grid[axis]),
-            axis[0].lower(),
-        )
-        attrs = {"units": "m", "standard_name": f"projection_{letter}_coordinate"}
-        axes[axis] = values, {"units": "degrees_east" if letter == "x" else "degrees_north"} if is_geographic else attrs
+        size, letter = int(grid[axis]), axis[0].lower()
+        values = first + (np.arange(size) + shift) * (last - first) / size
+        if is_geographic:
+            axes[axis] = values, {"units": "degrees_east" if letter == "x" else "degrees_north"}
+        else:
+            axes[axis] = values, {"units": "m", "standard_name": f"projection_{letter}_coordinate"}
     return axes
 
 
 def _mapping(code: str, grid: dict[str, str]) -> dict[str, Any]:
+    """Return the attributes of the CF grid mapping for a projection of GCTP, the library that HDF-EOS uses."""
     import pyproj
 
     (name, angles), given = _PROJECTIONS[code], _numbers(grid.get("ProjParams", ",".join("0" * 13)))

@@ -1,4 +1,4 @@
-"""One-line errors that name the file, whichever library met the fault."""
+"""The errors of reading and writing, which name the file and the cause."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class StorageError(OSError):
 
 @contextmanager
 def reading(path: object) -> Iterator[None]:
-    """Put the path on every failure inside the block."""
+    """Return a context in which every failure becomes an error that names the path."""
     try:
         yield
     except (ImportError, MemoryError, Warning, StorageError):

@@ -18,7 +18,7 @@ _HORIZONTAL = ("latitude", "longitude", "y", "x", "values")
 
 
 def open_grib(path: Path, level_type: str | None) -> xr.Dataset:
-    """All fields as one dataset, or those on one type of level."""
+    """Open all fields as one dataset, or only those on one type of level."""
     count = count_messages(path, "GRIB")
     parts, attrs = _hypercubes(path)
     fields = sum(math.prod(n for dim, n in each.sizes.items() if dim not in _HORIZONTAL) for each in parts)
@@ -36,9 +36,9 @@ def open_grib(path: Path, level_type: str | None) -> xr.Dataset:
 
 
 def _hypercubes(path: Path) -> tuple[list[xr.DataArray], dict[str, str]]:
-    """One for each parameter and type of level, and the file's attributes.
+    """Return an array for each parameter and type of level, and the file's attributes.
 
-    A control run and its perturbed members differ in `dataType`, so that is ignored.
+    A control run and its perturbed members differ in `dataType`, so that key is ignored.
     """
     cfgrib = require("cfgrib", "grib", "Reading GRIB")
     with tempfile.TemporaryDirectory() as folder:  # cfgrib would keep its index beside the file
@@ -61,6 +61,7 @@ def _hypercubes(path: Path) -> tuple[list[xr.DataArray], dict[str, str]]:
 
 
 def _tidied(field: xr.DataArray) -> xr.DataArray:
+    """Return a field with one message in each chunk, and with the coefficients of its hybrid levels."""
     attrs = field.attrs
     if attrs.get("GRIB_jPointsAreConsecutive") and "values" not in field.dims:
         raise FileError(f"stores {field.name!r} column by column, which cfgrib misreads: save it row by row")
@@ -76,15 +77,17 @@ def _tidied(field: xr.DataArray) -> xr.DataArray:
 
 
 def _merged(fields: list[xr.DataArray], attrs: dict[str, str]) -> xr.Dataset:
-    """The first field with a name keeps it. A single level that fields differ in becomes an attribute of each."""
+    """Merge fields into one dataset.
+
+    The first field with a name keeps it. A single level that fields differ in becomes an attribute of each.
+    """
     variables: dict[Hashable, xr.Variable] = {}
     coords: dict[Hashable, xr.Variable] = {}
     for field in fields:
         for name in [name for name, each in field.coords.items() if not each.ndim]:
             own = field[name].variable
-            if name == field.attrs.get("GRIB_typeOfLevel") and not all(
-                name in f.coords and own.equals(f[name].variable) for f in fields
-            ):
+            is_level = name == field.attrs.get("GRIB_typeOfLevel")
+            if is_level and not all(name in other.coords and own.equals(other[name].variable) for other in fields):
                 field = field.drop_vars([name]).assign_attrs({f"GRIB_{name}": own.values.item()})
         field = _fitted(field, coords)
         coords |= {name: each.variable for name, each in field.coords.items()}
@@ -95,7 +98,7 @@ def _merged(fields: list[xr.DataArray], attrs: dict[str, str]) -> xr.Dataset:
 
 
 def _fitted(field: xr.DataArray, coords: dict[Hashable, xr.Variable]) -> xr.DataArray:
-    """Where a field's coordinates differ from those of the same name, they and their dimensions are numbered."""
+    """Number the names of a field's coordinates and dimensions, where they differ from `coords` of the same name."""
     clashing = {name for name, own in field.coords.items() if name in coords and not own.variable.equals(coords[name])}
     dims = {dim for name in clashing for dim in field[name].dims if dim in clashing or dim not in field.coords}
     moved = clashing | dims | {name for name, own in field.coords.items() if dims & set(own.dims)}

@@ -24,6 +24,7 @@ _TRMM_FILLS = (-9999, -9999.9, -8888)
 
 
 def open_hdf4(path: Path, scale_rule: str | None = None, mask_and_scale: bool = True) -> xr.Dataset:
+    """Open an HDF4 file lazily. Without `scale_rule`, its attributes choose the rule."""
     variables, attrs = hdf4.contents(path)
     fills, rules = declared_fills(attrs), dict.fromkeys(variables, scale_rule)
     if "TRMM" in str(attrs.get("FileInfo")):
@@ -33,15 +34,18 @@ def open_hdf4(path: Path, scale_rule: str | None = None, mask_and_scale: bool = 
         rules = {name: _stated_rule(variable.attrs) or usual for name, variable in variables.items()}
         if mask_and_scale:
             _warn_of_divisors(path, variables)
-            _warn_of_offsets(
-                path, [name for name, each in variables.items() if not rules[name] and has_offset(each.attrs)]
-            )
+            doubtful = [name for name, each in variables.items() if not rules[name] and has_offset(each.attrs)]
+            _warn_of_offsets(path, doubtful)
     decoded = {name: unpack(name, raw, rules[name] or "hdf4", fills, mask_and_scale) for name, raw in variables.items()}
-    return _assemble(decoded, attrs, "".join(attrs[key] for key in sorted(attrs) if _is_structure(key)), mask_and_scale)
+    structure = "".join(attrs[key] for key in sorted(attrs) if _is_structure(key))
+    return _assemble(decoded, attrs, structure, mask_and_scale)
 
 
 def open_hdf5(path: Path, group: str | None = None, scale_rule: str | None = None, strict: bool = False) -> xr.Dataset:
-    """A netCDF file with groups is read so too, but `strict`: only CF's own attributes scale its variables."""
+    """Open an HDF5 file lazily, with all the groups below `group` merged.
+
+    Pass `strict` for a netCDF file with groups, so that only CF's own attributes scale its variables.
+    """
     variables, attrs = hdf5.contents(path, group)
     leaves = {name: name.rpartition("/")[2] for name in variables}
     uses = Counter(leaves.values())
@@ -59,7 +63,7 @@ def _is_structure(key: str) -> bool:
 
 
 def _stated_rule(attrs: Mapping[Any, Any]) -> str | None:
-    """The rule that an attribute writes out as an equation, or that AMSR-E's names imply."""
+    """Return the scale rule that an attribute writes out as an equation, or that AMSR-E's names imply."""
     for text in (value for key, value in attrs.items() if isinstance(value, str) and not _is_structure(key)):
         if re.search(r"scale\w*\s*\*\s*\([^()]*-\s*\w*offset|-\s*\w*offset\s*\)\s*\*\s*scale", text, re.I):
             return "hdf4"
@@ -69,12 +73,12 @@ def _stated_rule(attrs: Mapping[Any, Any]) -> str | None:
 
 
 def _assemble(variables: Mapping[str, xr.Variable], attrs: dict[str, Any], structure: str, decode: bool) -> xr.Dataset:
-    """`structure` is the text in which an HDF-EOS file describes itself."""
+    """Make a dataset with its coordinates. `structure` is the text in which an HDF-EOS file describes itself."""
     if not variables:
         raise FileError("holds no arrays (HDF4 images and Vdata tables are not read)")
-    ds = xr.Dataset(
-        {k: in_utc(k, each, bool(structure)) if decode else each for k, each in variables.items()}, attrs=attrs
-    )
+    if decode:
+        variables = {name: in_utc(name, each, is_eos=bool(structure)) for name, each in variables.items()}
+    ds = xr.Dataset(variables, attrs=attrs)
     coords = {name for name, variable in variables.items() if is_horizontal(name, variable.attrs)}
     for variable in ds.variables.values():
         coords |= {name.rpartition("/")[2] for name in str(variable.attrs.pop("coordinates", "")).split()}

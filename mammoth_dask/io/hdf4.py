@@ -100,7 +100,7 @@ def _is_readable(sds: Any) -> bool:
 
 
 def _is_usable_scale(sds: Any) -> bool:
-    """Whether a dimension's scale labels it. One that was never written reads as a repeated fill value."""
+    """Tell whether a dimension's scale labels it. One that was never written reads as a repeated fill value."""
     if sds.checkempty():
         return False
     values = sds.get()

@@ -1,6 +1,6 @@
-"""Finding an uncompressed array in an HDF4 file.
+"""Find an uncompressed array in an HDF4 file, so that it can be read without the HDF4 library.
 
-The library reads one array at a time in a process, holding the GIL, and slowly. Plain bytes need none of that.
+That library is slow, reads one array at a time in a process, and holds the GIL meanwhile.
 """
 
 import struct
@@ -14,7 +14,7 @@ _GROUP, _VALUES = 720, 702
 
 
 def plain_array(path: str, ref: int, shape: Any, dtype: str) -> np.ndarray | None:
-    """A view of the data set with this reference number, or None unless it is stored whole and in one piece."""
+    """Return a view of the data set with this reference number, or None unless it is stored whole, in one piece."""
     with open(path, "rb") as file:
         descriptors = _descriptors(file)
         if (group := _find(descriptors, _GROUP, ref)) is None:
@@ -28,7 +28,7 @@ def plain_array(path: str, ref: int, shape: Any, dtype: str) -> np.ndarray | Non
 
 
 def _descriptors(file: BinaryIO) -> np.ndarray:
-    """They stand in a chain of blocks, from just after the signature."""
+    """Read the file's data descriptors. They stand in a chain of blocks, which starts just after the signature."""
     blocks, following = {}, 4
     while following > 0 and following not in blocks:
         file.seek(offset := following)
@@ -38,6 +38,6 @@ def _descriptors(file: BinaryIO) -> np.ndarray:
 
 
 def _find(descriptors: np.ndarray, tag: int, ref: int) -> tuple[int, int] | None:
-    """The offset and the length of an element."""
+    """Return the offset and the length of an element, or None."""
     found = descriptors[(descriptors["tag"] == tag) & (descriptors["ref"] == ref) & (descriptors["length"] > 0)]
     return (int(found["offset"][0]), int(found["length"][0])) if len(found) == 1 else None

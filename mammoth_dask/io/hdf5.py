@@ -80,7 +80,7 @@ def contents(path: Path, group: str | None = None) -> tuple[dict[str, xr.Variabl
 
 
 def _linked(top: Any) -> list[tuple[str, Any]]:
-    """What soft links lead to, by the path through the link. One that dangles is left out."""
+    """Return what soft links lead to, by the path through each link. A link that dangles is left out."""
     import h5py
 
     links: list[str] = []
@@ -92,7 +92,7 @@ def _linked(top: Any) -> list[tuple[str, Any]]:
 
 
 def eos_structure(path: Path) -> str:
-    """The text in which an HDF-EOS5 file describes its grids, if it is one."""
+    """Return the text in which an HDF-EOS5 file describes its grids. It is empty for other files."""
     with _open(str(path)) as file:
         texts = file.get("HDFEOS INFORMATION", {})
         return "".join(_plain(texts[name][()]) for name in sorted(texts) if name.startswith("StructMetadata"))
@@ -130,7 +130,7 @@ def _attributes(node: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """Text as str and a single number as a scalar; None for references, records and empty values."""
+    """Return text as str and a single number as a scalar, but None for references, records and empty values."""
     if isinstance(value, bytes | str):
         return (value.decode(errors="replace") if isinstance(value, bytes) else value).rstrip("\0")
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind == "V":

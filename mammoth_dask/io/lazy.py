@@ -13,7 +13,10 @@ Slices = tuple[slice, ...]
 
 
 def lazy_array(read: Callable[[Slices], np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> Any:
-    """Wrap `read`, which is given one forward, non-empty slice per axis. It travels in graphs, so holds no handle."""
+    """Return an array that calls `read` with one forward, non-empty slice for each axis.
+
+    `read` is sent to workers, so it must hold no open file.
+    """
     return indexing.LazilyIndexedArray(_SlicedArray(read, shape, dtype))
 
 

@@ -1,4 +1,4 @@
-"""Restart files: one for each member, each a copy of its template with new values."""
+"""Write restart files: one for each member, each a copy of its template with new values."""
 
 from __future__ import annotations
 
@@ -79,8 +79,8 @@ def write_files(
         )
     for target in targets:
         check_output(target, overwrite)
-    clocks = [name for name in ds.coords if with_times and _is_clock(ds, name) and name != member]
-    names = [_shared(ds, [*ds.data_vars, *clocks], member, template) for template in templates]
+    times = [name for name in ds.coords if with_times and _is_time_coordinate(ds, name) and name != member]
+    names = [_shared(ds, [*ds.data_vars, *times], member, template) for template in templates]
     arrays = {name: ds.variables[name].to_base_variable() for own in names for name in own}
     with ExitStack() as stack:
         # Beside the targets, since a rename is atomic only within one file system.
@@ -90,18 +90,19 @@ def write_files(
         drafts = []
         for number, (template, target, own) in enumerate(zip(templates, targets, names)):
             index, file = {member: number} if member else {}, scratch[target.parent] / f"{number}.nc"
-            values = {
-                name: staged_names.get(name) or arrays[name].isel(index, missing_dims="ignore").compute()
-                for name in own
-            }
+            values = {name: staged_names.get(name) or _of_member(arrays[name], index) for name in own}
             units = {name: arrays[name].attrs.get("units") for name in own}
             drafts.append(
-                _MemberDraft(str(template), _within_reach(template, file), file, staged, index, values, units)
+                _MemberDraft(str(template), _readable_by_workers(template, file), file, staged, index, values, units)
             )
         _write_drafts(drafts)
         for target in targets:
             check_output(target, overwrite)  # another job may have taken the name meanwhile
         _publish([draft.file for draft in drafts], targets)
+
+
+def _of_member(variable: xr.Variable, index: dict[str, int]) -> xr.Variable:
+    return variable.isel(index, missing_dims="ignore").compute()
 
 
 def _stage(arrays: dict[Any, xr.Variable], member: str | None, store: Location) -> dict[Any, str]:
@@ -118,7 +119,7 @@ def _stage(arrays: dict[Any, xr.Variable], member: str | None, store: Location) 
     return names
 
 
-def _within_reach(template: Location, draft: Location) -> Location:
+def _readable_by_workers(template: Location, draft: Location) -> Location:
     """Upload a local template if its draft is remote, since the workers may then share no folder with the caller."""
     if isinstance(template, Path) and isinstance(draft, Remote):
         uploaded = draft.parent / f"template-{draft.name}"
@@ -127,7 +128,7 @@ def _within_reach(template: Location, draft: Location) -> Location:
     return template
 
 
-def _is_clock(ds: xr.Dataset, name: Any) -> bool:
+def _is_time_coordinate(ds: xr.Dataset, name: Any) -> bool:
     return is_time(ds.variables[name]) or is_time_dim(ds, str(name))
 
 
@@ -166,8 +167,9 @@ def _check_grid(ds: xr.Dataset, template: xr.Dataset, names: list[Any], member: 
         if (ours := sizes(ds.variables[name])) != (theirs := sizes(template.variables[name])):
             raise FileError(f"its {name!r} has the sizes {theirs}, but that of ds {ours}: the grids must match")
     for name, own in ds.variables.items():
-        is_position = locates(name, own) and own.dtype.kind in "iuf" and name != member and not _is_clock(ds, name)
-        if is_position and name in template.variables and _differ(own.squeeze(), template.variables[name].squeeze()):
+        is_position = locates(name, own) and own.dtype.kind in "iuf" and not _is_time_coordinate(ds, name)
+        is_shared = name != member and name in template.variables
+        if is_position and is_shared and _differ(own.squeeze(), template.variables[name].squeeze()):
             raise FileError(f"its {name!r} has other values than that of ds: the grids must match")
 
 
@@ -191,7 +193,10 @@ class _MemberDraft:
     units: dict[Any, str | None]
 
     def attempt(self) -> list[str] | Exception:
-        """Return the warnings or the failure. If it raised, others could write into a folder that is being removed."""
+        """Write the file, and return the warnings or the failure.
+
+        If a failure were raised, other tasks could write on into a folder that is being removed.
+        """
         try:
             with uploaded_to(self.file) as file:
                 return self._write(file)
@@ -206,7 +211,7 @@ class _MemberDraft:
         with xr.open_zarr(zarr_source(self.staged), chunks=None, mask_and_scale=False) as store:
             for name, values in self.values.items():
                 if isinstance(values, str):
-                    values = store.variables[values].isel(self.index, missing_dims="ignore").compute()
+                    values = _of_member(store.variables[values], self.index)
                 notes += patch(file, self.template_name, name, values, self.units[name])
         with open(file, "rb+") as opened:
             os.fsync(opened.fileno())

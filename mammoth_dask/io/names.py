@@ -1,4 +1,4 @@
-"""Which variables are positions, by CF attributes first and by the usual names after."""
+"""Tell which variables are positions, by their CF attributes first and by the usual names after."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ def is_horizontal(name: Hashable, attrs: Mapping[Any, Any]) -> bool:
 
 
 def _rank(role: str, name: Hashable, attrs: Mapping[Any, Any]) -> int | None:
+    """Return how well a variable fits a role, where 0 is best, or None if it does not fit."""
     if attrs.get("standard_name") == "forecast_reference_time":  # often called "time", beside the valid time
         return None
     clues = [

@@ -1,4 +1,4 @@
-"""netCDF and Zarr, which xarray reads itself."""
+"""Open netCDF and Zarr, which xarray reads itself."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def open_cf(path: Location, kind: str, group: str | None) -> xr.Dataset:
 
 
 def open_valid(path: Location, kind: str, group: str | None) -> xr.Dataset:
-    """The same, with NaN also for the default fill value and outside a valid range."""
+    """Open a state as `open_cf` does, with NaN also for the default fill value and outside a valid range."""
     source = open_cf(path, kind, group)
     hidden = {name: hide_invalid(name, each) for name, each in source.variables.items() if name not in source.indexes}
     ds = source.assign_coords({name: each for name, each in hidden.items() if name in source.coords})
@@ -51,6 +51,7 @@ def open_masked(path: Location, kind: str, group: str | None, scale_rule: str | 
 
 
 def implied_fills(variable: xr.Variable, common: list[Any], kind: str) -> list[Any]:
+    """Return the fill values of a variable that declares none. `common` are those that the file's others declare."""
     dtype = variable.dtype
     fills = common if dtype.kind == "f" else []
     if kind != "netCDF" or dtype.kind not in "iuf" or (dtype.itemsize == 1 and "scale_factor" in variable.attrs):
@@ -59,7 +60,8 @@ def implied_fills(variable: xr.Variable, common: list[Any], kind: str) -> list[A
 
     # What netCDF gives for cells that were never written. Integers stay integers if they have none of those.
     default = default_fillvals[dtype.str[1:]]
-    return [*fills, default] if dtype.kind == "f" or (dtype != np.uint8 and (variable == default).any()) else fills
+    uses_default = dtype.kind == "f" or (dtype != np.uint8 and (variable == default).any())
+    return [*fills, default] if uses_default else fills
 
 
 def zarr_source(store: Location) -> Any:

@@ -140,10 +140,10 @@ def write(
         )
     if isinstance(target, Path):
         attempt = partial(_write_local, dataset, target, overwrite)
+    elif _wants_zarr(target):
+        attempt = partial(_write_remote_zarr, dataset, target, overwrite)
     else:
-        attempt = partial(
-            _write_remote_zarr if _wants_zarr(target) else _write_remote_netcdf, dataset, target, overwrite
-        )
+        attempt = partial(_write_remote_netcdf, dataset, target, overwrite)
     try:
         attempt(pack=True)
     except PackingError as error:

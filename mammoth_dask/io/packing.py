@@ -1,4 +1,4 @@
-"""Variables that are written as integers: whether their values fit, and what to drop if not."""
+"""Check that values fit the integers that their variable is written as, and drop that packing if they do not."""
 
 from __future__ import annotations
 

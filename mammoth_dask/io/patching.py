@@ -1,4 +1,4 @@
-"""Replacing the values of one variable in a netCDF file, and nothing else."""
+"""Replace the values of one variable in a netCDF file, and change nothing else."""
 
 from __future__ import annotations
 
@@ -41,14 +41,8 @@ def patch(path: Path, template: str, name: str, values: xr.Variable, unit: str |
         variable.set_auto_mask(False)
         variable[...] = stored
     low, high = np.ravel(attrs.get("valid_range", [attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf)]))
-    if (
-        low < high
-        and (
-            ((stored < low) | (stored > high))
-            & (stored != old.data)
-            & (new.reshape(stored.shape) == new.reshape(stored.shape))
-        ).any()
-    ):
+    is_new_value = (stored != old.data) & pd.notna(new.reshape(stored.shape))
+    if low < high and (is_new_value & ((stored < low) | (stored > high))).any():
         return [
             f"{name!r} leaves its template's valid range, so readers may hide some of it: set bounds= in the analysis"
         ]
@@ -56,6 +50,7 @@ def patch(path: Path, template: str, name: str, values: xr.Variable, unit: str |
 
 
 def _stored(new: np.ndarray, old: np.ma.MaskedArray, attrs: dict[str, Any], what: str) -> np.ndarray:
+    """Return `new` as the numbers that the file stores. `old` is what it has now, and `what` names it in errors."""
     is_unsigned = str(attrs.get("_Unsigned")).lower() == "true" and old.dtype.kind == "i"
     dtype = np.dtype(f"u{old.dtype.itemsize}") if is_unsigned else old.dtype
     if new.dtype.kind != "f" and new.dtype == dtype:
@@ -63,7 +58,7 @@ def _stored(new: np.ndarray, old: np.ma.MaskedArray, attrs: dict[str, Any], what
     fills = [np.array(attrs[key]).astype(dtype).flat[0] for key in ("_FillValue", "missing_value") if key in attrs]
     exact = (new.astype(float) - attrs.get("add_offset", 0)) / attrs.get("scale_factor", 1)
     is_missing = np.isnan(exact)
-    is_kept = is_missing & (np.ma.getmaskarray(old) | (old.data != old.data))
+    is_kept = is_missing & (np.ma.getmaskarray(old) | pd.isna(old.data))
     if dtype.kind == "f":
         fits = ~(np.isfinite(exact) & (abs(exact) > np.finfo(dtype).max))
     else:

@@ -147,7 +147,7 @@ def _open_cf(path: Location, kind: str, group: str | None, rule: str | None) -> 
 
 
 def _chunk_sizes(ds: xr.Dataset, chunks: Mapping[Hashable, Any] | int | str) -> dict[Hashable, Any]:
-    """One chunking for each dimension, chosen for the largest variable that has it, so that variables line up."""
+    """Choose each dimension's chunks for the largest variable that has it, so that all variables line up."""
     sizes: dict[Hashable, Any] = {}
     for variable in sorted(ds.variables.values(), key=lambda variable: -variable.size * variable.dtype.itemsize):
         if all(dim in sizes for dim in variable.dims):

@@ -1,4 +1,4 @@
-"""The conventions that every table of observations ends in."""
+"""The last step of every reader: give a table's columns their standard names, and attach their units."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def standardise(
 
 
 def _keep_directions(table: pd.DataFrame, attrs: Mapping[Hashable, Mapping[Any, Any]]) -> None:
-    """Which way a height counts, and which way a wind's component points."""
+    """Record in the table's `attrs` which way each height counts, and which way each wind component points."""
     positive = {
         k: str(own["positive"]).lower()
         for k, own in attrs.items()
@@ -84,14 +84,17 @@ def split_unit(heading: str) -> tuple[str, str | None]:
 
 
 def split_units(headings: Sequence[str]) -> list[tuple[str, str | None]]:
-    """Each column's name and unit. "t [K]" beside "t [degC]" can only be told apart by the whole heading."""
+    """Return each column's name and unit.
+
+    Columns that would share a name, as "t [K]" and "t [degC]" would, keep their whole headings.
+    """
     pairs = [split_unit(heading) for heading in headings]
     uses = Counter(name for name, _ in pairs)
     return [(name if uses[name] == 1 else heading.strip(), unit) for heading, (name, unit) in zip(headings, pairs)]
 
 
 def as_text(values: np.ndarray) -> Any:
-    """Bytes or strings as trimmed text, with blanks missing. Anything else is returned as it is."""
+    """Return bytes or strings as trimmed text, with blanks missing. Anything else is returned as it is."""
     if values.dtype.kind == "S":
         values = np.char.decode(values, "utf-8", "replace")
     if values.dtype.kind not in "UT" and pd.api.types.infer_dtype(values) != "string":
@@ -106,9 +109,8 @@ def _join_time_parts(table: pd.DataFrame, attrs: dict[Hashable, dict[Any, Any]])
     if "date" in lower and "time" in lower and not pd.api.types.is_numeric_dtype(table[lower["time"]]):
         clock = table[lower["time"]].astype("string")
         if clock.str.fullmatch(r"\d\d?:\d\d.*").all():
-            attrs[lower["time"]]["units"] = " ".join(
-                attrs[lower[key]].get("units") or "" for key in ("date", "time")
-            ).strip()
+            brackets = [attrs[lower[key]].get("units") or "" for key in ("date", "time")]  # either may name a zone
+            attrs[lower["time"]]["units"] = " ".join(brackets).strip()
             return table.assign(**{str(lower["time"]): table[lower["date"]].astype("string") + " " + clock})
     if find("time", attrs) is None and all(part in table for part in _TIME_PARTS):
         parts = table[list(_TIME_PARTS)].astype(float).set_axis(list(_TIME_PARTS.values()), axis=1)
@@ -119,7 +121,7 @@ def _join_time_parts(table: pd.DataFrame, attrs: dict[Hashable, dict[Any, Any]])
 
 
 def _aliases(attrs: Mapping[Hashable, Mapping[Any, Any]]) -> dict[str, Hashable]:
-    """Plain names for the vertical position and the errors, which also keep the names that the file gave them."""
+    """Return standard names for the vertical position and the errors, each with the file's own name for it."""
     aliases: dict[str, Hashable] = {}
     for name, own in attrs.items():
         is_axis = str(own.get("axis")).upper() == "Z" or "positive" in own or own.get("is_coordinate")

@@ -16,23 +16,24 @@ _LEAPS = np.array(
     "M8[s]",
 )
 _COUNTS = (_LEAPS - np.datetime64("1993")).astype(float) + np.arange(len(_LEAPS))
-"""TAI93 as each leap second began."""
+"""The value of TAI93 at the start of each leap second."""
 
 
 def in_utc(name: Hashable, values: xr.Variable, is_eos: bool) -> xr.Variable:
-    """The variable as seconds of UTC since 1993, if it is in TAI93. An HDF-EOS time is, unless it says not."""
-    unit, notes = (
-        str(values.attrs.get("units", "")),
-        " ".join(each for each in values.attrs.values() if isinstance(each, str)),
-    )
+    """Return a variable that is in TAI93 as seconds of UTC since 1993, and any other as it is.
+
+    The time of an HDF-EOS file is in TAI93, unless its attributes say otherwise.
+    """
+    unit = str(values.attrs.get("units", ""))
+    notes = " ".join(each for each in values.attrs.values() if isinstance(each, str))
     says_tai = re.search(r"\bTAI(93|\b)", f"{name} {notes}".replace("_", " "))
-    is_since_1993 = re.match(r"sec\w* since 1993-0?1-0?1", unit, re.IGNORECASE)
-    is_seconds = re.fullmatch(r"s|sec(ond)?s?", unit, re.IGNORECASE) and (
-        (is_eos and name == "Time") or (says_tai and "93" in notes)
-    )
-    if values.dtype.kind != "f" or not (
-        is_seconds or (is_since_1993 and (says_tai or (is_eos and "UTC" not in notes)))
-    ):
+    if re.match(r"sec\w* since 1993-0?1-0?1", unit, re.IGNORECASE):
+        is_tai = says_tai or (is_eos and "UTC" not in notes)
+    elif re.fullmatch(r"s|sec(ond)?s?", unit, re.IGNORECASE):
+        is_tai = (is_eos and name == "Time") or (says_tai and "93" in notes)
+    else:
+        is_tai = False
+    if values.dtype.kind != "f" or not is_tai:
         return values
     attrs = {key: each for key, each in values.attrs.items() if "TAI" not in str(each)}
     data = lazy_array(partial(_read, values), values.shape, np.dtype(float))

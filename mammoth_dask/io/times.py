@@ -1,4 +1,4 @@
-"""Times in a table, as UTC without a zone."""
+"""Read a table's times, and convert them to UTC without a zone."""
 
 from __future__ import annotations
 
@@ -55,23 +55,20 @@ def parse_times(column: pd.Series, time_format: str | None, heading: str | None 
             f"the time {column[failed].iloc[0]!r} in row {failed.argmax() + 1} cannot be read: "
             "write times as 2018-11-20T12:00:00Z, or pass time_format="
         )
-    times, is_zoned = (
-        times.dt.tz_localize(None),
-        text.str.contains(r":\d\d(?:\.\d+)?\s*(?:[AaPp][Mm])?\s*(?:Z|[-+]\d[\d:]*)$"),
-    )
-    return (
-        times.where(is_zoned.fillna(False), _from_zone(times.mask(is_zoned.fillna(False)), heading))
-        if heading
-        else times
-    )
+    times = times.dt.tz_localize(None)
+    if not heading:
+        return times
+    has_own_zone = text.str.contains(r":\d\d(?:\.\d+)?\s*(?:[AaPp][Mm])?\s*(?:Z|[-+]\d[\d:]*)$").fillna(False)
+    return times.where(has_own_zone, _from_zone(times.mask(has_own_zone), heading))
 
 
 def _with_offset(match: re.Match[str]) -> str:
-    """Left to pandas, "UTC-5" would be read as POSIX has it: five hours ahead."""
+    """Rewrite a time's zone as an offset. pandas would read "UTC-5" as POSIX has it, five hours ahead."""
     return match[1] + _offset(match[2])
 
 
 def _offset(zone: str) -> str:
+    """Return a zone such as "EST" or "UTC-5" as an offset such as "-05:00"."""
     if parts := re.fullmatch(r"(?:UTC?|GMT|Z)?\s*(?:([-+−])\s*(\d\d?)(?::?(\d\d))?)?", zone, re.IGNORECASE):
         return f"{'+' if parts[1] in (None, '+') else '-'}{int(parts[2] or 0):02}:{parts[3] or '00'}"
     if zone.upper() not in _ZONES:
@@ -83,7 +80,7 @@ def _offset(zone: str) -> str:
 
 
 def _from_zone(times: pd.Series, heading: str | None) -> pd.Series:
-    """A heading's bracket can also hold a format or a unit, which says nothing of the zone."""
+    """Convert times from the zone that a heading names. It may hold a format or a unit instead, and name none."""
     if place := re.search(r"\b[A-Z][a-z]+/[A-Z][A-Za-z_/-]+|\bUS/\w+", heading or ""):
         try:
             return times.dt.tz_localize(ZoneInfo(place[0])).dt.tz_convert(None)
@@ -99,6 +96,7 @@ def _from_zone(times: pd.Series, heading: str | None) -> pd.Series:
 
 
 def _year_first(text: pd.Series) -> pd.Series:
+    """Rewrite dates that end with the year, if the values show whether the day or the month comes first."""
     if not text.str.match(_YEAR_LAST).any():
         return text
     parts = text.str.extract(_YEAR_LAST).dropna().astype(int)

@@ -22,7 +22,7 @@ from .formats import is_zarr
 from .storage import Remote
 from .zarr_metadata import Metadata, arrays_in, chunk_indices, chunk_key, read_metadata
 
-Placement = Callable[[str, tuple[int, ...]], str]
+KeyOfChunk = Callable[[str, tuple[int, ...]], str]
 """A function from an array's name and a chunk's index to the key at which the chunk is stored."""
 _THREADS = 16
 _check_once = lru_cache(maxsize=8)(Permit.check)
@@ -34,12 +34,12 @@ class Draft(MemoryStore):
     The chunks of the arrays named in `withheld` stay in memory too.
     """
 
-    def __init__(self, permit: Permit, place: Placement, withheld: Collection[str] = ()) -> None:
+    def __init__(self, permit: Permit, key_of: KeyOfChunk, withheld: Collection[str] = ()) -> None:
         super().__init__()
-        self.permit, self.place, self.withheld = permit, place, withheld
+        self.permit, self.key_of, self.withheld = permit, key_of, withheld
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Draft, (self.permit, self.place, self.withheld)  # a worker has its array's metadata already
+        return Draft, (self.permit, self.key_of, self.withheld)  # a worker has its array's metadata already
 
     def with_read_only(self, read_only: bool = False) -> MemoryStore:
         return MemoryStore(self._store_dict, read_only=True) if read_only else self
@@ -49,7 +49,8 @@ class Draft(MemoryStore):
         if key.endswith("zarr.json") or name in self.withheld:
             await super().set(key, value, byte_range)
         else:
-            await asyncio.to_thread(self._send, self.place(name, tuple(map(int, parts[1:]))), value.to_bytes())
+            index = tuple(map(int, parts[1:]))  # the key is NAME/c/I/J/...
+            await asyncio.to_thread(self._send, self.key_of(name, index), value.to_bytes())
 
     def _send(self, key: str, data: bytes) -> None:
         _check_once(self.permit)  # which shows that this worker sees the same storage as the caller
@@ -62,34 +63,35 @@ class Draft(MemoryStore):
 def publish(claim: Claim, root: Metadata) -> None:
     """Commit a draft's metadata. A new store gets that of its arrays first, and an existing one afterwards."""
     if is_new := not is_zarr(claim.store):
-        mend(claim, root)
+        repair_metadata(claim, root)
     claim.commit(json.dumps(root, indent=1))
     if not is_new:
-        mend(claim, root)
+        repair_metadata(claim, root)
 
 
-def mend(claim: Claim, root: Metadata) -> None:
+def repair_metadata(claim: Claim, root: Metadata) -> None:
     """Make each array's own metadata agree with the root's, for readers that ignore consolidated metadata."""
 
-    def mend_one(name: str, array: Metadata) -> None:
+    def repair(name: str, array: Metadata) -> None:
         if array["node_type"] == "array" and json.dumps(read_metadata(claim.store / name)) != json.dumps(array):
             (claim.store / name / "zarr.json").write_bytes(json.dumps(array, indent=1).encode())
 
     if claim.is_held():
         with ThreadPoolExecutor(_THREADS) as pool:
-            list(pool.map(mend_one, arrays_in(root), arrays_in(root).values()))
+            list(pool.map(repair, arrays_in(root), arrays_in(root).values()))
 
 
 def write_store(claim: Claim, names: Collection[str], fill: Callable[[Draft], None]) -> None:
     """Create or replace a store. `fill` writes the arrays `names` into a draft.
 
-    An array that the old store has too takes the other of Zarr's two encodings of chunk keys. The old chunks are thus
-    untouched, and can be read, until the commit. They are deleted after it.
+    Zarr has two encodings of chunk keys. If the old store has an array of the same name, the new array takes the
+    other encoding. The old chunks can thus be read until the commit, and are deleted after it.
     """
     store, before = claim.store, set(claim.store.files())
-    mend(claim, read_metadata(store))  # after a kill, an array's own metadata may name the keys that are written next
+    # After a kill, an array's own metadata may still name the keys that are written next.
+    repair_metadata(claim, read_metadata(store))
     encodings = {name: _free_encoding(store, name, before) for name in names}
-    draft = Draft(claim.permit(), partial(_placed, encodings))
+    draft = Draft(claim.permit(), partial(_key_of, encodings))
     try:
         fill(draft)
     except BaseException:
@@ -100,7 +102,7 @@ def write_store(claim: Claim, names: Collection[str], fill: Callable[[Draft], No
     for name, array in arrays_in(root).items():
         if encodings[name] == "v2":
             array["chunk_key_encoding"] = {"name": "v2", "configuration": {"separator": "."}}
-        kept |= {f"{name}/zarr.json", *(_placed(encodings, name, index) for index in chunk_indices(array))}
+        kept |= {f"{name}/zarr.json", *(_key_of(encodings, name, index) for index in chunk_indices(array))}
     publish(claim, root)
     claim.delete(list(set(store.files()) - kept))
 
@@ -111,5 +113,5 @@ def _free_encoding(store: Remote, name: str, keys: Collection[str]) -> str:
     return "v2" if (old["name"] if isinstance(old, dict) else old) == "default" else "default"
 
 
-def _placed(encodings: dict[str, str], name: str, index: tuple[int, ...]) -> str:
+def _key_of(encodings: dict[str, str], name: str, index: tuple[int, ...]) -> str:
     return chunk_key(name, index, encodings[name])

@@ -19,6 +19,7 @@ def is_argo(ds: xr.Dataset) -> bool:
 
 
 def read_argo(ds: xr.Dataset, variables: Sequence[str] | None, qc: bool) -> pd.DataFrame:
+    """Return a row for each level of each profile. With `qc`, values that are flagged as bad are NaN."""
     modes = _modes(ds)
     ds = ds.drop_dims([dim for dim in ds.dims if dim not in _DIMS]).load()
     for name in map(str, list(ds.data_vars)):
@@ -41,7 +42,7 @@ def read_argo(ds: xr.Dataset, variables: Sequence[str] | None, qc: bool) -> pd.D
 
 
 def _modes(ds: xr.Dataset) -> dict[str, xr.DataArray]:
-    """Biogeochemical files keep a mode for each parameter. By name, the profiles in which it is adjusted."""
+    """Return, for each parameter, the profiles in which it is adjusted. Only biogeochemical files say that."""
     if not {"STATION_PARAMETERS", "PARAMETER_DATA_MODE"} <= set(ds.variables):
         return {}
     names, modes = (ds[key].values.astype("S") for key in ("STATION_PARAMETERS", "PARAMETER_DATA_MODE"))
@@ -61,8 +62,7 @@ def _adjust(ds: xr.Dataset, name: str, adjusted: xr.DataArray | None) -> None:
     elif adjusted is None:
         adjusted = ds[f"{name}_ADJUSTED_QC"].notnull().any("N_LEVELS")
     for suffix in ("", "_QC"):
-        ds[name + suffix] = (
-            ds[name + suffix].where(~adjusted, ds[f"{name}_ADJUSTED{suffix}"]).assign_attrs(ds[name + suffix].attrs)
-        )
+        raw, corrected = ds[name + suffix], ds[f"{name}_ADJUSTED{suffix}"]
+        ds[name + suffix] = raw.where(~adjusted, corrected).assign_attrs(raw.attrs)
     if (error := ds.get(f"{name}_ADJUSTED_ERROR")) is not None and error.notnull().any():
         ds[f"{name}_error"] = error

@@ -25,7 +25,7 @@ _ANCILLARY = re.compile(r"(^|_)(error|err|uncertainty|qc|flags?|mask|radius)(_|$
 
 
 def read_arrays(ds: xr.Dataset, variables: Sequence[str] | None, time_format: str | None = None) -> pd.DataFrame:
-    """One row for each cell that holds a value, in C order; every row, if the arrays are a plain table."""
+    """Return a row for each cell that holds a value, in C order. Of a plain table, every row is kept."""
     ds = expand_ragged(ds)
     if variables is None and "obs" in ds.data_vars:
         ds = ds.drop_vars([name for name in _quantities(ds) if ds[name].ndim > 1 and not str(name).startswith("obs")])
@@ -55,7 +55,7 @@ def read_arrays(ds: xr.Dataset, variables: Sequence[str] | None, time_format: st
 
 
 def _quantities(ds: xr.Dataset) -> list[Hashable]:
-    """The numeric variables that do not say where or when."""
+    """Return the numeric variables that are not positions or times."""
     bounds = {variable.attrs.get("bounds") for variable in ds.variables.values()}
     return [
         name
@@ -70,6 +70,7 @@ def _is_position(name: Hashable, variable: xr.DataArray) -> bool:
 
 
 def _select(ds: xr.Dataset, variables: Sequence[str]) -> xr.Dataset:
+    """Drop the quantities that were not asked for, but keep the errors and flags of those that were."""
     if missing := [name for name in variables if name not in ds.variables]:
         raise FileError(f"has no variable {missing[0]!r}; it has {list(map(str, ds.data_vars))}")
     depth = max(ds[name].ndim for name in variables)
@@ -81,7 +82,7 @@ def _select(ds: xr.Dataset, variables: Sequence[str]) -> xr.Dataset:
 
 
 def _default_observed(ds: xr.Dataset) -> list[Hashable]:
-    """What makes the rows: variables along profiles or time if there are any, else those at the positions."""
+    """Choose the variables that make the rows: any along profiles or time, or else those at the positions."""
     attrs = {name: variable.attrs for name, variable in ds.variables.items()}
     if len(groups := [own["hdf5_path"] for own in attrs.values() if _is_grouped_latitude(own)]) > 1:
         raise FileError(f"has several sets of positions, {groups}: choose one with group=")
@@ -114,6 +115,7 @@ def _is_profile_axis(ds: xr.Dataset, dim: Hashable) -> bool:
 
 
 def _columns(ds: xr.Dataset, dims: Dims) -> dict[Hashable, xr.Variable]:
+    """Return the variables that become columns of a table whose rows lie along `dims`."""
     columns: dict[Hashable, xr.Variable] = {}
     for name, variable in ds.variables.items():
         variable = variable.to_base_variable()
@@ -131,7 +133,7 @@ def _columns(ds: xr.Dataset, dims: Dims) -> dict[Hashable, xr.Variable]:
 def _gather(
     columns: dict[Hashable, xr.Variable], dims: Dims, deciding: list[Hashable]
 ) -> tuple[pd.DataFrame, dict[Hashable, np.ndarray]]:
-    """The columns at the cells where a deciding one has a value, and those cells' indices."""
+    """Return the columns at the cells where one of `deciding` has a value, and the indices of those cells."""
     sizes = {dim: size for column in columns.values() for dim, size in column.sizes.items()}
     length, *others = (sizes[dim] for dim in dims)
     step = max(1, _SLAB_CELLS // max(1, math.prod(others)))

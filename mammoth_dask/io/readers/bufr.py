@@ -47,6 +47,7 @@ _WINDS = {"eastward_wind": np.sin, "northward_wind": np.cos}
 
 
 def read_bufr(path: Path, variables: Sequence[str] | None) -> pd.DataFrame:
+    """Return a row for each surface report, and for each level of the other reports."""
     count_messages(path, "BUFR")
     pdbufr = require("pdbufr", "bufr", "Reading BUFR")
     measured = [name for name in variables if name not in _WINDS] if variables else _MEASURED
@@ -75,7 +76,7 @@ def read_bufr(path: Path, variables: Sequence[str] | None) -> pd.DataFrame:
 
 
 def _survey(eccodes: ModuleType, path: Path, keys: list[str]) -> tuple[list[int], dict[str, str]]:
-    """The categories of the messages, and the units of the keys. One message of each layout is unpacked."""
+    """Return the categories of the messages, and the units of the keys. One message of each layout is unpacked."""
     categories, layouts, units = set(), set(), dict[str, str]()
     with path.open("rb") as file:
         while message := eccodes.codes_bufr_new_from_file(file):
@@ -90,38 +91,33 @@ def _survey(eccodes: ModuleType, path: Path, keys: list[str]) -> tuple[list[int]
 
 
 def _completed(table: pd.DataFrame) -> pd.DataFrame:
-    """One time, one name of a station, the place that a balloon has drifted to, and the wind's components."""
+    """Add one time, one name for the station, the place that a balloon has drifted to, and the wind's components."""
     clock = table.reindex(columns=_CLOCK).astype(float).fillna({"minute": 0, "second": 0}).dropna()
     table = table.drop(columns=_CLOCK, errors="ignore").assign(time=pd.to_datetime(clock, errors="coerce"))
     if "timePeriod" in table and {"latitudeDisplacement", "longitudeDisplacement"} <= set(table):
-        table["time"] += pd.to_timedelta(
-            table["timePeriod"].where(table["latitudeDisplacement"].notna()).fillna(0), "s"
-        )
+        since_launch = table["timePeriod"].where(table["latitudeDisplacement"].notna()).fillna(0)
+        table["time"] += pd.to_timedelta(since_launch, "s")
     for name in ("latitude", "longitude"):
         table[name] += table.pop(f"{name}Displacement").fillna(0) if f"{name}Displacement" in table else 0
     if {"blockNumber", "stationNumber"} <= set(table):
         number = table["blockNumber"] * 1000 + table["stationNumber"]
         table.insert(0, "station", number.map("{:05.0f}".format, na_action="ignore"))
     if "flightLevel" in table:
-        table["pressure"] = table.reindex(columns=["pressure"])["pressure"].fillna(
-            _standard_pressure(table["flightLevel"])
-        )
+        reported = table.reindex(columns=["pressure"])["pressure"]
+        table["pressure"] = reported.fillna(_standard_pressure(table["flightLevel"]))
     speed, direction = (
         table.reindex(columns=[key, f"{key}At10M"]).astype(float).bfill(axis=1)[key]
         for key in ("windSpeed", "windDirection")
     )
     if speed.notna().any():
-        direction = direction.mask((direction == 0) & (speed > 0)).mask(
-            speed == 0, 0
-        )  # north is 360, and 0 is variable
+        is_variable = (direction == 0) & (speed > 0)  # north is 360
+        direction = direction.mask(is_variable).mask(speed == 0, 0)
         table = table.assign(**{name: -speed * part(np.radians(direction)) for name, part in _WINDS.items()})
     return table.drop(columns="timePeriod", errors="ignore")
 
 
 def _standard_pressure(height: pd.Series) -> pd.Series:
-    """A flight level is a pressure, given as its height in metres in the ICAO standard atmosphere."""
-    return (
-        101325
-        * (1 - height.clip(upper=11000) / 44330.8) ** 5.25588
-        * np.exp((11000 - height.clip(lower=11000)) / 6341.6)
-    )
+    """Return the pressure of a flight level, which is given as a height in metres in ICAO's standard atmosphere."""
+    troposphere = (1 - height.clip(upper=11000) / 44330.8) ** 5.25588
+    stratosphere = np.exp((11000 - height.clip(lower=11000)) / 6341.6)
+    return 101325 * troposphere * stratosphere

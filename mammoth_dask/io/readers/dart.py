@@ -23,6 +23,7 @@ _VERTICALS = {
 
 
 def read_dart(path: Path, types: Sequence[str] | None, worst: int | None) -> pd.DataFrame:
+    """Return a row for each observation of these `types`. A value whose incoming flag is over `worst` is NaN."""
     library = require("pydartdiags.obs_sequence.obs_sequence", "dart", "Reading DART observation sequences")
     sequence = library.ObsSequence(str(path))
     source = sequence.df
@@ -67,9 +68,8 @@ def _positions(source: pd.DataFrame) -> tuple[dict[str, Any], dict[str, str]]:
         return {"location": source["location"]}, {}
     columns = {name: source[name] for name in ("latitude", "longitude")}
     # Radians are rounded in the file, which can put a pole just past 90 degrees.
-    columns["latitude"] = source["latitude"].mask(
-        (source["latitude"].abs() - 90).abs() < 1e-5, source["latitude"].round()
-    )
+    is_pole = (source["latitude"].abs() - 90).abs() < 1e-5
+    columns["latitude"] = source["latitude"].mask(is_pole, source["latitude"].round())
     units = {"latitude": "degrees_north", "longitude": "degrees_east"}
     for label, (name, unit) in _VERTICALS.items():
         if (rows := source["vert_unit"] == label).any():
@@ -79,6 +79,6 @@ def _positions(source: pd.DataFrame) -> tuple[dict[str, Any], dict[str, str]]:
 
 
 def _precomputed_priors(blocks: pd.Series) -> dict[str, pd.Series]:
-    """The members in each observation's external_FO block, after its heading line."""
+    """Return the priors that stand in each observation's external_FO block, after its heading line."""
     priors = pd.DataFrame([[float(word) for line in block[1:] for word in line.split()] for block in blocks])
     return {f"prior_{index + 1}": priors[index].mask(priors[index] == _MISSING) for index in range(priors.shape[1])}

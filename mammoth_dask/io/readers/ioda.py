@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -21,6 +21,7 @@ _FLAGS = ("PreQC", "QualityMarker")
 
 
 def read_ioda(path: Path, variables: Sequence[str] | None, worst: int | None) -> pd.DataFrame:
+    """Return a row for each location and channel. A value whose incoming flag is over `worst` is NaN."""
     arrays = {_split(name): raw for name, raw in hdf5.contents(path)[0].items()}
     observed = [name for group, name in arrays if group == "ObsValue"]
     if not observed:
@@ -31,15 +32,17 @@ def read_ioda(path: Path, variables: Sequence[str] | None, worst: int | None) ->
     # Quantities by channel and quantities by level cannot share rows, so each shape has its own.
     shapes: dict[object, list[str]] = {}
     for name in chosen:
-        shapes.setdefault(tuple(dim for dim, n in arrays["ObsValue", name].sizes.items() if n > 1)[1:], []).append(name)
+        dims = tuple(dim for dim, size in arrays["ObsValue", name].sizes.items() if size > 1)
+        shapes.setdefault(dims[1:], []).append(name)
     if len(shapes) == 2 and () in shapes:
         shapes = {(): chosen}
     parts = [_read(arrays, observed, names) for names in shapes.values()]
     table = pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]
-    table.attrs = {
-        key: {k: v for part in parts for k, v in part.attrs.get(key, {}).items()}
-        for key in {k: 0 for part in parts for k in part.attrs}
-    }
+    attrs: dict[Hashable, dict[str, str]] = {}
+    for part in parts:
+        for key, by_column in part.attrs.items():
+            attrs.setdefault(key, {}).update(by_column)
+    table.attrs = attrs
     if len(chosen) == 1 and f"{chosen[0]}_error" in table:
         add_alias(table, "error", f"{chosen[0]}_error")
     for name in chosen if worst is not None else ():
@@ -77,7 +80,7 @@ def _read(arrays: Mapping[tuple[str, str], xr.Variable], observed: list[str], ch
 
 
 def _split(path: str) -> tuple[str, str]:
-    """The group and the name, from "ObsValue/t" or version 1's "t@ObsValue"."""
+    """Return the group and the name in "ObsValue/t", or in version 1's "t@ObsValue"."""
     name, at, group = path.partition("@")
     if not at:
         group, _, name = path.rpartition("/")

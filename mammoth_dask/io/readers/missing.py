@@ -28,7 +28,7 @@ _HUGE = 1e14
 
 
 def mask_codes(path: Path, column: pd.Series, codes: Sequence[float] | None, is_label: bool) -> pd.Series:
-    """Without `codes`, the usual ones are masked, with a warning."""
+    """Replace the codes for a missing value with NaN. Without `codes`, the usual ones are taken, with a warning."""
     if codes is not None:
         coded = column.isin(codes)
     elif (coded := _usual(column, is_label)).any():
@@ -41,7 +41,10 @@ def mask_codes(path: Path, column: pd.Series, codes: Sequence[float] | None, is_
 
 
 def _usual(column: pd.Series, is_label: bool) -> pd.Series:
-    """A pressure can be 999.9 and a longitude -99, so most codes count only if plainly apart from the other values."""
+    """Mark the values that are usual codes for a missing one.
+
+    A pressure can be 999.9 and a longitude -99, so most codes count only if they lie far from the other values.
+    """
     is_plane = re.fullmatch("[xyz]", str(column.name), re.IGNORECASE)  # metres, which can well be -999
     coded = column.isin(() if is_plane else _ALWAYS)
     huge = np.isfinite(column) & (column.abs() > _HUGE)
@@ -54,7 +57,7 @@ def _usual(column: pd.Series, is_label: bool) -> pd.Series:
     if others.empty:  # as in a column of number densities
         return coded | (suspect & (values.abs() > 999) & (column[suspect].nunique() == 1) & (len(column) > 1))
     gaps = np.maximum(others.min() - values, values - others.max())
-    apart = (gaps > values.abs() * np.where((values > 0) & (values < 999.5), 0.8, 0.5)) & (
-        gaps > (others.max() - others.min()) / 2
-    )
-    return coded | (suspect & apart & (~huge | (values.abs() > 1e6 * others.abs().max())))
+    least_gap = values.abs() * np.where((values > 0) & (values < 999.5), 0.8, 0.5)
+    apart = (gaps > least_gap) & (gaps > (others.max() - others.min()) / 2)
+    dwarfs_others = values.abs() > 1e6 * others.abs().max()
+    return coded | (suspect & apart & (~huge | dwarfs_others))

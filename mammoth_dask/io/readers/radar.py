@@ -65,7 +65,7 @@ def _site(tree: xr.DataTree) -> dict[str, float]:
 
 
 def _positions(xradar: Any, gates: pd.DataFrame, latitude: float, longitude: float, altitude: float) -> pd.DataFrame:
-    """Where the gates lie on the Earth, and from the antenna."""
+    """Return where the gates lie, both on the Earth and relative to the antenna."""
     slant, azimuth, elevation = (gates[name].to_numpy() for name in ("range", "azimuth", "elevation"))
     x, y, height = xradar.georeference.antenna_to_cartesian(slant, azimuth, elevation, site_altitude=altitude)
     geodesic = require("pyproj", "radar", "Reading radar volumes").Geod(ellps="WGS84")
@@ -74,7 +74,7 @@ def _positions(xradar: Any, gates: pd.DataFrame, latitude: float, longitude: flo
 
 
 def _odim_attributes(path: Path) -> tuple[list[float], list[dict[str, dict[str, Any]]]]:
-    """What xradar does not read of each sweep: the first ray's angle, and what its quantities inherit from above."""
+    """Read what xradar skips: each sweep's first azimuth, and the packing that it inherits."""
     import h5py
 
     turns, inherited = [], []
@@ -100,7 +100,7 @@ def _text(value: Any) -> str:
 
 
 def _inheriting(sweep: xr.Dataset, packings: dict[str, dict[str, Any]]) -> xr.Dataset:
-    """Decode these quantities again, from their stored numbers."""
+    """Decode quantities again from their stored numbers, with the packing that they inherit from the groups above."""
     for name, what in packings.items():
         if name in sweep:
             moment, quantity = sweep[name], _text(what.get("quantity", name))
@@ -114,10 +114,12 @@ def _inheriting(sweep: xr.Dataset, packings: dict[str, dict[str, Any]]) -> xr.Da
 
 
 def _moments(sweep: xr.Dataset) -> list[str]:
+    """Return the names of the quantities that a sweep has at each gate."""
     return [str(name) for name, array in sweep.data_vars.items() if array.ndim == 2 and array.dims[1] == "range"]
 
 
 def _echoes(sweep: xr.Dataset, turn: float, variables: Sequence[str] | None) -> pd.DataFrame:
+    """Return a row for each gate of a sweep that has an echo. `turn` is added to the azimuths."""
     moments = {name: _detected(sweep[name]) for name in _moments(sweep) if variables is None or name in variables}
     # Phase, noise and quality fields have a value at every gate, so reflectivity decides where there is any.
     reflectivities = [name for name in moments if str(sweep[name].attrs.get("units")).lower() == "dbz"]
@@ -134,12 +136,11 @@ def _echoes(sweep: xr.Dataset, turn: float, variables: Sequence[str] | None) -> 
 
 
 def _detected(moment: xr.DataArray) -> np.ndarray:
-    """The values, with NaN also where the radar looked and saw nothing: xradar decodes that code as a number."""
+    """Return the values, with NaN also where the radar saw no echo. xradar decodes that code as a number."""
     values = moment.values
     if (code := moment.attrs.get("_Undetect")) is None:
         return values
     scale, offset = moment.encoding.get("scale_factor", 1), moment.encoding.get("add_offset", 0)
     is_whole = np.dtype(moment.encoding.get("dtype", values.dtype)).kind in "iu"
-    return np.where(
-        np.abs((values - offset) / scale - code) <= (0.25 if is_whole else 1e-6 * abs(code)), np.nan, values
-    )
+    stored, tolerance = (values - offset) / scale, 0.25 if is_whole else 1e-6 * abs(code)
+    return np.where(np.abs(stored - code) <= tolerance, np.nan, values)

@@ -16,7 +16,8 @@ def expand_ragged(ds: xr.Dataset) -> xr.Dataset:
     ds = _on_one_dimension(ds)
     while links := _links(ds):
         # Stations before their profiles, so that they are carried on to the samples.
-        name, instances, samples = next((link for link in links if link[1] not in [to for *_, to in links]), links[0])
+        sample_dims = [samples for _, _, samples in links]
+        name, instances, samples = next((link for link in links if link[1] not in sample_dims), links[0])
         numbers = ds[name].values
         if "sample_dimension" in ds[name].attrs:
             owner = np.repeat(np.arange(numbers.size), np.nan_to_num(numbers).astype(int))
@@ -32,7 +33,10 @@ def expand_ragged(ds: xr.Dataset) -> xr.Dataset:
 
 
 def _on_one_dimension(ds: xr.Dataset) -> xr.Dataset:
-    """The World Ocean Database counts each variable's samples apart: a cast has one at every depth, or none."""
+    """Put variables whose samples are counted separately on one dimension.
+
+    The World Ocean Database stores them so. In each cast, a variable has a sample at every depth or at none.
+    """
     counted = [link for link in _links(ds) if "sample_dimension" in ds[link[0]].attrs]
     counted.sort(key=lambda link: -ds.sizes[link[2]])
     for name, instances, samples in counted:
@@ -55,7 +59,7 @@ def _on_one_dimension(ds: xr.Dataset) -> xr.Dataset:
 
 
 def _links(ds: xr.Dataset) -> list[tuple[Hashable, Hashable, Hashable]]:
-    """Each count or index variable, with the dimension of its instances and that of their samples."""
+    """Return each count or index variable, with the dimension of its instances and that of their samples."""
     links = []
     for name, variable in ds.variables.items():
         if variable.ndim == 1 and variable.attrs.get("sample_dimension") in ds.dims:

@@ -37,6 +37,7 @@ def read_text(
     encoding: str,
     time_format: str | None,
 ) -> pd.DataFrame:
+    """Read a text file as a table. The options are those of `read_observations`."""
     lines = _read_lines(path, encoding)
     layout = find_layout(lines[:_SAMPLE_LINES])
     columns, units = _headings(path, layout, names)
@@ -46,10 +47,10 @@ def read_text(
     numbers, body = _body(lines, layout)
     table = _parse(body, columns, identifiers, layout.separator, decimal)
     table = table.drop(columns=[name for name in columns if name.startswith("unnamed_") and table[name].isna().all()])
-    words = None if missing is None else [code for code in missing if isinstance(code, str)]
-    codes = (
-        None if missing is None else pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce").dropna().tolist()
-    )
+    words = codes = None
+    if missing is not None:
+        words = [code for code in missing if isinstance(code, str)]
+        codes = pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce").dropna().tolist()
     for name in table.columns:
         if name in identifiers:
             table[name] = _as_labels(table[name])
@@ -75,6 +76,7 @@ def _read_lines(path: Path, encoding: str) -> list[str]:
 
 
 def _headings(path: Path, layout: TextLayout, names: Sequence[str] | None) -> tuple[list[str], list[str | None]]:
+    """Return the columns' names and units."""
     headings = layout.headings if names is None else list(names)
     if headings is None and layout.declared_rows is not None and layout.width == 3:
         headings = ["latitude", "longitude", "value"]
@@ -94,7 +96,7 @@ def _headings(path: Path, layout: TextLayout, names: Sequence[str] | None) -> tu
 
 
 def _body(lines: list[str], layout: TextLayout) -> tuple[list[int], str]:
-    """The line numbers and text of the observations. pandas would fill up a short row without a word."""
+    """Return the line numbers and the text of the observations. Refuse a short row, which pandas would fill up."""
     least = layout.width - (layout.headings is not None and not layout.headings[-1].strip())
     numbers, kept = [], []
     for line, cells in split_rows(lines[layout.start - 1 :], layout.separator):
@@ -138,7 +140,7 @@ def _parse(body: str, columns: list[str], as_text: list[str], separator: str, de
 
 
 def _as_labels(column: pd.Series) -> pd.Series:
-    """Numbers only if that loses nothing: 01001 and 001001 are two stations, and 7E12 is a third."""
+    """Return identifiers as numbers only if that loses nothing: 01001, 001001 and 7E12 must stay text."""
     text = column.astype("string").str.strip().replace("", pd.NA)
     if text.dropna().str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9]|\.0)?").all():
         return pd.to_numeric(text.astype(object).where(text.notna(), np.nan))

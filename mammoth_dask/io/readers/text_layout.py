@@ -20,6 +20,8 @@ _SEPARATORS = ("\t", ";", "|", ",", " ")  # commas and spaces last: they also oc
 
 @dataclass
 class TextLayout:
+    """Where the table lies in a text file, and how its cells are separated."""
+
     separator: str
     headings: list[str] | None
     units: list[str] | None
@@ -29,7 +31,7 @@ class TextLayout:
 
 
 def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """The rows that are not blank."""
+    """Yield the line number and the cells of each row that is not blank."""
     trimmed = (line.strip().expandtabs(1) for line in lines) if separator == " " else lines
     reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
     first = 1
@@ -40,7 +42,7 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
 
 
 def is_comment(cells: list[str], width: int) -> bool:
-    """A row of full width that starts with "#12" or "#N/A" is data."""
+    """Tell whether a row is a comment. A row of full width that starts with "#12" or "#N/A" is data."""
     return cells[0].startswith("#") and (len(cells) != width or not re.match(r"#(\d+$|[A-Z/0]+[!?]|N/A)", cells[0]))
 
 
@@ -70,7 +72,10 @@ def find_layout(lines: Sequence[str]) -> TextLayout:
 
 
 def find_decimal(rows: Iterable[Row], columns: Sequence[str], labels: Sequence[str]) -> str:
-    """The mark that some number can only have as a decimal one. 1,234 shows nothing, unless it is a latitude."""
+    """Return the decimal mark, as shown by a number that can be read in only one way.
+
+    1,234 shows nothing, unless it is a latitude or a longitude.
+    """
     shown: dict[str, tuple[int, str]] = {}
     doubtful, positions = None, [name for name in columns if is_horizontal(name, {})]
     for line, cells in rows:
@@ -99,6 +104,7 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _fitness(rows: list[Row]) -> tuple[bool, bool]:
+    """Rate a separator by its rows: whether one names positions, and whether most are alike and hold numbers."""
     width = _usual_width(rows)
     body = [cells for _, cells in rows if not cells[0].startswith("#")]
     numeric = sum(len(cells) == width and _has_number(cells) for cells in body)
@@ -116,7 +122,7 @@ def _names_positions(cells: list[str]) -> bool:
 
 
 def _header_index(rows: list[Row], width: int) -> int | None:
-    """The last row that names positions before the numbers begin; failing that, the last full row of words."""
+    """Find the last row that names positions before the numbers begin, or else the last full row of words."""
     full = [index for index, (_, cells) in enumerate(rows) if len(cells) >= width - 1]
     if named := [index for index in full if _names_positions(rows[index][1])]:
         return next(index for index in named if index + 1 not in named)
@@ -125,13 +131,13 @@ def _header_index(rows: list[Row], width: int) -> int | None:
 
 
 def _is_units_row(cells: list[str], headings: list[str]) -> bool:
-    """Whether a row has words and no numbers, and is not just an observation whose numbers are missing."""
+    """Tell whether a row has words and no numbers, and is not just an observation whose numbers are missing."""
     cells = [cell.strip().lower() for cell in cells]
     if len(cells) != len(headings) or any(NUMBER.match(cell) and cell not in ("1", "1e-3") for cell in cells):
         return False
     worded = [cell not in ("nan", "na", "n/a") and bool(re.search(r"[^\W\d]|[%°]", cell)) for cell in cells]
     positions = [index for index, heading in enumerate(headings) if _names_positions([heading] * 2)]
-    return any(worded[index] for index in positions or range(len(cells))) or (
-        # Only the values may have units, as in ",,K".
-        any(worded[1:]) and not any(cells[index].strip("-") for index in positions)
-    )
+    if any(worded[index] for index in positions or range(len(cells))):
+        return True
+    # Perhaps only the values have units, as in ",,K".
+    return any(worded[1:]) and not any(cells[index].strip("-") for index in positions)
