@@ -45,19 +45,19 @@ def test_a_scheduler_without_this_version_is_refused(tmp_path, package, complain
         message = f"the scheduler {complaint}, and this process has {md.__version__}. Install that same version"
         for _ in range(2):  # a refusal must not count as a check
             with pytest.raises(RuntimeError, match=message):
-                run(*scene())
+                run(*scene(blocks=1, hot=(0, 0)))
 
 
 @other_environments
 def test_a_worker_that_joins_without_this_version_is_named(tmp_path, package, complaint):
     with LocalCluster(n_workers=1, processes=False, **LOCAL) as cluster, Client(cluster) as client:
-        run(*scene())
+        run(*scene(blocks=1, hot=(0, 0)))
         good = set(client.nthreads())
         with elsewhere(tmp_path, package, "worker", cluster.scheduler_address, "--no-nanny", "--nthreads", "1"):
             client.wait_for_workers(2, timeout=60)
             (late,) = set(client.nthreads()) - good
             with pytest.raises(RuntimeError, match=f"the worker {late} {complaint}, and this process has"):
-                run(*scene())
+                run(*scene(blocks=1, hot=(0, 0)))
 
 
 def test_the_client_is_warned_of_losses_once(threaded):

@@ -1,5 +1,6 @@
 """A Dask whose internals are missing or have changed. Dask needs them itself, so only our own code is denied them."""
 
+import ast
 import functools
 import inspect
 import sys
@@ -181,3 +182,15 @@ def test_the_contract_lists_all_that_the_runtime_uses(monkeypatch):
     with small_cluster() as cluster, Client(cluster):
         assert len(list(md.cycle(ds, [table], lambda state, observations: run(state, observations)))) == 1
     assert "Scheduler.new_task" in used and used <= set(INTERNALS)
+
+
+def test_the_package_imports_nothing_private_from_dask():
+    """Such an import could not be checked: it would fail before any plugin starts."""
+    names = []
+    for file in Path(md.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                module = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                names += [module + each.name for each in node.names]
+    from_dask = [name for name in names if name.startswith(("dask.", "distributed."))]
+    assert from_dask and not [name for name in from_dask if "._" in name]

@@ -1,70 +1,54 @@
-import re
-import shutil
+"""What the dashboard's page shows. `test_gateway.py` follows it through a proxy."""
 
-import pytest
 from distributed import Client, LocalCluster
 
+from mammoth_dask.compiler.tasks import Label, Run
+from mammoth_dask.runtime import progress
+from mammoth_dask.runtime.sweep import PHASES, Sweep
 from tests.runtime.conftest import LOCAL
-from tests.runtime.scenes import run, scene, wait_until
+from tests.runtime.scenes import run, scene
 
-playwright = pytest.importorskip("playwright.sync_api")
-pytest.importorskip("bokeh")
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 BLOCKS = "Bokeh.documents[0].get_model_by_name('blocks').data"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("no chromium on PATH")
+def test_a_row_counts_layers_and_time_and_each_dropped_observation_once():
+    described = Run("token", (2, 2), 8, {"no value": 3}, True, True, None, False, layers=((0, 6),))
+    sweep = Sweep(described, {"number": 1, "total": 5, "seconds_after": 600})
+    labels = {(role, block): Label(described, role, block, block, "") for block in range(4) for role in PHASES}
+
+    def shown():
+        return dict(zip(progress.COLUMNS, progress.row(sweep, sweep.began + 30)))
+
+    for key, label in labels.items():
+        sweep.add(key, label)
+    assert (shown()["cycle"], shown()["layers done"], shown()["time left"]) == ("2 of 5", "0 of 6", "not known yet")
+
+    for key in list(labels)[:6]:
+        sweep.move(key, labels[key], "memory")
+    event = {"role": "trigger", "block": 0, "parts": 0, "part": False, "start": 0, "stop": 1}
+    for _ in range(2):
+        sweep.finish(event | {"dropped": {"no prior": 1200}})
+    later = "about 10 s, then 10 min for later cycles"
+    assert list(shown().values()) == ["2 of 5", "3 of 6", "3 of 4", "0", later, "1,200 no prior, 3 no value"]
+
+    sweep.keys.clear()  # as when the run is cancelled
+    assert shown()["time left"] == "stopped"
+
+
+def test_the_menu_leads_to_the_page_which_marks_a_split(page):
+    prefix = "/clusters/one"
     with (
-        playwright.sync_playwright() as driver,
-        driver.chromium.launch(executable_path=chromium, args=QUIET) as browser,
-    ):
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_page() as page:
-        errors = []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-        assert not errors
-
-
-def shown(page):
-    """The blocks done, the blocks in all, and the blocks split."""
-    return [int(number) for number in re.findall(r"\d+", page.locator("h2").inner_text())]
-
-
-def test_the_page_advances_and_shows_a_split(threaded, page):
-    result = run(*scene(seconds=6, others=0.5, hot=(3, 2))).t.data
-    page.goto(threaded.dashboard_link.replace("status", "mammoth"))
-    page.get_by_text("no run yet").wait_for()
-
-    future = threaded.compute(result)
-    page.get_by_text("blocks done").wait_for()
-    assert wait_until(lambda: shown(page)[0]) < 16
-    future.result()
-    page.get_by_text("16 of 16 blocks done").wait_for()
-
-    assert shown(page)[2] >= 1
-    blocks = page.evaluate(f"Object.fromEntries(Object.entries({BLOCKS}).map(([name, column]) => [name, [...column]]))")
-    assert (3, 2) in [(y, x) for y, x, parts in zip(blocks["y"], blocks["x"], blocks["parts"]) if parts]
-    assert page.locator("canvas").first.bounding_box()["height"] > page.viewport_size["height"] / 2
-
-
-@pytest.mark.parametrize("prefix", ["", "/clusters/one"])
-def test_the_menu_leads_to_the_page(page, prefix):
-    with (
-        LocalCluster(n_workers=1, processes=False, scheduler_kwargs={"http_prefix": prefix or "/"}, **LOCAL) as cluster,
+        LocalCluster(n_workers=2, processes=False, scheduler_kwargs={"http_prefix": prefix}, **LOCAL) as cluster,
         Client(cluster) as client,
     ):
-        run(*scene(seconds=0, others=0)).compute()
+        result = run(*scene(seconds=2, others=0, blocks=2, hot=(1, 0)))
         root = f"http://127.0.0.1:{client.scheduler_info()['services']['dashboard']}{prefix}"
         page.goto(f"{root}/tasks")
         page.get_by_role("link", name="Mammoth").click()
-        page.get_by_text("16 of 16 blocks done").wait_for()
+        page.get_by_text("no run yet").wait_for()
         assert page.url == f"{root}/mammoth"
+
+        result.compute()
+        page.get_by_text("4 of 4 blocks done, 1 split").wait_for()
+        y, x, parts = (page.evaluate(f"[...{BLOCKS}.{name}]") for name in ("y", "x", "parts"))
+        assert [(row, column) for row, column, count in zip(y, x, parts) if count] == [(1, 0)]

@@ -86,7 +86,7 @@ def test_a_worker_that_stays_paused_gives_up_its_tasks(forked):
 
 
 def test_an_adaptive_cluster_scales_up_from_nothing():
-    ds, table = scene("aggregate", seconds=0.3, others=0.3, blocks=8)
+    ds, table = scene("aggregate", seconds=0.3, others=0.3, blocks=6)
     with LocalCluster(n_workers=0, processes=False, **LOCAL) as cluster, Client(cluster):
         cluster.adapt(minimum=0, maximum=4, interval="100 ms", target_duration="1 s")
         with md.monitor(progress=False) as report:

@@ -1,20 +1,25 @@
+import re
 import socket
 import sys
-from contextlib import suppress
-from urllib.request import ProxyHandler, build_opener
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
+import numpy as np
 import psutil
 import pytest
 import xarray as xr
+from distributed import get_client
 
 import mammoth_dask as md
 from tests.conftest import ROOT
-from tests.runtime.scenes import answer, assert_nothing_is_left, run, scene, wait_until
+from tests.runtime.scenes import aggregate, answer, assert_nothing_is_left, run, scene, wait_until
 
 dask_gateway = pytest.importorskip("dask_gateway")
 pytest.importorskip("dask_gateway_server.backends.local")
 dask_gateway.Gateway.__del__ = lambda self: None  # its own closes a closed client again, which raises
 
+BLOCKS = {"time": 1, "y": 10, "x": 10}
 CONFIGURATION = """
 c.DaskGateway.backend_class = "dask_gateway_server.backends.local.UnsafeLocalBackend"
 c.DaskGateway.address = "127.0.0.1:{api}"
@@ -33,15 +38,21 @@ def free_ports():
 
 @pytest.fixture
 def gateway(tmp_path):
-    """A real server, whose clusters are processes of this machine."""
+    with served(tmp_path) as gateway:
+        yield gateway
+
+
+@contextmanager
+def served(folder):
+    """Start a real server, whose clusters are processes of this machine, and yield its client."""
     api, proxy = free_ports()
-    file, log = tmp_path / "gateway.py", tmp_path / "gateway.log"
+    file, log = folder / "gateway.py", folder / "gateway.log"
     file.write_text(
-        CONFIGURATION.format(api=api, proxy=proxy, folder=str(tmp_path), python=sys.executable, root=str(ROOT))
+        CONFIGURATION.format(api=api, proxy=proxy, folder=str(folder), python=sys.executable, root=str(ROOT))
     )
     command = [sys.executable, "-m", "dask_gateway_server", "--config", file]
     with log.open("w") as output:
-        server = psutil.Popen(command, stdout=output, stderr=output, cwd=tmp_path)
+        server = psutil.Popen(command, stdout=output, stderr=output, cwd=folder)
     try:
         wait_until(lambda: "server started" in log.read_text() or server.poll() is not None)
         assert server.poll() is None, log.read_text()
@@ -63,19 +74,61 @@ def answers(gateway):
         return gateway.list_clusters() == []
 
 
-def test_a_hot_block_splits_over_tls(gateway):
-    ds, table = scene(seconds=4)
-    expected = answer(ds, table)
-    with gateway.new_cluster() as cluster, cluster.get_client() as client:
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with served(tmp_path_factory.mktemp("gateway")) as gateway, gateway.new_cluster() as cluster:
         cluster.scale(2)
-        client.wait_for_workers(2, timeout=120)
-        with md.monitor(progress=False) as report:
-            result = run(ds, table).t.compute()
-        assert_nothing_is_left(client)
-        with build_opener(ProxyHandler({})).open(cluster.dashboard_link.removesuffix("status") + "mammoth") as page:
-            assert b'href="mammoth"' in page.read()
-    xr.testing.assert_identical(result, expected)
+        with cluster.get_client() as client:
+            client.wait_for_workers(2, timeout=120)
+            yield cluster
+
+
+def test_a_hot_block_splits_over_tls(cluster):
+    ds, table = scene(seconds=3, others=0)
+    with md.monitor(progress=False) as report:
+        result = run(ds, table).t.compute()
+    assert_nothing_is_left(get_client())
+    xr.testing.assert_identical(result, answer(ds, table))
     hot = report.tasks[report.tasks.block == (1, 2)].query("role == 'trigger'")
     assert hot.part.any()
     assert hot.worker.nunique() == 2
     assert report.tasks.worker.str.startswith("tls://127.0.0.1:").all()
+
+
+@pytest.mark.filterwarnings("ignore:dropped 5 observations")
+def test_the_page_follows_cycles_through_the_proxy(page, cluster, tmp_path):
+    ds, table = scene(seconds=0, others=0, blocks=2, hot=(0, 0))
+    ds = ds.expand_dims(time=np.array(["2024-05-01", "2024-05-02"], "M8[ns]"))
+    table["time"] = ds.time.values[np.arange(400) % 2]
+    table["time"][:3], table["value"][3:8] = np.datetime64("2030-01-01"), np.nan
+    gate, last = tmp_path / "gate", (table["y"] == 19) & (table["x"] > 12)
+
+    def trigger(state, obs):
+        while obs.pause and not gate.exists():
+            time.sleep(0.05)
+        return {"innovation": obs.value - state.t}
+
+    def analyse(state, observations):
+        return md.run(state, trigger, aggregate, radius=1.5, observations=observations, blocks=BLOCKS, split=False)
+
+    def newest():
+        return page.locator("tr:has(td)").first.locator("td").all_inner_texts()
+
+    cycles = md.cycle(ds, [table, table | {"pause": 1.0 * last}, table], analyse)
+    next(cycles)
+    page.goto(cluster.dashboard_link.removesuffix("status") + "tasks")
+    page.get_by_role("link", name="Mammoth").click()
+    page.get_by_text("8 of 8 blocks done").wait_for()
+    assert page.url == cluster.dashboard_link.removesuffix("status") + "mammoth"
+    assert newest() == ["1 of 3", "2 of 2", "8 of 8", "0", "done", "5 no value, 3 outside the layers"]
+
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(next, cycles)
+        try:
+            page.get_by_text(re.compile(r"about \d+ s, then \d+ \w+ for later cycles")).wait_for()
+            assert newest()[:2] in (["2 of 3", "0 of 2"], ["2 of 3", "1 of 2"])
+        finally:
+            gate.touch()
+        second.result()
+    wait_until(lambda: newest()[:5] == ["2 of 3", "2 of 2", "8 of 8", "0", "done"], pause=0.2)
+    assert page.locator("canvas").first.bounding_box()["height"] > page.viewport_size["height"] / 3

@@ -31,7 +31,7 @@ def client(tmp_path_factory):
             process.wait()
 
 
-def homes(report, role):
+def workers_of(report, role):
     return report.tasks.query("role == @role and not part").set_index("block").worker
 
 
@@ -47,9 +47,9 @@ def test_aggregates_run_beside_their_triggers(client, consume, tmp_path):
             result, expected = result[15:, :42], expected[15:, :42]
         result = (result.persist() if consume == "persist" else result).compute()
     xr.testing.assert_equal(result, expected)
-    aggregates = homes(report, "aggregate")
+    aggregates = workers_of(report, "aggregate")
     assert len(aggregates) == (30 if consume == "slice" else 49)
-    assert (aggregates == homes(report, "trigger")[aggregates.index]).all()
+    assert (aggregates == workers_of(report, "trigger")[aggregates.index]).all()
     assert aggregates.nunique() == 3
     assert_nothing_is_left(client)
 
@@ -61,7 +61,7 @@ def test_tasks_go_to_a_persisted_state_and_only_halos_move(client):
     holders = {key[1:3]: workers[0] for key, workers in client.who_has(client.futures_of(ds)).items()}
     with md.monitor(progress=False) as report:
         wait(run(ds, table, (lambda s, o: {"v": s.t[0]}, lambda t, s: {"t": s.t + t.v[0]})).persist())
-    assert homes(report, "trigger").to_dict() == homes(report, "aggregate").to_dict() == holders
+    assert workers_of(report, "trigger").to_dict() == workers_of(report, "aggregate").to_dict() == holders
     assert 0 < report.bytes_moved < 0.2 * ds.nbytes
 
 
@@ -69,30 +69,30 @@ def test_blocks_cut_from_one_chunk_spread_over_the_workers(client):
     ds, table = scene("aggregate", seconds=0.05, others=0.05, blocks=6)
     with md.monitor(progress=False) as report:
         run(ds.chunk(-1).persist(), table).compute()
-    assert homes(report, "aggregate").value_counts().min() >= 6
-    assert homes(report, "aggregate").nunique() == 3
+    assert workers_of(report, "aggregate").value_counts().min() >= 6
+    assert workers_of(report, "aggregate").nunique() == 3
 
 
-@pytest.mark.parametrize(
-    ("order", "key"),
-    [
-        ("wavefront", lambda y, x: y + x),
-        ("scan", lambda y, x: 9 * y + x),
-        ("max_outdegree", lambda y, x: y in (0, 8) or x in (0, 8)),
-    ],
-)
-def test_the_order_is_enforced_loaders_included(client, order, key):
+def test_the_order_is_enforced_loaders_included(client):
     ds, table = scene(seconds=0.02, blocks=9)
     table["x"] = np.ceil(table["x"])  # no strips, which pull a neighbour's loader forward
-
-    def agreement(order):
+    ranks = {
+        "wavefront": lambda y, x: y + x,
+        "scan": lambda y, x: 9 * y + x,
+        "max_outdegree": lambda y, x: y in (0, 8) or x in (0, 8),
+    }
+    blocks = {}
+    for order in (*ranks, "random"):
         with md.monitor(progress=False) as report:
             run(ds, table, order=order).compute()
-        blocks = homes(report, "trigger").index
-        assert order != "wavefront" or max(map(sum, blocks[:5])) < 5
-        return np.corrcoef(np.arange(len(blocks)), [key(*block) for block in blocks])[0, 1]
+        blocks[order] = workers_of(report, "trigger").index
 
-    assert agreement(order) > 0.6 > 0.4 > abs(agreement("random"))
+    def agreement(order, rank):
+        return np.corrcoef(np.arange(81), [rank(*block) for block in blocks[order]])[0, 1]
+
+    assert max(map(sum, blocks["wavefront"][:5])) < 5
+    for order, rank in ranks.items():
+        assert agreement(order, rank) > 0.6 > 0.4 > abs(agreement("random", rank)), order
 
 
 def test_dask_has_what_the_runtime_assumes(client):
