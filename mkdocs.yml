@@ -27,6 +27,7 @@ nav:
       - A filter of your own: own-filter.md
       - An external model: external-model.md
       - A global atmosphere: speedy.md
+      - dask-gateway and object storage: cloud.md
       - Choosing the settings: tuning.md
       - Warnings and errors: troubleshooting.md
       - Coming from other software: migrating.md

@@ -1,6 +1,6 @@
 """Write the small, made-up files that a how-to page of the manual starts from, into the current folder.
 
-    python sample_files.py ocean|wrf|stations|radar|filter|cycle
+    python sample_files.py ocean|wrf|stations|radar|filter|cycle|cloud
 
 The names, dimensions and attributes are those of real files. The values are random waves: each member is one draw,
 and the observations are noisy readings of one more draw, the truth.
@@ -275,7 +275,28 @@ def cycle(rng):
         pd.DataFrame(table).to_csv(f"observations/{time:%Y%m%d%H}.csv", index=False)
 
 
-JOBS = {"ocean": ocean, "wrf": wrf, "stations": stations, "radar": radar, "filter": own_filter, "cycle": cycle}
+def cloud(rng):
+    """Write an ensemble of temperature that drifts east round the globe, and 3 folders of Parquet files."""
+
+    def temperature(seed, lon, lat):
+        east = np.radians(lon)
+        return 290 - 0.5 * (lat - 30) + 3 * waves(seed, 2 * np.cos(east), 2 * np.sin(east), lat / 20)
+
+    lat, lon = np.arange(20.0, 72, 2.5), np.arange(0.0, 360, 5)
+    members = [temperature(member, lon, lat[:, None]) for member in range(1, 21)]
+    coords = {"latitude": ("latitude", lat, NORTH), "longitude": ("longitude", lon, EAST)}
+    xr.Dataset({"t": (("member", *coords), members, {"units": "K"})}, coords).to_netcdf("ensemble.nc")
+    for day in (1, 2, 3):
+        (folder := Path(f"observations/day{day}")).mkdir(parents=True, exist_ok=True)
+        for part in (1, 2):
+            lat, lon = rng.uniform(20, 70, 150), rng.uniform(0, 360, 150)
+            measured = rng.normal(temperature(TRUTH, lon - 10 * day, lat), 0.5) - 273.15
+            table = pd.DataFrame({"lat": lat, "lon": lon, "temperature [degC]": measured})
+            table.to_parquet(folder / f"part{part}.parquet")
+
+
+JOBS = {"ocean": ocean, "wrf": wrf, "stations": stations, "radar": radar, "filter": own_filter}
+JOBS |= {"cycle": cycle, "cloud": cloud}
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or sys.argv[1] not in JOBS:

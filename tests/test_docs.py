@@ -38,7 +38,11 @@ def run_command(line, monkeypatch):
         runpy.run_path(arguments[0], run_name="__main__")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python\n" in PAGES[page]], ids=lambda page: page.name)
+RUN_HERE = [page for page in PAGES if "```python\n" in PAGES[page] and page.name != "cloud.md"]
+"""test_cloud.py follows the page that needs a gateway."""
+
+
+@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     text = PAGES[page]
     monkeypatch.chdir(tmp_path)
