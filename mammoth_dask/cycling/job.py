@@ -163,13 +163,27 @@ class Job:
         diagnostics = self.settings.get("diagnostics")
         return cycle(
             self._state(self.settings["members"]),
-            map(self._observations, sets),
+            _ObservationSets(sets, self._observations),
             analysis,
             forecast,
             self.store.path,
             diagnostics=self._locate(diagnostics) if diagnostics else None,
             allow_changes=allow_changes,
         )
+
+
+@dataclass(frozen=True)
+class _ObservationSets:
+    """A job's sets, each read when its cycle begins. Their number lets the dashboard show the time left."""
+
+    files: list[list[Location]]
+    read: Callable[[list[Location]], Any]
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.read, self.files)
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:

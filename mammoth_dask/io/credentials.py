@@ -33,6 +33,11 @@ def shown(url: str) -> str:
     return "::".join(_USERINFO.sub("", part) for part in split_query(url)[0].split("::"))
 
 
+def has_user(url: str) -> bool:
+    """Tell whether a URL has a user, with or without a password, before its host."""
+    return _USERINFO.search(url) is not None
+
+
 def remember(url: str, options: Mapping[str, Any]) -> None:
     """Note the credentials of a URL and its options, so that `scrubbed` removes them."""
     found = {*_in_url(url), *_in_options(options, is_secret=False)}

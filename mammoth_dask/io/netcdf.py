@@ -78,4 +78,4 @@ def _open(path: Location, kind: str, group: str | None, **decoding: Any) -> xr.D
             warnings.filterwarnings("ignore", message="Failed to open Zarr store with consolidated")
             return xr.open_dataset(zarr_source(path), engine="zarr", **options)
     with NETCDF_LOCK:
-        return xr.open_dataset(path, engine="netcdf4", lock=NETCDF_LOCK, **options)
+        return xr.open_dataset(str(path), engine="netcdf4", lock=NETCDF_LOCK, **options)

@@ -107,8 +107,8 @@ def read_observations(
         raise TypeError(f"qc={qc!r} must be True, False, or the highest flag to accept, such as 2")
     wanted = [variables] if isinstance(variables, str) else list(variables) if variables else None
     codes = [missing] if isinstance(missing, int | float | str | np.number) else missing
-    options = {"variables": wanted, "group": group, "scale_rule": scale_rule}
-    check_options = partial(_check_options, **options, names=names, decimal=decimal, missing=codes)
+    options: dict[str, object] = {"variables": wanted, "group": group, "scale_rule": scale_rule}
+    check_options = partial(_check_options, options | {"names": names, "decimal": decimal, "missing": codes})
     source = locate(path, storage_options)
     with reading(source):
         if is_parquet_folder(source):
@@ -178,7 +178,8 @@ def _read_cf(
         return read_arrays(ds, wanted, time_format)
 
 
-def _check_options(kind: str, **options: object) -> None:
+def _check_options(options: dict[str, object], kind: str) -> None:
+    """Refuse an option that was given, but does not apply to this kind of file."""
     for option, value in options.items():
         if value is not None and kind not in _APPLIES_TO[option]:
             raise FileError(f"is {kind}, to which {option}= does not apply: leave it out")

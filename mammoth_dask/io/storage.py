@@ -103,6 +103,8 @@ class Remote:
                 options[key] = dict(value)  # fsspec would add to the user's own
         if self._scheme in ("s3", "s3a"):
             require("s3fs", "s3", "An s3:// URL")
+            if credentials.has_user(f"s3://{self._path}"):  # s3fs would take them for a bucket's name, and quote it
+                raise ValueError("an s3:// URL cannot hold credentials. Pass them as key and secret in storage_options")
         elif self.is_http:
             require("aiohttp", "s3", "An http:// URL")
         if not self._before and fsspec.get_filesystem_class(self._scheme).async_impl:

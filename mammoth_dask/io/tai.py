@@ -26,7 +26,7 @@ def in_utc(name: Hashable, values: xr.Variable, is_eos: bool) -> xr.Variable:
     """
     unit = str(values.attrs.get("units", ""))
     notes = " ".join(each for each in values.attrs.values() if isinstance(each, str))
-    says_tai = re.search(r"\bTAI(93|\b)", f"{name} {notes}".replace("_", " "))
+    says_tai = bool(re.search(r"\bTAI(93|\b)", f"{name} {notes}".replace("_", " ")))
     if re.match(r"sec\w* since 1993-0?1-0?1", unit, re.IGNORECASE):
         is_tai = says_tai or (is_eos and "UTC" not in notes)
     elif re.fullmatch(r"s|sec(ond)?s?", unit, re.IGNORECASE):

@@ -15,7 +15,7 @@ from mammoth_dask.cycling.store import Store
 from tests.conftest import ROOT
 from tests.runtime.conftest import LOCAL
 
-from .test_cycle import ANALYSIS, cycles, files, pytestmark, sets  # noqa: F401
+from .test_cycle import ANALYSIS, add, cycles, files, pytestmark, sets  # noqa: F401
 
 
 @pytest.mark.parametrize("lost", ["t/c/1", "t/c/0", "x/c", "land/c/1"])
@@ -52,15 +52,15 @@ def test_a_changed_radius_is_refused_after_an_empty_set(tmp_path):
 
 def test_a_forked_child_of_a_killed_run_does_not_hold_the_store(tmp_path):
     script = (
-        "import os, sys, time; from tests.cycling.test_cycle import cycles\n"
-        "run = cycles(2, sys.argv[1]); next(run)\n"
+        "import os, sys, time; from tests.cycling.test_cycle import add, cycles\n"
+        "run = cycles(2, sys.argv[1], analysis=add); next(run)\n"
         "if child := os.fork(): print(child, flush=True); os._exit(9)\n"
         "time.sleep(100)"
     )
     with subprocess.Popen([sys.executable, "-c", script, tmp_path / "s"], stdout=subprocess.PIPE, cwd=ROOT) as run:
         child = int(run.stdout.readline())
     try:
-        assert len(list(cycles(2, tmp_path / "s"))) == 1
+        assert len(list(cycles(2, tmp_path / "s", analysis=add))) == 1
     finally:
         os.kill(child, signal.SIGKILL)
 

@@ -281,9 +281,10 @@ def test_how_a_url_is_shown(url, shown):
 
 def test_the_command_takes_urls(s3):
     md.io.write(state().drop_vars(["time", "count"]), f"{s3.url}/in.zarr", storage_options=s3.options)
-    job = 'members = "in.zarr"\nobservations = "obs/*.csv"\nstore = "run.zarr"\ndiagnostics = "seen"\n'
+    job = 'members = "in.zarr"\nobservations = "obs/day*"\nstore = "run.zarr"\ndiagnostics = "seen"\n'
     job += '[method]\nname = "cressman"\nradius = 0.5\n'
     s3.fs.pipe({f"{s3.url}/obs/1.csv": b"x,y,value\n1,0,5\n", f"{s3.url}/job.toml": job.encode()})
+    s3.fs.pipe_file(f"{s3.url}/obs/day1/a.parquet", pd.DataFrame({"x": [1], "y": [0], "value": [5.0]}).to_parquet())
     options = [
         "--storage-options",
         f"client_kwargs.endpoint_url={s3.options['endpoint_url']},key={KEY},secret={SECRET}",
