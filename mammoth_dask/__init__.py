@@ -7,7 +7,7 @@ from . import settings as _settings  # noqa: F401
 from .version import __version__
 
 # Loaded on first use: xarray imports this package to look for its HDF4 backend whenever it opens any file.
-_HOMES = {
+_MODULES = {
     "run": "core",
     "plan": "core",
     "batched": "kernels.speeds",
@@ -81,9 +81,9 @@ else:
     def __getattr__(name: str) -> Any:
         if name == "io":
             return import_module(f"{__name__}.io")
-        if name not in _HOMES:
-            raise AttributeError(f"mammoth_dask has no {name!r}; it offers {', '.join(_HOMES)}")
-        value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        if name not in _MODULES:
+            raise AttributeError(f"mammoth_dask has no {name!r}; it offers {', '.join(_MODULES)}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
         return value
 
 

@@ -1,7 +1,8 @@
 """`run` and `plan`: the compiler and the runtime, put together."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict
+from functools import wraps
+from typing import Any, TypedDict, TypeVar, cast
 
 import xarray as xr
 from dask.utils import disable_gc
@@ -19,11 +20,13 @@ from .compiler.radius import Radius
 from .compiler.schedule import Options, Use, make_schedule
 from .compiler.table import Table
 from .docstrings import shares_keywords
-from .inputs import Observations, State, as_dataset, as_table, like
+from .inputs import Observations, State, as_dataset, as_table, is_table, like
 from .io.storage import StorageOptions
 from .kernels.aggregate import UsersAggregate
 from .runtime import cluster
 from .runtime.events import publish
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class RunKeywords(TypedDict, total=False):
@@ -41,6 +44,22 @@ class RunKeywords(TypedDict, total=False):
     storage_options: StorageOptions
 
 
+def _names_the_order(function: _Function) -> _Function:
+    """Explain a call of `run` that gives the observations by position, as the built-in methods take them."""
+
+    @wraps(function)
+    def checked(*args: Any, **keywords: Any) -> Any:
+        if any(map(is_table, args[1:])):
+            raise TypeError(
+                "md.run takes the observations by name, unlike the built-in methods: write "
+                "md.run(ds, trigger, aggregate, radius=..., observations=table)"
+            )
+        return function(*args, **keywords)
+
+    return cast(_Function, checked)
+
+
+@_names_the_order
 def run(
     ds: State,
     trigger: Callable[..., Any],

@@ -1,4 +1,4 @@
-"""The two data arguments of a call, in whichever form they come."""
+"""Convert the state and the observations of a call, in whichever form they come, to a Dataset and a table."""
 
 import os
 from collections.abc import Mapping
@@ -40,6 +40,11 @@ def like(original: State, result: xr.Dataset, has_outputs: bool = False) -> Stat
 
 def _name(array: xr.DataArray) -> str:
     return "value" if array.name is None else str(array.name)
+
+
+def is_table(value: Any) -> bool:
+    """Tell whether a value is of a type that observations come as."""
+    return is_dataframe_like(value) or isinstance(value, Mapping | xr.Dataset | xr.DataArray | str | os.PathLike)
 
 
 def as_table(observations: Observations | None, ds: xr.Dataset, storage_options: StorageOptions = None) -> Table:

@@ -270,3 +270,39 @@ def test_mistakes_are_raised_by_the_call(keywords, error, message):
     call = {"ds": xr.Dataset({"t": ("x", np.zeros(4))}), "trigger": nudge_trigger, "aggregate": nudge_aggregate}
     with pytest.raises(error, match=message):
         md.run(**call | {"radius": 2, "observations": {"x": [1], "value": [1]}} | keywords)
+
+
+def test_observations_in_a_methods_order_are_told_where_to_go():
+    ds, table = xr.Dataset({"t": ("x", [0.0, 0.0])}), pd.DataFrame({"x": [1], "value": [5]})
+    for arguments in [(table,), (table, nudge_trigger, nudge_aggregate), (nudge_trigger, nudge_aggregate, "a.csv")]:
+        with pytest.raises(TypeError, match=r"radius=\.\.\., observations=table"):
+            md.run(ds, *arguments, radius=1)
+
+
+@pytest.mark.parametrize("speed", [lambda function: function, numba.njit, md.batched], ids=["plain", "njit", "batched"])
+def test_the_length_of_transitions_is_refused_since_numba_would_count_their_fields(speed):
+    def count(arrived, state):
+        return {"t": state.t + len(arrived)}
+
+    ds = xr.Dataset({"t": ("x", [0.0, 0.0])})
+    with pytest.raises(TypeError, match=r"calls len\(arrived\).*len\(transitions.distance\)"):
+        md.run(ds, nudge_trigger, speed(count), radius=1, observations={"x": [1], "value": [5]})
+
+
+def test_the_length_of_a_field_counts_the_transitions():
+    def by_field(transitions, state):
+        return {"t": state.t + len(transitions.distance)}
+
+    def by_new_name(transitions, state):
+        transitions = transitions.distance
+        return {"t": state.t + len(transitions)}
+
+    ds, table = xr.Dataset({"t": ("x", [0.0, 0.0, 0.0])}), {"x": [0, 0, 1], "value": [5, 5, 5]}
+    for count in (by_field, by_new_name):
+        assert md.run(ds, lambda state, obs: {}, count, radius=1, observations=table).t.values.tolist() == [3, 3, 1]
+
+
+def test_bounds_that_vary_in_space_are_told_to_clip():
+    ds, table = xr.Dataset({"t": (("member", "x"), [[0.0, 1.0], [1.0, 0.0]])}), {"x": [1], "value": [5], "error": [1]}
+    with pytest.raises(TypeError, match=r"analysis\['t'\].clip"):
+        md.letkf(ds, table, radius=1, bounds={"t": (ds.t.min("member"), None)})

@@ -27,8 +27,8 @@ def test_importing_compiles_nothing_and_loads_no_extra():
 
 
 def test_every_public_name_is_listed_and_documented():
-    assert {*md._HOMES, "__version__"} == set(md.__all__) == set(dir(md))
-    assert [name for name in md._HOMES if not getattr(md, name).__doc__] == []
+    assert {*md._MODULES, "__version__"} == set(md.__all__) == set(dir(md))
+    assert [name for name in md._MODULES if not getattr(md, name).__doc__] == []
 
 
 def test_a_wrong_name_is_told_the_right_ones():

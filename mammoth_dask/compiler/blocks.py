@@ -1,4 +1,4 @@
-"""Cutting a grid into blocks."""
+"""Choose the size of the blocks, and cut a grid into them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,27 +17,29 @@ from .layout import Layout
 
 _LARGEST_BYTES = 2**27
 _LARGEST_POINTS = 2**18
-"""Beyond this, a block's positions and sites leave the cache."""
+"""In a larger block, the positions of the points and observations no longer fit the processor's cache."""
 _SMALLEST_POINTS = 512
-"""Below this, a task costs more than a core gains."""
+"""No block is cut smaller to give each thread one, since the task would cost more than the thread gains."""
 _BALANCED_POINTS = 4096
-"""The same for cutting further, to four blocks a thread, so that threads finish together."""
+"""No block is cut smaller to give each thread four, which lets the threads finish together."""
 _LAYERS = 64
-"""Enough for the work that layers share to be small beside that of each."""
+"""The layers to put in a block where they share work. With this many, the shared part is small."""
 
 
 class Machine(NamedTuple):
+    """The threads and memory that a run can use."""
+
     threads: int
     memory: float
-    """Of all workers together."""
+    """The bytes of all workers together."""
     worker_memory: float
-    """Of the largest worker."""
+    """The bytes of the largest worker."""
     workers: int = 1
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """Blocks are numbered in C order."""
+    """A grid cut into blocks, which are numbered in C order."""
 
     chunks: tuple[tuple[int, ...], ...]
 
@@ -64,7 +66,7 @@ class Blocks:
         return Window(tuple(part.start for part in parts), tuple(part.stop - part.start for part in parts), whole)
 
     def holding(self, index: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-        """The block of each point."""
+        """Return the block that holds each of these points."""
         block = np.zeros(len(index[0]), np.int32)
         for dim, sizes in enumerate(self.chunks):
             if len(sizes) > 1:
@@ -74,7 +76,10 @@ class Blocks:
 
 
 def choose_blocks(layout: Layout, given: Mapping[str, int] | None, machine: Machine, searching: bool) -> Blocks:
-    """An aggregate that is `searching` for its pairs holds the position of every point of its block."""
+    """Cut a grid into blocks of the `given` sizes, and choose the sizes that are not given.
+
+    Pass `searching` if the aggregate searches for its pairs, since it then holds the position of every point.
+    """
     # One thread gains nothing from cutting a state that is in memory, and whole arrays are copied least.
     alone = machine.threads == 1 and all(layout.ds.variables[name]._in_memory for name in layout.variables)
     largest = machine.memory / 5 if alone else min(_LARGEST_BYTES, machine.memory / machine.threads / 10)
@@ -86,7 +91,7 @@ def choose_blocks(layout: Layout, given: Mapping[str, int] | None, machine: Mach
     if not given:
         # Whole chunks are joined, so that each is still read once.
         sizes = [
-            min(-(-_LAYERS // size) * size, length) if layout.keeps_layers and dim not in layout.spatial else size
+            min(math.ceil(_LAYERS / size) * size, length) if layout.keeps_layers and dim not in layout.spatial else size
             for dim, size, length in zip(layout.dims, sizes, layout.grid.shape)
         ]
         sizes = _tuned(layout, sizes, machine, most)
@@ -107,7 +112,7 @@ def choose_blocks(layout: Layout, given: Mapping[str, int] | None, machine: Mach
 
 
 def stored_chunks(layout: Layout) -> list[tuple[int, ...]]:
-    """The chunks of the largest variable that has any: in Dask, or in the file that it is still to be read from."""
+    """Return the chunks of the largest variable that has any, in Dask or in the file that it will be read from."""
     for values in sorted((layout.ds.variables[name] for name in layout.variables), key=lambda v: -v.size):
         on_disk = {} if values._in_memory else values.encoding.get("preferred_chunks", {})
         chunks = dict(values.chunksizes) or {
@@ -121,6 +126,7 @@ def stored_chunks(layout: Layout) -> list[tuple[int, ...]]:
 
 
 def _checked(layout: Layout, given: Mapping[str, int] | None) -> dict[str, int]:
+    """Check the user's `blocks=`, and return the sizes along this layout's own dimensions."""
     example = dict.fromkeys(layout.spatial, 128)
     if not isinstance(given, Mapping | None):
         raise TypeError(f"blocks={given!r} must map dimensions to block sizes, such as {example}")
@@ -139,33 +145,38 @@ def _checked(layout: Layout, given: Mapping[str, int] | None) -> dict[str, int]:
 
 
 def _is_twin(layout: Layout, dim: str, name: str) -> bool:
+    """Tell whether `dim` is a staggered form of the dimension `name`."""
     return dim.startswith(name + "_") or (name not in layout.dims and twins(layout.ds, name, dim))
 
 
 def _even(length: int, size: int) -> tuple[int, ...]:
+    """Cut a length into pieces of `size`, and a shorter last one."""
     return (size,) * (length // size) + ((length % size,) if length % size else ())
 
 
 def _count(shape: Sequence[int], sizes: Sequence[int]) -> int:
+    """Return the number of blocks that these sizes make."""
     return math.prod(-(-length // size) for length, size in zip(shape, sizes))
 
 
 def _widths(layout: Layout, sizes: Sequence[int]) -> list[float]:
-    """How many radii wide a block is along each dimension. Layers are cut first, and columns last."""
-    steps = layout.grid.steps
+    """Return how many radii wide a block is along each dimension. The widest is the next to be cut.
+
+    Layers count as infinitely wide, since cutting them adds no halo. The vertical counts as 0, so it is cut last.
+    """
     vertical = layout.frame.axes[-1].span if layout.frame.axes[-1].kind == "vertical" else ()
-    kept = 2 * _LAYERS * layout.keeps_layers
-    return [
-        (math.inf if size >= kept else 0)
-        if dim not in layout.spatial
-        else 0
-        if dim in vertical
-        else size * step / layout.frame.radius
-        for dim, size, step in zip(layout.dims, sizes, steps)
-    ]
+    fewest_to_cut = 2 * _LAYERS if layout.keeps_layers else 0
+
+    def width(dim: str, size: int, step: float) -> float:
+        if dim not in layout.spatial:
+            return math.inf if size >= fewest_to_cut else 0
+        return 0 if dim in vertical else size * step / layout.frame.radius
+
+    return list(map(width, layout.dims, sizes, layout.grid.steps))
 
 
 def _halved(layout: Layout, sizes: list[int], free: Sequence[bool], narrowest: float = -1) -> list[int] | None:
+    """Halve the widest `free` dimension that is wider than `narrowest`. Return None if there is none."""
     widths = _widths(layout, sizes)
     choices = [dim for dim, size in enumerate(sizes) if free[dim] and size > 1 and widths[dim] > narrowest]
     if not choices:
@@ -175,12 +186,14 @@ def _halved(layout: Layout, sizes: list[int], free: Sequence[bool], narrowest: f
 
 
 def _fitted(layout: Layout, sizes: list[int], most: float, free: Sequence[bool]) -> list[int]:
+    """Halve the `free` dimensions until a block has at most `most` points."""
     while math.prod(sizes) > most and (smaller := _halved(layout, sizes, free)):
         sizes = smaller
     return sizes
 
 
 def _tuned(layout: Layout, sizes: list[int], machine: Machine, most: float) -> list[int]:
+    """Turn the sizes of the stored chunks into block sizes that suit the machine's memory and threads."""
     shape, free = layout.grid.shape, [True] * len(sizes)
     point_bytes = layout.point_bytes() + 64
     # Small chunks are joined, and only in whole numbers, so that each is still read once.
@@ -194,6 +207,7 @@ def _tuned(layout: Layout, sizes: list[int], machine: Machine, most: float) -> l
     sizes = _fitted(layout, sizes, most, free)
     while uncut and _front_bytes(layout, sizes) > machine.memory / 4 and math.prod(sizes) > 2 * _SMALLEST_POINTS:
         sizes = _halved(layout, sizes, free) or sizes
+    # First give each thread one block. Then give it four, while blocks stay more than two radii wide.
     for each, smallest, narrowest in ((1, _SMALLEST_POINTS, -1), (4, _BALANCED_POINTS, 2)):
         while (
             machine.threads > 1 and _count(shape, sizes) < each * machine.threads and math.prod(sizes) >= 2 * smallest
@@ -205,7 +219,7 @@ def _tuned(layout: Layout, sizes: list[int], machine: Machine, most: float) -> l
 
 
 def _front_bytes(layout: Layout, sizes: Sequence[int]) -> float:
-    """About three anti-diagonals of blocks are in memory at once."""
+    """Estimate the memory of the sweep's front, which is about three anti-diagonals of blocks."""
     counts = [
         _count([n], [size]) for dim, n, size in zip(layout.dims, layout.grid.shape, sizes) if dim in layout.spatial
     ]

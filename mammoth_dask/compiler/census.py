@@ -13,7 +13,7 @@ from .routes import Halos, Strips
 from .routing import Routed
 
 
-class Reach(NamedTuple):
+class GridCensus(NamedTuple):
     """What the observations need of one grid, and what reaches its blocks."""
 
     halos: Halos
@@ -28,7 +28,7 @@ class Reach(NamedTuple):
 class Census:
     counts: np.ndarray
     """The number of observations that each block of the home grid triggers."""
-    grids: tuple[Reach, ...]
+    grids: tuple[GridCensus, ...]
     used: int
     """The number of observations that cover a point."""
     dropped: Counter[str]
@@ -57,8 +57,8 @@ class Census:
                 lost[name, reason] += count
         arrays = [routed.sites[routed.router.home], *table.columns.values()]
         return cls(
-            routed.homes.counts,
-            tuple(_reach(routed, number, own) for number, own in enumerate(halos)),
+            routed.by_block.counts,
+            tuple(_count_grid(routed, number, own) for number, own in enumerate(halos)),
             len(routed.reaching),
             routed.reaching.dropped,
             routed.stranded,
@@ -74,7 +74,7 @@ class Census:
         """Return the census of a whole table from those of its batches, in input order."""
         return cls(
             np.sum([each.counts for each in parts], axis=0),
-            tuple(_joined_reach(own, parts) for own in zip(*(each.grids for each in parts))),
+            tuple(_joined_grid(own, parts) for own in zip(*(each.grids for each in parts))),
             sum(each.used for each in parts),
             sum((each.dropped for each in parts), Counter[str]()),
             sum(each.stranded for each in parts),
@@ -100,26 +100,26 @@ def _added(parts: Sequence[dict[str, int]]) -> dict[str, int]:
     return dict(totals)
 
 
-def _reach(routed: Routed, grid: int, halos: Halos) -> Reach:
+def _count_grid(routed: Routed, grid: int, halos: Halos) -> GridCensus:
     location, sites = routed.grids[grid].location, routed.sites
     alike = frozenset(other for other in range(grid) if np.array_equal(sites[other], sites[grid], equal_nan=True))
     placed = ~np.isnan(location.fraction)
     inside = bool(placed.all(axis=0).any())
     horizontal = [dim for dim in range(len(placed)) if dim != location.vertical]
     across = inside or bool(placed[horizontal].all(axis=0).any())
-    return Reach(halos, routed.strips(grid), alike, (inside, across))
+    return GridCensus(halos, routed.strips(grid), alike, (inside, across))
 
 
 def _points_covered(routed: Routed) -> int:
     """Return the most points that one observation covers, in a sample from the busiest block."""
-    home, block = routed.router.targets[routed.router.home], int(routed.homes.counts.argmax())
-    sites, grid = routed.sites[routed.router.home][routed.homes.spans[block]], home.placer.grid
+    home, block = routed.router.targets[routed.router.home], int(routed.by_block.counts.argmax())
+    sites, grid = routed.sites[routed.router.home][routed.by_block.spans[block]], home.placer.grid
     _, positions = grid.part(home.blocks.slices(block)).walk()
     pairs = Cover(grid.metric.space, positions, sites[:: len(sites) // 16 + 1].copy()).pairs
     return int(np.bincount(pairs.index, minlength=1).max())
 
 
-def _joined_reach(parts: Sequence[Reach], censuses: Sequence[Census]) -> Reach:
+def _joined_grid(parts: Sequence[GridCensus], censuses: Sequence[Census]) -> GridCensus:
     partners = parts[0].halos.partners.copy()
     for part, census in zip(parts, censuses):
         partners[census.counts > 0] = part.halos.partners[census.counts > 0]
@@ -138,4 +138,4 @@ def _joined_reach(parts: Sequence[Reach], censuses: Sequence[Census]) -> Reach:
         {block: sorted(set(needs[block])) for block in sorted(needs)},
     )
     inside, across = map(any, zip(*(part.inside for part in parts)))
-    return Reach(halos, strips, frozenset.intersection(*(part.alike for part in parts)), (inside, across))
+    return GridCensus(halos, strips, frozenset.intersection(*(part.alike for part in parts)), (inside, across))

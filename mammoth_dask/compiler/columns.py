@@ -1,4 +1,4 @@
-"""One column of observations as a plain array, whatever it came as."""
+"""Convert a column of observations, of whatever type, to a plain array."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from dask.base import is_dask_collection
 
 
 def as_column(values: Any) -> np.ndarray:
-    """A NumPy array in which what is missing is NaN, NaT or None, and text is objects."""
+    """Return a NumPy array in which missing entries are NaN, NaT or None, and text is held as objects."""
     if not isinstance(getattr(values, "dtype", np.dtype(float)), np.dtype):
         values = _from_extension(pd.Series(values))
     elif isinstance(values, list | tuple) and not all(isinstance(entry, int | float) for entry in values):
@@ -35,6 +35,7 @@ def _unmasked(array: np.ma.MaskedArray) -> np.ndarray:
 
 
 def _from_extension(series: pd.Series) -> np.ndarray:
+    """Convert one of pandas' own types: categories, times with a zone, nullable numbers or strings."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         return np.asarray(series)
     if series.dtype.kind == "M":
@@ -45,6 +46,7 @@ def _from_extension(series: pd.Series) -> np.ndarray:
 
 
 def _from_objects(array: np.ndarray) -> np.ndarray:
+    """Give an array of Python objects the type that its entries share, if they share one."""
     if isinstance(array[0], np.ndarray | list | tuple | xr.DataArray):
         alike = len({np.shape(entry) for entry in array}) == 1
         return as_column(np.ma.stack(list(array))) if alike else array

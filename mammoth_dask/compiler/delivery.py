@@ -19,8 +19,8 @@ import xxhash
 
 from ..kernels.reach import Neighbour
 from ..kernels.transitions import Route, Transitions
-from .homes import Homes
-from .partitions import Batch
+from .grouping import Grouping
+from .partitions import TableBatch
 from .positions import Placed
 from .routing import Routed, Router
 from .sealed import Sealed
@@ -45,14 +45,14 @@ class Addressing(NamedTuple):
 
 def arranged(routed: Routed, routes: Mapping[int, Route], leaving: Sequence[np.ndarray], tally: np.ndarray) -> Observed:
     """Return all that triggers need of routed rows, arranged by home block, in arrays that belong to nobody else."""
-    by_block = routed.homes.arranged
+    by_block = routed.by_block.arranged
     routing = {"row": by_block(routed.table.rows)}
     if routed.router.keeps_unreached:
         routing["counted"] = by_block(~routed.unreached)
     for grid, route in routes.items():
         routing |= {route.site: routed.sites[grid], route.leaving: leaving[grid]}
     columns = {name: by_block(values) for name, values in routed.table.fields.items()}
-    if len(routed.homes.spans) == 1:  # these may still be the caller's own arrays
+    if len(routed.by_block.spans) == 1:  # these may still be the caller's own arrays
         columns = {name: values.copy() for name, values in columns.items()}
     sampled = [each for each, target in zip(routed.grids, routed.router.targets) if target.sampled]
     locations = [each.location.map(lambda part: by_block(part, axis=1)) for each in sampled]
@@ -102,7 +102,7 @@ class Shuffling(NamedTuple):
     districts: np.ndarray
 
 
-def split_batch(batch: Batch, shuffling: Shuffling, digest: int) -> dict[int, Piece]:
+def split_batch(batch: TableBatch, shuffling: Shuffling, digest: int) -> dict[int, Piece]:
     """Route a batch, and cut it by district. Only positions travel, since sites and locations are far larger."""
     routed = shuffling.router.route(batch.table)
     if digest_of(routed) != digest:
@@ -114,7 +114,7 @@ def split_batch(batch: Batch, shuffling: Shuffling, digest: int) -> dict[int, Pi
     columns |= routed.table.fields
     for grid, located in enumerate(routed.grids):
         columns |= {(grid, name): values for name, values in located.placed.as_columns().items()}
-    by_district = Homes(shuffling.districts[routed.homes.blocks], shuffling.districts.max() + 1)
+    by_district = Grouping(shuffling.districts[routed.by_block.blocks], shuffling.districts.max() + 1)
     pieces = {district: Piece(span.stop - span.start, {}) for district, span in by_district.spans.items()}
     for name, values in columns.items() if pieces else ():
         is_constant = values.dtype.kind in "biu" and (values == values[0]).all()
@@ -143,7 +143,7 @@ def district(sent: Sealed, first_block: Any, *pieces: Piece) -> tuple[Observed, 
     ]
     routed = router.locate(table, placed)
     leaving = [routed.halos(grid, partners)[1] for grid, partners in enumerate(addressing.partners)]
-    return arranged(routed, addressing.routes, leaving, columns["tally",]), routed.homes.spans
+    return arranged(routed, addressing.routes, leaving, columns["tally",]), routed.by_block.spans
 
 
 def block_of(whole: tuple[Observed, Mapping[int, slice]], block: int, neighbours: Sequence[Neighbour]) -> Observed:

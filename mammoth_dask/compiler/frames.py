@@ -1,4 +1,4 @@
-"""What the radius means for one variable: the coordinates that it spans, and the cut-off along each."""
+"""Work out what the radius means for one variable: which coordinates it spans, and how far along each."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -32,6 +32,7 @@ class Spatial:
     columns: tuple[str, ...]
     """The names under which observations may give it."""
     reason: str
+    """Why this coordinate was chosen, in words for the plan."""
     kind: str = "flat"  # or latitude, longitude, time, vertical
     log: bool = False
     period: float = math.inf
@@ -45,13 +46,16 @@ class Spatial:
 
 @dataclass(frozen=True)
 class Frame:
+    """All the coordinates that the radius spans for one variable. Time, and then the vertical, come last."""
+
     axes: tuple[Spatial, ...]
     radius: float
-    """The first entry of the radius, whose unit distances are given in."""
+    """The first entry of the radius. Distances are given in its unit."""
     sphere: float
+    """The Earth's radius in that unit, or 0 in the plane."""
     place: Place | None
     has_horizontal: bool
-    """Whether the radius has an entry for it, rather than one for each dimension."""
+    """Whether the radius has one horizontal entry, rather than an entry for each dimension."""
 
     @property
     def signature(self) -> tuple[tuple[str, tuple[str, ...]], ...]:
@@ -81,7 +85,7 @@ class Frames:
         return bool(self.horizontal and self.horizontal.unit and self.meaning.sphere)
 
     def of(self, name: str | None, dims: tuple[Hashable, ...]) -> Frame | None:
-        """The frame of a variable or a bare grid, or None if these dimensions hold no horizontal grid."""
+        """Return the frame of a variable, or of a bare grid. Return None if `dims` hold no horizontal grid."""
         place = self.meaning.sphere.place(name, dims) if self.spherical else None
         return self._frame(dims, place, projection_of(self.ds, self.ds.variables[name] if name else None))
 
@@ -108,6 +112,7 @@ class Frames:
         return Frame(tuple(map(self._with_period, axes)), self.cutoffs[0].size, sphere, place, bool(self.horizontal))
 
     def _sphere(self, cutoff: Cutoff, place: Place | None, projection: Projection | None) -> list[Spatial | None]:
+        """Return the latitude and longitude axes, for a radius on the sphere."""
         if cutoff.unit not in SPHERE:
             raise ValueError(f"radius has the unit {cutoff.unit!r}: use 'km', 'm' or 'deg', as in '300 km'")
         if place is None:
@@ -129,6 +134,7 @@ class Frames:
         return axes
 
     def _plane(self, cutoff: Cutoff, dims: Sequence[Hashable], projection: Projection | None) -> list[Spatial | None]:
+        """Return the y and x axes, for a radius in the plane. An axis that `dims` lack is None."""
         ds, table, find = self.ds, self.table, cartesian
         if projection and projection.kind == "projected" and all(projected(ds, each, list(ds.dims)) for each in "yx"):
             find = projected if self._is_by_latitude() or not cartesian(ds, "x", list(ds.dims)) else find
@@ -148,6 +154,7 @@ class Frames:
         ]
 
     def _is_by_latitude(self) -> bool:
+        """Tell whether the observations give their positions as latitudes and longitudes."""
         return all(self.table.find(*names) for names in PLAIN_NAMES.values())
 
     def _mapped(self, axes: list[Spatial], dims: Sequence[Hashable], projection: Projection | None) -> list[Spatial]:
@@ -163,6 +170,7 @@ class Frames:
         ]
 
     def _fallback_dims(self) -> Sequence[str]:
+        """Choose the dimensions that a bare radius spans, in a state that has no x, y, latitude or longitude."""
         members = self.meaning.members
         gridded = [dim for dim in self.table.dims if dim in self.ds.dims and dim not in members][-2:]
         listed = [str(dim) for dim in self.ds.dims if dim not in members and self.table.find(str(dim))]
@@ -177,6 +185,7 @@ class Frames:
         )
 
     def _named(self, cutoff: Cutoff, dims: Sequence[Hashable]) -> Spatial | None:
+        """Return the axis that the radius names, or None if it does not lie along `dims`."""
         values = named(self.ds, cutoff.name)
         values = staggered(self.ds, values, dims) if values.ndim == 1 else values
         if not set(values.dims) <= set(dims):
@@ -190,7 +199,7 @@ class Frames:
     def _flat(
         self, name: str, values: xr.Variable, cutoff: Cutoff, columns: tuple[str, ...], reason: str, own: str = ""
     ) -> Spatial:
-        """`own` is the name in `ds` that `name` stands for."""
+        """Return a straight axis along these values. Pass `own` if `ds` has another name for them than `name`."""
         if values.dtype.kind not in "iuf":
             raise TypeError(f"radius spans {name!r}, which holds {values.dtype}: give it numeric coordinates")
         angle = next((names for names in PLAIN_NAMES.values() if name.casefold() in names), ())
@@ -199,7 +208,7 @@ class Frames:
         return Spatial(name, values, span, radius, columns + angle, reason, log=cutoff.unit == LOG, period=period)
 
     def _time(self, cutoff: Cutoff, dims: Sequence[Hashable]) -> Spatial:
-        """A variable without time can be read along it, but not changed."""
+        """Return the time axis. A variable that has no time can be sampled along it, but not changed."""
         clock = max(self.meaning.clocks(cutoff.name), key=lambda each: each.dim in dims)
         step, radius = DURATIONS.get(str(cutoff.unit), 0.0), cutoff.size
         if clock.is_numeric:
@@ -212,21 +221,24 @@ class Frames:
         return Spatial(cutoff.name, values, (clock.dim,), radius, columns, reason, "time", clock=(clock, step))
 
     def _vertical(self) -> Cutoff | None:
-        """The entry of the radius that a surface variable may lack."""
+        """Return the radius's vertical entry, if it has one. It is the only entry that a surface variable may lack."""
         if self.horizontal:
             return self.others[0] if self.others else None
         if derived := [each for each in self.others if not self.meaning.is_own(each.name)]:
             return derived[0]
         upright = [each for each in self.others if self.meaning.is_vertical(each.name)]
         third = [each for each in self.others if each.name.casefold() not in ("x", "y")]
-        choice = upright if len(upright) == 1 else third if len(self.others) == 3 else []
-        return choice[0] if len(choice) == 1 and len(self.others) > 1 else None
+        if len(upright) == 1 and len(self.others) > 1:
+            return upright[0]
+        return third[0] if len(third) == 1 and len(self.others) == 3 else None
 
     def _column(
         self, cutoff: Cutoff, dims: Sequence[Hashable], horizontal: set[str], place: Place | None
     ) -> Spatial | None:
+        """Return the vertical axis, or None if its coordinate varies along a dimension that `dims` lack."""
         ds, levels = self.ds, self.meaning.levels(cutoff.name, dims, place)
         span = [str(dim) for dim in levels.values.dims if dim not in horizontal]
+        # Of the dimensions that remain, the vertical is the one that is no time, no layer and not of length 1.
         for is_other in (lambda dim: is_time_dim(ds, dim), self.meaning.is_layer, lambda dim: ds.sizes[dim] == 1):
             span = [dim for dim in span if not is_other(dim)] or span
         if any(dim not in dims and ds.sizes[dim] > 1 for dim in set(levels.values.dims) - set(span[-1:])):
@@ -240,6 +252,7 @@ class Frames:
         return replace(axis, span=(span[-1],), kind="vertical", levels=levels)
 
     def _with_period(self, axis: Spatial) -> Spatial:
+        """Return the axis with the period that the user gave for it, if any."""
         periods = [self.periodic[name] for name in (*axis.columns, *axis.span) if name in self.periodic]
         if not periods or axis.kind in ("latitude", "longitude") or not axis.values.size:
             return axis
@@ -254,7 +267,7 @@ class Frames:
 
 
 def _in_own_unit(cutoff: Cutoff, name: str, unit: str | None, is_angle: bool) -> float:
-    """The cut-off in the unit of the coordinate that it spans."""
+    """Convert the cut-off to the unit of the coordinate that it spans."""
     if is_angle and cutoff.unit in ("km", "m"):
         raise ValueError(
             f"radius along {name!r} is in {cutoff.unit}, which needs latitude and longitude together: write "

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from types import CodeType
 from typing import Any
 
 from numba.extending import is_jitted
@@ -12,7 +13,7 @@ from ..kernels.compiled import Compiled, chosen_options
 from ..kernels.literals import literal_names
 from ..kernels.speeds import Batched, Plain, Speed, batched
 from .identity import fingerprint
-from .inspection import accepts, mentioned, returns_nothing
+from .inspection import accepts, given_to_len, mentioned, returns_nothing
 from .snapshot import snapshot
 from .warning import warn
 
@@ -46,11 +47,12 @@ class Function:
 
 
 def vectorised(trigger: Callable[..., Any]) -> Function:
-    """A batched trigger of the package's own, which needs no checks and no snapshot."""
+    """Wrap a batched trigger of the package's own, which needs no checks and no snapshot."""
     return Function(Batched(trigger), fingerprint(trigger), steady=True)
 
 
 def prepare(function: Callable[..., Any], role: str) -> Function:
+    """Check a user's function, and return a snapshot of it that can be called for a batch."""
     if not callable(function):
         raise TypeError(f"{role}={function!r:.60} must be a function: {_FORMS[role]}")
     inner = function.function if isinstance(function, batched) else function
@@ -58,6 +60,8 @@ def prepare(function: Callable[..., Any], role: str) -> Function:
         raise TypeError(f"{role} is a partial of a numba.njit function, which Numba cannot call: use a closure instead")
     plain = getattr(inner, "py_func", inner)
     arguments, token = _count_arguments(plain, role), fingerprint(function)
+    if inspect.isfunction(plain):
+        _refuse_len(plain.__code__, arguments, role)
     if role in _RESULTS and inspect.isfunction(plain) and returns_nothing(plain.__code__):
         warn(f"{role} returns nothing, so the state will not change: end it with return {_RESULTS[role]}")
     inner, logs = snapshot(inner)
@@ -72,6 +76,17 @@ def prepare(function: Callable[..., Any], role: str) -> Function:
         return Function(Plain(inner, logs), token, arguments)
     speed = Compiled(token, inner.py_func, mentioned(inner), literal_names(inner.py_func, role), chosen_options(inner))
     return Function(speed, token, arguments, steady=True)
+
+
+def _refuse_len(code: CodeType, arguments: int, role: str) -> None:
+    """Refuse `len(transitions)` and the like. Under Numba it would not fail, but give the number of fields."""
+    for name in given_to_len(code):
+        if name in code.co_varnames[:arguments]:
+            raise TypeError(
+                f"{role} calls len({name}), but {name} holds several named arrays and has no length of its own. Take "
+                f"the length of one of them: len(transitions.distance) counts the transitions that reach a point. "
+                f"In a batched function, use numpy.diff(transitions.starts)"
+            )
 
 
 def _count_arguments(function: Callable[..., Any], role: str) -> int:

@@ -253,15 +253,14 @@ class Graph:
         for (block, needed), own in zip(arrived.items(), places):
             arguments = phase, plan.blocks.window(block), own, at.state(block), *needed
             beside = self.triggers.get(block) if at is self.home else None
-            key = only and (
-                f"aggregate-{at.run.token}",
-                *chunk_index(written[only], layout, plan.blocks.indices[block]),
-            )
+            key = None
+            if only:
+                key = (f"aggregate-{at.run.token}", *chunk_index(written[only], layout, plan.blocks.indices[block]))
             aggregates[block] = self._add(at, "aggregate", block, tasks.aggregate, *arguments, key=key, beside=beside)
         return aggregates, only
 
     def _add_rims(self, at: _Pass, arrived: dict[int, list[TaskRef]]) -> None:
-        """Send each aggregate the state at those of its nodes that lie in other blocks."""
+        """Send each aggregate its rim, which is the state at those of its nodes that lie in other blocks."""
         nodes = [at.plan.lattice(block).location().lower for block in arrived]
         index, readers = np.concatenate(nodes, axis=1), np.repeat(list(arrived), [each.shape[1] for each in nodes])
         location, foreign = Location(index, index, np.zeros(index.shape)), at.plan.blocks.holding(index) != readers
@@ -342,9 +341,10 @@ def _sole_result(plan: GridPlan, written: Mapping[str, xr.Variable], reached: in
     A Dask array has one name for all its chunks, so blocks that pass through are then called aggregates too. That is
     only worth it where nearly all blocks are reached: elsewhere the blocks that pass through save more.
     """
-    (name, values), *others = written.items() or [("", None)]
-    has_every_block = values is not None and set(plan.layout.dims) <= set(values.dims)
-    return name if has_every_block and not others and 8 * reached > 7 * len(plan.blocks) else None
+    if len(written) != 1 or 8 * reached <= 7 * len(plan.blocks):
+        return None
+    ((name, values),) = written.items()
+    return name if set(plan.layout.dims) <= set(values.dims) else None
 
 
 def _halo_groups(targets: np.ndarray, fine: bool) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""The grids of a state: which variables share one, and the layout of each."""
+"""Find which variables of a state share a grid, and make the layout of each grid."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,7 +36,7 @@ class Grids:
         member: str | None = None,
         whole: str | None = None,
     ) -> None:
-        """`whole` is a time dimension that is no layer, since every observation acts along all of it."""
+        """Pass `whole` to name a time dimension that is no layer, because each observation acts on all of it."""
         if window not in WINDOWS:
             raise ValueError(f"window={window!r} must be 'ending' or 'starting', or None if labels are cells' centres")
         self.ds, self.cutoffs, self.periodic = ds, parse_radius(radius), _checked_periods(ds, periodic)
@@ -45,21 +45,21 @@ class Grids:
         self._table, self._layer, self.frame_of = table, cache(self._find_layer), cache(self._find_frame)
         self._loads: dict[Any, Any] = {}
         self._window, self._given = window, (radius, periodic, mask, window, member, whole)
-        if (
-            window
-            and len(table)
-            and (self._frames.timed or not any(each and each.clock for each in map(self._layer, map(str, ds.dims))))
-        ):
+        if window and len(table) and not self._has_time_layer():
             raise ValueError(
                 f"window={window!r} says how a time layer takes its observations, but there is none: ds and the "
                 f"observations must both have times, which the radius does not span and at= does not choose from"
             )
 
     def on(self, ds: xr.Dataset) -> "Grids":
-        """Those of another state, as the same radius and table see them."""
+        """Return the grids of another state, for the same radius and table."""
         grids = Grids(ds, self._table, *self._given)
         grids.warn = self.warn
         return grids
+
+    def _has_time_layer(self) -> bool:
+        layers = (self._layer(str(dim)) for dim in self.ds.dims)
+        return not self._frames.timed and any(layer and layer.clock for layer in layers)
 
     def _find_layer(self, dim: str) -> Layer | None:
         is_extra = dim in self.meaning.members or dim == self.meaning.whole
@@ -69,28 +69,29 @@ class Grids:
         return self._frames.of(name, self.ds.variables[name].dims)
 
     def variables(self) -> list[str]:
-        """The numeric variables that lie on some horizontal grid."""
+        """Return the names of the numeric variables that lie on some horizontal grid."""
         bounds = {v.attrs.get("bounds", v.encoding.get("bounds")) for v in self.ds.variables.values()}
         excluded = bounds | observation_names(self.ds).keys() | self.masks.names
         names = [k for k in self.ds.data_vars if isinstance(k, str) and k not in excluded]
         frames = {name: self.frame_of(name) for name in names if _is_numeric(self.ds.variables[name])}
-        placers = {
+        positions = {
             axis.name
             for frame in frames.values()
             if frame
             for axis in frame.axes
             if axis.kind not in ("vertical", "time")
         }
-        return [name for name, frame in frames.items() if frame and name not in placers]
+        return [name for name, frame in frames.items() if frame and name not in positions]
 
     def layer_dims(self, name: str) -> frozenset[str]:
         return frozenset(dim for dim in self._not_spatial(name) if self._layer(dim))
 
     def time_dims(self, name: str) -> list[str]:
-        """The time dimension that the radius spans, if it does."""
+        """Return a list with the time dimension, if the radius spans it."""
         return [axis.span[0] for axis in frame.axes if axis.clock] if (frame := self.frame_of(name)) else []
 
     def extra_dims(self, name: str) -> list[str]:
+        """Return a variable's ride-along dimensions, which stay whole at each point."""
         return [dim for dim in self._not_spatial(name) if not self._layer(dim)]
 
     def _signature(self, name: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
@@ -101,14 +102,17 @@ class Grids:
         return [dim for dim in map(str, self.ds.variables[name].dims) if dim not in spatial]
 
     def split(self, names: Iterable[str], by_layers: bool = False) -> list[list[str]]:
-        """Variables by grid, the grid that most of them share first."""
+        """Group the variables by grid. The grid with the most variables comes first."""
         groups: dict[object, list[str]] = {}
         for name in names:
             groups.setdefault((self._signature(name), by_layers and self.layer_dims(name)), []).append(name)
         return sorted(groups.values(), key=lambda group: (-len(group), self.ds.variables[group[0]].size))
 
     def layout(self, names: Sequence[str] = (), written: Sequence[str] | None = None) -> Layout:
-        """The layout of variables that share a grid, of which by default all are written; or that of the bare grid."""
+        """Return the layout of variables that share a grid, or with no `names` that of the bare grid.
+
+        Only those in `written` may be changed. By default, all may.
+        """
         deepest = sorted(names, key=lambda name: -self.ds.variables[name].ndim)
         seen = [dim for name in deepest for dim in self.ds.variables[name].dims] if names else list(self.ds.dims)
         frame = self.frame_of(deepest[0]) if names else self._frames.of(None, tuple(seen))
@@ -131,7 +135,7 @@ class Grids:
     def _variable(
         self, name: str, dims: tuple[str, ...], frame: Frame, written: bool, masks: dict[str, xr.Variable]
     ) -> Variable:
-        """It adds the variable's mask to `masks`."""
+        """Describe how one variable lies on the grid, and add its mask to `masks`."""
         values, last, member = self.ds.variables[name], frame.axes[-1], self.meaning.member
         lacking, extra = set(dims) - set(values.dims), [dim for dim in values.dims if dim not in dims]
         variable = placing(values, dims)._replace(member=extra.index(member) if member in extra else None)
@@ -145,7 +149,7 @@ class Grids:
         return variable._replace(writable=written, surface=(dims.index(last.span[0]), level))
 
     def main(self) -> Layout:
-        """The grid of a user's functions, with all its variables."""
+        """Return the layout that `md.run` works on: the grid with the most variables."""
         return self.layout(next(iter(self.split(self.variables())), []))
 
 

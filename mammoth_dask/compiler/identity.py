@@ -1,4 +1,4 @@
-"""A hash of a user's function: of its code, its closure and the globals that it uses.
+"""Hash a user's function by its code, its closure and the globals that it uses.
 
 Dask's `tokenize` knows a function of a module only by name, so it misses an edit and a reload.
 """
@@ -31,12 +31,15 @@ from .inspection import (
 
 
 def fingerprint(function: Any, *, logs: bool = True) -> str:
-    """Without `logs`, containers that a function only adds to are left out."""
+    """Return a hash of a function. With `logs=False`, it ignores containers that the function only adds to."""
     return xxhash.xxh3_128_hexdigest(repr(_describe(function, {}, (), logs)).encode())
 
 
 def _describe(value: Any, seen: dict[int, int], attributes: tuple[str, ...], logs: bool) -> Any:
-    """A stand-in whose `repr` says all of the value. Of a user's module it takes the `attributes` that code names."""
+    """Return a stand-in whose `repr` changes whenever the value does.
+
+    Of a user's module, only the `attributes` that the code names count. `seen` guards against circular references.
+    """
     if type(value) in ATOMS:
         return value
     if isinstance(value, FunctionType | type) or is_plain_object(value):
@@ -85,7 +88,7 @@ def _describe(value: Any, seen: dict[int, int], attributes: tuple[str, ...], log
 
 
 def _used(function: FunctionType, logs: bool) -> dict[str, Any]:
-    """Its surroundings, the modules that it imports in its body, and the attributes of its own that it names."""
+    """Return a function's closure and globals, the modules that it imports, and its own attributes that it names."""
     code = function.__code__
     skipped = () if logs else only_added_to(code)
     used = {name: each for name, each in surroundings(function).items() if name not in skipped}
@@ -96,7 +99,7 @@ def _used(function: FunctionType, logs: bool) -> dict[str, Any]:
 
 
 def _members(kind: type) -> dict[str, Any]:
-    """A class's methods, properties and public constants. Slots and a NamedTuple's fields hold nothing here."""
+    """Return a class's methods, properties and public constants. Slots and a NamedTuple's fields are left out."""
     members = {k: v for k, v in vars(kind).items() if callable(v) or not k.startswith("_")}
     return {k: v for k, v in members.items() if not hasattr(v, "__set__") or isinstance(v, property)}
 

@@ -1,4 +1,4 @@
-"""How some variables lie on one grid, and what kind each dimension is."""
+"""Describe how some variables lie on one grid, and what part each dimension plays."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +27,7 @@ _LEVEL_BYTES = 2**28
 
 @dataclass(frozen=True)
 class Layout:
-    """One grid of a state. Its `dims` are the spatial ones and the layers; all others ride along."""
+    """One grid of a state. `dims` are its spatial dimensions and layers. Any other stays whole at each point."""
 
     meaning: Meaning
     dims: tuple[str, ...]
@@ -36,7 +36,7 @@ class Layout:
     grid: Grid
     variables: dict[str, Variable]
     masks: dict[str, xr.Variable]
-    """By the keys that the variables give."""
+    """The masks, by the key that each variable's `mask` holds."""
     warn: Warnings
     loads: dict[Any, Any]
     """Shared by the layouts of one call, so that its passes copy and hash a state in memory only once."""
@@ -57,6 +57,7 @@ class Layout:
         return tuple(dim for number, dim in enumerate(self.dims) if dim in spans and number != self.grid.faces)
 
     def only(self, names: Iterable[str]) -> "Layout":
+        """Return the same layout with only these variables."""
         return replace(self, variables={name: self.variables[name] for name in names})
 
     def extra_dims(self, names: Iterable[str] | None = None) -> tuple[str, ...]:
@@ -64,11 +65,12 @@ class Layout:
         return tuple(dict.fromkeys(dim for dim in dims if dim not in self.dims))
 
     def point_bytes(self, names: Iterable[str] | None = None) -> int:
+        """Return the bytes that these variables, by default all, take at one point."""
         arrays = [self.ds.variables[name] for name in (self.variables if names is None else names)]
         return sum(v.dtype.itemsize * math.prod(n for d, n in v.sizes.items() if d not in self.dims) for v in arrays)
 
     def coordinates(self) -> Fields:
-        """What an aggregate's `state` has beside the variables, as arrays that broadcast against the grid."""
+        """Return the coordinates that an aggregate's `state` offers, as arrays that broadcast against the grid."""
         seen = {*self.dims, *self.extra_dims()}
         found = {dim: named(self.ds, dim) for dim in self.dims}
         found |= {str(k): self.ds.variables[k] for k in self.ds.coords if set(self.ds.variables[k].dims) <= seen}
@@ -79,12 +81,12 @@ class Layout:
         return {name: placing(v, self.dims).on_grid(v.values) for name, v in found.items() if name not in hidden}
 
     def loaded(self) -> dict[str, xr.Variable]:
-        """What a block holds: the variables, and their masks."""
+        """Return what a block holds: the variables and their masks."""
         masks = {each.mask.key: self.masks[each.mask.key] for each in self.variables.values() if each.mask}
         return {name: self.ds.variables[name] for name in self.variables} | masks
 
     def levels_by_member(self) -> Iterator[np.ndarray]:
-        """Each member's own vertical coordinate, as an array that broadcasts against the grid, if they differ."""
+        """Yield each member's own vertical coordinate, shaped to broadcast. Yield nothing if they share one."""
         axis, member = self.frame.axes[-1], str(self.meaning.member)
         if axis.levels and axis.levels.of_members:
             step = max(_LEVEL_BYTES // axis.values.nbytes, 1)
@@ -94,10 +96,12 @@ class Layout:
 
 
 def placing(values: xr.Variable, dims: Sequence[str]) -> Variable:
+    """Record which axis of `values` lies along each of the grid's dimensions."""
     return Variable(tuple(values.dims.index(dim) if dim in values.dims else None for dim in dims))
 
 
 def grid_of(ds: xr.Dataset, dims: tuple[str, ...], frame: Frame, layers: Sequence[Layer]) -> Grid:
+    """Return the plain geometry of a frame and its layers, as the kernels take it."""
     shape = tuple(ds.sizes[dim] for dim in dims)
     if 0 in shape:
         raise ValueError(f"ds has no points along {dims[shape.index(0)]!r}: check how it was selected")
@@ -115,7 +119,10 @@ def grid_of(ds: xr.Dataset, dims: tuple[str, ...], frame: Frame, layers: Sequenc
 
 
 def _upright(ds: xr.Dataset, axis: Spatial, frame: Frame) -> Upright | None:
-    """In a box of named dimensions, one that does not say which way is up is an axis like the others."""
+    """Describe the ends of a vertical axis. Return None for any other axis.
+
+    In a box of named dimensions, a dimension is vertical only if it declares which way is up.
+    """
     is_box = not frame.has_horizontal and all(each.values.ndim == 1 for each in frame.axes)
     if axis.levels is None or (is_box and not axis.levels.vertical.positive):
         return None
@@ -126,6 +133,7 @@ def _upright(ds: xr.Dataset, axis: Spatial, frame: Frame) -> Upright | None:
 
 
 def _values(axis: Spatial, values: xr.Variable, dims: tuple[str, ...]) -> np.ndarray:
+    """Check a coordinate, and return it as an array that broadcasts against the grid."""
     for dim in set(values.dims) - set(dims):
         values = values.compute()
         if not values.broadcast_equals(values.isel({dim: 0})):

@@ -77,7 +77,10 @@ def _postcompute() -> tuple[Any, tuple[()]]:
 
 
 def _handed_over(results: Any) -> Any:
-    """A chunk that owns its memory is new, since the graph holds only views. But a worker may keep it."""
+    """Return the only chunk as the result, with no copy where that is safe.
+
+    A chunk that owns its memory is new, since the graph holds only views. But a worker may keep it.
+    """
     (chunk,) = flatten([results])
     with suppress(ValueError):
         distributed.get_worker()
@@ -107,7 +110,7 @@ def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variabl
 
 
 def _hashed_copy(values: np.ndarray, digest: xxhash.xxh3_128) -> np.ndarray:
-    """Where the memory allows, each piece is hashed while its copy is still in the cache."""
+    """Copy an array and add it to the digest. Where it can, it hashes each piece while that is still in the cache."""
     copy, step = np.empty(values.shape, values.dtype), _PIECE_BYTES // values.itemsize
     pieces = [(values, copy)]
     if values.flags.c_contiguous:

@@ -1,4 +1,4 @@
-"""Reading `mask=`: which points of each variable are valid."""
+"""Read `mask=`, which says which points of each variable are valid."""
 
 from collections.abc import Hashable, Mapping
 from functools import cache
@@ -26,7 +26,9 @@ class Masks:
             raise ValueError(
                 f"mask has an entry for {min(unknown)!r}, which ds lacks: use some of {list(ds.data_vars)}"
             )
-        self._listed, by_variable = set(by_variable), {k: v for k, v in by_variable.items() if v is not None}
+        self._listed = set(by_variable)
+        by_variable = {name: mask for name, mask in by_variable.items() if mask is not None}
+        # A mask that several variables share is read once. `_numbers` gives each variable's place in `_masks`.
         distinct = {each if isinstance(each, str) else id(each): each for each in by_variable.values()}
         self._masks = [_read(ds, each) for each in distinct.values()]
         self._numbers = {k: list(distinct).index(v if isinstance(v, str) else id(v)) for k, v in by_variable.items()}
@@ -34,13 +36,13 @@ class Masks:
         self._laid = cache(self._lay)
 
     def omission(self, name: str) -> str:
-        """A warning, if a mapping has no entry for a variable."""
+        """Return a warning if the mapping of masks has no entry for this variable, or else ""."""
         if not self._listed or not self._listed.isdisjoint((name.removesuffix(INFLATION), None)):
             return ""
         return f"mask has no entry for {name!r}, so all of its points count as valid. Give it a mask, or None for that"
 
     def of(self, name: str, frame: Frame) -> tuple[str, xr.Variable] | None:
-        """A key, and the mask with some of the variable's dimensions in their order."""
+        """Return a variable's mask, on its own dimensions and in their order, with a key to load it under."""
         if (number := self._numbers.get(name.removesuffix(INFLATION), self._numbers.get(None))) is None:
             return None
         horizontal = frozenset(dim for axis in frame.axes if axis.kind not in ("vertical", "time") for dim in axis.span)
@@ -55,7 +57,10 @@ class Masks:
     def _lay(
         self, number: int, dims: tuple[Hashable, ...], horizontal: frozenset[str], place: Place | None
     ) -> xr.Variable | None:
-        """A staggered point is valid between valid ones, and a surface variable's above any valid level."""
+        """Move a mask onto a variable's dimensions. Return None if it does not fit them.
+
+        A staggered point is valid if the points on both sides are. A surface point is valid if any level below it is.
+        """
         meaning, sizes, mask = self.meaning, self.meaning.ds.sizes, self._masks[number]
         mask = mask.squeeze([dim for dim, size in mask.sizes.items() if size == 1 and dim not in dims])
         if not set(mask.dims) <= set(sizes):
@@ -73,6 +78,7 @@ class Masks:
 
 
 def _read(ds: xr.Dataset, mask: Any) -> xr.Variable:
+    """Check one mask, and return it as booleans on the state's own labels."""
     if isinstance(mask, str):
         if mask not in ds.variables:
             raise ValueError(f"mask={mask!r} is no variable of ds: use one of {list(ds.variables)}, or a DataArray")
@@ -99,7 +105,7 @@ def _read(ds: xr.Dataset, mask: Any) -> xr.Variable:
 
 
 def _matching(own: Any, wanted: Any, dim: Hashable) -> np.ndarray:
-    """Where the state's labels are among the mask's, to the rounding of float32."""
+    """Return the index of each of the state's labels among the mask's. Labels are compared as float32."""
     if own.dtype.kind == "f":
         own, wanted = own.astype(np.float32), wanted.astype(np.float32)
     if not own.is_unique or (index := own.get_indexer(wanted)).min() < 0:

@@ -25,6 +25,7 @@ class Node(Task):
 
 
 def with_layer(graph: HighLevelGraph, name: str, nodes: dict[Key, Task]) -> HighLevelGraph:
+    """Return the graph with one more layer, whose tasks carry their priorities."""
     needs = {key[0] if isinstance(key, tuple) else key for task in nodes.values() for key in task.dependencies}
     priorities = {key: -_urgency(task.args[0]) for key, task in nodes.items() if isinstance(task, Node)}
     annotations = {"priority": defaultdict(int, priorities).__getitem__} | dask.get_annotations()
@@ -33,5 +34,5 @@ def with_layer(graph: HighLevelGraph, name: str, nodes: dict[Key, Task]) -> High
 
 
 def _urgency(label: Label) -> int:
-    """Lower runs first."""
+    """Return a task's place in the order of running. The lowest runs first."""
     return _STAGES[label.role] * math.prod(label.run.shape) + label.rank

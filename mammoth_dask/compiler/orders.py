@@ -10,7 +10,7 @@ ORDERS = ("wavefront", "scan", "max_outdegree", "random")
 
 
 def ranks(order: str, shape: Sequence[int], is_layer: Sequence[bool], halos: Halos) -> np.ndarray:
-    """Each block's turn. Layers never exchange anything, so they are swept one after another."""
+    """Return each block's turn in the sweep. Layers exchange nothing, so they are swept one after another."""
     index = np.indices(shape).reshape(len(shape), -1)
     layers = [along for along, layer in zip(index, is_layer) if layer]
     # The longest side changes slowest, so that the front is short.
@@ -29,7 +29,10 @@ def ranks(order: str, shape: Sequence[int], is_layer: Sequence[bool], halos: Hal
 
 
 def following(home_rank: np.ndarray, count: int, halos: Halos, strips: Strips) -> np.ndarray:
-    """The turn of each block of another grid: that of the first trigger to sample it, or of the last to reach it."""
+    """Return the turn of each block of a grid that has no triggers.
+
+    A block goes with the first trigger that samples it or, if none does, with the last one that reaches it.
+    """
     rank = np.zeros(count, int)
     np.maximum.at(rank, halos.target, home_rank[halos.source])
     for block in sorted(strips.needs, key=home_rank.__getitem__, reverse=True):
@@ -38,7 +41,7 @@ def following(home_rank: np.ndarray, count: int, halos: Halos, strips: Strips) -
 
 
 def front(rank: np.ndarray, halos: Halos) -> int:
-    """The most blocks that are loaded and wait for a neighbour's trigger at one time."""
+    """Return the largest number of blocks that are in memory at once, waiting for a neighbour's trigger."""
     last = rank.copy()
     np.maximum.at(last, halos.target, rank[halos.source])
     changes = np.bincount(rank, minlength=len(rank) + 1) - np.bincount(last + 1, minlength=len(rank) + 1)

@@ -9,7 +9,7 @@ import xarray as xr
 MARK = {"source": "an output of mammoth_dask"}
 """By this attribute a later call knows an output, and replaces it."""
 INFLATION = "_inflation"
-"""After a variable's name: its field of adaptive inflation."""
+"""The ending that, added to a variable's name, names its field of adaptive inflation."""
 
 
 def declared(outputs: Any) -> dict[str, np.dtype]:
@@ -30,16 +30,18 @@ def _type_of(name: Any, kind: Any) -> np.dtype:
 
 
 def is_output(values: xr.Variable) -> bool:
+    """Tell whether an earlier call made this variable as an output."""
     return MARK.items() <= values.attrs.items()
 
 
 def check_free(ds: xr.Dataset, names: Iterable[str]) -> None:
+    """Refuse outputs whose names the state already uses for something else."""
     for name in names:
         if name in ds.dims or (name in ds.variables and not is_output(ds.variables[name])):
             raise ValueError(f"outputs would add {name!r}, which ds already has: rename or drop that one first")
 
 
 def cleared(ds: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
-    """The state without the outputs of these names that an earlier call made."""
+    """Return the state without any outputs of these names that an earlier call made."""
     check_free(ds, names := list(names))
     return ds.drop_vars(names, errors="ignore") if names else ds

@@ -28,7 +28,7 @@ from .table import Step, Table, from_frame
 from .warning import Warnings, collected_warnings
 
 
-class Batch(NamedTuple):
+class TableBatch(NamedTuple):
     """One batch on a worker. Both tables begin with the example rows."""
 
     given: Table
@@ -46,7 +46,7 @@ class Reader:
     steps: tuple[Step, ...] = ()
     settled: Mapping[Hashable, Any] = field(default_factory=dict)
 
-    def read(self, first_row: int, frames: Sequence[pd.DataFrame]) -> Batch:
+    def read(self, first_row: int, frames: Sequence[pd.DataFrame]) -> TableBatch:
         ahead, poll = self.whole.examples, Poll(self.settled)
         frame = examples.concatenate([ahead, *frames], ahead.attrs)
         numbers = np.concatenate([self.whole.rows, np.arange(first_row, first_row + len(frame) - len(ahead))])
@@ -54,7 +54,7 @@ class Reader:
         for step in self.steps:
             table = step(table)
             poll.step += 1
-        return Batch(given, table, frame.index[len(ahead) :])
+        return TableBatch(given, table, frame.index[len(ahead) :])
 
 
 class _Outcome(NamedTuple):
@@ -191,11 +191,11 @@ def _on_batch(function: Callable[..., Any], sent: Sealed, first_row: int, count:
     return result._replace(warnings=messages) if isinstance(result, _Outcome) else result
 
 
-def _call(batch: Batch, function: Callable[..., Any], *own: Any) -> Any:
+def _call(batch: TableBatch, function: Callable[..., Any], *own: Any) -> Any:
     return function(batch, *own)
 
 
-def _inspect(batch: Batch, function: Callable[[Table], Any]) -> _Outcome:
+def _inspect(batch: TableBatch, function: Callable[[Table], Any]) -> _Outcome:
     assert batch.table.poll
     return _Outcome(function(batch.table), batch.table.poll.votes, [])
 

@@ -55,7 +55,7 @@ def parse_radius(radius: Radius, argument: str = "radius") -> list[Cutoff]:
 
 
 def parse_length(length: Any, argument: str) -> tuple[float, str | None]:
-    """A positive number, and its unit if it has one."""
+    """Return a positive number, and its unit if it has one."""
     unit = None
     if isinstance(length, timedelta | np.timedelta64):
         length = f"{pd.Timedelta(length).total_seconds()!r} s"
@@ -78,7 +78,7 @@ def parse_length(length: Any, argument: str) -> tuple[float, str | None]:
 
 
 def in_unit_of(length: Any, cutoff: Cutoff, argument: str) -> float:
-    """A second distance, in the unit of the radius. A bare number is in that unit already."""
+    """Convert a second distance to the unit of the radius. A bare number is in that unit already."""
     size, unit = parse_length(length, argument)
     if unit is None or unit == cutoff.unit:
         return size

@@ -56,12 +56,12 @@ def digest(label: Label | None, state: Fields, names: Sequence[str]) -> int:
 
 
 def gate(label: Label, stepped: Any, blocks: Sequence[int], *digests: int) -> dict[int, int]:
-    """It opens when the serial step has ended, and holds the digest of each block that was sampled."""
+    """Wait for the serial step, and return the digest of each block that was sampled."""
     return dict(zip(blocks, digests))
 
 
 def after(opened: TaskRef, loaded: Loaded, sampled: Sequence[str]) -> tuple[Loaded, dict[Key, Any]]:
-    """A copy of a load that waits for a gate, and the one layer that holds all of its tasks."""
+    """Return a copy of a load that waits for a gate, and the one layer that holds all of its tasks."""
     token, graph = tokenize(loaded.name, opened.key), as_tasks(dict(da.optimize(loaded.graph, loaded.keys)))
     renamed: dict[Any, Any] = {
         key: (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}" for key in graph

@@ -16,7 +16,7 @@ from ..geometry.metric import covers
 from ..geometry.rows import is_lattice
 from ..settings import setting
 from .blocks import Blocks
-from .homes import Homes
+from .grouping import Grouping
 
 _SITES = 2**15
 """About as many as stay in the cache while their halos are found."""
@@ -102,17 +102,17 @@ def _half_diagonal(grid: Grid, embedded: list[np.ndarray]) -> float:
 
 
 def find_halos(
-    grid: Grid, boxes: np.ndarray, sites: np.ndarray, homes: Homes, partners: np.ndarray
+    grid: Grid, boxes: np.ndarray, sites: np.ndarray, by_block: Grouping, partners: np.ndarray
 ) -> tuple[Halos, np.ndarray]:
     """Return the halos, and for each observation whether it can reach any block but its home block's partner.
 
-    `sites` are as `homes` arranges them. They are taken a few blocks at a time.
+    `sites` are as `by_block` arranges them. They are taken a few blocks at a time.
     """
     space, found, total, leaving = grid.metric.space, [np.empty((3, 0), np.int32)], 0, np.zeros(len(sites), bool)
-    for _, group in groupby(homes.spans, key=lambda block: homes.spans[block].start // _SITES):
+    for _, group in groupby(by_block.spans, key=lambda block: by_block.spans[block].start // _SITES):
         sources = np.fromiter(group, np.int32)
-        span = slice(homes.spans[sources[0]].start, homes.spans[sources[-1]].stop)
-        home, around = np.repeat(sources, homes.counts[sources]), near_boxes(space, boxes, sites[span])
+        span = slice(by_block.spans[sources[0]].start, by_block.spans[sources[-1]].stop)
+        home, around = np.repeat(sources, by_block.counts[sources]), near_boxes(space, boxes, sites[span])
         step = _ENTRIES // len(home) + 1
         for targets in (around[start : start + step] for start in range(0, len(around), step)):
             near = candidates(space, boxes[targets], sites[span])

@@ -16,7 +16,7 @@ from ..geometry.locate import Location, among_members
 from ..kernels.records import Fields
 from ..kernels.trigger import BEYOND, COUNTED
 from .blocks import Blocks
-from .homes import Homes
+from .grouping import Grouping
 from .positions import OUTSIDE_LAYERS, Placed, Placer
 from .routes import Halos, Strips, covering, find_halos, find_strips
 from .table import NO_POSITION, Table
@@ -91,14 +91,14 @@ class Routed:
     """Which rows of `given` lie within the horizontal and time extent of an updated grid."""
 
     @cached_property
-    def homes(self) -> Homes:
+    def by_block(self) -> Grouping:
         home = self.router.targets[self.router.home]
-        return Homes(home.holders(self.grids[self.router.home]), len(home.blocks))
+        return Grouping(home.holders(self.grids[self.router.home]), len(home.blocks))
 
     @cached_property
     def sites(self) -> list[np.ndarray]:
         """The sites on each grid, arranged by home block."""
-        return [self.homes.arranged(each.sites) for each in self.grids]
+        return [self.by_block.arranged(each.sites) for each in self.grids]
 
     @cached_property
     def reaching(self) -> Table:
@@ -107,16 +107,16 @@ class Routed:
 
     def partners(self, grid: int) -> np.ndarray:
         """Return, for each home block, a block of this grid in which one of its observations lies."""
-        partners = np.arange(len(self.homes.counts), dtype=np.int32)
+        partners = np.arange(len(self.by_block.counts), dtype=np.int32)
         if grid != self.router.home:
-            partners[self.homes.blocks] = self.router.targets[grid].holders(self.grids[grid])
+            partners[self.by_block.blocks] = self.router.targets[grid].holders(self.grids[grid])
         return partners
 
     def halos(self, grid: int, partners: np.ndarray) -> tuple[Halos, np.ndarray]:
         """Return the halos on a grid, and which observations, arranged by home block, reach beyond the partner."""
         target = self.router.targets[grid]
         boxes = target.boxes if target.updated else target.boxes[:0]
-        return find_halos(target.placer.grid, boxes, self.sites[grid], self.homes, partners)
+        return find_halos(target.placer.grid, boxes, self.sites[grid], self.by_block, partners)
 
     def strips(self, grid: int) -> Strips:
         target, located = self.router.targets[grid], self.grids[grid]
@@ -125,7 +125,7 @@ class Routed:
         needed = ~located.placed.lost
         if target.needed:
             needed &= target.needed(self.table.columns)
-        return find_strips(target.blocks, located.location, needed, self.homes.blocks, grid == self.router.home)
+        return find_strips(target.blocks, located.location, needed, self.by_block.blocks, grid == self.router.home)
 
     @cached_property
     def variables(self) -> tuple[list[str], np.ndarray]:

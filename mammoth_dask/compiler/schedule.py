@@ -10,7 +10,7 @@ import numpy as np
 from ..geometry.stride import Lattice
 from ..kernels.aggregate import Aggregate
 from .blocks import Blocks, Machine, choose_blocks
-from .census import Census, Reach
+from .census import Census, GridCensus
 from .delivery import digest_of
 from .layout import Layout
 from .orders import ORDERS, following, ranks
@@ -79,7 +79,7 @@ class GridPlan:
     use: Use
     blocks: Blocks
     boxes: np.ndarray
-    reach: Reach
+    reach: GridCensus
     rank: np.ndarray
     """Each block's turn, counted in blocks of the home grid."""
 
@@ -111,7 +111,7 @@ class OnWorkers(NamedTuple):
     """The rows of a lazy table, and what the census saw of each batch."""
 
     partitions: Partitions
-    homes: Sequence[np.ndarray]
+    home_blocks: Sequence[np.ndarray]
     """The home blocks that each batch has rows for."""
     digests: Sequence[int]
 
@@ -183,11 +183,11 @@ def _count_lazily(router: Router, table: Table, counting: partial) -> tuple[Cens
     assert table.partitions
     with collected_warnings():  # a mistake in the positions usually shows in the example rows, at no cost
         examples = router.route(replace(table, partitions=None), with_examples=True)
-    (census, homes, digests), partitions = table.partitions.settle(partial(_count_batch, router, counting), _join)
+    (census, home_blocks, digests), partitions = table.partitions.settle(partial(_count_batch, router, counting), _join)
     census.dropped.update({"thinned": table.thinned} if table.thinned else {})
     if counting.keywords["checks_times"] and not census.pooled:  # each batch may hold one time
         census = replace(census, pooled=pooled_in(examples))
-    return census, OnWorkers(partitions, homes, digests)
+    return census, OnWorkers(partitions, home_blocks, digests)
 
 
 def _count_batch(router: Router, counting: partial, table: Table) -> tuple[Census, int]:

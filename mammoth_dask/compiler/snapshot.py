@@ -1,4 +1,4 @@
-"""A copy of a user's function that keeps what it reads as it is now, since it runs later and elsewhere.
+"""Copy a user's function with the values that it reads now, since it will run later and elsewhere.
 
 Everything that the function can reach is copied, whatever it does with it. What it stores in the copies is carried
 back by `Logs`. A copy is pickled by value, so workers need not import the function's module, nor hold its latest edit.
@@ -39,7 +39,7 @@ _Names = tuple[str, ...]
 
 
 def snapshot(function: Any) -> tuple[Any, Logs]:
-    """The copy of a function, and the way back for what it logs."""
+    """Return a copy of a function, and the `Logs` that carry what the copy stores back to the original."""
     copier = _Copier()
     copy = copier.copy(function, ("__call__",))
     return copy, Logs(copier.containers if copier.may_write else ())
@@ -56,6 +56,8 @@ class _CopiedClass(ABCMeta):
 
 
 class _Copier:
+    """Copies a function and all that it can reach, and keeps each container beside its copy."""
+
     def __init__(self) -> None:
         self.copies: dict[int, tuple[Any, Any]] = {}
         """Originals and their copies by the original's id, so that what was shared or circular stays so."""
@@ -93,7 +95,7 @@ class _Copier:
         return self._data(value, keep)
 
     def _data(self, value: Any, keep: Any) -> Any:
-        """A copy of a container. Other objects of libraries, such as locks and open files, are shared."""
+        """Copy a container, calling `keep` on its items. Other objects, such as locks and open files, are shared."""
         kind = type(value)
         if isinstance(value, np.ndarray):
             return self._container(value, value.copy()) if value.flags.writeable else value
@@ -135,7 +137,7 @@ class _Copier:
         return self._remember(value, copy)
 
     def _is_new(self, value: Any, names: _Names) -> bool:
-        """Whether these members of a module, class or object are still to be copied."""
+        """Tell whether these members of a module, class or object are still to be copied, and mark them as done."""
         new = (id(value), names) not in self.visited
         self.visited.add((id(value), names))
         return new
@@ -162,7 +164,7 @@ class _Copier:
         return kept
 
     def _scope(self, scope: dict[str, Any]) -> dict[str, Any]:
-        """The globals that the copies of one module's functions share."""
+        """Return the globals that the copies of one module's functions share."""
         if id(scope) not in self.copies:
             self._container(scope, {k: scope.get(k) for k in ("__name__", "__builtins__", "__package__", "__file__")})
         return self.copies[id(scope)][1]  # type: ignore[no-any-return]
@@ -184,7 +186,7 @@ class _Copier:
         return copy
 
     def _class(self, kind: type, names: _Names) -> type:
-        """A subclass with its own copies of the attributes and methods that `names` lead to."""
+        """Return a subclass with its own copies of the attributes and methods that `names` lead to."""
         hooked = any("__init_subclass__" in vars(base) for base in kind.__mro__[:-1])
         if hooked or type(kind) not in (type, ABCMeta) or not is_plain_class(kind):
             return kind
@@ -219,7 +221,7 @@ class _Copier:
 
 
 def _code(member: Any) -> CodeType | None:
-    """That of a function, a Numba function, a method or a property."""
+    """Return the code of a function, Numba function, method or property. Return None for anything else."""
     if isinstance(member, MethodType | staticmethod | classmethod):
         member = member.__func__
     member = member.fget if isinstance(member, property) else member.py_func if is_jitted(member) else member
@@ -231,7 +233,7 @@ def _names_of(member: Any) -> _Names:
 
 
 def _members(kind: type, names: _Names) -> tuple[dict[str, Any], _Names]:
-    """The members with these names, and those that their code names in turn; and all of the names."""
+    """Return a class's members of these names and those that their code names in turn, with all the names found."""
     members, waiting = {}, list(dict.fromkeys(names))
     for name in waiting:
         found = [vars(base)[name] for base in kind.__mro__[:-1] if name in vars(base)]

@@ -30,7 +30,7 @@ class Uploaded:
         assert isinstance(schedule.rows, InMemory)
         routed, leaving = schedule.rows
         self.whole = delivery.arranged(routed, addressing.routes, leaving, routed.tally(addressing.variables))
-        self.spans = routed.homes.spans
+        self.spans = routed.by_block.spans
         self.identity = self.whole.routes, self.whole.columns, [each.by_member for each in self.whole.locations]
 
     def observed(
@@ -52,8 +52,8 @@ class Shuffled:
         self.blocks = {number - 1: own.tolist() for number, own in grouped(districts + 1).items() if number}
         self.batches: dict[int, list[int]] = defaultdict(list)
         """The batches that have rows for each district."""
-        for batch, homes in enumerate(self.rows.homes):
-            for district in np.unique(districts[homes]).tolist():
+        for batch, home_blocks in enumerate(self.rows.home_blocks):
+            for district in np.unique(districts[home_blocks]).tolist():
                 self.batches[district].append(batch)
         shuffling, digests = Shuffling(schedule.router, addressing, districts), [[each] for each in self.rows.digests]
         self.graph, self.splits, self.sent = self.rows.partitions.mapped(

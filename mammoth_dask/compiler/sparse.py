@@ -1,4 +1,4 @@
-"""Observations held in xarray: a table along one dimension, or a sparse grid in which NaN is no observation."""
+"""Read observations from xarray: a table along one dimension, or a sparse grid whose empty cells are NaN."""
 
 from dataclasses import replace
 
@@ -14,12 +14,13 @@ _POSITIONS = {"x", "y", "lat", "lon", "latitude", "longitude"}
 
 
 def observation_names(ds: xr.Dataset) -> dict[str, str]:
-    """The variables of a state that hold its observations, and the field that each becomes."""
+    """Return the variables of a state that hold its observations, each with the column that it becomes."""
     names = [str(name) for name in ds.variables if name not in ds.dims or name != "obs"]
     return {name: name[4:] or "value" for name in names if name == "obs" or (name.startswith("obs_") and name[4:])}
 
 
 def inside(ds: xr.Dataset) -> Table:
+    """Return the observations that a state holds in its variables `obs` and `obs_NAME`."""
     names = observation_names(ds)
     if not any(name in ds.data_vars or name == "obs" for name in names):
         raise ValueError(
@@ -46,21 +47,11 @@ def from_xarray(observations: xr.Dataset | xr.DataArray, ds: xr.Dataset) -> Tabl
 def _from_variables(fields: dict[str, xr.Variable], coordinates: dict[str, xr.Variable], ds: xr.Dataset) -> Table:
     everything = coordinates | fields
     positions = [values for name, values in everything.items() if name.casefold() in _POSITIONS and values.ndim]
-    placed = {dim for values in positions for dim in values.dims}
-    lead = fields.get("value")
-    if lead is None:
-        listed = [values for values in fields.values() if len(placed) == 1 and set(values.dims) == placed]
-        # Stations through time have a row for each time and station, whatever else is known of each station.
-        times = {dim for dim, values in coordinates.items() if values.dims == (dim,) and is_time(values)} | {"time"}
-        series = [each for each in fields.values() if listed and each.ndim == 2 and set(each.dims) - placed <= times]
-        lead = max(
-            [each for each in series if placed < set(each.dims)] or listed or fields.values(),
-            key=lambda values: values.ndim,
-        )
+    lead = fields["value"] if "value" in fields else _leading_field(fields, coordinates, positions)
     dims = tuple(map(str, lead.dims))
     # In a table every row is an observation, and one without a value is reported. In a grid it is an empty cell.
     labelled = "value" in fields and not positions and set(dims) <= coordinates.keys()
-    if len(dims) == 1 and not (dims[0].casefold() in _POSITIONS or labelled or _is_states(dims[0], lead.size, ds)):
+    if len(dims) == 1 and not (labelled or dims[0].casefold() in _POSITIONS or _is_of_state(dims[0], lead.size, ds)):
         index: tuple[np.ndarray, ...] = (np.arange(lead.size),)
     else:
         deciding = [lead] if "value" in fields else [v for v in fields.values() if set(v.dims) == set(dims)]
@@ -76,13 +67,30 @@ def _from_variables(fields: dict[str, xr.Variable], coordinates: dict[str, xr.Va
     return replace(described(from_columns(columns), {name: each.attrs for name, each in wanted.items()}), dims=dims)
 
 
-def _is_states(dim: str, size: int, ds: xr.Dataset) -> bool:
+def _leading_field(
+    fields: dict[str, xr.Variable], coordinates: dict[str, xr.Variable], positions: list[xr.Variable]
+) -> xr.Variable:
+    """Choose the variable whose dimensions are those of the observations, where none is called `value`."""
+    placed = {dim for values in positions for dim in values.dims}
+    listed = [values for values in fields.values() if len(placed) == 1 and set(values.dims) == placed]
+    # Stations through time have a row for each time and station, whatever else is known of each station.
+    times = {dim for dim, values in coordinates.items() if values.dims == (dim,) and is_time(values)} | {"time"}
+    series = [
+        values
+        for values in fields.values()
+        if listed and values.ndim == 2 and placed < set(values.dims) <= placed | times
+    ]
+    return max(series or listed or fields.values(), key=lambda values: values.ndim)
+
+
+def _is_of_state(dim: str, size: int, ds: xr.Dataset) -> bool:
+    """Tell whether this is one of the state's own dimensions."""
     own = observation_names(ds)
     return any(values.sizes.get(dim) == size for name, values in ds.data_vars.items() if name not in own)
 
 
 def _occupied(variables: list[xr.Variable]) -> tuple[np.ndarray, ...]:
-    """The indices of the cells that hold something, in C order, read chunk by chunk."""
+    """Return the indices of the cells that hold a value, in C order. A lazy array is read chunk by chunk."""
     held = variables[0].notnull()
     for values in variables[1:]:
         held = held | values.notnull()
@@ -99,7 +107,7 @@ def _occupied(variables: list[xr.Variable]) -> tuple[np.ndarray, ...]:
 
 
 def _pick(values: xr.Variable, along: dict[str, np.ndarray]) -> object:
-    """One entry for each observation. Dimensions that the observations lack stay, as an array a row."""
+    """Return one entry for each observation. If `values` has further dimensions, each entry is an array."""
     shared = [str(dim) for dim in values.dims if dim in along]
     if not shared:
         return values.values

@@ -28,7 +28,7 @@ def with_unit_columns(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def gathered_units(columns: Mapping[Any, Any], declared: Mapping[str, str]) -> tuple[dict[Any, Any], dict[str, str]]:
-    """The columns without those that only repeat a unit, and each one's unit. What `attrs` declares wins."""
+    """Drop the columns that only repeat a unit, and return the rest with their units. `attrs` has the last word."""
     columns, units = dict(columns), dict(declared)
     for label in list(columns):
         match = re.fullmatch(r"(.+)_units(_\w+)?", str(label))  # `merge` may have added a suffix to both

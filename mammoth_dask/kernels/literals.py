@@ -68,7 +68,7 @@ def _names(code: Any) -> tuple[str, ...] | None:
 
 
 def _used_as_dict(code: Any, literals: list[Any]) -> bool:
-    """Whether anything is done with the literals besides naming and returning them."""
+    """Tell whether the code does anything with its dict literals besides naming and returning them."""
     statements = [statement for block in code.blocks.values() for statement in block.body]
     assignments = [statement for statement in statements if isinstance(statement, ir.Assign)]
     holders = {each.target.name for each in assignments if any(each.value is literal for literal in literals)}

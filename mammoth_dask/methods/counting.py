@@ -28,19 +28,19 @@ def chosen_outputs(outputs: Any, known: Sequence[str] = ("count",)) -> list[str]
 
 
 def counting(use: Use, most: int | None = None) -> Use:
-    """The same use, with the count of observations at each point as one more output."""
+    """Return the same use with one more output, the count of observations at each point."""
     return replace(use, aggregate=_Counting(use.aggregate, most), outputs={**use.outputs, COUNT: np.dtype(np.int64)})
 
 
 def beside_variable(new: dict[str, xr.Variable], layout: Layout, name: str) -> dict[str, xr.Variable]:
-    """The outputs of a method that corrects one variable lie where it does: for a surface variable, at the surface."""
+    """Put a method's outputs where the variable that it corrects lies, such as at the surface."""
     surface = layout.variables[name].surface
     level = {layout.dims[surface[0]]: surface[1]} if surface else {}
     return {each: values.isel(level, missing_dims="ignore") for each, values in new.items()}
 
 
 def with_count(ds: xr.Dataset, new: dict[str, xr.Variable]) -> dict[str, xr.Variable]:
-    """For a method that corrects one variable after another: the count includes that of the earlier ones."""
+    """Add the count of the variables corrected earlier, for a method that corrects one after another."""
     if COUNT not in new or COUNT not in ds.variables:
         return new
     if (earlier := ds.variables[COUNT]).dims != new[COUNT].dims:

@@ -168,6 +168,7 @@ def diagnose(
 
 
 def _posteriors(reading: Reading, analysis: xr.Dataset) -> np.ndarray:
+    """Observe the analysis as the background was observed. Rows that are not sampled get NaN."""
     background, observed = reading.observed.observer.background, reading.observed
     background = background._replace(error=1.0) if background and background.lapse_rate else None
     if background:
@@ -184,6 +185,7 @@ def _posteriors(reading: Reading, analysis: xr.Dataset) -> np.ndarray:
 
 
 def _statistics(values: np.ndarray, priors: np.ndarray, posteriors: np.ndarray) -> Fields:
+    """Return each row's rank and innovation, and the mean and spread of its prior and posterior."""
     before, after = (each if each.ndim > 1 else each[:, None] for each in (priors, posteriors))
     columns = {"rank": np.where(np.isnan(before).any(axis=1), np.nan, (values > before.T).sum(axis=0))}
     for stage, members in (("prior", before), ("posterior", after)):
@@ -193,10 +195,12 @@ def _statistics(values: np.ndarray, priors: np.ndarray, posteriors: np.ndarray) 
 
 
 def _count(call: Call, name: str, used: Table) -> xr.DataArray:
+    """Return a lazy map of how many of the `used` observations cover each point."""
     use = counting(Use(call.grids.layout([name], ()).only(())))
     new = compile_run([use], used, vectorised(_mark), call.options, call.runtime, counted=False)
     return call.ds.assign(new)[COUNT]
 
 
 def _mark(state: Lazy, obs: Lazy) -> Fields:
+    """Give each observation an empty transition, since only their number matters."""
     return {}

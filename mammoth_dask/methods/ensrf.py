@@ -67,6 +67,8 @@ def ensrf(
 
 @dataclass(frozen=True)
 class Ensrf(BuiltIn):
+    """The EnSRF's update at a point, which takes its observations' steps in input order."""
+
     def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
         seen, steps = padded(local.fields["perturbations"], scratch), np.array(local.fields["steps"])
         table, size = scratch.lanes("weights", len(steps)), local.fields["perturbations"].shape[1]
@@ -75,9 +77,12 @@ class Ensrf(BuiltIn):
 
 
 def _serial(transitions: Transitions, space: Space, localisation: Localisation) -> Fields:
-    """Bring each observation's prior up to its turn, and work out its step. The time is linear in the pairs."""
+    """Run the serial step: update each observation's prior by the earlier ones, and work out its own step.
+
+    The time grows with the number of pairs of observations that lie within the radius of each other.
+    """
     fields, sites = dict(transitions.fields), transitions.routes["site"]
-    there = {k.removeprefix(AT_OBSERVATION): fields.pop(k) for k in list(fields) if k.startswith(AT_OBSERVATION)}
+    at_rows = {k.removeprefix(AT_OBSERVATION): fields.pop(k) for k in list(fields) if k.startswith(AT_OBSERVATION)}
     size, errors = fields["perturbations"].shape[1], np.array(fields.pop("error"), float)
     perturbations, steps = padded(fields.pop("perturbations"), Scratch()), np.zeros((len(sites), 3))
     steps[:, INNOVATION] = fields.pop("innovation")
@@ -85,9 +90,12 @@ def _serial(transitions: Transitions, space: Space, localisation: Localisation) 
     order = scattered_order(sites[:, :-2].T)
     cover, slots = Cover(space, sites[order, :-2].T, sites, localisation.most_in_search), np.argsort(order)
     work = cumulative(np.diff(cover.candidates.starts)[slots // TILE])
-    for turns in np.split(np.arange(len(sites)), np.flatnonzero(np.diff(work[:-1] // _PAIRS)) + 1):
-        rows = order[placed := np.sort(slots[turns][sites[turns, -2] >= 0])]
-        state = Lazy(there, partial(_at, there, rows))
+    batch_starts = np.flatnonzero(np.diff(work[:-1] // _PAIRS)) + 1
+    for turns in np.split(np.arange(len(sites)), batch_starts):
+        has_place = sites[turns, -2] >= 0
+        placed = np.sort(slots[turns][has_place])
+        rows = order[placed]
+        state = Lazy(at_rows, partial(_at, at_rows, rows))
         describe = partial(_describe, transitions.routes["row"][rows])
         pairs, weights = localisation.weighted(cover.pairs_of(placed), fields, state, describe)
         spans = np.zeros((len(turns), 2), np.int64)
@@ -98,9 +106,10 @@ def _serial(transitions: Transitions, space: Space, localisation: Localisation) 
 
 
 def _refuse_lost_digits(steps: np.ndarray, size: int, errors: np.ndarray, rows: np.ndarray) -> None:
-    """Once very precise rows have left no spread, the gain of one that disagrees with them is all rounding."""
+    """Refuse an observation whose gain is all rounding, since very precise earlier ones left no spread."""
     misfits = abs(steps[:, INNOVATION]) * np.sqrt(steps[:, GAIN] * (size - 1))
-    if (lost := ~(misfits < 1e7) & (steps[:, SHRINK] < 0.99) | np.isinf(steps[:, GAIN])).any():
+    is_far, has_effect = ~(misfits < 1e7), steps[:, SHRINK] < 0.99
+    if (lost := (is_far & has_effect) | np.isinf(steps[:, GAIN])).any():
         raise ValueError(
             f"observation {rows[lost.argmax()]}, of error {errors[lost.argmax()]:g}, lies {misfits[lost.argmax()]:.0e} "
             f"standard deviations from what the ensemble and the rows before it allow, so the EnSRF would lose all "

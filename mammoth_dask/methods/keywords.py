@@ -42,7 +42,7 @@ def most_observations(value: Any) -> int | None:
 
 def limits(bounds: Bounds | None, update: Sequence[str]) -> dict[str, tuple[float, float]]:
     mistake = ValueError(
-        f"bounds={bounds!r} must map updated variables, some of {list(update)}, to their lowest and highest "
+        f"bounds={bounds!r:.80} must map updated variables, some of {list(update)}, to their lowest and highest "
         f"values, such as {{{update[0]!r}: (0, None)}}"
     )
     if not isinstance(bounds, Mapping | None):
@@ -51,6 +51,11 @@ def limits(bounds: Bounds | None, update: Sequence[str]) -> dict[str, tuple[floa
     for name, pair in (bounds or {}).items():
         if name not in update or not isinstance(pair, tuple | list) or len(pair) != 2:
             raise mistake
+        if any(np.ndim(end) for end in pair):
+            raise TypeError(
+                f"bounds for {name!r} holds an array, but each end must be one number or None. For limits that vary "
+                f"from point to point, clip the result, as in analysis[{name!r}].clip(lowest, highest)"
+            )
         low, high = (open_end if end is None else float(end) for end, open_end in zip(pair, (-np.inf, np.inf)))
         if not low <= high:
             raise mistake

@@ -157,6 +157,6 @@ def _contradicts(label: xr.Variable, column: str, table: Table) -> bool:
 
 
 def _excludes(own: float, is_a_time: bool, values: Summary) -> bool:
-    """A window of times around the state's is the usual thing, but levels must all be the state's."""
+    """Tell whether the rows miss the state's one time or level. Times need only surround it, but levels must match."""
     agrees = values.least <= own <= values.most if is_a_time else np.allclose([values.least, values.most], own)
     return bool(values.size and not agrees)

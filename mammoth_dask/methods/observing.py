@@ -28,7 +28,7 @@ from .letkf import letkf
 from .prepared import About
 from .priors import Observer
 from .reading import Reading, Seen, failing_buddies
-from .report import Report
+from .report import RowReport
 
 
 @shares_keywords(letkf, optimal_interpolation, ensemble_filter)
@@ -117,5 +117,5 @@ def _of_batch(
         found = Transitions(found.fields, found.routes | {"row": in_batch(found.routes["row"])})
     routed, failed = router.route(table, with_examples=True), in_batch(failed[np.isin(failed, own_rows)])
     seen = Seen.of(table, routed, found, failed, observer.members)
-    report = Report(replace(given, thinned=thinned), table, about, observer)
+    report = RowReport(replace(given, thinned=thinned), table, about, observer)
     return report.with_priors(seen.priors, seen.used).iloc[table.examples :].set_axis(index)

@@ -24,7 +24,7 @@ from .keywords import by_pass
 from .measurements import QUANTITY, error_names
 from .prepared import About, Prepared, correctable, prepared
 from .priors import BUDDY, Observer
-from .report import Report, spread
+from .report import RowReport, spread
 from .stations import buddies
 from .stations.estimating import Settings, scaled
 from .systems import chosen_variables
@@ -125,8 +125,8 @@ class Reading(NamedTuple):
         return cls(call, given, about, observed, sorted(updated, key=lambda name: name not in direct[:1]), settings)
 
     @property
-    def report(self) -> Report:
-        return Report(self.given, self.observed.table, self.about, self.observed.observer)
+    def report(self) -> RowReport:
+        return RowReport(self.given, self.observed.table, self.about, self.observed.observer)
 
     def graph(self, call: Call, more: Callable[[Lazy, Lazy], Fields] | None = None) -> Graph:
         """Return the triggers that observe the state of this call, or of another on the same grids.

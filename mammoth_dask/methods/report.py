@@ -14,7 +14,7 @@ from .prepared import About
 from .priors import Observer
 
 
-class Report(NamedTuple):
+class RowReport(NamedTuple):
     """The `given` table, and the rows of it that were `prepared`."""
 
     given: Table

@@ -25,7 +25,7 @@ def assimilate(
     y: np.ndarray,
     steps: np.ndarray,
 ) -> None:
-    """From the row `first` on, each observation takes the steps of the earlier ones in its span, and makes its own."""
+    """Assimilate the rows from `first` on. Each takes the steps of the earlier ones near it, and makes its own."""
     stride = y.shape[1] // WIDTH
     for row in range(first, first + len(spans)):
         for entry in range(spans[row - first, 0], spans[row - first, 1]):
@@ -51,7 +51,7 @@ def assimilate(
 
 @helper
 def _advance(x: np.ndarray, y: np.ndarray, done: int, shrink: Lanes, coming: int) -> Lanes:
-    """In one pass, add `shrink` times one row of y to x, and return the product of x with another."""
+    """Add `shrink` times one row of y to x, and return the product of x with another row, all in one pass."""
     d0 = d1 = d2 = d3 = splat(0.0)
     old, new = y[np.uint64(done)], y[np.uint64(coming)]
     for at in range(np.uint64(0), np.uint64(len(old)), np.uint64(4)):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mammoth_dask.compiler.homes import Homes
+from mammoth_dask.compiler.grouping import Grouping
 
 BLOCKS = np.array([3, 0, 3, 2, 0, 3], np.int32)
 COLUMNS = {
@@ -17,7 +17,7 @@ COLUMNS = {
 
 @pytest.mark.parametrize("values", COLUMNS.values(), ids=COLUMNS)
 def test_each_block_has_its_own_rows_in_input_order(values):
-    homes = Homes(BLOCKS, 5)
-    assert list(homes.spans) == [0, 2, 3]
-    for block, span in homes.spans.items():
-        np.testing.assert_array_equal(homes.arranged(values)[span], values[block == BLOCKS], strict=True)
+    grouping = Grouping(BLOCKS, 5)
+    assert list(grouping.spans) == [0, 2, 3]
+    for block, span in grouping.spans.items():
+        np.testing.assert_array_equal(grouping.arranged(values)[span], values[block == BLOCKS], strict=True)

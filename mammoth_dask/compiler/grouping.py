@@ -1,4 +1,4 @@
-"""Observations, put side by side by the block that triggers them."""
+"""Sort the rows of a table by their home block."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from ..geometry.jit import kernel
 from ..kernels.work import cumulative
 
 
-class Homes:
-    """`blocks` gives each observation's block, in input order."""
+class Grouping:
+    """The rows of a table, grouped by block. `blocks` gives each row's block, and `spans` each block's rows."""
 
     def __init__(self, blocks: np.ndarray, count: int) -> None:
         self.blocks, self.counts = blocks, np.bincount(blocks, minlength=count)
@@ -18,9 +18,9 @@ class Homes:
         self._slots = _slots(blocks, starts) if len(self.spans) > 1 else None
 
     def arranged(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
-        """By block, and within a block in input order. With one block, these are the same values and no copy.
+        """Return the values sorted by block, and in input order within a block. With one block they are not copied.
 
-        One pass deals them out: picking each block's own would miss the cache at every row.
+        They are moved in one pass, since picking out each block's own would miss the cache at every row.
         """
         if self._slots is None:
             return values
@@ -31,7 +31,7 @@ class Homes:
 
 
 def _rows(values: np.ndarray) -> np.ndarray:
-    """Each row as one item, which NumPy moves far faster."""
+    """Return a view in which each row is one item, which NumPy moves far faster."""
     if values.ndim == 1 or values.dtype.hasobject or not values.size:
         return values
     return values.reshape(len(values), -1).view(f"V{values[0].nbytes}")[:, 0]
@@ -39,6 +39,7 @@ def _rows(values: np.ndarray) -> np.ndarray:
 
 @kernel
 def _slots(blocks: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Return the place of each row in the sorted order."""
     slots, cursors = np.empty(len(blocks), np.int64), starts.copy()
     for row, block in enumerate(blocks):
         slots[row] = cursors[block]
