@@ -28,6 +28,7 @@ nav:
       - An external model: external-model.md
       - A global atmosphere: speedy.md
       - dask-gateway and object storage: cloud.md
+      - Very many observations: large-tables.md
       - Choosing the settings: tuning.md
       - Warnings and errors: troubleshooting.md
       - Coming from other software: migrating.md
