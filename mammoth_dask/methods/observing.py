@@ -13,7 +13,7 @@ from dask.typing import Key
 
 from ..compiler.losses import warn_of_losses
 from ..compiler.nodes import with_layer
-from ..compiler.partitions import Batch
+from ..compiler.partitions import TableBatch
 from ..compiler.radius import Radius
 from ..compiler.routing import Router
 from ..compiler.schedule import OnWorkers
@@ -92,7 +92,7 @@ def _lazily(reading: Reading) -> Any:
     finish = partial(_of_batch, schedule.router, reading.about, reading.observed.observer, reading.given.thinned)
     given, table = (replace(each, partitions=None) for each in (reading.given, reading.observed.table))
     with collected_warnings():
-        like = finish(Batch(given, table, reading.given.partitions.index[:0]), np.arange(0))  # type: ignore[union-attr]
+        like = finish(TableBatch(given, table, reading.given.partitions.index[:0]), np.arange(0))  # type: ignore[union-attr]
     return schedule.rows.partitions.frame(finish, like, graph, [[failed, *pieces] for pieces in found])
 
 
@@ -101,7 +101,7 @@ def _of_batch(
     about: About,
     observer: Observer,
     thinned: int,
-    batch: Batch,
+    batch: TableBatch,
     failed: np.ndarray,
     *pieces: Sequence[Transitions],
 ) -> pd.DataFrame:

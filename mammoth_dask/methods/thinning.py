@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..compiler.partitions import Batch
+from ..compiler.partitions import TableBatch
 from ..compiler.pooling import pooled
 from ..compiler.radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff, Radius, parse_radius
 from ..compiler.table import Table, as_frame
@@ -137,7 +137,7 @@ def _lazily(table: Table, thinning: _Thinning) -> Any:
     )
 
 
-def _with_cells(thinning: _Thinning, batch: Batch) -> pd.DataFrame:
+def _with_cells(thinning: _Thinning, batch: TableBatch) -> pd.DataFrame:
     assert batch.table.row_numbers is not None
     return _keyed(thinning, batch.table, batch.table.row_numbers).iloc[batch.table.examples :]
 
