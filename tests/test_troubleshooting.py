@@ -69,6 +69,8 @@ def messages(node, function, seen):
 def warnings_in(function):
     """Yield the line and the possible messages of each warning, unless it only passes on its caller's."""
     parameters = {each.arg for each in function.args.args}
+    if function.name == "settle":  # it repeats what the same checks gave on the workers
+        return
     for call in ast.walk(function):
         if not (isinstance(call, ast.Call) and call.args) or name_of(call.args[-1]) in parameters:
             continue

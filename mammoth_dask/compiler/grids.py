@@ -83,6 +83,10 @@ class Grids:
         }
         return [name for name, frame in frames.items() if frame and name not in positions]
 
+    def refuse_doubtful(self, name: str) -> None:
+        """Refuse a variable whose latitudes and longitudes are not its true positions."""
+        _refuse_doubtful(self.frame_of(name))
+
     def layer_dims(self, name: str) -> frozenset[str]:
         return frozenset(dim for dim in self._not_spatial(name) if self._layer(dim))
 
@@ -118,9 +122,7 @@ class Grids:
         frame = self.frame_of(deepest[0]) if names else self._frames.of(None, tuple(seen))
         if frame is None:
             raise ValueError(f"ds has no grid that the radius spans; its dimensions are {list(self.ds.dims)}")
-        for each in (frame, *map(self.frame_of, names)):
-            if each and each.place and each.place.doubt:
-                raise ValueError(each.place.doubt)
+        _refuse_doubtful(frame, *map(self.frame_of, names))
         self.warn(frame.place.caution if frame.place else "")
         spatial = [dim for axis in frame.axes for dim in axis.span]
         order = list(dict.fromkeys(map(str, [*seen, *spatial])))
@@ -151,6 +153,12 @@ class Grids:
     def main(self) -> Layout:
         """Return the layout that `md.run` works on: the grid with the most variables."""
         return self.layout(next(iter(self.split(self.variables())), []))
+
+
+def _refuse_doubtful(*frames: Frame | None) -> None:
+    for frame in frames:
+        if frame and frame.place and frame.place.doubt:
+            raise ValueError(frame.place.doubt)
 
 
 def _is_numeric(values: xr.Variable) -> bool:

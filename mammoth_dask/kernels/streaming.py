@@ -27,7 +27,7 @@ def is_wide(transitions: Any) -> bool:
 def copy_past_cache(source: np.ndarray, target: np.ndarray) -> bool:
     """Copy between two contiguous float64 vectors of the same length. Return whether any value is NaN."""
     # Only whole cache lines can skip the cache. The values before the first and after the last are copied as usual.
-    first = min(-np.int64(target.ctypes.data) % _LINE_BYTES // target.itemsize, len(source))
+    first = min(-int(np.int64(target.ctypes.data)) % _LINE_BYTES // target.itemsize, len(source))
     last = first + (len(source) - first) // WIDTH * WIDTH
     numbers = ALL  # a bit for each lane that has not held a NaN
     for index in range(first, last, WIDTH):

@@ -51,7 +51,7 @@ def limits(bounds: Bounds | None, update: Sequence[str]) -> dict[str, tuple[floa
     for name, pair in (bounds or {}).items():
         if name not in update or not isinstance(pair, tuple | list) or len(pair) != 2:
             raise mistake
-        if any(np.ndim(end) for end in pair):
+        if any(getattr(end, "ndim", 0) or isinstance(end, list | tuple) for end in pair):
             raise TypeError(
                 f"bounds for {name!r} holds an array, but each end must be one number or None. For limits that vary "
                 f"from point to point, clip the result, as in analysis[{name!r}].clip(lowest, highest)"

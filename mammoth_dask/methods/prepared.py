@@ -261,6 +261,7 @@ def _flags(table: Table, column: str) -> np.ndarray:
 
 def _refuse_extra_dims(call: Call, table: Table, name: str) -> None:
     if extra := [dim for dim in call.source.extra_dims(name) if dim != call.member and call.ds.sizes[dim] > 1]:
+        call.source.refuse_doubtful(name)  # without true positions, a dimension may only seem to be extra
         raise ValueError(
             f"the observed variable {name!r} has the dimension {extra[0]!r}, but the observations do not say "
             f"where along it they lie: their columns are {table.names}. Add or rename a column "
