@@ -26,7 +26,7 @@ WORK_SECONDS = 64.0
 def hot_spot(runs):
     """Sleep stands in for work, of which 60% is in one block of 64. The ideal is all of it spread evenly."""
     with cluster(runtime.WORKERS) as client:
-        client.run(lambda: scenes.answer(*scenes.scene(), (runtime.trigger, scenes.batched_aggregate)).size)
+        client.run(lambda: scenes.answer(*scenes.scene(), scenes.BATCHED).size)
         runtime.sleeping(*scenes.scene(seconds=0, others=0, blocks=8))
         for role in ("trigger", "aggregate") * runs:
             hot, others = 0.6 * WORK_SECONDS, 0.4 * WORK_SECONDS / 63

@@ -1,7 +1,6 @@
 """What placement and splitting gain and cost on a cluster. Where it says so, sleep stands in for work."""
 
 import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -15,19 +14,13 @@ WORKERS = 8
 PLAIN = {"placement": False, "split": False}
 
 
-@md.batched
-def trigger(state, obs):
-    time.sleep(obs.pause.sum())
-    return {"innovation": obs.value - state.t}
-
-
 def sleeping(ds, table, **keywords):
-    return scenes.run(ds, table, (trigger, scenes.batched_aggregate), **keywords).t.compute()
+    return scenes.run(ds, table, scenes.BATCHED, **keywords).t.compute()
 
 
 def with_sleep(total=64.0):
     with cluster(WORKERS) as client:
-        client.run(lambda: scenes.answer(*scenes.scene(), (trigger, scenes.batched_aggregate)).size)
+        client.run(lambda: scenes.answer(*scenes.scene(), scenes.BATCHED).size)
         sleeping(*scenes.scene(seconds=0, others=0, blocks=8))
         even = scenes.scene("aggregate", total / 144, blocks=12, others=total / 144)
         on, off = (min(timed(lambda k=k: sleeping(*even, **k))[0] for _ in range(2)) for k in ({}, PLAIN))

@@ -34,7 +34,7 @@ ATTRIBUTES = {
 }
 """What the runtime reads or writes, by the class that has it."""
 
-METHODS = {
+METHODS: dict[str, dict[str, tuple[str, ...]]] = {
     "Scheduler": {
         "transitions": ("recommendations", "stimulus_id"),
         "new_task": ("key", "spec", "state"),

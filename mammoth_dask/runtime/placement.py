@@ -42,8 +42,8 @@ def prioritise(nodes: Sequence[tuple[TaskState, Label]], ahead: int) -> None:
         stack = list(task.dependencies)
         while stack:
             loader = stack.pop()
-            is_new = loader not in seen and loader.state == "released" and loader.priority
-            if is_new and not internals.label_of(loader):
+            is_new = loader not in seen and loader.state == "released"
+            if is_new and loader.priority and not internals.label_of(loader):
                 seen.add(loader)
                 like = like or loader.priority
                 internals.set_priority(loader, like, _BASE + label.rank + 0.25)

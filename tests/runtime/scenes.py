@@ -25,6 +25,12 @@ def trigger(state, obs):
     return {"innovation": obs.value - state.t}
 
 
+@md.batched
+def batched_trigger(state, obs):
+    sleep(obs.pause.sum())
+    return {"innovation": obs.value - state.t}
+
+
 def per_point_trigger(state, obs, reach):
     sleep(obs.pause)
     return {"innovation": (obs.value - state.t) / (1 + reach.distance)}
@@ -39,6 +45,9 @@ def aggregate(transitions, state):
 def batched_aggregate(transitions, state):
     sleep(state.pause.sum())
     return {"t": state.t + np.add.reduceat(transitions.innovation, transitions.starts[:-1])}
+
+
+BATCHED = batched_trigger, batched_aggregate
 
 
 @numba.njit

@@ -10,7 +10,7 @@ from distributed import Client, wait
 
 import mammoth_dask as md
 from mammoth_dask.runtime import internals
-from tests.runtime.scenes import answer, assert_nothing_is_left, run, scene
+from tests.runtime.scenes import BATCHED, answer, assert_nothing_is_left, run, scene
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def workers_of(report, role):
 @pytest.mark.parametrize("consume", ["compute", "persist", "to_zarr", "slice"])
 def test_aggregates_run_beside_their_triggers(client, consume, tmp_path):
     ds, table = scene(seconds=0.02, blocks=7)
-    result, expected = run(ds, table).t, answer(ds, table)
+    result, expected = run(ds, table, BATCHED).t, answer(ds, table, BATCHED)
     with md.monitor(progress=False) as report:
         if consume == "to_zarr":
             result.to_zarr(tmp_path / "out.zarr", consolidated=False)
@@ -68,7 +68,7 @@ def test_tasks_go_to_a_persisted_state_and_only_halos_move(client):
 def test_blocks_cut_from_one_chunk_spread_over_the_workers(client):
     ds, table = scene("aggregate", seconds=0.05, others=0.05, blocks=6)
     with md.monitor(progress=False) as report:
-        run(ds.chunk(-1).persist(), table).compute()
+        run(ds.chunk(-1).persist(), table, BATCHED).compute()
     assert workers_of(report, "aggregate").value_counts().min() >= 6
     assert workers_of(report, "aggregate").nunique() == 3
 
@@ -84,7 +84,7 @@ def test_the_order_is_enforced_loaders_included(client):
     blocks = {}
     for order in (*ranks, "random"):
         with md.monitor(progress=False) as report:
-            run(ds, table, order=order).compute()
+            run(ds, table, BATCHED, order=order).compute()
         blocks[order] = workers_of(report, "trigger").index
 
     def agreement(order, rank):
@@ -96,7 +96,7 @@ def test_the_order_is_enforced_loaders_included(client):
 
 
 def test_dask_has_what_the_runtime_assumes(client):
-    future = client.compute(run(*scene(seconds=0.5)).t.data.sum())
+    future = client.compute(run(*scene(seconds=0, others=0), BATCHED).t.data.sum())
 
     def labelled(dask_scheduler):
         tasks = [(internals.label_of(task), task) for task in dask_scheduler.tasks.values()]

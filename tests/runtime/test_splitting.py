@@ -27,7 +27,7 @@ def watched(result):
     ],
 )
 def test_a_hot_block_splits_and_no_bit_changes(threaded, role, functions):
-    ds, table = scene(role, seconds=4)
+    ds, table = scene(role, seconds=4, others=0)
     result, report = watched(run(ds, table, functions).t)
     xr.testing.assert_identical(result, answer(ds, table, functions))
     parts = report.tasks.query("part")
