@@ -19,7 +19,7 @@ from distributed import WorkerPlugin
 import mammoth_dask as md
 from mammoth_dask.io.claims import CLAIM
 from tests.conftest import ROOT
-from tests.runtime.test_gateway import gateway  # noqa: F401
+from tests.runtime.test_gateway import served
 from tests.servers import KEY, SECRET, s3, s3_options  # noqa: F401
 from tests.test_docs import BLOCK, DOCS, PAGES, run_command
 
@@ -61,6 +61,12 @@ def fence(folder):
             sys.addaudithook(refuse)
 
     return Fence()
+
+
+@pytest.fixture
+def gateway(tmp_path):
+    with served(tmp_path, ["--no-nanny", "--no-dashboard"]) as gateway:  # each would cost seconds of imports
+        yield gateway
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ c.DaskGateway.address = "127.0.0.1:{api}"
 c.Proxy.address = "127.0.0.1:{proxy}"
 c.LocalBackend.clusters_directory = {folder!r}
 c.ClusterConfig.scheduler_cmd = [{python!r}, "-m", "dask", "scheduler"]
-c.ClusterConfig.worker_cmd = [{python!r}, "-m", "dask", "worker", "--host", "127.0.0.1"]
+c.ClusterConfig.worker_cmd = [{python!r}, "-m", "dask", "worker", "--host", "127.0.0.1", *{flags!r}]
 c.ClusterConfig.environment = {{"PYTHONPATH": {root!r}}}
 """
 
@@ -36,20 +36,13 @@ def free_ports():
         return one.getsockname()[1], two.getsockname()[1]
 
 
-@pytest.fixture
-def gateway(tmp_path):
-    with served(tmp_path) as gateway:
-        yield gateway
-
-
 @contextmanager
-def served(folder):
+def served(folder, worker_flags=()):
     """Start a real server, whose clusters are processes of this machine, and yield its client."""
     api, proxy = free_ports()
     file, log = folder / "gateway.py", folder / "gateway.log"
-    file.write_text(
-        CONFIGURATION.format(api=api, proxy=proxy, folder=str(folder), python=sys.executable, root=str(ROOT))
-    )
+    paths = {"folder": str(folder), "python": sys.executable, "root": str(ROOT)}
+    file.write_text(CONFIGURATION.format(api=api, proxy=proxy, flags=worker_flags, **paths))
     command = [sys.executable, "-m", "dask_gateway_server", "--config", file]
     with log.open("w") as output:
         server = psutil.Popen(command, stdout=output, stderr=output, cwd=folder)
