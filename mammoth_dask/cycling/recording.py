@@ -15,8 +15,7 @@ import xarray as xr
 
 from ..inputs import as_dataset
 from ..io.storage import Location, Remote, absolute, files_below
-from ..methods.diagnostics import _statistics as row_statistics
-from ..methods.diagnostics import diagnose
+from ..methods.diagnostics import diagnose, row_statistics
 from ..methods.observing import observe
 from .digests import is_lazy
 

@@ -162,7 +162,7 @@ def diagnose(
     reading = Reading.of(before, table, radius, keywords)
     seen, name = reading.seen(reading.call)[1], reading.updated[0]
     posteriors = _posteriors(reading, after) if not reading.call.trajectory else seen.priors * np.nan
-    columns = _statistics(reading.observed.table.columns["value"], seen.priors, posteriors)
+    columns = row_statistics(reading.observed.table.columns["value"], seen.priors, posteriors)
     frame, count = reading.report.frame(columns, seen.used), _count(reading.call, name, seen.used)
     return Diagnostics(frame, count, (reading.call.ds[name], after[name]), reading.call.member)
 
@@ -184,7 +184,7 @@ def _posteriors(reading: Reading, analysis: xr.Dataset) -> np.ndarray:
     return posteriors
 
 
-def _statistics(values: np.ndarray, priors: np.ndarray, posteriors: np.ndarray) -> Fields:
+def row_statistics(values: np.ndarray, priors: np.ndarray, posteriors: np.ndarray) -> Fields:
     """Return each row's rank and innovation, and the mean and spread of its prior and posterior."""
     before, after = (each if each.ndim > 1 else each[:, None] for each in (priors, posteriors))
     columns = {"rank": np.where(np.isnan(before).any(axis=1), np.nan, (values > before.T).sum(axis=0))}
