@@ -27,8 +27,16 @@ class WorkerLost(Exception):
 def worker_threads(client: Client) -> dict[str, int]:
     """Return the number of threads of each worker, waiting until there is a worker."""
     while not (threads := client.nthreads()):
-        client.submit(int, pure=False).result()  # a waiting task is what makes an adaptive cluster grow
+        _result(client.submit(int, pure=False))  # a waiting task is what makes an adaptive cluster grow
     return dict(threads)
+
+
+def _result(future: Future) -> Any:
+    """Return a future's result, and release it. Dask keeps its error, whose traceback would keep all the parts."""
+    try:
+        return future.result()
+    finally:
+        future.release()
 
 
 def submit(
@@ -84,7 +92,7 @@ def share_with_newcomers(
         old, new = hosts[index], _least_busy(newcomers, counts, threads)
         if (counts[new] + 1) / threads[new] < counts[old] / threads[old]:
             try:
-                can_travel = client.submit(_can_travel, entry.held, pure=False).result()
+                can_travel = _result(client.submit(_can_travel, entry.held, pure=False))
             except CancelledError as error:  # the part was a value, and was lost with its worker
                 raise WorkerLost from error
             if can_travel:

@@ -1,5 +1,6 @@
 """Workers that die, freeze, retire, pause or join, on real processes."""
 
+import gc
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -133,3 +134,30 @@ def test_a_loader_that_prefers_a_worker_outlives_every_worker(is_right):
         _gate.set()
         cluster.scale(1)
         assert result.result(timeout=60)
+
+
+def test_a_part_that_is_lost_as_a_worker_joins_leaves_nothing_behind(monkeypatch):
+    """Dask keeps a cancelled future's error, whose traceback would keep every part of the job."""
+    lost = []
+
+    def merge(reduced, count):
+        if count == 0:
+            cluster.scale(2)
+            client.wait_for_workers(2)
+        return md.Done(reduced["sum"]) if count else 1
+
+    def submit(function, *arguments, **keywords):
+        future = Client.submit(client, function, *arguments, **keywords)
+        if not lost:
+            lost.append(future.key)
+            client.cancel(arguments, force=True)  # as the scheduler does when a value's only worker dies
+            wait_until(future.cancelled)
+        return future
+
+    with LocalCluster(n_workers=1, processes=False, **LOCAL) as cluster, Client(cluster) as client:
+        monkeypatch.setattr(client, "submit", submit)
+        total = md.iterate(
+            list(np.ones((4, 1))), lambda key, value, _: [("sum", value[0])], lambda _, v: sum(v), merge, 0
+        )
+        assert lost and total == 4
+        wait_until(lambda: gc.collect() >= 0 and not cluster.scheduler.tasks, 10, pause=0.5)
