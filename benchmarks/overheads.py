@@ -51,6 +51,7 @@ def scheduler(runs, blocks=1000):
             yield "tasks a block, with the sum", tasks / blocks
             yield "milliseconds a task", 1e3 * spent / tasks
             yield "seconds by the clock", seconds
+            del result  # it holds the uploaded observations
             scenes.wait_until(lambda: not client.cluster.scheduler.tasks)
 
 
