@@ -15,7 +15,7 @@ def gather(view: np.ndarray, shape: tuple[int, ...], points: np.ndarray) -> np.n
     """
     view, index = _at_points(view, shape, points)
     if len(index) == 1 and view.flags.c_contiguous:
-        return view.take(index[0], axis=0)
+        return take(view, index[0])
     if len(index) == 1 and (planes := _planes(view)) is not None:
         values = np.empty((len(points), *view.shape[1:]), view.dtype)
         _copy(read_only(planes), values.reshape(len(points), len(planes)).view(planes.dtype), index[0], False)
@@ -30,7 +30,15 @@ def take_rows(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     """
     if values.ndim == 1 and values.dtype == np.float64:
         return np.asarray(_take(read_only(values), index))
-    return values.take(index, axis=0)
+    return take(values, index)
+
+
+def take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Return `values[index]`, by NumPy's faster `take` where that is safe.
+
+    An array that came from another worker may not be aligned in memory, and `take` would first copy all of it.
+    """
+    return values.take(index, axis=0) if values.flags.aligned else np.ascontiguousarray(values[index])
 
 
 @kernel

@@ -9,6 +9,7 @@ import numpy as np
 from ..geometry.boxes import candidates
 from ..geometry.metric import Space
 from .checks import check_alike
+from .moves import take
 from .records import Fields
 from .scattered import Column
 from .work import cumulative
@@ -56,7 +57,7 @@ class Transitions:
         )
 
     def take(self, index: np.ndarray) -> "Transitions":
-        fields, routes = ({k: v.take(index, axis=0) for k, v in part.items()} for part in (self.fields, self.routes))
+        fields, routes = ({k: take(v, index) for k, v in part.items()} for part in (self.fields, self.routes))
         return Transitions(fields, routes)
 
 

@@ -223,4 +223,4 @@ def test_one_table_is_not_a_series_of_sets():
     ("method", "radius", "factor", "published"), [(md.letkf, 14.56, 1.04, 0.22), (md.ensrf, 21.84, 1.07, 0.23)]
 )
 def test_dappers_lorenz_96_scores(method, radius, factor, published):
-    assert score(method, radius, factor, seed=0, cycles=1400) == pytest.approx(published, abs=0.025)
+    assert np.mean([score(method, radius, factor, seed) for seed in range(3)]) == pytest.approx(published, abs=0.015)
