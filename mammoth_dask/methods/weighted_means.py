@@ -63,12 +63,17 @@ def scattered_mean(
         padded[at] = inner[at]
     densities = density_of(outer), density_of(middle), density_of(inner)
     lowest, highest = first // len(middle), last // len(middle)
+    least_b, most_b = -np.inf, np.inf
+    if lowest == highest:  # the rows lie in one plane, so most observations can be passed over by b alone
+        least_b, most_b = middle[first % len(middle)], middle[last % len(middle)]
     for site in range(len(sites)):
         limit, radius = sites[site, -2], sites[site, -1]
         a, reach = sites[site, rows.columns[0]] * rows.signs[0], radius * (1 + 1e-6)
         if a + reach < outer[lowest] or a - reach > outer[highest]:
             continue
         b, c = sites[site, rows.columns[1]] * rows.signs[1], sites[site, rows.columns[2]] * rows.signs[2]
+        if b + reach < least_b or b - reach > most_b:
+            continue
         j0, j1 = first_from(middle, densities[1], b - reach), first_from(middle, densities[1], b + reach)
         k0, k1 = first_from(inner, densities[2], c - reach), first_from(inner, densities[2], c + reach)
         i0, i1 = first_from(outer, densities[0], a - reach), first_from(outer, densities[0], a + reach)

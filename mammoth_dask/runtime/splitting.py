@@ -126,6 +126,8 @@ class SplittableAttempt(SoloAttempt):
         cost = self.work.cost
         first, most, growth = _STEADY if self.steady else _UNSTEADY
         budget, largest = cost[-1] * first, min(cost[-1] * most, self.work.ceiling)
+        # Smaller batches of steady work would gain nothing, and one with a fixed cost would shrink without end.
+        smallest = budget if self.steady else 0
         began = reported = time.monotonic()
         previous_pace, travelling_bytes = 0.0, 0
         while True:
@@ -139,7 +141,7 @@ class SplittableAttempt(SoloAttempt):
             yield piece
             now, spent = time.monotonic(), cost[self.next] - cost[start]
             pace = max(now - before, 1e-6) / spent
-            budget = min(growth * spent, max(_BATCH_SECONDS, self.quiet / 4) / pace)
+            budget = max(min(growth * spent, max(_BATCH_SECONDS, self.quiet / 4) / pace), smallest)
             # Take the faster of two batches, since one may have held a compilation.
             remaining = float(min(pace, previous_pace) * (cost[self.stop] - cost[self.next]))
             if now - reported > max(self.interval, self.quiet) and remaining:
