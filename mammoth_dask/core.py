@@ -1,11 +1,12 @@
 """`run` and `plan`: the compiler and the runtime, put together."""
 
-from collections.abc import Callable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any, TypedDict, TypeVar, cast
 
 import xarray as xr
-from dask.utils import disable_gc
 
 from .compiler.functions import Function, prepare
 from .compiler.graph import Graph, Runtime, Serial
@@ -231,7 +232,7 @@ def compile_run(
     # In a serial step, an observation that covers no point still acts on those that do.
     keep = serial is not None
     schedule = make_schedule(uses, table, options, runtime.machine, per_point=trigger.per_point, keep_unreached=keep)
-    with disable_gc():  # a graph is many small objects and no garbage, and each collection would visit them all
+    with _without_garbage_collection():
         graph = Graph(schedule, runtime, trigger, serial, counted)
         analysis = graph.analysis()
     if counted:
@@ -239,6 +240,18 @@ def compile_run(
         warn_of_pooling(schedule.home.layout, schedule.census.pooled)
         publish({"kind": "run", "run": graph.token, "of": graph.home.run.summary()})
     return analysis
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Pause the collector. A graph is many small objects and no garbage, and each collection would visit them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def updated(ds: xr.Dataset, new: Mapping[str, xr.Variable]) -> xr.Dataset:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,16 @@ _APPLIES_TO = {
     "decimal": ("text",),
     "missing": ("text",),
 }
+
+
+class _Request(NamedTuple):
+    """The keywords of `read_observations` that apply to binary files."""
+
+    wanted: list[str] | None
+    group: str | None
+    scale_rule: str | None
+    qc: bool | int | None
+    time_format: str | None
 
 
 def read_observations(
@@ -109,6 +120,7 @@ def read_observations(
     codes = [missing] if isinstance(missing, int | float | str | np.number) else missing
     options: dict[str, object] = {"variables": wanted, "group": group, "scale_rule": scale_rule}
     check_options = partial(_check_options, options | {"names": names, "decimal": decimal, "missing": codes})
+    request = _Request(wanted, group, scale_rule, qc, time_format)
     source = locate(path, storage_options)
     with reading(source):
         if is_parquet_folder(source):
@@ -116,25 +128,18 @@ def read_observations(
             return open_parquet_folder(source, time_format=time_format)
         if isinstance(source, Remote) and is_remote_zarr(source):
             check_options("Zarr")
-            return with_unit_columns(_read_cf(source, "Zarr", wanted, group, scale_rule, qc, time_format))
+            return with_unit_columns(_read_cf(source, "Zarr", request))
         with local_file(source) as file:
             check_options(kind := identify(file))
             if kind == "text":
                 table = read_text(file, names, decimal, codes, encoding, time_format)
             else:
-                table = _read_binary(file, kind, wanted, group, scale_rule, qc, time_format)
+                table = _read_binary(file, kind, request)
     return with_unit_columns(table)
 
 
-def _read_binary(
-    file: Path,
-    kind: str,
-    wanted: list[str] | None,
-    group: str | None,
-    scale_rule: str | None,
-    qc: bool | int | None,
-    time_format: str | None,
-) -> pd.DataFrame:
+def _read_binary(file: Path, kind: str, request: _Request) -> pd.DataFrame:
+    wanted, group, scale_rule, qc, time_format = request
     worst = _WORST_FLAG if qc is True else None if qc is False else qc
     match kind:
         case "GRIB":
@@ -153,19 +158,12 @@ def _read_binary(
             return read_arrays(open_hdf4(file, scale_rule), wanted, time_format)
         case "HDF5":
             return read_arrays(open_hdf5(file, group, scale_rule), wanted, time_format)
-    return _read_cf(file, kind, wanted, group, scale_rule, qc, time_format)
+    return _read_cf(file, kind, request)
 
 
-def _read_cf(
-    file: Location,
-    kind: str,
-    wanted: list[str] | None,
-    group: str | None,
-    scale_rule: str | None,
-    qc: bool | int | None,
-    time_format: str | None,
-) -> pd.DataFrame:
+def _read_cf(file: Location, kind: str, request: _Request) -> pd.DataFrame:
     """Read netCDF or Zarr, by the convention that its content shows."""
+    wanted, group, scale_rule, qc, time_format = request
     with open_masked(file, kind, group, scale_rule) as ds:
         if isinstance(file, Path) and is_cfradial(ds):
             return read_radar(file, "cfradial1" if "sweep_start_ray_index" in ds else "cfradial2", wanted)

@@ -9,10 +9,10 @@ import pickle
 from concurrent import futures as concurrent
 from contextlib import ExitStack, suppress
 
+import cloudpickle
 import dask
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future
-from distributed.protocol.pickle import dumps
 
 from .cache import entries_for
 from .graph import MAX_REDUCERS, STEPS, iteration_graph, step_key
@@ -47,7 +47,7 @@ class ClusterRunner:
     def run(self, job: Instructions) -> list[Reduced]:
         """Run one iteration, trying again if a worker is lost, and return each reducer's output."""
         # Sent as bytes, the instructions are pickled once for all the workers, and the scheduler never opens them.
-        payload = dumps(job)
+        payload = cloudpickle.dumps(job)
         attempts = 1 + dask.config.get("distributed.scheduler.allowed-failures")
         reducers = min(sum(worker_threads(self.client).values()), MAX_REDUCERS)
         mapped: dict[int, tuple[Future, str]] = {}

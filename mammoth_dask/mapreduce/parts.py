@@ -9,7 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.delayed import Delayed, DelayedLeaf
+from dask.delayed import Delayed
 from dask.tokenize import tokenize
 from distributed import Future
 
@@ -65,7 +65,8 @@ def _part(key: Hashable, value: Any) -> Part:
 
 def _owner(lazy: Any) -> Any:
     """Return an object that lives as long as `lazy`. Dask collections can't be weakly referenced, but graphs can."""
-    return lazy.dask if isinstance(lazy, Delayed | da.Array) and not isinstance(lazy, DelayedLeaf) else lazy
+    keeps_its_graph = isinstance(lazy, Delayed | da.Array) and lazy.dask is lazy.dask  # a delayed value makes new ones
+    return lazy.dask if keeps_its_graph else lazy
 
 
 def _same(value: Any) -> Any:
