@@ -248,7 +248,8 @@ class Graph:
         if use.stride > 1 and use.read_at_nodes and arrived:
             self._add_rims(at, arrived)
         size = sum(values.nbytes for values in (*layout.grid.coordinates, *coordinates.values()))
-        places = self.runtime.ship(f"points-{at.run.token}", [_places(plan, b, coordinates) for b in arrived], size)
+        sizes = [size // len(arrived) for _ in arrived]
+        places = self.runtime.ship(f"points-{at.run.token}", [_places(plan, b, coordinates) for b in arrived], sizes)
         aggregates = {}
         for (block, needed), own in zip(arrived.items(), places):
             arguments = phase, plan.blocks.window(block), own, at.state(block), *needed

@@ -4,7 +4,7 @@ The scheduler pickles each task anew, and a function that travels by value costs
 """
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -12,8 +12,8 @@ from weakref import WeakValueDictionary
 import cloudpickle
 from dask.task_spec import Task
 
-Ship = Callable[[str, list[Any], int], list[Any]]
-"""Given a name, task inputs and their size in bytes, it uploads large inputs and returns futures for them.
+Ship = Callable[[str, Sequence[Any], Sequence[int]], Sequence[Any]]
+"""Given a name, task inputs and their sizes in bytes, it uploads large inputs and returns what stands for each.
 
 Small inputs are returned unchanged.
 """
@@ -56,7 +56,7 @@ def sent_ahead(key: str, contents: Any, ship: Ship) -> Task:
     """Return a task whose result is `contents`, sealed. Large contents reach the cluster in pieces."""
     pickled = cloudpickle.dumps(contents)
     pieces = [pickled[start : start + _PIECE_BYTES] for start in range(0, len(pickled), _PIECE_BYTES)]
-    return Task(key, _join, *ship(f"bytes-{key}", pieces, len(pickled)))
+    return Task(key, _join, *ship(f"bytes-{key}", pieces, list(map(len, pieces))))
 
 
 def _join(*pieces: bytes) -> Sealed:

@@ -38,7 +38,7 @@ class Uploaded:
     ) -> tuple[dict[int, Any], HighLevelGraph]:
         """Return each trigger's observations by block, and the graph that those need."""
         parts = [self.whole.part(span, neighbours.get(block, ())) for block, span in self.spans.items()]
-        shipped = ship(f"observations-{run.token}", parts, self.whole.nbytes)
+        shipped = ship(f"observations-{run.token}", parts, [part.nbytes for part in parts])
         return dict(zip(self.spans, shipped)), HighLevelGraph({}, {})
 
 

@@ -1,5 +1,8 @@
 """Finding the cluster or the threads that will run a graph, and uploading large inputs."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+from operator import getitem
 from typing import Any
 
 import dask
@@ -20,6 +23,8 @@ from .splitting import supervise
 
 _UNSEEN = Machine(threads=16, memory=16 * 2.0**31, worker_memory=float("inf"), workers=8)
 """What is assumed of a cluster that has no workers yet."""
+_BUNDLE_BYTES = 2**18
+"""Small inputs are uploaded together, up to this size. Fetching that much costs a worker less than a task does."""
 
 
 def active_client() -> Client | None:
@@ -51,21 +56,31 @@ def runtime() -> Runtime:
     return Runtime(machine(), supervise, ship)
 
 
-def ship(name: str, values: list[Any], size: int) -> list[Any]:
-    """Upload large task inputs and return their futures. Return small inputs unchanged.
+def ship(name: str, values: Sequence[Any], sizes: Sequence[int]) -> Sequence[Any]:
+    """Upload task inputs that are large together, and return what stands for each. Return small inputs unchanged.
 
     They go as tasks, in messages of bounded size. Scattered data would be lost with the worker that holds it.
     """
     most = parse_bytes(setting("graph-bytes"))
-    if size <= most or (client := active_client()) is None:
+    if sum(sizes) <= most or (client := active_client()) is None:
         return values
-    tasks = [Task((name, number), _unwrap, [value]) for number, value in enumerate(values)]
-    step, futures = max(1, int(len(values) * most / size / 2)), []
-    for start in range(0, len(tasks), step):
-        layer = {task.key: task for task in tasks[start : start + step]}
+    bundles = _spans(sizes, min(_BUNDLE_BYTES, most // 2))
+    tasks = [Task((name, number), list, values[span]) for number, span in enumerate(bundles)]
+    futures = []
+    for message in _spans([sum(sizes[span]) for span in bundles], most // 2):
+        layer = {task.key: task for task in tasks[message]}
         futures += client.get(HighLevelGraph.from_collections(name, layer), list(layer), sync=False)
-    return futures
+    return [
+        Task(None, getitem, future, at) for future, span in zip(futures, bundles) for at in range(len(values[span]))
+    ]
 
 
-def _unwrap(box: list[Any]) -> Any:
-    return box[0]
+def _spans(sizes: Sequence[int], most: int) -> list[slice]:
+    """Cut a row of items into spans whose sizes add up to no more than `most`. A larger item is alone in its span."""
+    starts, total = [], 0
+    for index, size in enumerate(sizes):
+        if not starts or total + size > most:
+            starts.append(index)
+            total = 0
+        total += size
+    return [slice(start, stop) for start, stop in pairwise([*starts, len(sizes)])]

@@ -10,7 +10,9 @@ Event = dict[str, Any]
 NAME = f"mammoth-{__version__}"
 """The name of the plugins, of their handlers and of the topic that workers log to. It differs between versions."""
 RELAYED = f"{NAME}-relayed"
-"""The name of the relay, and of the topic on which it passes events to clients."""
+"""The name of the relay, and of the topic on which it passes events to the clients that have a monitor open."""
+WARNINGS = f"{NAME}-warnings"
+"""The topic of warnings, which every client hears."""
 
 listeners: list[Callable[[Event], None]] = []
 

@@ -4,9 +4,9 @@ import asyncio
 import importlib
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent import futures as concurrent
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from distributed import Client, Worker, WorkerPlugin
 from ..compiler.warning import warn
 from ..version import __version__
 from . import contract, internals
-from .events import NAME, RELAYED, Event, publish
+from .events import NAME, RELAYED, WARNINGS, Event, publish
 from .plugin import PLAIN, Mammoth
 from .preferences import DropPreferences
 from .relay import Relay
@@ -34,9 +34,11 @@ class _Installation:
     """Whether Dask lacks an internal, so that runs go on as plain graphs."""
     checks: dict[str, concurrent.Future[Any]] = field(default_factory=dict)
     """For each worker, the request that checks it."""
+    monitors: int = 0
+    """How many monitors are open."""
 
 
-_lock = threading.Lock()
+_lock, _monitors_lock = threading.Lock(), threading.Lock()
 _installations: WeakKeyDictionary[Client, _Installation] = WeakKeyDictionary()
 
 
@@ -56,7 +58,7 @@ def install(client: Client) -> None:
                 )
         broken = sorted({name for _, names in found.values() for name in names})
         if is_first:
-            client.subscribe_topic(RELAYED, partial(_receive, client.id))
+            client.subscribe_topic(WARNINGS, partial(_receive, client.id))
             client.register_plugin(Relay())
             _installations[client] = known
         if broken and not known.is_plain:
@@ -65,6 +67,24 @@ def install(client: Client) -> None:
             warn(f"this version of Dask lacks {', '.join(broken)}, or has changed it. {PLAIN}")
         elif is_first:
             _start_plugins(client)
+
+
+@contextmanager
+def listening(client: Client) -> Iterator[None]:
+    """Receive the events of this client's tasks inside the block. Sending them always would slow the scheduler."""
+    install(client)
+    known = _installations[client]
+    with _monitors_lock:
+        known.monitors += 1
+        if known.monitors == 1:
+            client.subscribe_topic(RELAYED, partial(_receive, client.id))
+    try:
+        yield
+    finally:
+        with _monitors_lock:
+            known.monitors -= 1
+            if not known.monitors and client.status == "running":
+                client.unsubscribe_topic(RELAYED)
 
 
 def _check_workers(client: Client, known: _Installation, check: Callable[..., Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from tqdm import tqdm
 
@@ -30,8 +30,7 @@ def monitor(progress: bool = True) -> Iterator[Report]:
     {'no value': 3}
     """
     report, lock, began = Report(), threading.Lock(), time.monotonic()
-    if client := cluster.active_client():
-        installation.install(client)
+    client = cluster.active_client()
     # A notebook paints what comes on stderr as a warning.
     stream = sys.stdout if "ipykernel" in sys.modules else None
     bar = tqdm(desc="mammoth", unit=" tasks", disable=not progress, file=stream)
@@ -47,7 +46,8 @@ def monitor(progress: bool = True) -> Iterator[Report]:
 
     listeners.append(listen)
     try:
-        yield report
+        with installation.listening(client) if client else nullcontext():
+            yield report
     finally:
         listeners.remove(listen)
         bar.close()

@@ -18,7 +18,7 @@ from distributed import Scheduler, SchedulerPlugin
 
 from ..compiler.tasks import Label
 from . import internals, placement, skew
-from .events import NAME, RELAYED, Event
+from .events import NAME, WARNINGS, Event
 from .splitting import Origin, run_part
 from .sweep import PHASES, Sweep
 
@@ -46,7 +46,7 @@ def _guarded(hook: Callable[..., Any]) -> Callable[..., Any]:
             if self.is_active:
                 logger.exception("the Mammoth plugin failed")
                 text = f"the scheduler plugin failed with {type(error).__name__}: see the scheduler's log. {PLAIN}"
-                self.scheduler.log_event(RELAYED, (None, {"kind": "warning", "text": text}))
+                self.scheduler.log_event(WARNINGS, (None, {"kind": "warning", "text": text}))
                 self.stand_down()
             return None
 

@@ -11,7 +11,7 @@ from distributed import Scheduler, SchedulerPlugin
 
 from ..compiler.losses import Losses
 from . import ledger
-from .events import NAME, RELAYED, Event
+from .events import NAME, RELAYED, WARNINGS, Event
 
 
 class Relay(SchedulerPlugin):
@@ -48,7 +48,7 @@ class Relay(SchedulerPlugin):
         if topic == NAME and (clients := self.clients.get(msg.get("key"))):
             self.scheduler.log_event(RELAYED, (clients, msg))
             if "losses" in msg and (warning := self._add_up_losses(msg)):
-                self.scheduler.log_event(RELAYED, (clients, {"kind": "warning", "text": warning}))
+                self.scheduler.log_event(WARNINGS, (clients, {"kind": "warning", "text": warning}))
 
     def _add_up_losses(self, event: Event) -> str | None:
         if (run := event["run"]) not in self.losses:
