@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import click
@@ -23,12 +24,12 @@ ROOT = Path(__file__).parents[1]
 WORK_SECONDS = 64.0
 
 
-def hot_spot(runs):
+def hot_spot():
     """Sleep stands in for work, of which 60% is in one block of 64. The ideal is all of it spread evenly."""
     with cluster(runtime.WORKERS) as client:
         client.run(lambda: scenes.answer(*scenes.scene(), scenes.BATCHED).size)
         runtime.sleeping(*scenes.scene(seconds=0, others=0, blocks=8))
-        for role in ("trigger", "aggregate") * runs:
+        for role in ("trigger", "aggregate"):
             hot, others = 0.6 * WORK_SECONDS, 0.4 * WORK_SECONDS / 63
             with md.monitor(progress=False) as report:
                 runtime.sleeping(*scenes.scene(role, hot, blocks=8, others=others, hot=(4, 3)))
@@ -37,38 +38,27 @@ def hot_spot(runs):
             yield "share of aggregates beside their trigger", (workers["trigger"] == workers["aggregate"]).mean()
 
 
-def scheduler(runs, blocks=1000):
+def scheduler(blocks=1000):
     """The scheduler shares this process with the client, so this is the processor time of the two together."""
     ds, keywords = scaling.lazy(blocks, 200_000)
     with cluster(2) as client:
         md.cressman(ds.isel(y=slice(256)), **keywords).t.sum().compute()
-        for _ in range(runs):
-            result, before = md.cressman(ds, **keywords).t.data, client.cluster.scheduler.n_tasks
-            began = time.process_time()
-            seconds, _ = timed(lambda result=result: result.sum().compute())
-            spent, tasks = time.process_time() - began, client.cluster.scheduler.n_tasks - before
-            yield "blocks in a second of the scheduler's processor time (aim 200, or 2.2x)", blocks / spent
-            yield "tasks a block, with the sum", tasks / blocks
-            yield "milliseconds a task", 1e3 * spent / tasks
-            yield "seconds by the clock", seconds
-            del result  # it holds the uploaded observations
-            scenes.wait_until(lambda: not client.cluster.scheduler.tasks)
+        result, before = md.cressman(ds, **keywords).t.data, client.cluster.scheduler.n_tasks
+        began = time.process_time()
+        seconds, _ = timed(lambda: result.sum().compute())
+        spent, tasks = time.process_time() - began, client.cluster.scheduler.n_tasks - before
+        yield "blocks in a second of the scheduler's processor time (aim 200, or 2.2x)", blocks / spent
+        yield "tasks a block, with the sum", tasks / blocks
+        yield "milliseconds a task", 1e3 * spent / tasks
+        yield "seconds by the clock", seconds
 
 
 PARTS = {"hot-spot": hot_spot, "scheduler": scheduler}
 
 
-def measure(part, runs):
-    """Return the values of each figure of one part."""
-    figures = {}
-    for name, value in PARTS[part](runs):
-        figures.setdefault(name, []).append(float(value))
-    return figures
-
-
-def measure_checkout(checkout, part, runs):
+def measure_checkout(checkout, part):
     """Measure in a new process, with these benchmarks and the package of `checkout`."""
-    code = f"import json, benchmarks.overheads as o; print(json.dumps(o.measure({part!r}, {runs})))"
+    code = f"import json, benchmarks.overheads as o; print(json.dumps(list(o.PARTS[{part!r}]())))"
     with tempfile.TemporaryDirectory() as folder:
         for name, source in (("mammoth_dask", checkout), ("benchmarks", ROOT), ("tests", ROOT)):
             Path(folder, name).symlink_to(source / name)
@@ -87,8 +77,11 @@ def described(values):
 @click.option("--runs", default=3, show_default=True)
 def main(parts, against, runs):
     for part in parts or PARTS:
-        ours = measure_checkout(ROOT, part, runs)
-        theirs = measure_checkout(against, part, runs) if against else {}
+        ours, theirs = defaultdict(list), defaultdict(list)
+        for _ in range(runs):  # the two take turns, so that a drift in the machine's speed affects both alike
+            for checkout, figures in [(ROOT, ours), (against, theirs)] if against else [(ROOT, ours)]:
+                for name, value in measure_checkout(checkout, part):
+                    figures[name].append(value)
         for name, values in ours.items():
             line = f"{name}: {described(values)}"
             if theirs:

@@ -1,6 +1,5 @@
 """Find which observations cover which points, and at what distance."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from .boxes import Candidates, bound, candidates, count_candidates
 from .jit import helper, kernel
 from .lanes import ALL, WIDTH, at_most, groups, load, splat, store, store_at, where_at_most
 from .metric import Space, squared_distance
+from .unlocked import cached_property
 
 TILE = 32
 """The number of consecutive points that share one list of candidate observations."""

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from .cover import TILE
 from .curve import lattice_order, scattered_order
 from .metric import Metric
+from .unlocked import cached_property
 
 
 def crop(array: np.ndarray, window: Sequence[slice]) -> np.ndarray:

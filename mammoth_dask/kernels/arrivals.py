@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..geometry.cover import Cover, Pairs, workload
 from ..geometry.grid import Grid
 from ..geometry.jit import kernel, read_only
 from ..geometry.metric import Space
+from ..geometry.unlocked import cached_property
 from .checks import RESERVED
 from .moves import take_rows
 from .records import Argument, Fields, Lazy

@@ -4,11 +4,11 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from ..geometry.unlocked import cached_property
 from .reach import Surroundings
 from .records import Argument, Batch, Fields, Lazy, Outcome
 from .speeds import Speed

@@ -77,7 +77,7 @@ def ship(name: str, values: Sequence[Any], sizes: Sequence[int]) -> Sequence[Any
 
 def _spans(sizes: Sequence[int], most: int) -> list[slice]:
     """Cut a row of items into spans whose sizes add up to no more than `most`. A larger item is alone in its span."""
-    starts, total = [], 0
+    starts, total = list[int](), 0
     for index, size in enumerate(sizes):
         if not starts or total + size > most:
             starts.append(index)

@@ -3,6 +3,7 @@ import xarray as xr
 from distributed import Client
 
 import mammoth_dask as md
+from mammoth_dask.runtime import events
 from tests.runtime.scenes import run, scene
 
 
@@ -36,3 +37,18 @@ def test_a_monitor_counts_only_its_own_client(threaded):
     assert (len(idle.tasks), idle.used, idle.splits, idle.bytes_moved) == (0, 0, 0, 0)
     assert (report.tasks.run.nunique(), len(report.tasks.query("not part")), report.used) == (1, 32, 1600)
     assert report.bytes_moved > 0
+
+
+def test_a_client_hears_of_its_tasks_only_while_a_monitor_is_open(threaded, monkeypatch):
+    def compute(seed):
+        run(*scene(seconds=0, others=0, seed=seed)).compute()
+
+    with md.monitor(progress=False) as outer:
+        with md.monitor(progress=False) as inner:
+            compute(1)
+        compute(2)
+    assert (len(inner.tasks.query("not part")), len(outer.tasks.query("not part"))) == (32, 64)
+    heard = []
+    monkeypatch.setattr(events, "listeners", [heard.append])
+    compute(3)
+    assert [event["kind"] for event in heard] == ["run"]  # which the call itself announces

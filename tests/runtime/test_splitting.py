@@ -142,11 +142,24 @@ def test_two_runs_at_once_and_chained_runs(threaded):
     assert_nothing_is_left(threaded)
 
 
-def test_large_inputs_travel_outside_the_graph(threaded):
+@pytest.mark.parametrize(("most", "crowded"), [(20_000, False), (100_000, False), (100_000, True)])
+def test_large_inputs_travel_outside_the_graph_in_bounded_messages(threaded, monkeypatch, most, crowded):
     ds, table = scene(seconds=0, others=0)
-    with dask.config.set({"mammoth.graph-bytes": "20 kB"}):
+    if crowded:  # nearly all rows lie in the first four blocks
+        table["y"] = np.where(np.arange(len(table["y"])) % 20, table["y"] % 9, table["y"])
+    messages, get = [], type(threaded).get
+
+    def noting(client, graph, keys, **keywords):
+        messages.append([[part.nbytes for part in graph[key].args[0]] for key in keys])
+        return get(client, graph, keys, **keywords)
+
+    with dask.config.set({"mammoth.graph-bytes": most}), monkeypatch.context() as patch:
+        patch.setattr(type(threaded), "get", noting)
         result = run(ds, table).t
-    assert sum(key[0].startswith("observations") for key in threaded.futures) == 16
+    bundles = [bundle for message in messages for bundle in message]
+    assert sum(map(len, bundles)) == 16
+    assert all(sum(map(sum, message)) <= most for message in messages)
+    assert len(bundles) < 16 if most > 20_000 else len(bundles) == 16
     xr.testing.assert_identical(result.compute(), answer(ds, table))
     del result
     assert_nothing_is_left(threaded)

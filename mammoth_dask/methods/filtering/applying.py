@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ...geometry.jit import read_only
 from ...geometry.lanes import WIDTH
+from ...geometry.unlocked import cached_property
 from ...kernels.aggregate import Aggregated, unreached
 from ...kernels.block import Block, PointState
 from ...kernels.moves import gather, scatter
