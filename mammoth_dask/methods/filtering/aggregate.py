@@ -21,6 +21,8 @@ from .weighing import BuiltIn, EveryPoint, Local, Weigher
 
 _BATCH_BYTES = 3 * 2**20
 """The working memory of one batch: its point-observation pairs, its matrices and its members."""
+_DIRECT_BATCH_BYTES = 12 * 2**20
+"""The same where no matrices must stay in the cache. Fewer batches then save more searches than they cost."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ class Filtering:
         pair_bytes = 8 if isinstance(weigher.transform, BuiltIn) else 8 + 3 * size
         point_bytes = 8 * pitch_of(size) * (2 * self.fields if direct else size)
         cost = cumulative(counts * pair_bytes + point_bytes)
-        ceiling = max(_BATCH_BYTES, 32 * np.diff(cost).mean()) if len(points) else _BATCH_BYTES
+        most = _DIRECT_BATCH_BYTES if direct else _BATCH_BYTES
+        ceiling = max(most, 32 * np.diff(cost).mean()) if len(points) else most
         update = self._directly if direct else self._by_matrices
         return AggregateWork(update, weighing, members, cost, ceiling), new
 
