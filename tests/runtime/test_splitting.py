@@ -1,3 +1,4 @@
+import time
 from functools import partial
 
 import dask
@@ -7,6 +8,8 @@ import pytest
 import xarray as xr
 
 import mammoth_dask as md
+from mammoth_dask.runtime import skew
+from mammoth_dask.runtime.splitting import SplittableAttempt
 from tests.methods.cases import model, with_reach
 from tests.runtime import scenes
 from tests.runtime.scenes import answer, assert_nothing_is_left, processing, run, scene, wait_until
@@ -15,6 +18,23 @@ from tests.runtime.scenes import answer, assert_nothing_is_left, processing, run
 def watched(result):
     with md.monitor(progress=False) as report:
         return result.compute(), report
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Make real arithmetic split on any processor: every task straggles, and gives its parts time to start."""
+    ask = SplittableAttempt.ask
+
+    def ask_and_pause(attempt, progress):
+        was_whole, alive = not attempt.cut, ask(attempt, progress)
+        if was_whole and attempt.cut:
+            time.sleep(0.1)
+        return alive
+
+    monkeypatch.setattr(skew, "SHORTEST_MEAN", 1e-4)
+    monkeypatch.setattr(SplittableAttempt, "ask", ask_and_pause)
+    with dask.config.set({"mammoth.split.interval": "1 ms", "mammoth.split.shortest-part": "2 ms"}):
+        yield
 
 
 @pytest.mark.parametrize(
@@ -49,7 +69,7 @@ def test_compiled_functions_split(threaded):
 
 
 @pytest.mark.parametrize("name", ["letkf", "ensrf", "cressman", "barnes", "optimal_interpolation"])
-def test_built_in_methods_split(threaded, name):
+def test_built_in_methods_split(threaded, eager, name):
     rng = np.random.default_rng(0)
     size, count, radius, keywords = {
         "letkf": (160, 6000, 10, {"error": 1}),
@@ -65,8 +85,7 @@ def test_built_in_methods_split(threaded, name):
     call = lambda: getattr(md, name)(ds, table, radius=radius, blocks={"y": size, "x": size}, **keywords)
     with dask.config.set(scheduler="sync"):
         whole = call().compute()
-    with dask.config.set({"mammoth.split.interval": "5 ms", "mammoth.split.shortest-part": "20 ms"}):
-        result, report = watched(call())
+    result, report = watched(call())
     assert report.splits
     xr.testing.assert_identical(result, whole)
 
@@ -81,14 +100,13 @@ def test_built_in_methods_split(threaded, name):
     ],
 )
 @pytest.mark.parametrize("radius", [9, {"horizontal": 9, "level": 5}])
-def test_filters_split_on_a_deep_staggered_state(threaded, method, radius):
+def test_filters_split_on_a_deep_staggered_state(threaded, eager, method, radius):
     ds, table = model(40, 45, 36 if radius == 9 else 4, 20, 2500)
     table = table.drop(columns="level").assign(variable="ps") if radius == 9 else table
     call = partial(method, ds, table, radius=radius, rtps=0.5, inflation=1.1, blocks={"y": -1, "x": -1, "level": -1})
     with dask.config.set(scheduler="sync"):
         whole = call().compute()
-    with dask.config.set({"mammoth.split.interval": "2 ms", "mammoth.split.shortest-part": "2 ms"}):
-        result, report = watched(call())
+    result, report = watched(call())
     assert report.splits
     xr.testing.assert_identical(result, whole)
 
