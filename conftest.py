@@ -9,7 +9,7 @@ os.environ["MPLBACKEND"] = "agg"
 # Two workers take files from the front of the queue. While one compiles the kernels, the other has tests that need
 # none. Slow files and those that start processes follow, and all other files then fill the time evenly.
 FIRST = (
-    "tests/compiler/test_masks.py",
+    "tests/grids/test_masks.py",
     "tests/mapreduce/",
     "tests/methods/",
     "tests/runtime/",

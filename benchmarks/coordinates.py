@@ -10,8 +10,8 @@ import xarray as xr
 
 import mammoth_dask as md
 from benchmarks.timing import best, cores
-from mammoth_dask.compiler.grids import Grids
-from mammoth_dask.compiler.table import from_frame
+from mammoth_dask.grids.grids import Grids
+from mammoth_dask.observations.table import from_frame
 
 
 def states():

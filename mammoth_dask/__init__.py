@@ -10,20 +10,20 @@ from .version import __version__
 _MODULES = {
     "run": "core",
     "plan": "core",
-    "batched": "kernels.speeds",
-    "letkf": "methods.letkf",
-    "ensrf": "methods.ensrf",
-    "ensemble_filter": "methods.custom",
-    "observe": "methods.observing",
-    "optimal_interpolation": "methods.interpolation",
-    "cressman": "methods.successive",
-    "barnes": "methods.successive",
+    "batched": "functions.speeds",
+    "letkf": "methods.filtering.letkf",
+    "ensrf": "methods.filtering.ensrf",
+    "ensemble_filter": "methods.filtering.custom",
+    "observe": "methods.diagnostics.observe",
+    "optimal_interpolation": "methods.interpolation.optimal",
+    "cressman": "methods.successive.passes",
+    "barnes": "methods.successive.passes",
     "thin": "methods.thinning",
-    "diagnose": "methods.diagnostics",
-    "cross_validate": "methods.validation",
+    "diagnose": "methods.diagnostics.diagnose",
+    "cross_validate": "methods.diagnostics.validation",
     "cycle": "cycling.loop",
-    "AdaptiveInflation": "methods.inflation",
-    "statistics": "methods.statistics",
+    "AdaptiveInflation": "methods.filtering.inflation",
+    "statistics": "methods.diagnostics.statistics",
     "monitor": "runtime.monitor",
     "open_state": "io",
     "read_observations": "io",
@@ -61,20 +61,20 @@ __all__ = [
 if TYPE_CHECKING:
     from .core import plan, run
     from .cycling.loop import cycle
+    from .functions.speeds import batched
     from .io import open_state, read_observations
-    from .kernels.speeds import batched
     from .mapreduce import Done, NotConverged, iterate
-    from .methods.custom import ensemble_filter
-    from .methods.diagnostics import diagnose
-    from .methods.ensrf import ensrf
-    from .methods.inflation import AdaptiveInflation
-    from .methods.interpolation import optimal_interpolation
-    from .methods.letkf import letkf
-    from .methods.observing import observe
-    from .methods.statistics import statistics
-    from .methods.successive import barnes, cressman
+    from .methods.diagnostics.diagnose import diagnose
+    from .methods.diagnostics.observe import observe
+    from .methods.diagnostics.statistics import statistics
+    from .methods.diagnostics.validation import cross_validate
+    from .methods.filtering.custom import ensemble_filter
+    from .methods.filtering.ensrf import ensrf
+    from .methods.filtering.inflation import AdaptiveInflation
+    from .methods.filtering.letkf import letkf
+    from .methods.interpolation.optimal import optimal_interpolation
+    from .methods.successive.passes import barnes, cressman
     from .methods.thinning import thin
-    from .methods.validation import cross_validate
     from .runtime.monitor import monitor
 else:
 

@@ -90,7 +90,7 @@ def _bounds(text: str) -> dict[str, tuple[float | None, ...]]:
 
 def _storage(context: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, Any] | None:
     """Parse --storage-options, which is JSON or pairs with dotted names. An error never repeats it."""
-    from .io.credentials import SECRET_OPTION
+    from .io.storage.credentials import SECRET_OPTION
 
     if text is None:
         return None
@@ -292,8 +292,8 @@ def analyse(
     are its own variables obs and obs_NAME. Each path may be a URL.
     """
     from .io import check_output, write
-    from .io.copies import local_file
-    from .io.storage import locate
+    from .io.storage.copies import local_file
+    from .io.storage.locations import locate
 
     with ExitStack() as stack:
         with _without_tracebacks():
@@ -320,7 +320,7 @@ def cycle(job: str, storage_options: dict[str, Any] | None, allow_changes: bool,
     from tqdm import tqdm
 
     from .cycling.job import Job
-    from .io.storage import locate
+    from .io.storage.locations import locate
 
     with _without_tracebacks():
         work = Job.read(locate(job, storage_options), storage_options)
@@ -347,8 +347,8 @@ def plan(scheduler: str | None, storage_options: dict[str, Any] | None, **option
 def demo(output: str, storage_options: dict[str, Any] | None) -> None:
     """Filter a made-up storm, and show the error before and after."""
     from . import demo
-    from .io.copies import uploaded_to
-    from .io.storage import locate
+    from .io.storage.copies import uploaded_to
+    from .io.storage.locations import locate
 
     with _without_tracebacks(), uploaded_to(locate(output, storage_options)) as picture:
         demo.main(picture)

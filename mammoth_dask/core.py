@@ -8,22 +8,22 @@ from typing import Any, TypedDict, TypeVar, cast
 
 import xarray as xr
 
-from .compiler.functions import Function, prepare
-from .compiler.graph import Graph, Runtime, Serial
-from .compiler.grids import Grids
-from .compiler.layout import Layout
-from .compiler.losses import warn_of_losses
-from .compiler.masks import Masking
-from .compiler.outputs import MARK, cleared, declared
-from .compiler.plan import Plan
-from .compiler.pooling import warn_of_pooling
-from .compiler.radius import Radius
-from .compiler.schedule import Options, Use, make_schedule
-from .compiler.table import Table
 from .docstrings import shares_keywords
+from .functions.preparing import Function, prepare
+from .graph.building import Graph, Runtime, Serial
+from .grids.grids import Grids
+from .grids.layout import Layout
+from .grids.masks import Masking
+from .grids.outputs import MARK, cleared, declared
+from .grids.radius import Radius
 from .inputs import Observations, State, as_dataset, as_table, is_table, like
-from .io.storage import StorageOptions
+from .io.storage.locations import StorageOptions
 from .kernels.aggregate import UsersAggregate
+from .observations.table import Table
+from .planning.losses import warn_of_losses
+from .planning.plan import Plan
+from .planning.pooling import warn_of_pooling
+from .planning.schedule import Options, Use, make_schedule
 from .runtime import cluster
 from .runtime.events import publish
 

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from scipy.ndimage import gaussian_filter
 
-from .methods.letkf import letkf
+from .methods.filtering.letkf import letkf
 
 
 class Storm(NamedTuple):

@@ -9,11 +9,11 @@ import xarray as xr
 from dask.base import is_dask_collection
 from dask.utils import is_dataframe_like
 
-from .compiler import sparse
-from .compiler.partitions import from_dask
-from .compiler.table import Table, from_columns, from_frame
 from .io import read_observations
-from .io.storage import StorageOptions
+from .io.storage.locations import StorageOptions
+from .observations import sparse
+from .observations.partitions import from_dask
+from .observations.table import Table, from_columns, from_frame
 from .runtime import cluster
 
 State = TypeVar("State", xr.Dataset, xr.DataArray)

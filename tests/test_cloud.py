@@ -17,7 +17,7 @@ import xarray as xr
 from distributed import WorkerPlugin
 
 import mammoth_dask as md
-from mammoth_dask.io.claims import CLAIM
+from mammoth_dask.io.writing.claims import CLAIM
 from tests.conftest import ROOT
 from tests.runtime.test_gateway import served
 from tests.servers import KEY, SECRET, s3, s3_options  # noqa: F401

@@ -55,7 +55,7 @@ def test_the_api_page_has_the_shared_keywords():
     griffe = pytest.importorskip("griffe", reason="the tools that build the site are not installed")
     extensions = griffe.load_extensions(str(Path(__file__).parents[1] / "docs/live_docstrings.py"))
     source = Path(inspect.getfile(md.barnes))
-    module = griffe.visit("mammoth_dask.methods.successive", source, source.read_text(), extensions=extensions)
+    module = griffe.visit("mammoth_dask.methods.successive.passes", source, source.read_text(), extensions=extensions)
     sections = griffe.parse_numpy(module["barnes"].docstring, warnings=False)
     assert {parameter.name for parameter in sections[1].value} == accepted(md.barnes)
 

@@ -11,11 +11,11 @@ from mammoth_dask.geometry.cover import Cover
 from mammoth_dask.geometry.grid import Grid
 from mammoth_dask.geometry.metric import Axis, Metric
 from mammoth_dask.kernels.block import PointState
-from mammoth_dask.methods.alarms import Roster
 from mammoth_dask.methods.filtering.applying import Members, Rules, Updated
+from mammoth_dask.methods.filtering.letkf import Letkf
+from mammoth_dask.methods.filtering.tapers import gaspari_cohn
 from mammoth_dask.methods.filtering.weighing import Local
-from mammoth_dask.methods.letkf import Letkf
-from mammoth_dask.methods.tapers import gaspari_cohn
+from mammoth_dask.methods.observing.alarms import Roster
 
 STENCIL = np.argwhere(np.hypot(*np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1]) <= RADIUS) - RADIUS
 DISTANCES = np.hypot(*STENCIL.T)

@@ -11,8 +11,8 @@ import pandas as pd
 import xarray as xr
 import xxhash
 
-from ..compiler.table import Table, from_columns, from_frame
 from ..inputs import as_table
+from ..observations.table import Table, from_columns, from_frame
 
 _ODD = 0x9E3779B97F4A7C15
 _MODULUS = 2**64

@@ -14,8 +14,8 @@ import xarray as xr
 from distributed import wait
 
 from ..io import open_state
-from ..io.members import write_files
-from ..io.storage import Location
+from ..io.storage.locations import Location
+from ..io.writing.members import write_files
 from ..runtime import cluster
 
 NUMBER = "forecasts"

@@ -13,16 +13,16 @@ from typing import Any
 
 import pandas as pd
 
-from ..compiler.unit_columns import with_unit_columns
 from ..io import open_state, read_observations
-from ..io.copies import local_file
-from ..io.credentials import scrubbed
-from ..io.storage import Location, Remote, StorageOptions, absolute, locate, matching
-from ..methods.ensrf import ensrf
-from ..methods.inflation import AdaptiveInflation
-from ..methods.interpolation import optimal_interpolation
-from ..methods.letkf import letkf
-from ..methods.successive import barnes, cressman
+from ..io.storage.copies import local_file
+from ..io.storage.credentials import scrubbed
+from ..io.storage.locations import Location, Remote, StorageOptions, absolute, locate, matching
+from ..methods.filtering.ensrf import ensrf
+from ..methods.filtering.inflation import AdaptiveInflation
+from ..methods.filtering.letkf import letkf
+from ..methods.interpolation.optimal import optimal_interpolation
+from ..methods.successive.passes import barnes, cressman
+from ..observations.unit_columns import with_unit_columns
 from .digests import is_lazy
 from .external import External
 from .loop import cycle

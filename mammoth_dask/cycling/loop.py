@@ -10,7 +10,7 @@ import xarray as xr
 from distributed import futures_of
 
 from ..inputs import State, as_dataset
-from ..io.storage import PathLike, Remote, StorageOptions, locate
+from ..io.storage.locations import PathLike, Remote, StorageOptions, locate
 from ..runtime import cluster
 from ..runtime.cycles import CycleClock, forget_history
 from .digests import is_lazy, observations_digest

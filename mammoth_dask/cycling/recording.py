@@ -14,9 +14,9 @@ import pandas as pd
 import xarray as xr
 
 from ..inputs import as_dataset
-from ..io.storage import Location, Remote, absolute, files_below
-from ..methods.diagnostics import diagnose, row_statistics
-from ..methods.observing import observe
+from ..io.storage.locations import Location, Remote, absolute, files_below
+from ..methods.diagnostics.diagnose import diagnose, row_statistics
+from ..methods.diagnostics.observe import observe
 from .digests import is_lazy
 
 _PRIORS = re.compile(r"prior(_\d+)?")

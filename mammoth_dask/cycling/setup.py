@@ -9,12 +9,12 @@ from typing import Any
 import xarray as xr
 from distributed import futures_of, wait
 
-from ..compiler.identity import fingerprint
-from ..compiler.outputs import INFLATION
-from ..compiler.reloading import loading_once
+from ..functions.fingerprint import fingerprint
+from ..graph.reloading import loading_once
+from ..grids.outputs import INFLATION
 from ..inputs import as_dataset
 from ..io import read_observations
-from ..io.storage import Remote, StorageOptions, locate
+from ..io.storage.locations import Remote, StorageOptions, locate
 from ..runtime import cluster
 from .digests import state_digest
 from .recording import Recorder

@@ -19,9 +19,9 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from ..io.netcdf import zarr_source
-from ..io.storage import PathLike, Remote, StorageOptions, files_below, locate
-from ..io.zarr_metadata import Metadata, arrays_in, chunk_indices, chunk_key, chunk_shape, read_metadata
+from ..io.formats.netcdf import zarr_source
+from ..io.storage.locations import PathLike, Remote, StorageOptions, files_below, locate
+from ..io.storage.zarr_metadata import Metadata, arrays_in, chunk_indices, chunk_key, chunk_shape, read_metadata
 from . import times
 from .commits import LocalCommits, RemoteCommits
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import helper, kernel
-from .lanes import WIDTH, Lanes, at_most, groups, larger, load, smaller, splat, store
+from ..simd.jit import helper, kernel
+from ..simd.lanes import WIDTH, Lanes, at_most, groups, larger, load, smaller, splat, store
 from .metric import Space, squared_distance
 
 

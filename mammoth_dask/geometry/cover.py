@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..simd.jit import helper, kernel
+from ..simd.lanes import ALL, WIDTH, at_most, groups, load, splat, store, store_at, where_at_most
 from .boxes import Candidates, bound, candidates, count_candidates
-from .jit import helper, kernel
-from .lanes import ALL, WIDTH, at_most, groups, load, splat, store, store_at, where_at_most
 from .metric import Space, squared_distance
 from .unlocked import cached_property
 

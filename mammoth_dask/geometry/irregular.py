@@ -11,10 +11,10 @@ from functools import partial
 import numpy as np
 from scipy.spatial import cKDTree
 
+from ..simd.jit import helper, kernel
 from .boxes import nearest
 from .curve import lattice_order
 from .grid import Grid, varying
-from .jit import helper, kernel
 from .metric import Metric, Space
 
 _NEIGHBOURS = 8

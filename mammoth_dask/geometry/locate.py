@@ -7,9 +7,9 @@ from itertools import product
 
 import numpy as np
 
+from ..simd.jit import kernel, read_only
 from .grid import Grid, varying
 from .irregular import Bracket, locate_irregular
-from .jit import kernel, read_only
 from .metric import Axis
 
 _ROUNDING = 1e-11

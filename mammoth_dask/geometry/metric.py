@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import helper, kernel
-from .lanes import WIDTH, Lanes, absolute, fma, groups, larger, load, smaller, splat, sqrt, store
+from ..simd.jit import helper, kernel
+from ..simd.lanes import WIDTH, Lanes, absolute, fma, groups, larger, load, smaller, splat, sqrt, store
 
 LAYER_RADIUS = 0.25
 

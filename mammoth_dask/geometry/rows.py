@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..simd.jit import helper
 from .grid import Grid, varying
-from .jit import helper
 
 
 class Rows(NamedTuple):

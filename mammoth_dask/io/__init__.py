@@ -7,9 +7,9 @@
   add what remote storage needs.
 """
 
-from .members import write_members
-from .observations import read_observations
-from .output import check_output, write
-from .state import open_state
+from .states.opening import open_state
+from .tables.reading import read_observations
+from .writing.members import write_members
+from .writing.output import check_output, write
 
 __all__ = ["check_output", "open_state", "read_observations", "write", "write_members"]

@@ -10,10 +10,10 @@ from typing import Any
 import xarray as xr
 from xarray.backends import BackendEntrypoint
 
-from . import decoding
 from .errors import FileError, reading
-from .formats import HDF4_SIGNATURE, identify
-from .hdf import open_hdf4
+from .formats import decoding
+from .formats.detection import HDF4_SIGNATURE, identify
+from .formats.hdf import open_hdf4
 
 
 class HDF4Backend(BackendEntrypoint):

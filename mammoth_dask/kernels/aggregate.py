@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from ..functions.arguments import Argument, Batch, Fields
+from ..functions.checks import cast
+from ..functions.speeds import Speed
+from ..memory.moves import scatter
 from .arrivals import PerPoint, Shared, per_point, shared
 from .block import Block, PointState
-from .checks import cast
-from .moves import scatter
-from .records import Argument, Batch, Fields
-from .speeds import Speed
 from .transitions import Transitions
 from .work import BATCH_BYTES, batch_bytes, cumulative
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ..functions.arguments import Argument, Fields, Lazy
+from ..functions.checks import RESERVED
 from ..geometry.boxes import bound, candidates
 from ..geometry.cover import Cover, Pairs, workload
 from ..geometry.grid import Grid
-from ..geometry.jit import kernel, read_only
 from ..geometry.metric import Space
 from ..geometry.unlocked import cached_property
-from .checks import RESERVED
-from .moves import take_rows
-from .records import Argument, Fields, Lazy
-from .scattered import Column, Scattered
+from ..memory.moves import take_rows
+from ..memory.scattered import Column, Scattered
+from ..simd.jit import kernel, read_only
 from .transitions import POINT_BITS, Transitions, check_groups, join
 from .work import cumulative
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..functions.arguments import Fields, Lazy
 from ..geometry.grid import Grid
 from ..geometry.stride import Lattice
-from .moves import gather
-from .records import Fields, Lazy
+from ..memory.moves import gather
 from .state import Sampler, Strip, Variable, Window
 
 

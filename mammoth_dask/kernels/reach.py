@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..functions.arguments import Argument, Fields, Lazy
 from ..geometry.boxes import bound, candidates
 from ..geometry.cover import Cover, workload
 from ..geometry.curve import scattered_order
 from ..geometry.grid import Grid
 from ..geometry.metric import Metric
-from .records import Argument, Fields, Lazy
 from .state import Window
 from .transitions import POINT_BITS
 from .work import cumulative

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..functions.arguments import Fields
 from ..geometry.locate import Location
-from .moves import gather
-from .records import Fields
+from ..memory.moves import gather
 
 _NETCDF_FILL = 9.969209968386869e36
 

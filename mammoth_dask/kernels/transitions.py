@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..functions.arguments import Fields
+from ..functions.checks import check_alike
 from ..geometry.boxes import candidates
 from ..geometry.metric import Space
-from .checks import check_alike
-from .moves import take
-from .records import Fields
-from .scattered import Column
+from ..memory.moves import take
+from ..memory.scattered import Column
 from .work import cumulative
 
 POINT_BITS = 32

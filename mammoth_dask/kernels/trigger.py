@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..functions.arguments import Argument, Batch, Fields, Lazy, Outcome
+from ..functions.speeds import Speed
 from ..geometry.unlocked import cached_property
 from .reach import Surroundings
-from .records import Argument, Batch, Fields, Lazy, Outcome
-from .speeds import Speed
 from .state import Presampled, Samplers
 from .transitions import Transitions, check_groups
 from .work import batch_bytes, cumulative

@@ -10,7 +10,7 @@ from dask.sizeof import sizeof
 from dask.task_spec import Alias, GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from ..compiler.legacy import as_tasks
+from ..dask_tools.tuples import as_tasks
 
 
 class LoadedPart:

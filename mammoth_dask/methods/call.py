@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..compiler.graph import Runtime
-from ..compiler.grids import Grids
-from ..compiler.radius import Radius
-from ..compiler.routing import Needed
-from ..compiler.schedule import Options, Use
-from ..compiler.table import Table
 from ..conventions.dimensions import members_of
 from ..core import RunKeywords
-from ..kernels.records import Fields
+from ..functions.arguments import Fields
+from ..graph.building import Runtime
+from ..grids.grids import Grids
+from ..grids.radius import Radius
+from ..observations.table import Table
+from ..planning.routing import Needed
+from ..planning.schedule import Options, Use
 from ..runtime import cluster
-from .measurements import QUANTITY, SAMPLED
-from .trajectory import Trajectory
+from .observing.measurements import QUANTITY, SAMPLED
+from .observing.trajectory import Trajectory
 
 SampledFor = Mapping[str, tuple[int, ...] | None]
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..compiler.layout import Layout
-from ..compiler.schedule import Use
+from ..functions.arguments import Fields
 from ..geometry.cover import PATCH, Cover
+from ..grids.layout import Layout
 from ..kernels.aggregate import Aggregate, AggregateWork
 from ..kernels.block import Block
-from ..kernels.records import Fields
 from ..kernels.transitions import Transitions
+from ..planning.schedule import Use
 
 COUNT = "observation_count"
 _POINTS = 16 * PATCH

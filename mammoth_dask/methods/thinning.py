@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..compiler.partitions import TableBatch
-from ..compiler.pooling import pooled
-from ..compiler.radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff, Radius, parse_radius
-from ..compiler.table import Table, as_frame
-from ..compiler.times import as_dates
-from ..compiler.unit_columns import with_unit_columns
-from ..compiler.warning import warn
 from ..conventions.angles import PLAIN_NAMES
 from ..conventions.dimensions import is_time
+from ..grids.radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff, Radius, parse_radius
 from ..inputs import Observations, as_table
-from ..io.storage import StorageOptions
+from ..io.storage.locations import StorageOptions
+from ..observations.partitions import TableBatch
+from ..observations.table import Table, as_frame
+from ..observations.times import as_dates
+from ..observations.unit_columns import with_unit_columns
+from ..planning.pooling import pooled
 from ..units import convert
-from .measurements import check_errors, error_names
+from ..warning import warn
+from .observing.measurements import check_errors, error_names
 
 _ROW, _CELL = "_row", "_cell"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from distributed import Worker, get_worker
 
-from ..compiler.tasks import Run
+from ..graph.tasks import Run
 from ..kernels.work import Work, in_batches
 from . import internals, ledger
 from .events import NAME, publish

@@ -14,8 +14,8 @@ from dask.utils import parse_bytes
 from distributed import Client
 from distributed.system import MEMORY_LIMIT
 
-from ..compiler.blocks import Machine
-from ..compiler.graph import Runtime
+from ..graph.building import Runtime
+from ..grids.blocks import Machine
 from ..settings import setting
 from . import threads
 from .installation import install

@@ -17,7 +17,7 @@ import distributed.worker_state_machine
 from dask.task_spec import Task, TaskRef
 from distributed import Scheduler, SchedulerPlugin, Worker
 
-from ..compiler.nodes import Node
+from ..graph.nodes import Node
 from . import internals
 
 ATTRIBUTES = {

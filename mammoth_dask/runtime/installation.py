@@ -14,8 +14,8 @@ from weakref import WeakKeyDictionary
 
 from distributed import Client, Worker, WorkerPlugin
 
-from ..compiler.warning import warn
 from ..version import __version__
+from ..warning import warn
 from . import contract, internals
 from .events import NAME, RELAYED, WARNINGS, Event, publish
 from .plugin import PLAIN, Mammoth

@@ -14,8 +14,8 @@ from dask.task_spec import Task
 from dask.typing import Key
 from distributed import Scheduler, Worker
 
-from ..compiler.nodes import Node
-from ..compiler.tasks import Label
+from ..graph.nodes import Node
+from ..graph.tasks import Label
 
 if TYPE_CHECKING:
     from distributed.scheduler import TaskState, WorkerState

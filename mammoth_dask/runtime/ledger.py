@@ -3,7 +3,7 @@
 import threading
 from weakref import WeakKeyDictionary
 
-from ..compiler.losses import Losses, Lost
+from ..planning.losses import Losses, Lost
 from .events import Event
 
 _lock = threading.Lock()

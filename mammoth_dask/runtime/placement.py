@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from distributed import Scheduler
 
-from ..compiler.tasks import Label
+from ..graph.tasks import Label
 from . import internals
 from .sweep import PHASES, Sweep
 

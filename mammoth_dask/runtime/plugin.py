@@ -16,7 +16,7 @@ from dask.typing import Key
 from dask.utils import parse_timedelta
 from distributed import Scheduler, SchedulerPlugin
 
-from ..compiler.tasks import Label
+from ..graph.tasks import Label
 from . import internals, placement, skew
 from .events import NAME, WARNINGS, Event
 from .splitting import Origin, run_part

@@ -9,7 +9,7 @@ from typing import Any
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 
-from ..compiler.losses import Losses
+from ..planning.losses import Losses
 from . import ledger
 from .events import NAME, RELAYED, WARNINGS, Event
 

@@ -26,7 +26,7 @@ from dask.utils import parse_timedelta
 from distributed import Reschedule, Status, Worker, get_worker, secede
 from distributed.protocol import to_serialize
 
-from ..compiler.tasks import Label
+from ..graph.tasks import Label
 from ..kernels.work import Work, advance, in_batches
 from . import contract, internals
 from .attempts import SoloAttempt, current_worker

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 import numpy as np
 from dask.typing import Key
 
-from ..compiler.tasks import Label, Run
+from ..graph.tasks import Label, Run
 from .events import Event
 from .skew import SplitRule, Tally
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from dask.callbacks import Callback
 
-from ..compiler.nodes import Node
-from ..compiler.warning import warn
-from ..kernels import slabs
+from ..graph.nodes import Node
+from ..memory import slabs
+from ..warning import warn
 
 _RANKS = "mammoth-ranks"
 _ASSUMED = {"ready": list, "dependencies": Mapping}

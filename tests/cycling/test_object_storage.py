@@ -8,8 +8,8 @@ import xarray as xr
 
 import mammoth_dask as md
 from mammoth_dask.cycling.store import Store
-from mammoth_dask.io import claims
-from mammoth_dask.io.storage import Remote
+from mammoth_dask.io.storage.locations import Remote
+from mammoth_dask.io.writing import claims
 from tests.servers import bucket, memory, s3, s3_options  # noqa: F401
 
 from .test_cycle import first, forecast, pytestmark  # noqa: F401
@@ -84,7 +84,9 @@ def test_a_run_that_is_alive_keeps_others_out_for_longer_than_a_lease(s3, monkey
 )
 def test_a_stalled_run_that_wakes_up_cannot_damage_its_successor(s3, monkeypatch, kind, name):
     stall(monkeypatch)
-    monkeypatch.setattr("mammoth_dask.io.zarr_writer._check_once", lambda permit: None)  # as if it stalled after that
+    monkeypatch.setattr(
+        "mammoth_dask.io.writing.zarr_writer._check_once", lambda permit: None
+    )  # as if it stalled after that
     next(stalled := cycles(s3, [1, 100, 100]))
     step = getattr(kind, name)
     values = [1, 100 if name == "_finish_commit" else 2, 3]  # the successor finishes a commit that was decided

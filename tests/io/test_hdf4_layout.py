@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pyhdf.SD import SD, SDC
 
-from mammoth_dask.io.hdf4_layout import plain_array
+from mammoth_dask.io.formats.hdf4_layout import plain_array
 
 
 def found_in(path):

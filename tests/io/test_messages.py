@@ -9,7 +9,7 @@ import xarray as xr
 
 import mammoth_dask as md
 from mammoth_dask.io import open_state, read_observations, write
-from mammoth_dask.io.messages import eccodes_for
+from mammoth_dask.io.formats.messages import eccodes_for
 
 eccodes = eccodes_for("GRIB")
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 import mammoth_dask as md
 from mammoth_dask.io import open_state, read_observations
-from mammoth_dask.io.messages import eccodes_for
+from mammoth_dask.io.formats.messages import eccodes_for
 from tests.conventions.cases import assert_changes, changed, unrotated
 
 eccodes = eccodes_for("GRIB")

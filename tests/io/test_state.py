@@ -119,7 +119,7 @@ def test_hdf4_slices(make_hdf4, key):
 def test_hdf4_reads_only_the_chunk(make_hdf4, monkeypatch):
     from pyhdf.SD import SDS
 
-    monkeypatch.setattr("mammoth_dask.io.hdf4.plain_array", lambda *_: None)  # as for a compressed array
+    monkeypatch.setattr("mammoth_dask.io.formats.hdf4.plain_array", lambda *_: None)  # as for a compressed array
     ds = open_state(make_hdf4(t=(FIELD, ("y", "x"), {})), chunks={"y": 2, "x": 4})
     calls, get = [], SDS.get
     monkeypatch.setattr(SDS, "get", lambda sds, *args: calls.append(args) or get(sds, *args))

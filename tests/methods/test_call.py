@@ -5,7 +5,7 @@ from numpy import nan
 
 import mammoth_dask as md
 from tests import oracle
-from tests.compiler.cases import FRAME, GRID, SPARSE
+from tests.cases import FRAME, GRID, SPARSE
 from tests.methods.cases import AXES, both, case
 
 

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import mammoth_dask as md
-from mammoth_dask.kernels.records import Record
+from mammoth_dask.functions.arguments import Record
 from tests import oracle
 from tests.methods.cases import AXES, case, etkf, model, with_reach
 

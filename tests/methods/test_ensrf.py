@@ -1,7 +1,7 @@
 import xarray as xr
 
 import mammoth_dask as md
-from mammoth_dask.methods import ensrf
+from mammoth_dask.methods.filtering import ensrf
 from tests.methods.cases import case
 
 

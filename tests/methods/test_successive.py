@@ -4,7 +4,7 @@ import xarray as xr
 
 import mammoth_dask as md
 from tests import oracle
-from tests.compiler.cases import GRID, SPARSE
+from tests.cases import GRID, SPARSE
 
 AXES = {"y": np.arange(40.0), "x": np.arange(50.0)}
 WEIGHTS = {

@@ -2,7 +2,7 @@
 
 from distributed import Client, LocalCluster
 
-from mammoth_dask.compiler.tasks import Label, Run
+from mammoth_dask.graph.tasks import Label, Run
 from mammoth_dask.runtime import progress
 from mammoth_dask.runtime.sweep import PHASES, Sweep
 from tests.runtime.conftest import LOCAL

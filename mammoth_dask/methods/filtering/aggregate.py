@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from ...compiler.outputs import INFLATION
+from ...functions.arguments import Fields
+from ...grids.outputs import INFLATION
 from ...kernels.aggregate import Aggregated, AggregateWork
 from ...kernels.arrivals import shared
 from ...kernels.block import Block
-from ...kernels.records import Fields
 from ...kernels.transitions import Transitions
 from ...kernels.work import cumulative
-from ..inflation import AdaptiveInflation, learned
 from .applying import Members, Rules
+from .inflation import AdaptiveInflation, learned
 from .members import pitch_of
 from .stride import BetweenNodes
 from .weighing import BuiltIn, EveryPoint, Local, Weigher

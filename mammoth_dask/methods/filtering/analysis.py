@@ -10,30 +10,30 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ...compiler.functions import vectorised
-from ...compiler.layout import Layout
-from ...compiler.outputs import INFLATION, cleared
-from ...compiler.positions import Placer
-from ...compiler.radius import Radius
-from ...compiler.schedule import Use
-from ...compiler.table import Table
-from ...compiler.warning import warn
 from ...core import RunKeywords, compile_run, updated
+from ...functions.arguments import Fields, Lazy
+from ...functions.preparing import vectorised
+from ...grids.layout import Layout
+from ...grids.outputs import INFLATION, cleared
+from ...grids.positions import Placer
+from ...grids.radius import Radius
 from ...inputs import Observations, State, as_dataset, as_table, like
-from ...kernels.records import Fields, Lazy
+from ...observations.table import Table
+from ...planning.schedule import Use
+from ...warning import warn
 from .. import keywords
-from ..alarms import Roster
 from ..call import Call
-from ..conditioning import refuse_contradictions, refuse_tiny_scale
 from ..counting import COUNT, chosen_outputs, counting
-from ..inflation import MOMENTS, AdaptiveInflation, inflated
-from ..prepared import About, Operator, Prepared, prepared
-from ..priors import Observer
-from ..static import Joining
-from ..systems import by_system
-from ..tapers import Localisation, Taper
+from ..observing.alarms import Roster
+from ..observing.conditioning import refuse_contradictions, refuse_tiny_scale
+from ..observing.preparing import About, Operator, Prepared, prepared
+from ..observing.priors import Observer
 from .aggregate import Filtering
 from .applying import Rules, Updated
+from .inflation import MOMENTS, AdaptiveInflation, inflated
+from .static import Joining
+from .systems import by_system
+from .tapers import Localisation, Taper
 from .weighing import Transform, Weigher
 
 AT_OBSERVATION = "_at "

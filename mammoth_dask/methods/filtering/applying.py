@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ...geometry.jit import read_only
-from ...geometry.lanes import WIDTH
+from ...functions.arguments import Fields
 from ...geometry.unlocked import cached_property
 from ...kernels.aggregate import Aggregated, unreached
 from ...kernels.block import Block, PointState
-from ...kernels.moves import gather, scatter
-from ...kernels.records import Fields
-from ..alarms import HUGE, Roster, dead
+from ...memory.moves import gather, scatter
+from ...simd.jit import read_only
+from ...simd.lanes import WIDTH
+from ..observing.alarms import HUGE, Roster, dead
 from . import members, updating
 from .members import Addresses, pitch_of
 from .scratch import Scratch

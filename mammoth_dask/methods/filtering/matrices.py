@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...geometry.jit import kernel
-from ...geometry.lanes import WIDTH, fma, groups, load, splat, store
-from ...geometry.tiles import transpose
+from ...simd.jit import kernel
+from ...simd.lanes import WIDTH, fma, groups, load, splat, store
+from ...simd.tiles import transpose
 
 
 @kernel

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...geometry.jit import helper, kernel
-from ...geometry.lanes import WIDTH, load_at, prefetch, store_at
+from ...simd.jit import helper, kernel
+from ...simd.lanes import WIDTH, load_at, prefetch, store_at
 
 
 def pitch_of(size: int) -> int:

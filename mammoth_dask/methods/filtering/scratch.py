@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...geometry.lanes import WIDTH, zeros
+from ...simd.lanes import WIDTH, zeros
 
 Kept = TypeVar("Kept")
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...functions.arguments import Fields
 from ...geometry.cover import TILE, workload
-from ...geometry.lanes import WIDTH, groups
 from ...kernels.aggregate import unreached
 from ...kernels.arrivals import Shared
 from ...kernels.block import Block, PointState
-from ...kernels.records import Fields
 from ...kernels.transitions import Transitions, join
+from ...simd.lanes import WIDTH, groups
 from .matrices import blend, from_lanes
 from .members import pitch_of
 from .scratch import Scratch

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...geometry.jit import helper, kernel
-from ...geometry.lanes import (
+from ...simd.jit import helper, kernel
+from ...simd.lanes import (
     WIDTH,
     Lanes,
     absolute,
@@ -27,8 +27,8 @@ from ...geometry.lanes import (
     where_at_most,
     widened,
 )
-from ...geometry.tiles import product
-from ..alarms import CODES
+from ...simd.tiles import product
+from ..observing.alarms import CODES
 from .members import Addresses, read, write
 
 _ROWS, _COLUMNS = 5, 4

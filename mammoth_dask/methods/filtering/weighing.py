@@ -8,16 +8,16 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ...functions.arguments import Fields
 from ...geometry.cover import Cover
-from ...geometry.lanes import WIDTH, groups
 from ...kernels.arrivals import Shared
 from ...kernels.block import PointState
-from ...kernels.records import Fields
 from ...kernels.work import cumulative
-from ..tapers import Localisation
+from ...simd.lanes import WIDTH, groups
 from .matrices import set_identity, to_increments
 from .members import pitch_of
 from .scratch import Scratch
+from .tapers import Localisation
 
 
 class Local(NamedTuple):

@@ -1,0 +1,91 @@
+"""The arguments that a user's function receives, and the batch of calls that they belong to."""
+
+from collections.abc import Callable, Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..memory.scattered import Scattered
+
+Fields = dict[str, np.ndarray]
+
+
+class Record(SimpleNamespace):
+    """Values by name, as attributes or, for names that are no identifiers, as items."""
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def __contains__(self, name: str) -> bool:
+        return name in vars(self)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"there is no {name!r} here; the names are {', '.join(vars(self)) or 'none'}")
+
+
+class Lazy:
+    """Like a record, but each value is made when first asked for, so that what is not used costs nothing."""
+
+    def __init__(self, names: Iterable[str], make: Callable[[str], Any]) -> None:
+        self._names, self._make = tuple(names), make
+
+    @classmethod
+    def of(cls, makers: Mapping[str, Callable[[], Any]]) -> "Lazy":
+        return cls(makers, lambda name: makers[name]())
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("_names", ()):
+            raise AttributeError(f"there is no {name!r} here; the names are {', '.join(self._names) or 'none'}")
+        value = vars(self)[name] = self._make(name)
+        return value
+
+    def __dir__(self) -> list[str]:
+        return list(self._names)
+
+    def __repr__(self) -> str:
+        return f"<batch of {', '.join(self._names)}>"
+
+
+class Argument(NamedTuple):
+    """One argument for a whole batch. With `starts`, item `i` has the entries `starts[i]:starts[i + 1]`."""
+
+    values: Lazy
+    starts: Callable[[], np.ndarray] | None = None
+    extras: Mapping[str, Callable[[], Any]] = {}
+    """Further fields, which only a batched function sees."""
+    scattered: Mapping[str, Callable[[], Scattered]] = {}
+    """The fields of `values` that can be read item by item where they lie, with no copy of the whole batch."""
+
+
+class Batch(NamedTuple):
+    """Many calls of one function: of a trigger for observations, or of an aggregate for points.
+
+    A method's operator is called like a trigger, its taper like a trigger with `reach`, and its transform like an
+    aggregate.
+    """
+
+    role: str
+    size: int
+    arguments: tuple[Argument, ...]
+    describe: Callable[[int], str]
+    starts: np.ndarray | None = None
+    """For a trigger with `reach`: where each observation's entries begin in what is returned."""
+    current: Lazy | None = None
+    """For an aggregate: the values that a point keeps where it returns none."""
+    shapes: Mapping[str, tuple[int, ...]] = {}
+    """For an aggregate: the variables that it may return, and their shape at one point."""
+
+
+class Outcome(NamedTuple):
+    """The results of a batch of calls, stacked, and a mask of the dropped items for each reason."""
+
+    fields: Fields
+    dropped: dict[str, np.ndarray]
+    may_hold_nan: bool = True

@@ -1,0 +1,161 @@
+"""Bringing each trigger the observations of its block.
+
+A table in memory is cut at the call. A lazy one is shuffled by the workers:
+
+    batch -> pieces, one for each district -> district -> the observations of each of its blocks
+
+A district is a run of blocks that follow each other in the sweep, with about as many rows as a batch. Shuffling to
+districts rather than to blocks keeps the number of pieces small.
+"""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from ..dask_tools.sealed import Sealed
+from ..grids.positions import Placed
+from ..kernels.reach import Neighbour
+from ..kernels.transitions import Route, Transitions
+from ..observations.partitions import TableBatch
+from ..observations.table import Table
+from ..planning.grouping import Grouping
+from ..planning.routing import Routed, Router
+from .tasks import Label, Observed, gather
+
+CHANGED = (
+    "the lazy table of observations gave other rows than it did at the call. It is read several times, so it must not "
+    "change: seed what is random, do not rewrite its files, or pass table.persist()"
+)
+
+
+class Addressing(NamedTuple):
+    """What turns routed rows into the arguments of triggers."""
+
+    routes: Mapping[int, Route]
+    """The names of the routing columns for each updated grid, by the grid's number."""
+    partners: Sequence[np.ndarray]
+    variables: Sequence[str]
+    """The labels by which dropped rows are counted."""
+
+
+def arranged(routed: Routed, routes: Mapping[int, Route], leaving: Sequence[np.ndarray], tally: np.ndarray) -> Observed:
+    """Return all that triggers need of routed rows, arranged by home block, in arrays that belong to nobody else."""
+    by_block = routed.by_block.arranged
+    routing = {"row": by_block(routed.table.rows)}
+    if routed.router.keeps_unreached:
+        routing["counted"] = by_block(~routed.unreached)
+    for grid, route in routes.items():
+        routing |= {route.site: routed.sites[grid], route.leaving: leaving[grid]}
+    columns = {name: by_block(values) for name, values in routed.table.fields.items()}
+    if len(routed.by_block.spans) == 1:  # these may still be the caller's own arrays
+        columns = {name: values.copy() for name, values in columns.items()}
+    sampled = [each for each, target in zip(routed.grids, routed.router.targets) if target.sampled]
+    locations = [each.location.map(lambda part: by_block(part, axis=1)) for each in sampled]
+    return Observed(routing, by_block(tally), columns, locations, ())
+
+
+def districts_of(counts: np.ndarray, rank: np.ndarray, rows_each: int) -> np.ndarray:
+    """Return the district of each block, counted from 0 in the order of the sweep. An empty block has -1."""
+    order = np.argsort(rank)
+    order = order[counts[order] > 0]
+    rows_before = np.cumsum(counts[order]) - counts[order]
+    districts = np.full(len(counts), -1, np.int32)
+    districts[order] = np.unique(rows_before // rows_each, return_inverse=True)[1]
+    return districts
+
+
+def digest_of(routed: Routed) -> int:
+    """Hash the rows and numbers that triggers will get, to notice a table that changes between two readings."""
+    digest = xxhash.xxh3_64()
+    positions = (values for each in routed.grids for values in each.placed.coordinates)
+    for values in (routed.table.rows, *positions, *routed.table.fields.values()):
+        if not values.dtype.hasobject:
+            digest.update(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    return digest.intdigest()
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The rows of one batch that lie in one district. A column of whole numbers that are all equal keeps only one."""
+
+    size: int
+    columns: dict[Any, np.ndarray]
+
+    def __sizeof__(self) -> int:
+        return sum(values.nbytes for values in self.columns.values())
+
+    def column(self, name: Any) -> np.ndarray:
+        values = self.columns[name]
+        return np.broadcast_to(values, (self.size, *values.shape[1:]))
+
+
+class Shuffling(NamedTuple):
+    """What all tasks of one shuffle share."""
+
+    router: Router
+    addressing: Addressing
+    districts: np.ndarray
+
+
+def split_batch(batch: TableBatch, shuffling: Shuffling, digest: int) -> dict[int, Piece]:
+    """Route a batch, and cut it by district. Only positions travel, since sites and locations are far larger."""
+    routed = shuffling.router.route(batch.table)
+    if digest_of(routed) != digest:
+        raise ValueError(CHANGED)
+    columns: dict[Any, np.ndarray] = {
+        ("row",): routed.table.rows,
+        ("tally",): routed.tally(shuffling.addressing.variables),
+    }
+    columns |= routed.table.fields
+    for grid, located in enumerate(routed.grids):
+        columns |= {(grid, name): values for name, values in located.placed.as_columns().items()}
+    by_district = Grouping(shuffling.districts[routed.by_block.blocks], shuffling.districts.max() + 1)
+    pieces = {district: Piece(span.stop - span.start, {}) for district, span in by_district.spans.items()}
+    for name, values in columns.items() if pieces else ():
+        is_constant = values.dtype.kind in "biu" and (values == values[0]).all()
+        ordered = values if is_constant else by_district.arranged(values)
+        for district, span in by_district.spans.items():
+            pieces[district].columns[name] = ordered[slice(1) if is_constant else span].copy()
+    return pieces
+
+
+def piece(label: Label, pieces: Mapping[int, Any], number: int) -> Any:
+    """Take one piece. On the way back from the triggers, a batch may get no transitions."""
+    return pieces.get(number, [])
+
+
+def district(sent: Sealed, first_block: Any, *pieces: Piece) -> tuple[Observed, dict[int, slice]]:
+    """Join the pieces of a district. Return their rows arranged by block, and each block's span among them.
+
+    The state of its `first_block` is not read. Waiting for it keeps districts from running ahead of the sweep.
+    """
+    router, addressing, _ = sent.contents[1]
+    columns = {name: np.concatenate([each.column(name) for each in pieces]) for name in pieces[0].columns}
+    table = Table({name: values for name, values in columns.items() if isinstance(name, str)}, columns["row",])
+    placed = [
+        Placed.from_columns({key[1]: values for key, values in columns.items() if key[:1] == (grid,)})
+        for grid in range(len(router.targets))
+    ]
+    routed = router.locate(table, placed)
+    leaving = [routed.halos(grid, partners)[1] for grid, partners in enumerate(addressing.partners)]
+    return arranged(routed, addressing.routes, leaving, columns["tally",]), routed.by_block.spans
+
+
+def block_of(whole: tuple[Observed, Mapping[int, slice]], block: int, neighbours: Sequence[Neighbour]) -> Observed:
+    """Copy one block's observations out of its district, so that the district can be freed."""
+    observed, spans = whole
+    return replace(deepcopy(observed.part(spans[block], ())), neighbours=neighbours)
+
+
+def split_transitions(first_rows: Sequence[int], *triggered: Sequence[Transitions]) -> dict[int, list[Transitions]]:
+    """Join the transitions of a district, and cut them by the batch that their observations came from."""
+    if (joined := gather(*triggered)) is None:
+        return {}
+    starts = [*np.searchsorted(joined.routes["row"], first_rows).tolist(), len(joined)]
+    spans = enumerate(pairwise(starts))
+    return {batch: [joined.take(np.arange(start, stop))] for batch, (start, stop) in spans if start < stop}

@@ -1,0 +1,91 @@
+"""Loading a lazy state a second time, after a serial step.
+
+Dask computes each key once and holds it until its last use, so the second load is a copy of the state's graph under
+other keys. Its first tasks wait for a gate, or they would all run while the serial step does.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xxhash
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+from dask.tokenize import tokenize
+from dask.typing import Key
+
+from ..dask_tools.tuples import as_tasks
+from ..functions.arguments import Fields
+from ..planning.schedule import GridPlan
+from .loading import Loaded
+from .nodes import Node
+from .tasks import Label
+
+_FEW_BLOCKS = 16
+"""A front holds most of so few blocks anyway."""
+_once = ContextVar("once", default=False)
+
+
+@contextmanager
+def loading_once() -> Iterator[None]:
+    """Calls made within this hold the state through a serial step, and never compute it twice."""
+    token = _once.set(True)
+    try:
+        yield
+    finally:
+        _once.reset(token)
+
+
+def pays(plan: GridPlan, loaded: Loaded) -> bool:
+    """Not for a state that is in memory or on the workers, nor one from an analysis or from annotated tasks."""
+    if _once.get() or loaded.in_memory or len(plan.blocks) <= _FEW_BLOCKS:
+        return False
+    layers = loaded.graph.layers.values()
+    stored = (task for layer in layers if layer.is_materialized() for task in layer.values())
+    return not any(layer.annotations for layer in layers) and not any(isinstance(t, Node | TaskRef) for t in stored)
+
+
+def digest(label: Label | None, state: Fields, names: Sequence[str]) -> int:
+    hashed = xxhash.xxh3_64()
+    for name in names:
+        hashed.update(np.ascontiguousarray(state[name]).reshape(-1).view(np.uint8).data)
+    return hashed.intdigest()
+
+
+def gate(label: Label, stepped: Any, blocks: Sequence[int], *digests: int) -> dict[int, int]:
+    """Wait for the serial step, and return the digest of each block that was sampled."""
+    return dict(zip(blocks, digests))
+
+
+def after(opened: TaskRef, loaded: Loaded, sampled: Sequence[str]) -> tuple[Loaded, dict[Key, Any]]:
+    """Return a copy of a load that waits for a gate, and the one layer that holds all of its tasks."""
+    token, graph = tokenize(loaded.name, opened.key), as_tasks(dict(da.optimize(loaded.graph, loaded.keys)))
+    renamed: dict[Any, Any] = {
+        key: (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}" for key in graph
+    }
+    layer = {}
+    for key, task in graph.items():
+        new = renamed[key]
+        first = not task.dependencies & renamed.keys()
+        layer[new] = Task(new, _second, opened, task) if first else task.substitute(renamed, key=new)
+    name, copied = f"load-{token}", loaded._replace(keys=[renamed[key] for key in loaded.keys])
+    keys = [(name, *key[1:]) for key in loaded.keys]
+    for block, key in enumerate(keys):
+        layer[key] = Task(key, _unchanged, opened, block, tuple(sampled), copied.state(block))
+    return loaded._replace(graph=HighLevelGraph({}, {}), name=name, keys=keys, only=None), layer
+
+
+def _second(opened: Any, value: Any) -> Any:
+    return value
+
+
+def _unchanged(digests: Mapping[int, int], block: int, sampled: Sequence[str], state: Fields) -> Fields:
+    if block in digests and digests[block] != digest(None, state, sampled):
+        raise ValueError(
+            f"the lazy state is computed twice, so that it need not be held in memory, and some of {list(sampled)} "
+            f"had other values the second time. If it draws random numbers, seed them, or pass ds.persist()"
+        )
+    return state

@@ -1,0 +1,1 @@
+"""How a state lies in space: the radius, axes, layouts, masks, the observations' positions, and blocks."""

@@ -1,0 +1,1 @@
+"""Open a gridded state, from one file or from one for each member."""

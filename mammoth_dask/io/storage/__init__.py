@@ -1,0 +1,1 @@
+"""Make paths and URLs work alike."""

@@ -1,0 +1,1 @@
+"""Allocate, gather and scatter large arrays, with NumPy and Numba but neither Dask nor xarray."""

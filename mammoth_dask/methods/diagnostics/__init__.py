@@ -1,0 +1,1 @@
+"""The tools that go around an analysis: `observe`, `diagnose`, `cross_validate` and `statistics`."""

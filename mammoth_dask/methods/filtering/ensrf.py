@@ -1,0 +1,125 @@
+"""The serial ensemble square-root filter of Whitaker and Hamill (2002).
+
+Observations are assimilated one at a time in input order, each also updating the priors of later ones. That part
+is one serial task in observation space. What it leaves is a transition for each observation, which every point
+can then apply by itself, in the same order.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Unpack
+
+import numpy as np
+
+from ...docstrings import shares_keywords
+from ...functions.arguments import Fields, Lazy
+from ...geometry.cover import TILE, Cover
+from ...geometry.curve import scattered_order
+from ...geometry.metric import Space
+from ...grids.radius import Radius
+from ...inputs import Observations, State
+from ...kernels.transitions import Transitions
+from ...kernels.work import cumulative
+from .analysis import AT_OBSERVATION, EnsembleKeywords, analyse
+from .inflation import AdaptiveInflation
+from .letkf import letkf
+from .scratch import Scratch
+from .serial_steps import GAIN, INNOVATION, SHRINK, assimilate, take_steps
+from .tapers import Localisation, Taper
+from .weighing import BuiltIn, Local, padded
+
+_PAIRS = 2**20
+"""About the most pairs of observations that are looked at at once."""
+
+
+@shares_keywords(letkf)
+def ensrf(
+    ds: State,
+    observations: Observations | None = None,
+    *,
+    radius: Radius,
+    member: str | None = None,
+    taper: Taper = "gaspari_cohn",
+    inflation: float | AdaptiveInflation = 1.0,
+    rtps: float = 0,
+    rtpp: float = 0,
+    outlier: float | None = None,
+    **more: Unpack[EnsembleKeywords],
+) -> State:
+    """Update an ensemble with the serial square-root filter, taking observations in input order.
+
+    Parameters
+    ----------
+    taper : {"gaspari_cohn", "box"} or callable
+        The localisation: a weight that multiplies the gain, at grid points and at later observations alike. A
+        function `taper(transitions, state)` sees the distances and the table's columns, and returns the weights.
+
+    Examples
+    --------
+    >>> ds = xr.Dataset({"t": (("member", "x"), [[-1.0], [0.0], [1.0]])})
+    >>> round(float(ensrf(ds, {"x": [0], "value": [4]}, error=1, radius=1).t.mean()), 9)
+    2.0
+    """
+    if "stride" in more:
+        raise TypeError("ensrf takes no stride, since its steps are not one matrix for each point: use md.letkf")
+    return analyse(ds, observations, radius, Ensrf(), member, taper, inflation, rtps, rtpp, outlier, 1, more, _serial)
+
+
+@dataclass(frozen=True)
+class Ensrf(BuiltIn):
+    """The EnSRF's update at a point, which takes its observations' steps in input order."""
+
+    def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
+        seen, steps = padded(local.fields["perturbations"], scratch), np.array(local.fields["steps"])
+        table, size = scratch.lanes("weights", len(steps)), local.fields["perturbations"].shape[1]
+        room = scratch.lanes("steps", seen.shape[1])
+        take_steps(local.starts, local.index, local.weights, seen, steps, size, perturbations, table, room)
+
+
+def _serial(transitions: Transitions, space: Space, localisation: Localisation) -> Fields:
+    """Run the serial step: update each observation's prior by the earlier ones, and work out its own step.
+
+    The time grows with the number of pairs of observations that lie within the radius of each other.
+    """
+    fields, sites = dict(transitions.fields), transitions.routes["site"]
+    at_rows = {k.removeprefix(AT_OBSERVATION): fields.pop(k) for k in list(fields) if k.startswith(AT_OBSERVATION)}
+    size, errors = fields["perturbations"].shape[1], np.array(fields.pop("error"), float)
+    perturbations, steps = padded(fields.pop("perturbations"), Scratch()), np.zeros((len(sites), 3))
+    steps[:, INNOVATION] = fields.pop("innovation")
+    # The observations are also the points of one search, which takes them in the order of their places.
+    order = scattered_order(sites[:, :-2].T)
+    cover, slots = Cover(space, sites[order, :-2].T, sites, localisation.most_in_search), np.argsort(order)
+    work = cumulative(np.diff(cover.candidates.starts)[slots // TILE])
+    batch_starts = np.flatnonzero(np.diff(work[:-1] // _PAIRS)) + 1
+    for turns in np.split(np.arange(len(sites)), batch_starts):
+        has_place = sites[turns, -2] >= 0
+        placed = np.sort(slots[turns][has_place])
+        rows = order[placed]
+        state = Lazy(at_rows, partial(_at, at_rows, rows))
+        describe = partial(_describe, transitions.routes["row"][rows])
+        pairs, weights = localisation.weighted(cover.pairs_of(placed), fields, state, describe)
+        spans = np.zeros((len(turns), 2), np.int64)
+        spans[rows - turns[0]] = np.stack([pairs.starts[:-1], pairs.starts[1:]], axis=1)
+        assimilate(turns[0], spans, pairs.index, weights, errors, size, perturbations, steps)
+    _refuse_lost_digits(steps, size, errors, transitions.routes["row"])
+    return fields | {"perturbations": perturbations[:, :size], "steps": steps}
+
+
+def _refuse_lost_digits(steps: np.ndarray, size: int, errors: np.ndarray, rows: np.ndarray) -> None:
+    """Refuse an observation whose gain is all rounding, since very precise earlier ones left no spread."""
+    misfits = abs(steps[:, INNOVATION]) * np.sqrt(steps[:, GAIN] * (size - 1))
+    is_far, has_effect = ~(misfits < 1e7), steps[:, SHRINK] < 0.99
+    if (lost := (is_far & has_effect) | np.isinf(steps[:, GAIN])).any():
+        raise ValueError(
+            f"observation {rows[lost.argmax()]}, of error {errors[lost.argmax()]:g}, lies {misfits[lost.argmax()]:.0e} "
+            f"standard deviations from what the ensemble and the rows before it allow, so the EnSRF would lose all "
+            f"digits: give realistic errors, set outlier=, or use md.letkf"
+        )
+
+
+def _at(columns: Fields, rows: np.ndarray, name: str) -> np.ndarray:
+    return columns[name][rows]
+
+
+def _describe(rows: np.ndarray, item: int) -> str:
+    return f"the place of observation {rows[item]}"

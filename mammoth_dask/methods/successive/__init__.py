@@ -1,0 +1,1 @@
+"""Successive corrections: Cressman's and Barnes's weighted means."""

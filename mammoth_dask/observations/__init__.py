@@ -1,0 +1,1 @@
+"""The table of observations, in memory or lazy: its columns, rows, units and times."""

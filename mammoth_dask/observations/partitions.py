@@ -1,0 +1,209 @@
+"""A lazy table: observations in a Dask DataFrame, which only tasks ever read.
+
+The caller holds a `Table` of example rows. Each step that a call applies to it is recorded here, and is applied again
+to every batch, which is a run of consecutive partitions that one task reads.
+"""
+
+import uuid
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+import pandas as pd
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias, Task, TaskRef
+from dask.typing import Key
+
+from ..dask_tools.sealed import Sealed, Ship, sent_ahead
+from ..graph.nodes import with_layer
+from ..settings import setting
+from ..warning import Warnings, collected_warnings
+from . import examples
+from .examples import Survey
+from .polls import Poll, Vote, count_votes
+from .table import Step, Table, from_frame
+
+
+class TableBatch(NamedTuple):
+    """One batch on a worker. Both tables begin with the example rows."""
+
+    given: Table
+    table: Table
+    """The table after all steps."""
+    index: pd.Index
+    """The index of the batch's own rows in the DataFrame."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """What a worker needs to turn partitions into the table that the caller would have made of them."""
+
+    whole: Survey
+    steps: tuple[Step, ...] = ()
+    settled: Mapping[Hashable, Any] = field(default_factory=dict)
+
+    def read(self, first_row: int, frames: Sequence[pd.DataFrame]) -> TableBatch:
+        ahead, poll = self.whole.examples, Poll(self.settled)
+        frame = examples.concatenate([ahead, *frames], ahead.attrs)
+        numbers = np.concatenate([self.whole.rows, np.arange(first_row, first_row + len(frame) - len(ahead))])
+        given = table = replace(from_frame(frame), examples=len(ahead), row_numbers=numbers, poll=poll)
+        for step in self.steps:
+            table = step(table)
+            poll.step += 1
+        return TableBatch(given, table, frame.index[len(ahead) :])
+
+
+class _Outcome(NamedTuple):
+    result: Any
+    votes: Mapping[Hashable, Vote]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """The rows of a lazy table, and the steps that have been applied to it."""
+
+    graph: HighLevelGraph
+    batches: list[list[Key]]
+    first_rows: list[int]
+    """The number of each batch's first row in the whole table."""
+    reader: Reader
+    ship: Ship
+    warn: Warnings
+
+    @property
+    def size(self) -> int:
+        """The number of rows that were given."""
+        return self.reader.whole.size
+
+    @property
+    def index(self) -> pd.Index:
+        """The index of the example rows."""
+        return self.reader.whole.examples.index
+
+    def then(self, step: Step) -> "Partitions":
+        return replace(self, reader=replace(self.reader, steps=(*self.reader.steps, step)))
+
+    def collect(self, function: Callable[[Table], Any]) -> list[Any]:
+        """Return what a function makes of each batch. It must be small."""
+        return self.settle(function, list)[0]  # type: ignore[no-any-return]
+
+    def settle(self, function: Callable[[Table], Any], merge: Callable[[list[Any]], Any]) -> tuple[Any, "Partitions"]:
+        """Compute `merge` of what a function makes of each batch, and give the batches' warnings.
+
+        The partitions that are returned too know every decision about the whole table that this pass took.
+        """
+        settled = self
+        while True:
+            graph, keys, _ = settled.mapped("inspect", _inspect, function)
+            name = f"merge-{keys[0][0]}"
+            graph = with_layer(graph, name, {name: Task(name, _merge, Sealed(merge), *map(TaskRef, keys))})
+            result, votes, messages = Delayed(name, graph).compute()
+            answers, were_followed = count_votes(votes)
+            settled = replace(self, reader=replace(self.reader, settled=answers))
+            if were_followed:
+                for message in messages:
+                    self.warn(message)
+                return result, settled
+
+    def frame(
+        self,
+        function: Callable[..., pd.DataFrame],
+        like: pd.DataFrame,
+        upstream: HighLevelGraph | None = None,
+        own: Sequence[Sequence[TaskRef]] | None = None,
+    ) -> Any:
+        """Return a Dask DataFrame with the columns of `like`, whose partitions are `function(batch, *own[number])`."""
+        graph, keys, _ = self.mapped("rows", _call, function, own, upstream)
+        return as_dask(graph, keys, like)
+
+    def mapped(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        shared: Any,
+        own: Sequence[Sequence[Any]] | None = None,
+        upstream: HighLevelGraph | None = None,
+    ) -> tuple[HighLevelGraph, list[Any], TaskRef]:
+        """Return a graph that calls `function(batch, shared, *own[number])` for each batch, and the keys of the calls.
+
+        `shared` may be large, since it travels to each worker once. The last result is the task that holds the reader
+        and `shared`, sealed.
+        """
+        name = f"{name}-{uuid.uuid4().hex}"
+        sent = sent_ahead(f"reader-{name}", (self.reader, shared), self.ship)
+        layer: dict[Key, Task] = {}
+        for number, (keys, first_row) in enumerate(zip(self.batches, self.first_rows)):
+            arguments = function, sent.ref(), first_row, len(keys), *map(TaskRef, keys), *(own[number] if own else ())
+            layer[name, number] = Task((name, number), _on_batch, *arguments)
+        graph = self.graph if upstream is None else HighLevelGraph.merge(self.graph, upstream)
+        return with_layer(with_layer(graph, str(sent.key), {sent.key: sent}), name, layer), list(layer), sent.ref()
+
+
+def from_dask(frame: Any, ship: Ship) -> Table:
+    """Read a Dask DataFrame once, for its size and its example rows, and return the lazy table that stands for it."""
+    parts = frame.to_delayed()
+    keys = [part.key for part in parts]
+    # Some of Dask's aliases lack their own key, and a further optimisation would then lose them.
+    tasks = {key: Alias(key, task.target) if isinstance(task, Alias) else task for key, task in parts[0].dask.items()}
+    graph = HighLevelGraph.from_collections(keys[0][0], tasks)
+    name = f"survey-{uuid.uuid4().hex}"
+    layer: dict[Key, Task] = {(name, n): Task((name, n), examples.survey, TaskRef(key)) for n, key in enumerate(keys)}
+    layer[name] = Task(name, _listed, *map(TaskRef, layer))
+    surveys = Delayed(name, with_layer(graph, name, layer)).compute()
+    whole = examples.joined(surveys, vars(frame).get("attrs", {}))
+    batches, first_rows = _batches(keys, [each.size for each in surveys])
+    table = replace(from_frame(whole.examples), examples=len(whole.rows), row_numbers=whole.rows, thinned=whole.thinned)
+    return replace(
+        table, poll=Poll(), partitions=Partitions(graph, batches, first_rows, Reader(whole), ship, Warnings())
+    )
+
+
+def as_dask(graph: HighLevelGraph, keys: Sequence[Any], like: pd.DataFrame) -> Any:
+    """Return the Dask DataFrame whose partitions are the results of these keys."""
+    import dask.dataframe as dd
+
+    with dask.config.set({"dataframe.convert-string": False}):  # it would turn lists and dates into text too
+        return dd.from_delayed([Delayed(key, graph, layer=key[0]) for key in keys], meta=like.iloc[:0])
+
+
+def _batches(keys: list[Key], sizes: list[int]) -> tuple[list[list[Key]], list[int]]:
+    """Join small partitions, since the tasks of a shuffle grow with the square of their number."""
+    batches, first_rows, row, most = [[keys[0]]], [0], sizes[0], setting("rows-per-task")
+    for key, size in zip(keys[1:], sizes[1:]):
+        if size and row > first_rows[-1] and row + size - first_rows[-1] > most:
+            batches.append([])
+            first_rows.append(row)
+        batches[-1].append(key)
+        row += size
+    return batches, first_rows
+
+
+def _on_batch(function: Callable[..., Any], sent: Sealed, first_row: int, count: int, *inputs: Any) -> Any:
+    reader, shared = sent.contents
+    with collected_warnings() as messages:
+        result = function(reader.read(first_row, inputs[:count]), shared, *inputs[count:])
+    # Other passes repeat what an inspection has warned of already.
+    return result._replace(warnings=messages) if isinstance(result, _Outcome) else result
+
+
+def _call(batch: TableBatch, function: Callable[..., Any], *own: Any) -> Any:
+    return function(batch, *own)
+
+
+def _inspect(batch: TableBatch, function: Callable[[Table], Any]) -> _Outcome:
+    assert batch.table.poll
+    return _Outcome(function(batch.table), batch.table.poll.votes, [])
+
+
+def _merge(merge: Sealed, *outcomes: _Outcome) -> tuple[Any, list[Any], list[str]]:
+    results, votes, messages = zip(*outcomes)
+    return merge.contents(list(results)), list(votes), list(dict.fromkeys(chain(*messages)))
+
+
+def _listed(*values: Any) -> list[Any]:
+    return list(values)

@@ -1,0 +1,200 @@
+"""The schedule: everything about a run that is known before any state is read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..geometry.stride import Lattice
+from ..graph.delivery import digest_of
+from ..grids.blocks import Blocks, Machine, choose_blocks
+from ..grids.layout import Layout
+from ..grids.positions import Placer
+from ..kernels.aggregate import Aggregate
+from ..observations.partitions import Partitions
+from ..observations.table import Table
+from ..warning import collected_warnings
+from .census import Census, GridCensus
+from .exchanges import Halos, Strips, block_boxes
+from .orders import ORDERS, following, ranks
+from .pooling import could_pool, pooled_in
+from .routing import Needed, Routed, Router, Target
+
+_MEMBER_LEVEL_BYTES = 2**30
+"""The most of the members' own vertical coordinates that is sent to workers with a lazy table."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `run` that say how it samples and how it is run."""
+
+    blocks: Mapping[str, int] | None = None
+    sample: str | None = None
+    skipna: bool = True
+    order: str = "wavefront"
+    placement: bool = True
+    split: bool = True
+
+    def __post_init__(self) -> None:
+        if self.sample not in (None, "linear", "nearest"):
+            raise ValueError(f"sample={self.sample!r} must be 'linear' or 'nearest'")
+        if self.order not in ORDERS:
+            raise ValueError(f"order={self.order!r} must be one of {', '.join(map(repr, ORDERS))}")
+        for name in ("skipna", "placement", "split"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise TypeError(f"{name}={getattr(self, name)!r} must be True or False")
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """What a run does with one grid: it samples some variables there, or updates its points, or both."""
+
+    layout: Layout
+    sampled: tuple[str, ...] = ()
+    """The variables that the trigger sees."""
+    needed: Needed | None = None
+    """It marks the rows of the table that need those variables, if not all do."""
+    updated: bool = True
+    aggregate: Aggregate | None = None
+    outputs: Mapping[str, np.dtype] = field(default_factory=dict)
+    """The new variables that the aggregate fills, with one number a point."""
+    searches: bool = True
+    """Whether the aggregate searches for its pairs, and so holds the position of every point of its block."""
+    stride: int = 1
+    """The aggregate takes its transitions at every so many points along the horizontal dimensions."""
+    read_at_nodes: tuple[str, ...] = ()
+    """The variables that it reads at those points, which may lie in other blocks."""
+
+    @property
+    def strides(self) -> list[int]:
+        return [self.stride if dim in self.layout.horizontal else 1 for dim in self.layout.dims]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class GridPlan:
+    """One grid of a schedule: its blocks, what reaches each of them, and their order."""
+
+    use: Use
+    blocks: Blocks
+    boxes: np.ndarray
+    reach: GridCensus
+    rank: np.ndarray
+    """Each block's turn, counted in blocks of the home grid."""
+
+    @property
+    def layout(self) -> Layout:
+        return self.use.layout
+
+    @property
+    def halos(self) -> Halos:
+        return self.reach.halos
+
+    @property
+    def strips(self) -> Strips:
+        return self.reach.strips
+
+    def lattice(self, block: int) -> Lattice:
+        return Lattice.around(self.blocks.slices(block), self.layout.grid.shape, self.use.strides)
+
+
+class InMemory(NamedTuple):
+    """The rows of a table that the caller holds."""
+
+    routed: Routed
+    leaving: Sequence[np.ndarray]
+    """For each grid, which rows need a halo."""
+
+
+class OnWorkers(NamedTuple):
+    """The rows of a lazy table, and what the census saw of each batch."""
+
+    partitions: Partitions
+    home_blocks: Sequence[np.ndarray]
+    """The home blocks that each batch has rows for."""
+    digests: Sequence[int]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Schedule:
+    """The block that triggers each observation, and what travels between blocks."""
+
+    options: Options
+    machine: Machine
+    router: Router
+    grids: tuple[GridPlan, ...]
+    census: Census
+    rows: InMemory | OnWorkers
+    per_point: bool
+
+    @cached_property
+    def home(self) -> GridPlan:
+        """The grid whose blocks run the triggers."""
+        return self.grids[self.router.home]
+
+
+def make_schedule(
+    uses: Sequence[Use],
+    table: Table,
+    options: Options,
+    machine: Machine,
+    *,
+    per_point: bool = False,
+    keep_unreached: bool = False,
+) -> Schedule:
+    """Route a table to the grids of a run. A lazy one is read on the workers, and only its census comes back."""
+    router = Router(tuple(_target(use, options, machine) for use in uses), options.sample, keep_unreached)
+    counting = partial(_count, per_point=per_point, checks_times=could_pool([use.layout for use in uses]))
+    rows: InMemory | OnWorkers
+    if table.partitions is None:
+        census, rows = counting(router, table)
+    else:
+        router = router.portable(_MEMBER_LEVEL_BYTES)
+        census, rows = _count_lazily(router, table, counting)
+    layout, home = uses[router.home].layout, router.targets[router.home]
+    is_layer = [dim not in layout.spatial for dim in layout.dims]
+    home_rank = ranks(options.order, home.blocks.shape, is_layer, census.grids[router.home].halos)
+    grids = []
+    for use, target, reach in zip(uses, router.targets, census.grids):
+        rank = home_rank if target is home else following(home_rank, len(target.blocks), reach.halos, reach.strips)
+        grids.append(GridPlan(use, target.blocks, target.boxes, reach, rank))
+    return Schedule(options, machine, router, tuple(grids), census, rows, per_point)
+
+
+def _target(use: Use, options: Options, machine: Machine) -> Target:
+    layout = use.layout
+    if options.sample == "linear" and layout.grid.unstructured:
+        raise ValueError("sample='linear' needs cells, which an unstructured grid lacks: use sample='nearest'")
+    blocks = choose_blocks(layout, options.blocks, machine, use.searches)
+    boxes = block_boxes(layout.grid.embedded, blocks, use.strides)
+    has_members = any(layout.variables[name].member is not None for name in use.sampled)
+    levels = layout.levels_by_member if has_members else None
+    return Target(Placer.of(layout), blocks, boxes, bool(use.sampled), use.updated, use.needed, levels)
+
+
+def _count(router: Router, table: Table, per_point: bool, checks_times: bool) -> tuple[Census, InMemory]:
+    routed = router.route(table)
+    halos, leaving = zip(*(routed.halos(grid, routed.partners(grid)) for grid in range(len(router.targets))))
+    return Census.of(routed, halos, per_point, checks_times), InMemory(routed, leaving)
+
+
+def _count_lazily(router: Router, table: Table, counting: partial) -> tuple[Census, OnWorkers]:
+    assert table.partitions
+    with collected_warnings():  # a mistake in the positions usually shows in the example rows, at no cost
+        examples = router.route(replace(table, partitions=None), with_examples=True)
+    (census, home_blocks, digests), partitions = table.partitions.settle(partial(_count_batch, router, counting), _join)
+    census.dropped.update({"thinned": table.thinned} if table.thinned else {})
+    if counting.keywords["checks_times"] and not census.pooled:  # each batch may hold one time
+        census = replace(census, pooled=pooled_in(examples))
+    return census, OnWorkers(partitions, home_blocks, digests)
+
+
+def _count_batch(router: Router, counting: partial, table: Table) -> tuple[Census, int]:
+    census, rows = counting(router, table)
+    return census, digest_of(rows.routed)
+
+
+def _join(batches: list[tuple[Census, int]]) -> tuple[Census, list[np.ndarray], Sequence[int]]:
+    parts, digests = zip(*batches)
+    return Census.joined(parts), [np.flatnonzero(each.counts) for each in parts], digests

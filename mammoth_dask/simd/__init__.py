@@ -1,0 +1,1 @@
+"""Vector lanes and tiles for Numba, and the compiling and caching of kernels."""

@@ -1,0 +1,42 @@
+"""Giving warnings at a call: from the user's own line, and each once."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from .functions.inspection import PACKAGE
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+
+
+def warn(message: str) -> None:
+    """Warn from the user's own line, however deep the call."""
+    if (messages := _collected.get()) is not None:
+        return messages.append(message)
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+class Warnings(set[str]):
+    """Gives each warning of a call once, however many grids and passes find it. An empty message gives none."""
+
+    def __call__(self, message: str) -> None:
+        if message and message not in self:
+            if _collected.get() is None:
+                self.add(message)
+            warn(message)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Put warnings into a list instead of giving them, so that a task can send them back to the caller."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)

@@ -1,0 +1,78 @@
+import gc
+import tracemalloc
+import weakref
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import mammoth_dask as md
+from mammoth_dask.memory import slabs
+from mammoth_dask.memory.scattered import Column
+from mammoth_dask.memory.slabs import room
+
+SHAPE, FLOAT = (1000, 300), np.dtype(float)
+
+
+def test_room_is_used_again_only_when_no_view_of_it_is_left():
+    held, first = room(SHAPE, FLOAT), room(SHAPE, FLOAT)
+    address, view = first.ctypes.data, first[5:7].T
+    del first
+    second = room(SHAPE, FLOAT)
+    assert not np.shares_memory(second, view) and not np.shares_memory(second, held)
+    del view
+    assert room(SHAPE, FLOAT).ctypes.data == address
+
+
+@pytest.fixture
+def traced():
+    gc.collect()
+    tracemalloc.start()
+    yield lambda: tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+
+
+def test_nothing_is_kept_once_nothing_is_in_use(traced):
+    arrays = [room(SHAPE, FLOAT) for _ in range(5)]
+    assert traced() > 10**7
+    del arrays
+    assert traced() < 10**5
+
+
+def test_a_hold_keeps_memory_for_reuse_until_it_is_released(traced):
+    slabs.hold()
+    try:
+        first = [room(SHAPE, FLOAT) for _ in range(5)]
+        del first
+        kept = traced()
+        second = [room(SHAPE, FLOAT) for _ in range(5)]
+        assert kept > 10**7 and traced() < kept + 10**5
+        del second
+    finally:
+        slabs.release()
+    assert traced() < 10**5
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_run_frees_its_transitions_without_the_garbage_collector(fails, monkeypatch):
+    @md.batched
+    def trigger(state, obs, reach):
+        return {"push": np.ones((len(reach.distance), 3000))}
+
+    @md.batched
+    def aggregate(transitions, state):
+        return {"t": np.add.reduceat(transitions.push[:, 3000 * fails], transitions.starts[:-1])}
+
+    ds, table = xr.Dataset({"t": ("x", np.zeros(60))}), {"x": np.arange(60)}
+    result = md.run(ds, trigger, aggregate, radius=5, observations=table, blocks={"x": 20})
+    made, make = [], Column.of
+    monkeypatch.setattr(Column, "of", lambda arrays: made.append(weakref.ref(arrays[0])) or make(arrays))
+    gc.disable()
+    try:
+        with pytest.raises(IndexError) if fails else nullcontext():
+            result.compute(scheduler="sync")
+        assert made and (fails or not any(array() is not None for array in made))
+    finally:
+        gc.enable()
+    assert not slabs._holds
