@@ -12,7 +12,7 @@ from dask.utils import is_dataframe_like
 from .io import read_observations
 from .io.storage.locations import StorageOptions
 from .observations import sparse
-from .observations.partitions import from_dask
+from .observations.partitions import LazyTable, from_dask
 from .observations.table import Table, from_columns, from_frame
 from .runtime import cluster
 
@@ -70,7 +70,7 @@ def as_table(observations: Observations | None, ds: xr.Dataset, storage_options:
 
 def in_memory(table: Table, function: str) -> Table:
     """Refuse a lazy table, for a function that would have to collect it."""
-    if table.partitions is not None:
+    if isinstance(table, LazyTable):
         raise TypeError(
             f"{function} holds every row in this process, but observations is a lazy table of "
             f"{table.partitions.size:,} rows. Pass table.compute(), or a part such as table.sample(frac=0.01)"

@@ -1,12 +1,15 @@
 """Giving warnings at a call: from the user's own line, and each once."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
-from .functions.inspection import PACKAGE
+PACKAGE = str(Path(__file__).parent) + os.sep
+"""How the path of each of the package's own files begins."""
 
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 

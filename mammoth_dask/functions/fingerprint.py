@@ -14,10 +14,10 @@ from dask.tokenize import tokenize
 from numba.extending import is_jitted
 
 from ..version import __version__
+from ..warning import PACKAGE
 from .compiled import chosen_options
 from .inspection import (
     ATOMS,
-    PACKAGE,
     attributes_of,
     contents,
     is_plain_object,

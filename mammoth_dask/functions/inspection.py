@@ -2,20 +2,19 @@
 
 import dis
 import inspect
-import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from numba.extending import is_jitted
 
-PACKAGE = str(Path(__file__).parents[1]) + os.sep
+from ..warning import PACKAGE
+
 ATOMS = (str, int, float, bool, bytes, type(None))
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), PACKAGE, "<frozen")
 _WRITERS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"}

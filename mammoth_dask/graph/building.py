@@ -45,7 +45,7 @@ from ..version import __version__
 from . import reloading, tasks
 from .delivery import Addressing
 from .loading import Loaded, chunk_index, chunks_of, load, uncopied
-from .nodes import Node, with_layer
+from .nodes import Node, with_nodes
 from .sources import Shuffled, Uploaded
 from .tasks import Aggregating, Label, Run, Sampled, Supervise, Triggering
 
@@ -290,7 +290,7 @@ class Graph:
                 made[name] = self._results(at, aggregates, name, values, name == only), plan, values
         variables, common = {}, self._assemble(exclude={layer for layer, _, _ in made.values()})
         for name, (layer, plan, values) in made.items():
-            graph, chunks = with_layer(common, layer, self.layers[layer]), chunks_of(values, plan.layout, plan.blocks)
+            graph, chunks = with_nodes(common, layer, self.layers[layer]), chunks_of(values, plan.layout, plan.blocks)
             meta = np.empty((0,) * values.ndim, values.dtype)
             array = da.Array(graph, layer, chunks, meta=meta)
             variables[name] = xr.Variable(values.dims, uncopied(array, self.whole[plan]))
@@ -332,7 +332,7 @@ class Graph:
         graph = HighLevelGraph.merge(*self.upstream)
         for name, nodes in self.layers.items():  # in the order in which they were made, so each needs only earlier ones
             if name not in exclude:
-                graph = with_layer(graph, name, nodes)
+                graph = with_nodes(graph, name, nodes)
         return graph
 
 

@@ -15,7 +15,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 
 from ..dask_tools.sealed import Sealed
 from ..grids.positions import Placed
@@ -69,16 +68,6 @@ def districts_of(counts: np.ndarray, rank: np.ndarray, rows_each: int) -> np.nda
     return districts
 
 
-def digest_of(routed: Routed) -> int:
-    """Hash the rows and numbers that triggers will get, to notice a table that changes between two readings."""
-    digest = xxhash.xxh3_64()
-    positions = (values for each in routed.grids for values in each.placed.coordinates)
-    for values in (routed.table.rows, *positions, *routed.table.fields.values()):
-        if not values.dtype.hasobject:
-            digest.update(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
-    return digest.intdigest()
-
-
 @dataclass(frozen=True)
 class Piece:
     """The rows of one batch that lie in one district. A column of whole numbers that are all equal keeps only one."""
@@ -105,7 +94,7 @@ class Shuffling(NamedTuple):
 def split_batch(batch: TableBatch, shuffling: Shuffling, digest: int) -> dict[int, Piece]:
     """Route a batch, and cut it by district. Only positions travel, since sites and locations are far larger."""
     routed = shuffling.router.route(batch.table)
-    if digest_of(routed) != digest:
+    if routed.digest() != digest:
         raise ValueError(CHANGED)
     columns: dict[Any, np.ndarray] = {
         ("row",): routed.table.rows,

@@ -1,13 +1,12 @@
 """Labelled tasks, and the layers of a Dask graph that hold them."""
 
 import math
-from collections import defaultdict
 
-import dask
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task
 from dask.typing import Key
 
+from ..dask_tools.layers import with_layer
 from .tasks import Label
 
 _STAGES = {"analysis": 0, "strip": 0, "halo": 0, "piece": 0, "serial": 0, "aggregate": 1, "trigger": 2}
@@ -24,13 +23,10 @@ class Node(Task):
         return True
 
 
-def with_layer(graph: HighLevelGraph, name: str, nodes: dict[Key, Task]) -> HighLevelGraph:
-    """Return the graph with one more layer, whose tasks carry their priorities."""
-    needs = {key[0] if isinstance(key, tuple) else key for task in nodes.values() for key in task.dependencies}
-    priorities = {key: -_urgency(task.args[0]) for key, task in nodes.items() if isinstance(task, Node)}
-    annotations = {"priority": defaultdict(int, priorities).__getitem__} | dask.get_annotations()
-    layers = {**graph.layers, name: MaterializedLayer(nodes, annotations=annotations)}
-    return HighLevelGraph(layers, {**graph.dependencies, name: needs & graph.layers.keys()})
+def with_nodes(graph: HighLevelGraph, name: str, tasks: dict[Key, Task]) -> HighLevelGraph:
+    """Return the graph with one more layer, whose labelled tasks carry their priorities."""
+    priorities = {key: -_urgency(task.args[0]) for key, task in tasks.items() if isinstance(task, Node)}
+    return with_layer(graph, name, tasks, priorities)
 
 
 def _urgency(label: Label) -> int:

@@ -17,7 +17,7 @@ from ..settings import setting
 from . import delivery
 from .delivery import Addressing, Shuffling
 from .loading import Loaded
-from .nodes import Node, with_layer
+from .nodes import Node, with_nodes
 from .tasks import Label, Run
 
 Neighbours = Mapping[int, Sequence[Neighbour]]
@@ -79,7 +79,7 @@ class Shuffled:
                 observed[block] = Task((names[2], block), delivery.block_of, *arguments)
         graph = HighLevelGraph.merge(self.graph, state.graph)
         for name, layer in zip(names, (pieces, districts, {task.key: task for task in observed.values()})):
-            graph = with_layer(graph, name, layer)
+            graph = with_nodes(graph, name, layer)
         return {block: observed[block].ref() for block in sorted(observed)}, graph
 
     def returned(
@@ -95,7 +95,7 @@ class Shuffled:
             for batch in self.batches[number]:
                 by_batch[batch].append(_piece(run, (names[1], number, batch), key, batch))
         pieces = {task.key: task for tasks in by_batch for task in tasks}
-        graph = with_layer(with_layer(graph, names[0], joins), names[1], pieces)
+        graph = with_nodes(with_nodes(graph, names[0], joins), names[1], pieces)
         return graph, [[task.ref() for task in tasks] for tasks in by_batch]
 
 

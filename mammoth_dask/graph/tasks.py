@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from dask.typing import Key
@@ -22,9 +22,7 @@ from ..kernels.state import Sampler, Samplers, Strip, Variable, Window
 from ..kernels.transitions import Region, Route, Transitions
 from ..kernels.trigger import TriggerWork, stitch
 from ..kernels.work import Work
-
-if TYPE_CHECKING:
-    from ..planning.losses import Losses
+from ..planning.losses import Losses
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Run:
     """The settings for splitting, as they were at the call, or None where it is off."""
     movable: bool
     """Blocks are cut from larger chunks, so where they first land says nothing about where they should be."""
-    losses: "Losses | None" = None
+    losses: Losses | None = None
     """For the run whose triggers are counted."""
     layers: tuple[tuple[int, int], ...] = ()
     """For each dimension of layers, such as time, its axis among the blocks and its length."""

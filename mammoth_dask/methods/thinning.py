@@ -15,7 +15,7 @@ from ..conventions.dimensions import is_time
 from ..grids.radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff, Radius, parse_radius
 from ..inputs import Observations, as_table
 from ..io.storage.locations import StorageOptions
-from ..observations.partitions import TableBatch
+from ..observations.partitions import LazyTable, TableBatch
 from ..observations.table import Table, as_frame
 from ..observations.times import as_dates
 from ..observations.unit_columns import with_unit_columns
@@ -78,7 +78,7 @@ def thin(
     could_blend = divided.isdisjoint(("time", "valid_time")) and table.find("time", "valid_time")
     if could_blend and (times := next(filter(None, table.collect(thinning.pooled)), None)):
         warn(f"{times}, which thinning blends. To keep them apart, pass by='time', or give spacing a time")
-    if table.partitions is not None:
+    if isinstance(table, LazyTable):
         return _lazily(table, thinning)  # type: ignore[no-any-return]
     frame = thinning.thinned(table)
     return _declared(frame.reset_index(drop=True), table, table.thinned + len(table) - len(frame))
@@ -122,10 +122,9 @@ def _declared(frame: pd.DataFrame, table: Table, thinned: int) -> pd.DataFrame:
     return with_unit_columns(frame) if table.has_unit_columns else frame
 
 
-def _lazily(table: Table, thinning: _Thinning) -> Any:
+def _lazily(table: LazyTable, thinning: _Thinning) -> Any:
     """Shuffle the rows so that those of a cell meet, thin each partition, and shuffle back into input order."""
-    assert table.partitions
-    examples = replace(table, partitions=None, examples=0, row_numbers=None, poll=None)
+    examples = replace(table.in_memory(), examples=0, row_numbers=None, poll=None)
     keyed = table.partitions.frame(partial(_with_cells, thinning), _keyed(thinning, examples, examples.rows))
     like = thinning.thinned(examples).rename_axis(_ROW).reset_index().iloc[:0]
     thin_partition = partial(_thin_partition, thinning, examples, like.dtypes)

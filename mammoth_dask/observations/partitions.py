@@ -6,7 +6,7 @@ to every batch, which is a run of consecutive partitions that one task reads.
 
 import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -18,14 +18,14 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, Task, TaskRef
 from dask.typing import Key
 
+from ..dask_tools.layers import with_layer
 from ..dask_tools.sealed import Sealed, Ship, sent_ahead
-from ..graph.nodes import with_layer
 from ..settings import setting
 from ..warning import Warnings, collected_warnings
 from . import examples
 from .examples import Survey
 from .polls import Poll, Vote, count_votes
-from .table import Step, Table, from_frame
+from .table import Step, T, Table, from_frame
 
 
 class TableBatch(NamedTuple):
@@ -144,7 +144,39 @@ class Partitions:
         return with_layer(with_layer(graph, str(sent.key), {sent.key: sent}), name, layer), list(layer), sent.ref()
 
 
-def from_dask(frame: Any, ship: Ship) -> Table:
+@dataclass(frozen=True, kw_only=True)
+class LazyTable(Table):
+    """A table whose rows only tasks ever read. Its own columns hold the example rows."""
+
+    partitions: Partitions
+
+    @classmethod
+    def of(cls, examples: Table, partitions: Partitions) -> "LazyTable":
+        return cls(**_fields_of(examples), partitions=partitions)
+
+    def in_memory(self) -> Table:
+        return Table(**_fields_of(self))
+
+    def apply(self, step: Step) -> "LazyTable":
+        with collected_warnings():  # the batches give them, knowing all rows
+            examples = step(self.in_memory())
+        return LazyTable.of(examples, self.partitions.then(step))
+
+    def collect(self, function: Callable[[Table], T]) -> list[T]:
+        return self.partitions.collect(function)
+
+    def take(self, index: np.ndarray) -> Table:
+        raise AssertionError("only a step may change a lazy table")
+
+    def assign(self, **columns: np.ndarray) -> Table:
+        raise AssertionError("only a step may change a lazy table")
+
+
+def _fields_of(table: Table) -> dict[str, Any]:
+    return {each.name: getattr(table, each.name) for each in fields(Table)}
+
+
+def from_dask(frame: Any, ship: Ship) -> LazyTable:
     """Read a Dask DataFrame once, for its size and its example rows, and return the lazy table that stands for it."""
     parts = frame.to_delayed()
     keys = [part.key for part in parts]
@@ -158,9 +190,8 @@ def from_dask(frame: Any, ship: Ship) -> Table:
     whole = examples.joined(surveys, vars(frame).get("attrs", {}))
     batches, first_rows = _batches(keys, [each.size for each in surveys])
     table = replace(from_frame(whole.examples), examples=len(whole.rows), row_numbers=whole.rows, thinned=whole.thinned)
-    return replace(
-        table, poll=Poll(), partitions=Partitions(graph, batches, first_rows, Reader(whole), ship, Warnings())
-    )
+    partitions = Partitions(graph, batches, first_rows, Reader(whole), ship, Warnings())
+    return LazyTable.of(replace(table, poll=Poll()), partitions)
 
 
 def as_dask(graph: HighLevelGraph, keys: Sequence[Any], like: pd.DataFrame) -> Any:

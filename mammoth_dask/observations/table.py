@@ -3,19 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from ..functions.arguments import Fields
-from ..warning import collected_warnings
 from .columns import as_column
 from .polls import Poll, Summary
 from .unit_columns import gathered_units
-
-if TYPE_CHECKING:
-    from .partitions import Partitions
 
 T = TypeVar("T")
 Step = Callable[["Table"], "Table"]
@@ -29,7 +25,7 @@ DECLARED = ("positive", "standard_name")
 class Table:
     """Observations as columns of NumPy arrays.
 
-    A lazy table has `partitions`, and its columns hold only example rows. Code that must work for both kinds changes
+    The columns of a `LazyTable` hold only example rows. Code that must work for both kinds changes
     a table through `apply`, and learns of all its rows through `collect` or `decide`.
     """
 
@@ -50,7 +46,6 @@ class Table:
     """Whether it came with columns that repeat its units, as a table that is made from it then should."""
     original: Fields = field(default_factory=dict)
     """The columns as they were given, with every row."""
-    partitions: "Partitions | None" = None
     examples: int = 0
     """In a lazy table and in its batches, how many of the first given rows are example rows."""
     row_numbers: np.ndarray | None = None
@@ -112,15 +107,15 @@ class Table:
 
     def apply(self, step: Step) -> "Table":
         """Return the table after a step, which treats each row by itself and holds no state or Dask object."""
-        if self.partitions is None:
-            return step(self)
-        with collected_warnings():  # the batches give them, knowing all rows
-            examples = step(replace(self, partitions=None))
-        return replace(examples, partitions=self.partitions.then(step))
+        return step(self)
 
     def collect(self, function: Callable[["Table"], T]) -> list[T]:
         """Return what a function makes of each batch of rows. A table in memory is one batch."""
-        return [function(self)] if self.partitions is None else self.partitions.collect(function)
+        return [function(self)]
+
+    def in_memory(self) -> "Table":
+        """Return the rows that this process holds: all of them, or a lazy table's example rows."""
+        return self
 
     def decide(self, question: str, rule: Callable[..., T], *values: np.ndarray) -> T:
         """Return `rule` of a `Summary` of each array, which has a number for each row, over the whole table."""
@@ -148,7 +143,6 @@ class Table:
         )
 
     def take(self, index: np.ndarray) -> "Table":
-        assert self.partitions is None, "only a step may change a lazy table"
         columns = {name: values.take(index, axis=0) for name, values in self.columns.items()}
         return replace(self, columns=columns, rows=self.rows.take(index))
 
@@ -165,7 +159,6 @@ class Table:
         return self.without(np.isnan(values), NO_VALUE)
 
     def assign(self, **columns: np.ndarray) -> "Table":
-        assert self.partitions is None, "only a step may change a lazy table"
         return replace(self, columns=self.columns | columns)
 
     def refuse(self, bad: np.ndarray, name: str, values: np.ndarray, rule: str) -> None:

@@ -17,6 +17,7 @@ from ..geometry.locate import Location, among_members
 from ..grids.blocks import Blocks
 from ..grids.positions import OUTSIDE_LAYERS, Placed, Placer
 from ..kernels.trigger import BEYOND, COUNTED
+from ..memory.hashing import digest_of
 from ..observations.table import NO_POSITION, Table
 from .exchanges import Halos, Strips, covering, find_halos, find_strips
 from .grouping import Grouping
@@ -104,6 +105,12 @@ class Routed:
     def reaching(self) -> Table:
         """The table without the rows that cover no point."""
         return self.table.without(self.unreached, OUT_OF_REACH)
+
+    def digest(self) -> int:
+        """Hash the rows and numbers that triggers will get, to notice a table that changes between two readings."""
+        positions = [values for each in self.grids for values in each.placed.coordinates]
+        arrays = [self.table.rows, *positions, *self.table.fields.values()]
+        return digest_of(values for values in arrays if not values.dtype.hasobject)
 
     def partners(self, grid: int) -> np.ndarray:
         """Return, for each home block, a block of this grid in which one of its observations lies."""

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..geometry.stride import Lattice
-from ..graph.delivery import digest_of
 from ..grids.blocks import Blocks, Machine, choose_blocks
 from ..grids.layout import Layout
 from ..grids.positions import Placer
 from ..kernels.aggregate import Aggregate
-from ..observations.partitions import Partitions
+from ..observations.partitions import LazyTable, Partitions
 from ..observations.table import Table
 from ..warning import collected_warnings
 from .census import Census, GridCensus
@@ -147,7 +146,7 @@ def make_schedule(
     router = Router(tuple(_target(use, options, machine) for use in uses), options.sample, keep_unreached)
     counting = partial(_count, per_point=per_point, checks_times=could_pool([use.layout for use in uses]))
     rows: InMemory | OnWorkers
-    if table.partitions is None:
+    if not isinstance(table, LazyTable):
         census, rows = counting(router, table)
     else:
         router = router.portable(_MEMBER_LEVEL_BYTES)
@@ -179,10 +178,9 @@ def _count(router: Router, table: Table, per_point: bool, checks_times: bool) ->
     return Census.of(routed, halos, per_point, checks_times), InMemory(routed, leaving)
 
 
-def _count_lazily(router: Router, table: Table, counting: partial) -> tuple[Census, OnWorkers]:
-    assert table.partitions
+def _count_lazily(router: Router, table: LazyTable, counting: partial) -> tuple[Census, OnWorkers]:
     with collected_warnings():  # a mistake in the positions usually shows in the example rows, at no cost
-        examples = router.route(replace(table, partitions=None), with_examples=True)
+        examples = router.route(table.in_memory(), with_examples=True)
     (census, home_blocks, digests), partitions = table.partitions.settle(partial(_count_batch, router, counting), _join)
     census.dropped.update({"thinned": table.thinned} if table.thinned else {})
     if counting.keywords["checks_times"] and not census.pooled:  # each batch may hold one time
@@ -192,7 +190,7 @@ def _count_lazily(router: Router, table: Table, counting: partial) -> tuple[Cens
 
 def _count_batch(router: Router, counting: partial, table: Table) -> tuple[Census, int]:
     census, rows = counting(router, table)
-    return census, digest_of(rows.routed)
+    return census, rows.routed.digest()
 
 
 def _join(batches: list[tuple[Census, int]]) -> tuple[Census, list[np.ndarray], Sequence[int]]:

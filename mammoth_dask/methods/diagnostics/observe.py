@@ -11,13 +11,13 @@ import xarray as xr
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
+from ...dask_tools.layers import with_layer
 from ...docstrings import shares_keywords
-from ...graph.nodes import with_layer
 from ...graph.tasks import gather
 from ...grids.radius import Radius
 from ...inputs import Observations, as_dataset, as_table
 from ...kernels.transitions import Transitions
-from ...observations.partitions import TableBatch
+from ...observations.partitions import LazyTable, TableBatch
 from ...planning.losses import warn_of_losses
 from ...planning.routing import Router
 from ...planning.schedule import OnWorkers
@@ -67,7 +67,7 @@ def observe(
     dataset = as_dataset(ds)
     table = as_table(observations, dataset, keywords.get("storage_options"))
     reading = Reading.of(dataset, table, radius, keywords)
-    if table.partitions is not None:
+    if isinstance(table, LazyTable):
         return _lazily(reading)  # type: ignore[no-any-return]
     schedule, seen = reading.seen(reading.call)
     warn_of_losses(schedule)
@@ -90,9 +90,9 @@ def _lazily(reading: Reading) -> Any:
         layer: dict[Key, Task] = {key: Task(key, partial(failing_buddies, space, settings), everything)}
         graph, failed = with_layer(graph, key, layer), TaskRef(key)
     finish = partial(_of_batch, schedule.router, reading.about, reading.observed.observer, reading.given.thinned)
-    given, table = (replace(each, partitions=None) for each in (reading.given, reading.observed.table))
+    given, table = (each.in_memory() for each in (reading.given, reading.observed.table))
     with collected_warnings():
-        like = finish(TableBatch(given, table, reading.given.partitions.index[:0]), np.arange(0))  # type: ignore[union-attr]
+        like = finish(TableBatch(given, table, reading.given.partitions.index[:0]), np.arange(0))  # type: ignore[attr-defined]
     return schedule.rows.partitions.frame(finish, like, graph, [[failed, *pieces] for pieces in found])
 
 

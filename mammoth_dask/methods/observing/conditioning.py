@@ -1,12 +1,12 @@
 """Refusing, at the call, errors so small that rounding would decide the analysis."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from ...grids.positions import Placer
+from ...observations.partitions import LazyTable
 from ...observations.table import Table
 from ..call import Call
 from .measurements import GIVEN, QUANTITY
@@ -25,11 +25,11 @@ def refuse_contradictions(call: Call, table: Table, name: str, unless_alike: boo
     if not max(highs) - min(lows) > _MOST * min(least_errors):
         return
     sides = partial(_sides, Placer.of(call.source.layout([name], ())))
-    if table.partitions is None:
+    if not isinstance(table, LazyTable):
         _refuse(sides(table), unless_alike)
         return
     # Rows at one place may lie in different batches, so bring them together first.
-    lazy = table.partitions.frame(lambda batch: sides(batch.table), sides(replace(table, partitions=None)))
+    lazy = table.partitions.frame(lambda batch: sides(batch.table), sides(table.in_memory()))
     keys = [column for column in lazy.columns if column.startswith("key")]
     lazy.shuffle(keys, shuffle_method="tasks").map_partitions(_refuse, unless_alike, meta=(None, bool)).compute()
 

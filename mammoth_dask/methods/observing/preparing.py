@@ -131,7 +131,7 @@ def prepared(
         members = members if (any if prior is None else all)(has_members) else ()
     if prior is not None:
         table = table.apply(partial(_with_priors, name=prior, members=members, obeying=outlier is None))
-    names = numbering(replace(table, partitions=None))[0]
+    names = numbering(table.in_memory())[0]
     direct = [name for name in names if name in choices and name not in indirect]
     for name in direct if len(table) else ():
         _refuse_extra_dims(call, table, name)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -14,9 +14,6 @@ from ...grids.layout import Layout
 from ...grids.positions import Placer
 from ...observations.table import Table
 from ..call import Call
-
-if TYPE_CHECKING:
-    from .preparing import Prepared
 
 ANGLE = "_angle"
 """The column that holds the angle from east to the grid's x, anticlockwise and in radians."""
@@ -123,7 +120,7 @@ def earth_relative(state: Lazy, obs: Lazy, winds: tuple[str, ...]) -> Lazy:
 
 
 def corrections(
-    call: Call, observed: "Prepared", solve: Callable[["Prepared", str, bool], dict[str, xr.Variable]]
+    call: Call, observed: Any, solve: Callable[[Any, str, bool], dict[str, xr.Variable]]
 ) -> Iterator[tuple[str, dict[str, xr.Variable]]]:
     """Correct one observed variable at a time, and yield each name with the result of `solve(rows, name, counted)`.
 
