@@ -214,14 +214,17 @@ def _method(name: str | None, functions: Path | None, given: set[str]) -> Callab
         raise click.UsageError("give either --method or --functions")
     name = name and {"oi": "optimal_interpolation"}.get(name, name.replace("-", "_"))
     of_other_methods = _KEYWORDS - _TAKES.get(name or "", set())
-    if needless := sorted(given & of_other_methods):
+    needless = sorted(given & of_other_methods)
+    if needless:
         raise click.UsageError(f"{_flag(needless[0])} does not apply to {name or '--functions'}")
-    if needed := sorted(set(_NEEDS.get(name or "", ())) - given):
+    needed = sorted(set(_NEEDS.get(name or "", ())) - given)
+    if needed:
         raise click.UsageError(f"{name} needs {_flag(needed[0])}")
     if name:
         return getattr(md, name)
     defined = runpy.run_path(str(functions))
-    if lacking := [role for role in ("trigger", "aggregate") if role not in defined]:
+    lacking = [role for role in ("trigger", "aggregate") if role not in defined]
+    if lacking:
         raise ValueError(
             f"{functions} defines no {lacking[0]}: it needs trigger(state, obs) and aggregate(transitions, state)"
         )
@@ -324,7 +327,8 @@ def cycle(job: str, storage_options: dict[str, Any] | None, allow_changes: bool,
 
     with _without_tracebacks():
         work = Job.read(locate(job, storage_options), storage_options)
-        store, total = work.store, len(work.sets())
+        store = work.store
+        total = len(work.sets())
         done = min(len(store.digests()), total) if store.about() else 0
         with _connected(work.settings.get("scheduler")):
             for _ in tqdm(work.cycles(allow_changes), "cycles", total, initial=done, unit=" cycles", disable=quiet):

@@ -140,7 +140,9 @@ def run(
     array([5., 5., 5., 0.])
     """
     options = Options(blocks, sample, skipna, order, placement, split)
-    triggering, aggregating, new = prepare(trigger, "trigger"), prepare(aggregate, "aggregate"), declared(outputs)
+    triggering = prepare(trigger, "trigger")
+    aggregating = prepare(aggregate, "aggregate")
+    new = declared(outputs)
     dataset = cleared(as_dataset(ds), new)
     layout, table = _read(
         dataset, as_table(observations, dataset, storage_options), radius, periodic, mask, window, skipna

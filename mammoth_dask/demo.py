@@ -56,7 +56,8 @@ def storm(size: int = 200, members: int = 40, observations: int = 2000, seed: in
     guesses = rng.normal([470, 470, 30, 105], [65, 65, 5, 12], (members, 4))
     ensemble = dataset(("member", "y", "x"), np.stack([pressure(*guess) for guess in guesses]))
     crowded = rng.random((observations, 1)) < 0.7
-    near, anywhere = rng.normal([560, 540], 90, (observations, 2)), rng.uniform(0, 1000, (observations, 2))
+    near = rng.normal([560, 540], 90, (observations, 2))
+    anywhere = rng.uniform(0, 1000, (observations, 2))
     x, y = np.where(crowded, near, anywhere).clip(0, 1000).T
     values = truth.pressure.interp(x=("row", x), y=("row", y)).values + rng.normal(size=observations)
     return Storm(truth, ensemble, pd.DataFrame({"x": x, "y": y, "value": values, "error": 1.0}))
@@ -72,7 +73,8 @@ def main(picture: Path) -> None:
     began = time.perf_counter()
     analysis = letkf(ensemble, observations, radius="120 km").compute()
     print(f"The LETKF took {time.perf_counter() - began:.2f} s.")
-    before, after = _rms_error(ensemble, truth), _rms_error(analysis, truth)
+    before = _rms_error(ensemble, truth)
+    after = _rms_error(analysis, truth)
     print(f"RMS error before: {before:.2f} hPa\nRMS error after:  {after:.2f} hPa")
     if find_spec("matplotlib"):
         fields = {

@@ -33,10 +33,12 @@ def shares_keywords(*sources: Callable[..., Any]) -> Callable[[Function], Functi
         if text is None:  # python -OO removes docstrings
             return function
         offered = [entry for source in sources for entry in _entries(inspect.getdoc(source) or "")]
-        entries, named = _entries(text), list(inspect.signature(function).parameters)
+        entries = _entries(text)
+        named = list(inspect.signature(function).parameters)
         missing = _accepted(function, offered) - {name for entry in entries for name in entry.names}
         for entry in offered:
-            if names := [name for name in entry.names if name in missing]:
+            names = [name for name in entry.names if name in missing]
+            if names:
                 entries.append(_Entry(names, entry.description))
                 missing -= set(names)
         entries.sort(key=lambda entry: named.index(entry.names[0]) if entry.names[0] in named else len(named))

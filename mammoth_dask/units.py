@@ -81,7 +81,8 @@ def convert(
     array = np.asanyarray(values)
     if not source or not target or source == target:
         return array
-    old, new = _parse(source), _parse(target)
+    old = _parse(source)
+    new = _parse(target)
     if old == new or not old[1] or not new[1]:
         return array
     # Practical salinity is the same number whether a file calls its unit psu, 1e-3 or 1.
@@ -126,10 +127,13 @@ def _measures(unit: str | None, usual: tuple[str, ...]) -> bool:
 
 def _parse(unit: str) -> _Unit:
     """Split a unit such as "10000.0 Pa" into its factor and a spelling that pint reads correctly."""
-    factor, name = 1.0, str(unit).strip("\0 \t\n")
+    factor = 1.0
+    name = str(unit).strip("\0 \t\n")
     name = re.sub(r"^10(?:\^|\*\*)\(?([-+]?\d+)\)?|^10(-\d+)", lambda match: f"1e{match[1] or match[2]}", name)
-    if match := _FACTOR.fullmatch(name):
-        factor, name = float(match[1]), match[2] or "1"
+    match = _FACTOR.fullmatch(name)
+    if match:
+        factor = float(match[1])
+        name = match[2] or "1"
     for spelling, pattern in _SPELLINGS.items():
         if re.fullmatch(pattern, name, re.IGNORECASE):
             name = spelling
@@ -142,7 +146,8 @@ def _rescale(values: np.ndarray, old: _Unit, new: _Unit, difference: bool) -> np
     """Convert between two parsed units. Raise a ValueError with the reason if that cannot be done safely."""
     if old[1] == new[1]:
         return values * (old[0] / new[0])
-    source, target = _pint_unit(old[1]), _pint_unit(new[1])
+    source = _pint_unit(old[1])
+    target = _pint_unit(new[1])
     registry = _registry()
     # Base units, not dimensions: pint's angles are dimensionless, and would turn into percent.
     bases = [registry.get_base_units(each)[1] for each in (source, target)]
@@ -156,7 +161,8 @@ def _rescale(values: np.ndarray, old: _Unit, new: _Unit, difference: bool) -> np
         raise ValueError("they measure different things")
     _check_ratios(old, new, difference, values)
     if difference:
-        one, zero = registry.Quantity(1.0, source), registry.Quantity(0.0, source)
+        one = registry.Quantity(1.0, source)
+        zero = registry.Quantity(0.0, source)
         step = (one - zero).m_as((registry.Quantity(1.0, target) - registry.Quantity(0.0, target)).units)
         return values * (float(step) * old[0] / new[0])
     return registry.convert(values * old[0], source, target) / new[0]

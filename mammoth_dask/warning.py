@@ -16,11 +16,14 @@ _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 def warn(message: str) -> None:
     """Warn from the user's own line, however deep the call."""
-    if (messages := _collected.get()) is not None:
+    messages = _collected.get()
+    if messages is not None:
         return messages.append(message)
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, stacklevel=level)
 
 

@@ -22,7 +22,8 @@ def clue(kind: str, name: Hashable, attrs: Mapping[Any, Any]) -> str | None:
     """
     from cf_xarray.criteria import coordinate_criteria
 
-    lower, unit = str(name).casefold(), str(attrs.get("units", "deg")).lower()
+    lower = str(name).casefold()
+    unit = str(attrs.get("units", "deg")).lower()
     if any(str(attrs.get(attr)) in allowed for attr, allowed in coordinate_criteria[kind].items()):
         return "declared"
     if lower in PLAIN_NAMES[kind]:

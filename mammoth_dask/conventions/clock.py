@@ -47,7 +47,8 @@ def dates_in(ds: xr.Dataset) -> dict[str, xr.Variable]:
     dates |= {str(name): ds.variables[name] for name in ds.coords if is_time(ds.variables[name])}
     valid = {name: each for name, each in dates.items() if not is_start(ds, name)}
     if dates and not valid:  # only the start of the forecast is given, so add the lead time
-        start, step = next(iter(dates.values())), _step(ds)
+        start = next(iter(dates.values()))
+        step = _step(ds)
         if step is not None and start.dtype.kind == "M":
             return {"valid_time": start.to_base_variable() + step}
     order = sorted(valid or dates, key=lambda name: (name != "valid_time", name not in ds.dims))
@@ -85,7 +86,8 @@ def _step(ds: xr.Dataset) -> xr.Variable | None:
         if name in ("step", "lead_time") or values.attrs.get("standard_name") == "forecast_period":
             if values.dtype.kind == "m":
                 return values.to_base_variable()
-            if unit := values.attrs.get("units"):
+            unit = values.attrs.get("units")
+            if unit:
                 seconds = convert(values.values, unit, "s", what=repr(name))
                 return xr.Variable(values.dims, np.round(seconds * 1e3).astype("m8[ms]"))
     return None

@@ -11,7 +11,9 @@ import xarray as xr
 from ..units import convert
 from .models import Model
 
-PRESSURE, HEIGHT, OCEAN = "pressure", "height", "ocean"
+PRESSURE = "pressure"
+HEIGHT = "height"
+OCEAN = "ocean"
 
 
 def _stretched(s: Any, eta: Any, depth: Any, a: Any, b: Any, depth_c: Any) -> Any:
@@ -99,7 +101,8 @@ class Formula(NamedTuple):
         for term in given.keys() & terms.keys():
             values = convert(terms[term].values.astype(float), units.get(term), unit, what=f"the term {term!r}")
             given[term] = xr.Variable(terms[term].dims, values)
-        result, is_depth = function(**given), name == "depth"
+        result = function(**given)
+        is_depth = name == "depth"
         attrs = {"units": unit, "positive": "down" if is_depth or gives == PRESSURE else "up"}
         attrs |= {"standard_name": "depth"} if gives == OCEAN else {}
         return xr.Variable(result.dims, -result.values if is_depth else result.values, attrs)

@@ -19,8 +19,10 @@ def heading_of(meaning: Meaning, name: str) -> xr.Variable | None:
 
     Return None if x points east everywhere.
     """
-    ds, values = meaning.ds, meaning.ds.variables[name]
-    place, projection = meaning.sphere.place(name, values.dims), projection_of(ds, values)
+    ds = meaning.ds
+    values = meaning.ds.variables[name]
+    place = meaning.sphere.place(name, values.dims)
+    projection = projection_of(ds, values)
     if place and not place.latitude.rotated:
         if place.is_separable:
             return None

@@ -44,7 +44,10 @@ class Meaning:
     def __init__(
         self, ds: xr.Dataset, member: str | None, is_layer: Callable[[str], bool], whole: str | None = None
     ) -> None:
-        self.ds, self.models, self.is_layer, self.whole = ds, models_of(ds), is_layer, whole
+        self.ds = ds
+        self.models = models_of(ds)
+        self.is_layer = is_layer
+        self.whole = whole
         self.members = members_of(ds) | ({member: "by member="} if member else {})
         self.member = member or max(self.members, key=ds.sizes.__getitem__, default=None)
         self._levels, self._move = cache(self._read_levels), cache(self._between)
@@ -203,18 +206,21 @@ class Meaning:
 
         values = evaluate(lambda each, dims: each.mean(dims, keep_attrs=True) if dims else each)
         vertical = vertical_of(self.ds, name, values, self.models)
-        if isinstance(usual := (known(self.models, "levels", name) or ("", ""))[1], Mapping) and "units" in usual:
+        usual = (known(self.models, "levels", name) or ("", ""))[1]
+        if isinstance(usual, Mapping) and "units" in usual:
             values.attrs.setdefault("units", usual["units"])
         columns = vertical.columns(values.attrs.get("standard_name"))
         if formula:
-            vertical, columns = vertical._replace(reason=formula.reason), (*columns, *formula.names)
+            vertical = vertical._replace(reason=formula.reason)
+            columns = (*columns, *formula.names)
         varies = any(self.member in each.dims for each in terms.values())
         return Levels(name, values, vertical, (name, *columns), of_members if varies else None)
 
     def moved(self, values: xr.Variable, dims: Sequence[Hashable], place: Place | None) -> xr.Variable:
         """Interpolate a field onto the grid of a variable with these dimensions and this `place`, where possible."""
         if place and not set(values.dims) <= set(dims) and (own := self.sphere.place(None, values.dims)):
-            source, target = self.spans(own), self.spans(place)
+            source = self.spans(own)
+            target = self.spans(place)
             if not set(source) <= set(dims) and not self._is_midway(source, target):
                 values = self._move(own, place)(values)
         return staggered(self.ds, values, dims)
@@ -234,7 +240,8 @@ class Meaning:
         If `levels` does not say which end is the surface, another coordinate along `dim` may.
         """
         profile = levels.values.mean([other for other in levels.values.dims if other != dim]).values
-        if (level := surface_level(levels.vertical, profile)) is not None or len(profile) == 1:
+        level = surface_level(levels.vertical, profile)
+        if level is not None or len(profile) == 1:
             return level or 0, ""
         others = {dim: named(self.ds, dim)} | {
             str(k): each for k, each in self.ds.variables.items() if each.dims == (dim,)
@@ -242,9 +249,11 @@ class Meaning:
         for name, values in others.items():
             if values.dtype.kind in "iuf" and is_vertical(name, values, self.models):
                 vertical = vertical_of(self.ds, name, values, self.models)
-                if (level := surface_level(vertical, values.values)) is not None:
+                level = surface_level(vertical, values.values)
+                if level is not None:
                     return level, ""
-        level, name = likely_surface_level(profile), levels.name
+        level = likely_surface_level(profile)
+        name = levels.name
         labelled = f"ds[{name!r}] = ds[{name!r}].assign_attrs"
         return level, (
             f"nothing says at which end of {name!r} the surface is, so variables without levels are taken to lie at "

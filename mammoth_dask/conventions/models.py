@@ -47,7 +47,8 @@ def _grib(ds: xr.Dataset) -> list[tuple[str, str]]:
     return [("atmosphere_hybrid_sigma_pressure_coordinate", "b: hybrid_b ap: hybrid_ap ps: sp")]
 
 
-_UP, _DOWN = {"positive": "up"}, {"positive": "down"}
+_UP = {"positive": "up"}
+_DOWN = {"positive": "down"}
 _DEPTH = _DOWN | {"standard_name": "depth"}
 
 MODELS = (

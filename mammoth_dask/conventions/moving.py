@@ -42,7 +42,8 @@ class Move(NamedTuple):
         for nearest, used in zip(self.nearest.T, self.used.T):
             taken = flat[..., nearest]
             known = used & np.isfinite(taken)
-            sums, counts = sums + np.where(known, taken, 0), counts + known
+            sums = sums + np.where(known, taken, 0)
+            counts = counts + known
         with np.errstate(invalid="ignore"):
             means = np.reshape(sums / counts, (*flat.shape[:-1], *self.target.values()))
         return xr.Variable((*others, *self.target), means, values.attrs)

@@ -25,7 +25,8 @@ class Projection:
     @property
     def kind(self) -> str:
         """One of "projected", "rotated" and "geographic"."""
-        if mapping := json.loads(self.attributes).get("grid_mapping_name"):
+        mapping = json.loads(self.attributes).get("grid_mapping_name")
+        if mapping:
             return _NOT_PROJECTED.get(mapping, "projected")
         crs = _crs(self, None)
         return "projected" if crs.is_projected else "rotated" if crs.is_derived else "geographic"
@@ -45,7 +46,8 @@ class Projection:
         """Return the length of the grid's unit in the projection's own unit."""
         if not unit or self.kind != "projected":
             return 1.0
-        if height := unit.startswith("rad") and json.loads(self.attributes).get("perspective_point_height"):
+        height = unit.startswith("rad") and json.loads(self.attributes).get("perspective_point_height")
+        if height:
             return float(height)  # a satellite's scan angles
         own = f"{_crs(self, unit).axis_info[0].unit_conversion_factor!r} m"
         return float(convert(1.0, unit, own, what=f"the positions in {self.name!r}"))

@@ -72,7 +72,9 @@ class Sphere:
     """The latitudes and longitudes of a dataset. It is false if the dataset lacks either."""
 
     def __init__(self, ds: xr.Dataset, models: list[Model], projection: Projection | None) -> None:
-        self.ds, self.models, self.projection = ds, models, projection
+        self.ds = ds
+        self.models = models
+        self.projection = projection
         self._pairs = cache(self._find_pairs)
         self._with_unit = cache(self._settle_unit)
         self._agree = cache(_agree)
@@ -94,10 +96,15 @@ class Sphere:
 
     def _angle(self, kind: str, name: str, values: xr.Variable) -> Angle | None:
         """Return a variable as a candidate of this `kind`, or None if nothing suggests that it is one."""
-        attrs, unit, standard = values.attrs, values.attrs.get("units"), values.attrs.get("standard_name")
-        if (entry := known(self.models, "angles", name)) and not str(unit).lower().startswith(("deg", "rad")):
-            attrs, unit = {}, "degrees" if entry[1] == "degrees" else None
-        found, mapping = clue(kind, name, attrs), self.projection and self.projection.kind
+        attrs = values.attrs
+        unit = values.attrs.get("units")
+        standard = values.attrs.get("standard_name")
+        entry = known(self.models, "angles", name)
+        if entry and not str(unit).lower().startswith(("deg", "rad")):
+            attrs = {}
+            unit = "degrees" if entry[1] == "degrees" else None
+        found = clue(kind, name, attrs)
+        mapping = self.projection and self.projection.kind
         rotated = standard == f"grid_{kind}"
         if re.fullmatch(_ROTATED[kind], name, re.I) and standard != kind:
             rotated |= found != "declared" or mapping == "rotated"
@@ -115,7 +122,8 @@ class Sphere:
 
     def place(self, name: str | None, dims: Sequence[Hashable]) -> Place | None:
         """Return the positions of the variable `name`, or with None those of any grid with these dimensions."""
-        if not (places := self._pairs(frozenset(dims))):
+        places = self._pairs(frozenset(dims))
+        if not places:
             return None
         values = self.ds.variables[name] if name else xr.Variable((), 0)
         listed = str(values.encoding.get("coordinates", values.attrs.get("coordinates", ""))).split()
@@ -133,8 +141,10 @@ class Sphere:
         reason = places[0].reason
         for why, test in tests.items():
             most = max(map(test, places))
-            if len(best := [each for each in places if test(each) == most]) < len(places):
-                places, reason = best, why
+            best = [each for each in places if test(each) == most]
+            if len(best) < len(places):
+                places = best
+                reason = why
         place, *others = places
         if name is None:
             place = next(filter(_is_main, places), place)
@@ -205,7 +215,8 @@ class Sphere:
         north, east = place[:2]
         if north.unit or east.unit:
             return place
-        latitudes, longitudes = north.degrees.values, east.degrees.values
+        latitudes = north.degrees.values
+        longitudes = east.degrees.values
         if not latitudes.size or np.nanmax(abs(latitudes)) > 1.571 or np.nanmax(abs(longitudes)) > 6.284:
             return place
         model, unit = known(self.models, "angles", north.name) or ("", "")
@@ -216,7 +227,8 @@ class Sphere:
             f"{place.names!r} declare no unit, and are taken as radians from their range. To say, set the attribute "
             f"units of both to 'radians' or 'degrees'"
         )
-        north, east = replace(north, unit="radians"), replace(east, unit="radians")
+        north = replace(north, unit="radians")
+        east = replace(east, unit="radians")
         if unit == "radians":
             return Place(north, east, f"{place.reason}; radians, by {model}'s conventions", place.doubt)
         return Place(north, east, f"{place.reason}; radians, by their range", place.doubt, caution)

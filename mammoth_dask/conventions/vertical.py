@@ -12,7 +12,8 @@ from .models import Model, known
 
 _NAMES = r"z|k|p|i?lev(el)?s?|plev|height|alt(itude)?|depth\w?|pres(sure)?|sigma|layer|bottom_top"
 _PRESSURES = r"p|plev|pres(sure)?(_\w+)?|isobaric\w*|air_pressure"
-_DEPTHS, _HEIGHTS = r"(\w+_)?dep(th)?\w*", r"(\w+_)?(height|alt(itude)?|hgt)(_\w+|Above\w+)?"
+_DEPTHS = r"(\w+_)?dep(th)?\w*"
+_HEIGHTS = r"(\w+_)?(height|alt(itude)?|hgt)(_\w+|Above\w+)?"
 
 
 class Vertical(NamedTuple):
@@ -47,7 +48,8 @@ def is_vertical(name: str, values: xr.Variable, models: list[Model]) -> bool:
 
 def direction(name: str, attrs: Mapping[Any, Any], values: np.ndarray) -> str | None:
     """Return which way a height or a depth increases. Depths that are all negative count up, whatever their name."""
-    if (declared := str(attrs.get("positive")).strip().lower()) in ("up", "down"):
+    declared = str(attrs.get("positive")).strip().lower()
+    if declared in ("up", "down"):
         return declared
     names = str(attrs.get("standard_name")), name
     if any(re.fullmatch(_DEPTHS, each, re.I) for each in names):
@@ -59,8 +61,10 @@ def vertical_of(ds: xr.Dataset, name: str, values: xr.Variable, models: list[Mod
     """Return the kind of a vertical coordinate. Its own attributes override those that its model implies."""
     model, usual = known(models, "levels", name) or ("", {})
     assert isinstance(usual, Mapping)
-    attrs, numbers = {**usual, **values.attrs}, values.values
-    unit, standard = attrs.get("units") or None, str(attrs.get("standard_name"))
+    attrs = {**usual, **values.attrs}
+    numbers = values.values
+    unit = attrs.get("units") or None
+    standard = str(attrs.get("standard_name"))
     if "positive" in values.attrs or "standard_name" in values.attrs:
         reason = "by its CF attributes"
     else:
@@ -102,7 +106,8 @@ def likely_surface_level(profile: np.ndarray) -> int:
     A largest value near 1,000 suggests hPa, near 100,000 Pa, and near 1 sigma. Otherwise the level nearest zero is
     taken.
     """
-    top, fractional = np.nanmax(profile), (profile % 1 > 0).any()
+    top = np.nanmax(profile)
+    fractional = (profile % 1 > 0).any()
     is_pressure_like = 800 <= top <= 1100 or 8e4 <= top <= 1.1e5 or (0.8 <= top <= 1 and fractional)
     return int(np.nanargmax(profile) if is_pressure_like else np.nanargmin(np.abs(profile)))
 

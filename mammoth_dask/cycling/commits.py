@@ -35,7 +35,8 @@ class LocalCommits:
     def held(self) -> Iterator[None]:
         """Lock the store. The lock ends with its process and no child inherits it, so a kill leaves none behind."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        lock, holder = fasteners.InterProcessLock(self.path.with_name(f".{self.path.name}.lock")), object()
+        lock = fasteners.InterProcessLock(self.path.with_name(f".{self.path.name}.lock"))
+        holder = object()
         is_first = _held.setdefault((os.getpid(), self.path), holder) is holder
         try:
             if not (is_first and lock.acquire(blocking=False)):
@@ -70,7 +71,8 @@ class LocalCommits:
         for name in growing:
             target = self.path / name / "c" / str(cycle)
             _remove(target)  # left by a commit that was cut short
-            if (source := self.staging / name / "c" / "0").exists():  # an array without cells has none
+            source = self.staging / name / "c" / "0"
+            if source.exists():  # an array without cells has none
                 target.parent.mkdir(exist_ok=True)
                 os.replace(source, target)
                 _sync(target.parent)

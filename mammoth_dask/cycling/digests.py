@@ -27,7 +27,8 @@ def observations_digest(observations: Any, state: xr.Dataset) -> int:
     """Return the digest that a store keeps for a set of observations. Of a lazy table, workers hash the rows."""
     if not is_lazy(observations):
         return table_digest(_table(observations, state))
-    digest, rows_before = 0, 0
+    digest = 0
+    rows_before = 0
     for count, part in dask.compute(*map(dask.delayed(_partition_digest), observations.to_delayed())):
         digest = (digest + part * pow(_ODD, rows_before, _MODULUS)) % _MODULUS
         rows_before += count

@@ -58,7 +58,8 @@ class External:
         return forecast.assign_coords({NUMBER: number})
 
     def _run(self, source: Path, member: int, number: int) -> Path:
-        output, log = source.with_name(f"output{member}.nc"), source.with_name(f"member{member}.log")
+        output = source.with_name(f"output{member}.nc")
+        log = source.with_name(f"member{member}.log")
         fields = {"input": source, "output": output, "member": member, "cycle": number - 1}
         # Only these fields are filled in, in one pass: other braces, and the values themselves, stay as they are.
         pattern = r"\{(input|output|member|cycle)(?::(\w*))?\}"

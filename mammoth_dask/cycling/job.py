@@ -79,7 +79,8 @@ class Job:
     def _files(self, given: str | list[str], section: str) -> list[Location]:
         locate_one = partial(self._locate, section=section)
         files = matching(locate_one(given) if isinstance(given, str) else list(map(locate_one, given)))
-        if missing := [file for file in files if not file.exists()]:
+        missing = [file for file in files if not file.exists()]
+        if missing:
             raise FileNotFoundError(f"the job names {missing[0]}, which does not exist")
         return files
 
@@ -103,7 +104,8 @@ class Job:
     def _function(self, text: str) -> Any:
         """Load a function that the job names as "file.py:function"."""
         path, _, name = text.rpartition(":")
-        if not (file := self._locate(path)).is_file():
+        file = self._locate(path)
+        if not file.is_file():
             given = f"{file}:{name}" if isinstance(file, Remote) else text
             raise ValueError(f"{given!r} must name a Python file and a function in it, as in 'model.py:forecast'")
         with local_file(file) as local:
@@ -122,12 +124,14 @@ class Job:
         _check_keys(keywords, _keywords(_METHODS[name]), f"[method] for {name}")
         if "radius" not in keywords:
             raise ValueError('[method] needs a radius, such as radius = "300 km"')
-        if isinstance(inflation := keywords.get("inflation"), Mapping):
+        inflation = keywords.get("inflation")
+        if isinstance(inflation, Mapping):
             _check_keys(inflation, [each.name for each in fields(AdaptiveInflation)], "inflation")
             keywords["inflation"] = AdaptiveInflation(**inflation)
         if "static" in keywords:
             keywords["static"] = self._state(keywords["static"])
-        if isinstance(operator := keywords.get("operator"), str):
+        operator = keywords.get("operator")
+        if isinstance(operator, str):
             keywords["operator"] = self._function(operator)
         elif isinstance(operator, Mapping):
             keywords["operator"] = {variable: self._function(text) for variable, text in operator.items()}
@@ -139,13 +143,15 @@ class Job:
 
     def _forecast(self) -> Callable[..., Any] | None:
         """Return the function or the command of [forecast] as a function, or None."""
-        if (given := self.settings.get("forecast")) is None:
+        given = self.settings.get("forecast")
+        if given is None:
             return None
         if ("command" in given) == ("function" in given):
             raise ValueError("[forecast] needs either a command or a function")
         if "function" in given:
             return self._function(given["function"])  # type: ignore[no-any-return]
-        members, store = self._files(self.settings["members"], "open"), self._locate(self.settings["store"])
+        members = self._files(self.settings["members"], "open")
+        store = self._locate(self.settings["store"])
         command = [str(each) for each in given["command"]]
         if len(members) < 2 or not any("{input}" in each for each in command) or given.get("parallel", 1) < 1:
             raise ValueError(
@@ -159,7 +165,9 @@ class Job:
 
     def cycles(self, allow_changes: bool) -> Iterator[Any]:
         """Yield the analyses that the store does not have yet."""
-        analysis, forecast, sets = self._analysis(), self._forecast(), self.sets()
+        analysis = self._analysis()
+        forecast = self._forecast()
+        sets = self.sets()
         diagnostics = self.settings.get("diagnostics")
         return cycle(
             self._state(self.settings["members"]),
@@ -208,7 +216,8 @@ def _check_types(
     given: Mapping[str, Any], types: Mapping[str, Any], where: str, required: Collection[str] = ()
 ) -> None:
     _check_keys(given, types, where)
-    if lacking := [key for key in required if key not in given]:
+    lacking = [key for key in required if key not in given]
+    if lacking:
         raise ValueError(f"{where} needs the key {lacking[0]!r}")
     words = {str: "text", list: "a list", dict: "a table", int: "a whole number"}
     for key, value in given.items():

@@ -130,5 +130,6 @@ def _handed_out(state: Any) -> Any:
 
 def _forget_history(state: Any) -> None:
     """Make the cluster forget how a state was computed, or it would remember every cycle before it."""
-    if client := cluster.active_client():
+    client = cluster.active_client()
+    if client:
         forget_history(client, [future.key for future in futures_of(state)])

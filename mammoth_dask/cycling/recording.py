@@ -38,7 +38,8 @@ class Recorder:
                 "diagnostics= needs the method's keywords: pass analysis as functools.partial(md.letkf, radius=...), "
                 "or call md.diagnose inside your own function"
             )
-        self.folder, self.keywords = folder, analysis.keywords
+        self.folder = folder
+        self.keywords = analysis.keywords
 
     def record(self, number: int, background: Any, analysis: Any, observations: Any) -> None:
         """Write one cycle's table. Call this before the commit, so that every finished cycle has one."""
@@ -60,7 +61,8 @@ class Recorder:
             updated = background.assign({name: analysis.variables[name] for name in background.data_vars})
             after = observe(updated, observations, **self.keywords).to_delayed()
         # An earlier attempt at this cycle may have had other partitions, or its table in memory.
-        parts, whole = absolute(self.folder / stem), self.folder / f"{stem}.csv"
+        parts = absolute(self.folder / stem)
+        whole = self.folder / f"{stem}.csv"
         _delete_below(parts)
         if whole.exists():
             whole.unlink()

@@ -36,11 +36,13 @@ def skip_finished(
 
     A store that another state, other observations or other functions made is refused, and nothing is written to it.
     """
-    if (about := store.about()) is None:
+    about = store.about()
+    if about is None:
         return 0
     if about["state"] != described["state"]:
         raise _refusal(store, "it began from another state")
-    first, digests = as_dataset(setup.first), store.digests()
+    first = as_dataset(setup.first)
+    digests = store.digests()
     # The last cycle, and the last that had any rows, each as a mapping from its number to its observations.
     last: dict[int, Any] = {}
     last_with_rows: dict[int, Any] = {}
@@ -66,7 +68,8 @@ def skip_finished(
 
 def _check_observations(setup: Setup, store: Store, number: int, observations: Any, stored: int) -> bool:
     """Refuse a set that is not the one that a finished cycle had. Return whether it has any rows."""
-    table, first = setup.read(observations), as_dataset(setup.first)
+    table = setup.read(observations)
+    first = as_dataset(setup.first)
     digest = observations_digest(table, first)
     if digest != stored:
         # Version 0.1.0 read some files differently, so for its cycles it is enough that the analysis is the same.

@@ -78,7 +78,8 @@ class Store:
 
     def check(self, cycle: int, first: xr.Dataset, and_earlier: bool = False) -> None:
         """Refuse a cycle that lacks a chunk, which Zarr would read as the fill value. `first` is the first state."""
-        whole_from, present = (self.about() or {}).get(_WHOLE, math.inf), set(files_below(self.path))
+        whole_from = (self.about() or {}).get(_WHOLE, math.inf)
+        present = set(files_below(self.path))
         for name, array in arrays_in(read_metadata(self.path)).items():
             is_along = _is_along_cycles(array)
             numbers = range(0 if and_earlier else cycle, cycle + 1) if is_along else [0]

@@ -15,9 +15,11 @@ def encode(values: xr.Variable, stored: dict[str, Any] | None) -> xr.Variable:
     """Fix the units, which xarray would choose anew from each cycle's values. `stored` describes the earlier cycles."""
     kind = values.dtype.kind
     is_fine = values.dtype in ("M8[ns]", "m8[ns]")
-    units, dtype = ("nanoseconds" if is_fine else "microseconds") + ("" if kind == "m" else _SINCE), "int64"
+    units = ("nanoseconds" if is_fine else "microseconds") + ("" if kind == "m" else _SINCE)
+    dtype = "int64"
     if kind == "m" and stored and "units" in stored["attributes"]:
-        units, dtype = stored["attributes"]["units"], stored["data_type"]
+        units = stored["attributes"]["units"]
+        dtype = stored["data_type"]
     # xarray writes NaT for values that are coarser than their units.
     resolution = "ns" if is_fine or units == "nanoseconds" else "us"
     result = values.copy(deep=False) if kind == "O" else values.astype(f"{kind}8[{resolution}]")

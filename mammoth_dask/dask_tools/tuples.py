@@ -14,7 +14,8 @@ def as_tasks(graph: Mapping[Key, Any]) -> dict[Key, GraphNode]:
     """Return an equivalent graph in which every value is a task object."""
     tasks = {}
     for key, value in graph.items():
-        if not isinstance(task := _converted(key, value, graph), GraphNode):
+        task = _converted(key, value, graph)
+        if not isinstance(task, GraphNode):
             task = DataNode(key, task)
         if not (isinstance(task, Alias) and task.target == key):  # a future that stands under its own key
             tasks[key] = task

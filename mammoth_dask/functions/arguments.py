@@ -28,7 +28,8 @@ class Lazy:
     """Like a record, but each value is made when first asked for, so that what is not used costs nothing."""
 
     def __init__(self, names: Iterable[str], make: Callable[[str], Any]) -> None:
-        self._names, self._make = tuple(names), make
+        self._names = tuple(names)
+        self._make = make
 
     @classmethod
     def of(cls, makers: Mapping[str, Callable[[], Any]]) -> "Lazy":

@@ -15,7 +15,8 @@ def call(function: Function, batch: Batch, shape: tuple[int, ...], why: str) -> 
     if fields.keys() != {batch.role} or any(mask.any() for mask in silent.values()):
         came = f"the names {list(fields)}" if fields.keys() - {batch.role} else "None"
         raise TypeError(f"{batch.role} returned {came}; expected a number or an array of numbers: {why}")
-    if (result := fields[batch.role]).shape[1:] != shape and _without_ones(result.shape[1:]) != shape:
+    result = fields[batch.role]
+    if result.shape[1:] != shape and _without_ones(result.shape[1:]) != shape:
         raise ValueError(f"{batch.role} returned the shape {result.shape[1:]} for each entry; expected {shape}, {why}")
     return np.ascontiguousarray(result, float).reshape(len(result), *shape)
 

@@ -123,7 +123,8 @@ class _Copier:
         if kind in (xr.DataArray, xr.Dataset):
             copy = self._remember(value, value.copy(deep=False))
             for name in [None] if kind is xr.DataArray else value.data_vars:
-                if (variable := (copy if name is None else copy[name]).variable)._in_memory:
+                variable = (copy if name is None else copy[name]).variable
+                if variable._in_memory:
                     variable.data = keep(variable.data)
             return copy
         return self._remember(value, value.copy()) if kind in (pd.Series, pd.DataFrame) else value
@@ -144,11 +145,13 @@ class _Copier:
 
     def _function(self, value: Any) -> Any:
         function = value.py_func if is_jitted(value) else value
-        if not is_users(code := function.__code__):
+        code = function.__code__
+        if not is_users(code):
             return value
         self.may_write |= writes(code) and not is_jitted(value)
         keep = partial(self.copy, names=names_in(code))
-        scope, cells = self._scope(function.__globals__), dict(zip(code.co_freevars, function.__closure__ or ()))
+        scope = self._scope(function.__globals__)
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
         cells = {name: self._cell(cell) for name, cell in cells.items()}
         copy = FunctionType(code, scope, function.__name__, function.__defaults__, tuple(cells.values()))
         kept = self._remember(value, safely(copy, chosen_options(value)) if is_jitted(value) else copy)
@@ -206,7 +209,8 @@ class _Copier:
     def _object(self, value: Any, names: _Names) -> Any:
         members, names = _members(type(value), ("__call__", "__getitem__", *names))
         self.may_write |= any(writes(code) for member in members.values() if (code := _code(member)))
-        kind, (attributes, slots) = self._class(type(value), names), attributes_of(value)
+        kind = self._class(type(value), names)
+        attributes, slots = attributes_of(value)
         if id(value) not in self.copies:
             copy: Any = self._remember(value, object.__new__(kind))
             self.containers.append((Attributes(value, slots), Attributes(copy, slots)))
@@ -229,12 +233,14 @@ def _code(member: Any) -> CodeType | None:
 
 
 def _names_of(member: Any) -> _Names:
-    return names_in(code) if (code := _code(member)) else ()
+    code = _code(member)
+    return names_in(code) if code else ()
 
 
 def _members(kind: type, names: _Names) -> tuple[dict[str, Any], _Names]:
     """Return a class's members of these names and those that their code names in turn, with all the names found."""
-    members, waiting = {}, list(dict.fromkeys(names))
+    members = {}
+    waiting = list(dict.fromkeys(names))
     for name in waiting:
         found = [vars(base)[name] for base in kind.__mro__[:-1] if name in vars(base)]
         if found and (_code(found[0]) or not (name.startswith("__") or hasattr(found[0], "__get__"))):

@@ -120,7 +120,8 @@ def cast(values: np.ndarray, dtype: np.dtype, name: str, role: str) -> np.ndarra
         return values.astype(dtype, copy=False)
     with np.errstate(invalid="ignore"):
         converted = values.real.astype(dtype)
-    if (lost := converted != values).any():
+    lost = converted != values
+    if lost.any():
         raise TypeError(
             f"{role} returned {name!r} as {values.dtype} {values[lost][0]}; expected a value that {dtype}, "
             f"the variable's type, can hold. Round it, or convert the variable first with astype"

@@ -93,11 +93,13 @@ class Compiled:
         Return None if some result differs from the first in its names or shapes. `Plain` then goes through the batch
         item by item, and either copes or says what is wrong.
         """
-        call, examples = LoopWriter(batch), _examples(self)
+        call = LoopWriter(batch)
+        examples = _examples(self)
         kind = batch.role, tuple(call.layouts), tuple((each.dtype, each.shape[1:]) for each in call.inputs)
         if kind in examples and (outcome := self._looped(batch, call, examples[kind])):
             return outcome
-        if (example := self._first_result(batch)) is None:
+        example = self._first_result(batch)
+        if example is None:
             return Outcome({}, {NO_TRANSITION: np.ones(batch.size, bool)})
         examples[kind] = example
         return self._looped(batch, call, example)
@@ -125,7 +127,8 @@ class Compiled:
         for item in range(batch.size):
             records = [_item(each.values, each.starts and each.starts(), item) for each in batch.arguments]
             try:
-                if (result := self._once(*records)) is not None:
+                result = self._once(*records)
+                if result is not None:
                     as_mapping(result, batch.role)
                     return result
             except Exception as error:
@@ -136,7 +139,9 @@ class Compiled:
 
 def _outputs(batch: Batch, example: Any) -> Fields:
     """Allocate the arrays for a batch of results like `example`."""
-    role, outputs, result = batch.role, {}, as_mapping(example, batch.role)
+    role = batch.role
+    outputs = {}
+    result = as_mapping(example, batch.role)
     if batch.current is not None:
         check_names(result, batch)
     for name, value in result.items():

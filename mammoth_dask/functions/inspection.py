@@ -87,7 +87,8 @@ def writes(code: CodeType) -> bool:
 
 def only_added_to(code: CodeType) -> set[str]:
     """Return the outer names that the code only appends to or extends, and so cannot read."""
-    adding, other = set[str](), set[str]()
+    adding = set[str]()
+    other = set[str]()
     for each in _nested(code):
         for step, after in pairwise(dis.get_instructions(each)):
             if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):

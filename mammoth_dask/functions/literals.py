@@ -36,7 +36,8 @@ def _is_dict(value: Any) -> bool:
 def _returned(code: Any) -> list[Any]:
     """List every expression that can reach a `return`."""
     pending = [block.terminator.value for block in code.blocks.values() if isinstance(block.terminator, ir.Return)]
-    found, seen = [], set()
+    found = []
+    seen = set()
     while pending:
         value = pending.pop()
         if isinstance(value, ir.Expr) and value.op == "cast":
@@ -93,7 +94,8 @@ class _LiteralsToTuples(FunctionPass):
 
     def run_pass(self, state: Any) -> bool:
         code = state.func_ir
-        if (names := _names(code)) is None:
+        names = _names(code)
+        if names is None:
             return False
         for literal in _returned(code):
             values = dict(zip(_keys(code, literal), (value for _, value in literal.items)))

@@ -22,7 +22,8 @@ class Attributes(Mapping[str, Any]):
     """Some attributes of an object as a mapping, for cells, slots and classes, which have no dictionary to write to."""
 
     def __init__(self, owner: Any, names: Iterable[str]) -> None:
-        self.owner, self.names = owner, tuple(names)
+        self.owner = owner
+        self.names = tuple(names)
 
     def __getitem__(self, name: str) -> Any:
         try:
@@ -102,7 +103,8 @@ def kept_logs() -> Iterator[None]:
     try:
         yield
     finally:
-        touched, _task.logs = _task.logs, outer
+        touched = _task.logs
+        _task.logs = outer
         for logs in touched:
             logs.write_back()
 

@@ -28,7 +28,8 @@ class LoopWriter:
     """
 
     def __init__(self, batch: Batch) -> None:
-        self.role, self.per_point = batch.role, batch.starts is not None
+        self.role = batch.role
+        self.per_point = batch.starts is not None
         self.inputs: list[np.ndarray] = []
         self.layouts: list[tuple[str, ...]] = []
         arguments = (self._record(each.values, each.starts() if each.starts else None) for each in batch.arguments)
@@ -45,7 +46,8 @@ class LoopWriter:
 
     def _record(self, values: Lazy, starts: Any) -> str:
         """Return the text that builds one argument of item `i`."""
-        span, fields = self._span(starts), []
+        span = self._span(starts)
+        fields = []
         for column in map(values.__getitem__, dir(values)):
             if isinstance(column, Lazy):
                 fields.append(self._record(column, starts))
@@ -64,7 +66,8 @@ class LoopWriter:
         `flags[1]` if it sees a NaN.
         """
         body = ["flags[0] = i", f"result = function({self.arguments})", "if result is None: continue"]
-        fields, is_dict = as_mapping(example, self.role), not literal and isinstance(example, Mapping)
+        fields = as_mapping(example, self.role)
+        is_dict = not literal and isinstance(example, Mapping)
         if is_dict:
             body.append(f"if len(result) != {len(fields)}: return False")
         for number, (name, value) in enumerate(fields.items()):
@@ -108,7 +111,8 @@ def _put(target: np.ndarray, values: np.ndarray, flags: np.ndarray) -> bool:
     """Copy one result into its place, and flag any NaN. Return False if the shapes differ."""
     if target.shape != values.shape:
         return False
-    flat, nan = target.reshape(-1), False
+    flat = target.reshape(-1)
+    nan = False
     for index, value in enumerate(values.flat):  # far quicker to compile, and to run, than target[:] = values
         flat[index] = value
         nan |= value != value

@@ -59,7 +59,8 @@ def prepare(function: Callable[..., Any], role: str) -> Function:
     if isinstance(inner, partial) and is_jitted(inner.func) and role in _RESULTS:
         raise TypeError(f"{role} is a partial of a numba.njit function, which Numba cannot call: use a closure instead")
     plain = getattr(inner, "py_func", inner)
-    arguments, token = _count_arguments(plain, role), fingerprint(function)
+    arguments = _count_arguments(plain, role)
+    token = fingerprint(function)
     if inspect.isfunction(plain):
         _refuse_len(plain.__code__, arguments, role)
     if role in _RESULTS and inspect.isfunction(plain) and returns_nothing(plain.__code__):
@@ -94,7 +95,8 @@ def _count_arguments(function: Callable[..., Any], role: str) -> int:
     names = list(signature.parameters)
     counts = (3,) if role == "trigger" and names[2:3] == ["reach"] else _ARGUMENTS[role]
     described = f"{role} is {getattr(function, '__name__', 'a function')}({', '.join(names)}); expected {_FORMS[role]}"
-    if not (accepted := [count for count in counts if accepts(signature, count)]):
+    accepted = [count for count in counts if accepts(signature, count)]
+    if not accepted:
         raise TypeError(described + ". A third parameter must be named 'reach'" * (role == "trigger"))
     if names[0] in _SWAPPED.get(role, ()):
         raise TypeError(f"{described}. Are the functions, or their parameters, swapped?")

@@ -131,7 +131,8 @@ def whole(argument: Argument) -> Lazy:
     """Return an argument as a batched function sees it."""
     if argument.starts is None:
         return argument.values
-    values, extras = argument.values, {"starts": argument.starts, **argument.extras}
+    values = argument.values
+    extras = {"starts": argument.starts, **argument.extras}
     return Lazy([*dir(values), *extras], lambda name: values[name] if name in values else extras[name]())
 
 
@@ -149,7 +150,8 @@ class Plain:
         calls = zip(*(items(argument.values, argument.starts, batch.size) for argument in batch.arguments))
         for item, arguments in enumerate(calls):
             try:
-                if (result := self.function(*arguments)) is not None:
+                result = self.function(*arguments)
+                if result is not None:
                     stack.add(item, result)
             except Exception as error:
                 say_where(error, f"in {batch.role}, for {batch.describe(item)}")
@@ -201,7 +203,8 @@ class _Transitions:
         shapes = {name: values.shape[self.counts is not None :] for name, values in fields.items()}
         if self.results and shapes != self.shapes:
             check_alike(shapes, self.shapes)
-        self.shapes, self.silent[item] = shapes, False
+        self.shapes = shapes
+        self.silent[item] = False
         self.results.append(fields)
 
     def outcome(self) -> Outcome:
@@ -219,7 +222,8 @@ class _Updates:
     """Collects what an aggregate or a transform returns. Each point may change other variables."""
 
     def __init__(self, batch: Batch, current: Lazy) -> None:
-        self.batch, self.current = batch, current
+        self.batch = batch
+        self.current = current
         self.fields: dict[str, np.ndarray] = {}
 
     def add(self, item: int, result: Any) -> None:

@@ -41,7 +41,8 @@ def near_boxes(space: Space, boxes: np.ndarray, sites: np.ndarray) -> np.ndarray
     Along a periodic axis, all boxes count as near.
     """
     low, high = bound(np.ascontiguousarray(sites.T), len(sites))[0]
-    near, reach = np.ones(len(boxes), bool), math.sqrt(max(high[-2], 0)) * (1 + 1e-9)
+    near = np.ones(len(boxes), bool)
+    reach = math.sqrt(max(high[-2], 0)) * (1 + 1e-9)
     for axis in np.flatnonzero(np.isinf(space.periods)):
         near &= (boxes[:, 0, axis] - high[axis] <= reach) & (low[axis] - boxes[:, 1, axis] <= reach)
     return np.flatnonzero(near)
@@ -54,11 +55,13 @@ def bound(points: np.ndarray, size: int) -> np.ndarray:
     boxes = np.empty(((count + size - 1) // size, 2, axes))
     for axis in range(axes):
         for box in range(len(boxes)):
-            low, high = math.inf, -math.inf
+            low = math.inf
+            high = -math.inf
             for value in points[axis, box * size : (box + 1) * size]:
                 low = value if value < low else low
                 high = value if value > high else high
-            boxes[box, 0, axis], boxes[box, 1, axis] = low, high
+            boxes[box, 0, axis] = low
+            boxes[box, 1, axis] = high
     return boxes
 
 
@@ -70,7 +73,8 @@ def _tree(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     count, _, axes = boxes.shape
     levels = np.zeros(24, np.int64)
-    depth, width = 0, count
+    depth = 0
+    width = count
     while depth == 0 or width > 1:
         width = groups(width)
         depth += 1
@@ -79,19 +83,24 @@ def _tree(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for node in range(len(nodes)):
         for axis in range(axes):
             for lane in range(WIDTH):
-                nodes[node, 0, axis, lane], nodes[node, 1, axis, lane] = math.inf, -math.inf
+                nodes[node, 0, axis, lane] = math.inf
+                nodes[node, 1, axis, lane] = -math.inf
     for box in range(count):
         for axis in range(axes):
             for side in range(2):
                 nodes[box // WIDTH, side, axis, box % WIDTH] = boxes[box, side, axis]
     for level in range(1, depth):
         for child in range(levels[level] - levels[level - 1]):
-            below, node = levels[level - 1] + child, levels[level] + child // WIDTH
+            below = levels[level - 1] + child
+            node = levels[level] + child // WIDTH
             for axis in range(axes):
-                low, high = math.inf, -math.inf
+                low = math.inf
+                high = -math.inf
                 for lane in range(WIDTH):
-                    low, high = min(low, nodes[below, 0, axis, lane]), max(high, nodes[below, 1, axis, lane])
-                nodes[node, 0, axis, child % WIDTH], nodes[node, 1, axis, child % WIDTH] = low, high
+                    low = min(low, nodes[below, 0, axis, lane])
+                    high = max(high, nodes[below, 1, axis, lane])
+                nodes[node, 0, axis, child % WIDTH] = low
+                nodes[node, 1, axis, child % WIDTH] = high
     return nodes, levels[:depth]
 
 
@@ -118,13 +127,15 @@ def _squared_gaps(space: Space, nodes: np.ndarray, node: int, sites: np.ndarray,
 @kernel
 def _descend(space: Space, boxes: np.ndarray, sites: np.ndarray, keep: bool) -> tuple[np.ndarray, np.ndarray]:
     """Walk down the tree to each box in turn. Return the fields of `Candidates`, or without `keep` only the starts."""
-    starts, found = np.zeros(len(boxes) + 1, np.int64), np.empty(len(sites) + 64 * len(boxes) * keep + 1, np.int32)
+    starts = np.zeros(len(boxes) + 1, np.int64)
+    found = np.empty(len(sites) + 64 * len(boxes) * keep + 1, np.int32)
     if len(boxes) == 0:
         return starts, found[:0]
     nodes, levels = _tree(boxes)
     depth = len(levels)
     # For each level, the sites that reach its current node, and which of that node's children each one reaches.
-    lists, masks = np.empty((depth, len(sites) + 1), np.int32), np.empty((depth, len(sites)), np.uint8)
+    lists = np.empty((depth, len(sites) + 1), np.int32)
+    masks = np.empty((depth, len(sites)), np.uint8)
     sizes = np.zeros(depth, np.int64)
     sizes[-1] = len(sites)
     for entry in range(len(sites)):
@@ -136,7 +147,9 @@ def _descend(space: Space, boxes: np.ndarray, sites: np.ndarray, keep: bool) -> 
                 continue
             if level < depth - 1:
                 sizes[level] = _filter(lists[level + 1], masks[level + 1], sizes[level + 1], node % WIDTH, lists[level])
-            listed, reached, parent = lists[level], masks[level], levels[level] + node
+            listed = lists[level]
+            reached = masks[level]
+            parent = levels[level] + node
             for entry in range(sizes[level]):
                 site = np.uint32(listed[entry])
                 limit = splat(sites[site, len(space.periods)] * (1 + 1e-9))
@@ -173,23 +186,31 @@ def _nearest(
     space: Space, points: np.ndarray, nodes: np.ndarray, levels: np.ndarray, sites: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Search the tree depth first, nearest box first, and skip the boxes that lie beyond the best point so far."""
-    best, found = np.full(len(sites), math.inf), np.zeros(len(sites), np.int64)
-    gaps, top = np.empty((len(levels) + 1, WIDTH)), len(levels)
+    best = np.full(len(sites), math.inf)
+    found = np.zeros(len(sites), np.int64)
+    gaps = np.empty((len(levels) + 1, WIDTH))
+    top = len(levels)
     for site in range(len(sites)):
-        level, node, least = top, 0, math.inf
+        level = top
+        node = 0
+        least = math.inf
         store(gaps, top, _squared_gaps(space, nodes, levels[top - 1], sites, site))
         while level <= top:
-            child, gap = -1, least
+            child = -1
+            gap = least
             if at_most(load(gaps, level), splat(least)):
                 for lane in range(WIDTH):
                     child, gap = (lane, gaps[level, lane]) if gaps[level, lane] < gap else (child, gap)
             if child >= 0 and level == 0:
-                least, found[site] = gap, node * WIDTH + child
+                least = gap
+                found[site] = node * WIDTH + child
             if child < 0 or level == 0:
-                level, node = level + 1, node // WIDTH
+                level = level + 1
+                node = node // WIDTH
                 continue
             gaps[level, child] = math.inf
-            level, node = level - 1, node * WIDTH + child
+            level = level - 1
+            node = node * WIDTH + child
             if level:
                 store(gaps, level, _squared_gaps(space, nodes, levels[level - 1] + node, sites, site))
             else:

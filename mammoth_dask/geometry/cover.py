@@ -41,7 +41,9 @@ class Cover:
     """
 
     def __init__(self, space: Space, points: np.ndarray, sites: np.ndarray, most: int | None = None) -> None:
-        self.space, self.sites, self.most = space, sites, most
+        self.space = space
+        self.sites = sites
+        self.most = most
         self.points = np.full((len(points), groups(points.shape[1]) * WIDTH), np.nan)
         self.points[:, : points.shape[1]] = points
         self.candidates = candidates(space, bound(self.points, TILE), sites)
@@ -79,10 +81,12 @@ def workload(space: Space, points: np.ndarray, sites: np.ndarray, size: int = PA
 
 @kernel
 def _covered(space: Space, points: np.ndarray, sites: np.ndarray, near: Candidates) -> np.ndarray:
-    axes, stride = len(space.periods), points.shape[1] // WIDTH
+    axes = len(space.periods)
+    stride = points.shape[1] // WIDTH
     covered = np.empty(points.shape[1], np.bool_)
     for group in range(stride):
-        tile, mask = group * WIDTH // TILE, 0
+        tile = group * WIDTH // TILE
+        mask = 0
         for entry in range(near.starts[tile], near.starts[tile + 1]):
             site = near.index[entry]
             mask |= at_most(squared_distance(space, points, group, stride, sites, site), splat(sites[site, axes]))
@@ -95,7 +99,8 @@ def _covered(space: Space, points: np.ndarray, sites: np.ndarray, near: Candidat
 
 @kernel
 def _reaching(space: Space, points: np.ndarray, sites: np.ndarray, near: Candidates) -> np.ndarray:
-    axes, stride = len(space.periods), points.shape[1] // WIDTH
+    axes = len(space.periods)
+    stride = points.shape[1] // WIDTH
     reaching = np.zeros(len(sites), np.bool_)
     for group in range(stride):
         tile = group * WIDTH // TILE
@@ -109,10 +114,12 @@ def _reaching(space: Space, points: np.ndarray, sites: np.ndarray, near: Candida
 
 @kernel
 def _counts(space: Space, points: np.ndarray, sites: np.ndarray, near: Candidates) -> np.ndarray:
-    axes, stride = len(space.periods), points.shape[1] // WIDTH
+    axes = len(space.periods)
+    stride = points.shape[1] // WIDTH
     counts = np.empty(points.shape[1])
     for group in range(stride):
-        tile, count = group * WIDTH // TILE, splat(0.0)
+        tile = group * WIDTH // TILE
+        count = splat(0.0)
         for site in near.index[near.starts[tile] : near.starts[tile + 1]]:
             squared = squared_distance(space, points, group, stride, sites, site)
             count = count + where_at_most(squared, splat(sites[site, axes]), splat(1.0), splat(0.0))
@@ -130,15 +137,25 @@ def _pairs(
     time.
     """
     axes = len(space.periods)
-    longest, room = 0, 1
+    longest = 0
+    room = 1
     for point in chosen:
         size = near.starts[point // TILE + 1] - near.starts[point // TILE]
-        longest, room = max(longest, size), room + min(size, most)
+        longest = max(longest, size)
+        room = room + min(size, most)
     stride = groups(longest)
-    tile_sites, squared, here = np.zeros((axes + 2, stride * WIDTH)), np.empty(stride * WIDTH), np.empty((1, axes))
-    hits, scaled = np.empty((stride + 1) * WIDTH), np.empty((2, longest))
-    starts, index, distance = np.zeros(len(chosen) + 1, np.int64), np.empty(room, np.int64), np.empty(room)
-    tile, nearby, count, share = -1, near.index[:0], np.uint64(0), 1.0
+    tile_sites = np.zeros((axes + 2, stride * WIDTH))
+    squared = np.empty(stride * WIDTH)
+    here = np.empty((1, axes))
+    hits = np.empty((stride + 1) * WIDTH)
+    scaled = np.empty((2, longest))
+    starts = np.zeros(len(chosen) + 1, np.int64)
+    index = np.empty(room, np.int64)
+    distance = np.empty(room)
+    tile = -1
+    nearby = near.index[:0]
+    count = np.uint64(0)
+    share = 1.0
     for slot in range(len(chosen)):
         point = chosen[slot]
         if point // TILE != tile:
@@ -184,7 +201,9 @@ def _keep_nearest(
     for hit in range(found):
         at = np.uint32(np.int32(hits[hit]))
         scaled[0, hit] = scaled[1, hit] = min(np.sqrt(squared[at]), radii[at]) / radii[at]
-    furthest, ties, kept = _select(scaled[1], found, most - 1), most, 0
+    furthest = _select(scaled[1], found, most - 1)
+    ties = most
+    kept = 0
     for hit in range(found):
         ties -= scaled[0, hit] < furthest
     for hit in range(found):
@@ -198,9 +217,12 @@ def _keep_nearest(
 @helper
 def _select(values: np.ndarray, count: int, rank: int) -> float:
     """Return the value that sorting the first `count` would put at `rank`, by Hoare's selection. It reorders them."""
-    low, high = 0, count - 1
+    low = 0
+    high = count - 1
     while low < high:
-        pivot, i, j = values[rank], low, high
+        pivot = values[rank]
+        i = low
+        j = high
         while i <= j:
             while values[i] < pivot:
                 i += 1
@@ -208,8 +230,10 @@ def _select(values: np.ndarray, count: int, rank: int) -> float:
                 j -= 1
             if i <= j:
                 values[i], values[j] = values[j], values[i]
-                i, j = i + 1, j - 1
-        low, high = i if j < rank else low, j if rank < i else high
+                i = i + 1
+                j = j - 1
+        low = i if j < rank else low
+        high = j if rank < i else high
     return values[rank]  # type: ignore[no-any-return]
 
 
@@ -221,11 +245,13 @@ def _distances(
 
     The radii are gathered in a loop of their own, so that the second loop is vectorised.
     """
-    scaled, column = np.empty(len(distance)), sites.shape[1] - 1
+    scaled = np.empty(len(distance))
+    column = sites.shape[1] - 1
     for entry in range(0 if shared_radius else len(distance)):
         scaled[entry] = sites[np.uint64(index[entry]), column]
     for entry in range(len(distance)):
-        root, radius = np.sqrt(distance[entry]), shared_radius if shared_radius else scaled[entry]
+        root = np.sqrt(distance[entry])
+        radius = shared_radius if shared_radius else scaled[entry]
         distance[entry] = root = root if root < radius else radius
         scaled[entry] = root / radius
     return distance, scaled

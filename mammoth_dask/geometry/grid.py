@@ -89,7 +89,8 @@ class Grid:
         They come in compact patches, which suits the search. With `by_rows`, a structured grid comes in C order, which
         suits memory.
         """
-        positions, unstructured = self.positions(), len(self.shape) < len(self.spans)
+        positions = self.positions()
+        unstructured = len(self.shape) < len(self.spans)
         if self.size <= TILE * 2 or (by_rows and not unstructured):
             return np.arange(self.size), positions
         order = scattered_order(positions) if unstructured else lattice_order(self.shape, self.steps)

@@ -31,7 +31,8 @@ def locate_irregular(
 
     `settled` holds the observations' indices along the other dimensions, which choose the surface of a moving grid.
     """
-    axes, span = grid.irregular, grid.spans[grid.irregular[0]]
+    axes = grid.irregular
+    span = grid.spans[grid.irregular[0]]
     metric = Metric(grid.metric.radius, tuple(grid.metric.axes[axis] for axis in axes), grid.metric.sphere)
     rows = [0, 1, 2] if metric.sphere else axes
     points = np.stack(np.broadcast_arrays(*(grid.embedded[row] for row in rows)), axis=-1)
@@ -42,7 +43,8 @@ def locate_irregular(
     surface_of = np.ravel_multi_index(settled[moving], [grid.shape[dim] for dim in moving]) if moving else None
 
     find = _on_surface if grid.faces is None else partial(_on_faces, span.index(grid.faces))
-    index, fraction = np.zeros((len(span), len(sites)), np.int32), np.zeros((len(span), len(sites)))
+    index = np.zeros((len(span), len(sites)), np.int32)
+    fraction = np.zeros((len(span), len(sites)))
     for number, surface in enumerate(surfaces):
         own = slice(None) if surface_of is None else np.flatnonzero(surface_of == number)
         if len(sites[own]):
@@ -54,7 +56,8 @@ def locate_irregular(
 
 def _on_surface(surface: np.ndarray, sites: np.ndarray, space: Space, linear: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return each site's index and fraction by dimension, on a curvilinear grid or a mesh."""
-    points, shape = surface.reshape(-1, surface.shape[-1]), surface.shape[:-1]
+    points = surface.reshape(-1, surface.shape[-1])
+    shape = surface.shape[:-1]
     fraction = np.zeros((len(shape), len(sites)))
     if len(shape) == 1:
         index, outside = _on_mesh(points, sites, np.array(space.periods))
@@ -77,13 +80,16 @@ def _on_faces(
     A site lies on the face of its nearest point. In the seam between two faces it takes that point's value.
     """
     nearest, outside = _on_mesh(cube.reshape(-1, cube.shape[-1]), sites, np.array(space.periods))
-    index, fraction = np.array(np.unravel_index(nearest[0], cube.shape[:-1])), np.zeros((3, len(sites)))
+    index = np.array(np.unravel_index(nearest[0], cube.shape[:-1]))
+    fraction = np.zeros((3, len(sites)))
     for face, surface in enumerate(np.moveaxis(cube, axis, 0) if linear else ()):
         rows = np.flatnonzero(index[axis] == face)
         own = np.ix_(np.delete(range(3), axis), rows)
-        cells, between = np.ascontiguousarray(index[own]), np.ascontiguousarray(fraction[own])
+        cells = np.ascontiguousarray(index[own])
+        between = np.ascontiguousarray(fraction[own])
         _walk_to_cells(np.ascontiguousarray(surface), False, sites[rows], cells, between)
-        index[own], fraction[own] = cells, between
+        index[own] = cells
+        fraction[own] = between
     fraction[:, outside] = np.nan
     return index, fraction
 
@@ -117,11 +123,13 @@ def _cell_sizes(surface: np.ndarray, index: np.ndarray) -> np.ndarray:
     """
     sizes = np.zeros(index.shape[1])
     for row in range(len(sizes)):
-        j, i = index[0, row], index[1, row]
+        j = index[0, row]
+        i = index[1, row]
         for down in range(2):
             side = math.inf
             for step in (-1, 1):
-                y, x = j + step * down, i + step * (1 - down)
+                y = j + step * down
+                x = i + step * (1 - down)
                 if 0 <= y < surface.shape[0] and 0 <= x < surface.shape[1]:
                     squared = 0.0
                     for axis in range(surface.shape[2]):
@@ -140,9 +148,14 @@ def _projected(surface: np.ndarray, j: int, i: int, site: np.ndarray) -> complex
     """
     if len(site) == 2:
         return complex(surface[j, i, 0] - site[0], surface[j, i, 1] - site[1])
-    x, y, z = site[0], site[1], site[2]
-    px, py, pz = surface[j, i, 0], surface[j, i, 1], surface[j, i, 2]
-    ring, along = math.hypot(x, y), x * px + y * py + z * pz
+    x = site[0]
+    y = site[1]
+    z = site[2]
+    px = surface[j, i, 0]
+    py = surface[j, i, 1]
+    pz = surface[j, i, 2]
+    ring = math.hypot(x, y)
+    along = x * px + y * py + z * pz
     north = (ring * pz - z * (x * px + y * py) / ring) / math.hypot(ring, z)
     return complex((x * py - y * px) / ring, north) * (1 / along if along > 0 else math.nan)
 
@@ -152,14 +165,19 @@ def _unmap(surface: np.ndarray, j: int, i: int, site: np.ndarray) -> tuple[float
     """Return the bilinear coordinates of a site in one cell, by Newton's method, or NaN if there are none."""
     corner = _projected(surface, j, i, site)
     beside = (i + 1) % surface.shape[1]
-    down, across = _projected(surface, j + 1, i, site) - corner, _projected(surface, j, beside, site) - corner
+    down = _projected(surface, j + 1, i, site) - corner
+    across = _projected(surface, j, beside, site) - corner
     twist = _projected(surface, j + 1, beside, site) - corner - down - across
     s = t = 0.5
     for _ in range(20):
-        miss, by_s, by_t = corner + s * down + t * across + s * t * twist, down + t * twist, across + s * twist
+        miss = corner + s * down + t * across + s * t * twist
+        by_s = down + t * twist
+        by_t = across + s * twist
         area = (by_s.conjugate() * by_t).imag
-        ds, dt = (miss.conjugate() * by_t).imag / area, (by_s.conjugate() * miss).imag / area
-        s, t = s - ds, t - dt
+        ds = (miss.conjugate() * by_t).imag / area
+        dt = (by_s.conjugate() * miss).imag / area
+        s = s - ds
+        t = t - dt
         if abs(ds) + abs(dt) < 1e-10:
             return s, t
     return math.nan, math.nan
@@ -174,19 +192,24 @@ def _walk_to_cells(
     Return which sites lie in a cell.
     """
     found = np.zeros(len(sites), np.bool_)
-    rows, columns = surface.shape[0] - 1, surface.shape[1] - 1 + closed
+    rows = surface.shape[0] - 1
+    columns = surface.shape[1] - 1 + closed
     for row in range(len(sites) if rows and columns else 0):
         for start in range(4):  # from each cell that touches the nearest point
-            j, i = index[0, row] - start // 2, index[1, row] - start % 2
+            j = index[0, row] - start // 2
+            i = index[1, row] - start % 2
             for _ in range(8):
                 i = i % columns if closed else i
                 if found[row] or not (0 <= j < rows and 0 <= i < columns):
                     break
                 s, t = _unmap(surface, j, i, sites[row])
                 if abs(s - 0.5) <= 0.5 + 1e-9 and abs(t - 0.5) <= 0.5 + 1e-9:
-                    found[row], index[0, row], index[1, row] = True, j, i
+                    found[row] = True
+                    index[0, row] = j
+                    index[1, row] = i
                     fraction[0, row], fraction[1, row] = _snapped(s), _snapped(t)
-                j, i = j + (s > 1) - (s < 0), i + (t > 1) - (t < 0)
+                j = j + (s > 1) - (s < 0)
+                i = i + (t > 1) - (t < 0)
     return found
 
 

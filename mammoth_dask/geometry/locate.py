@@ -49,7 +49,8 @@ class Location:
         """Yield the indices and the weight of each corner of the cells, interpolating along `dims` only."""
         split = [dim for dim in dims if self.fraction[dim].any()]
         for sides in product((False, True), repeat=len(split)):
-            index, weight = list(self.lower), np.ones(self.lower.shape[1])
+            index = list(self.lower)
+            weight = np.ones(self.lower.shape[1])
             for dim, high in zip(split, sides):
                 index[dim] = self.upper[dim] if high else self.lower[dim]
                 weight *= self.fraction[dim] if high else 1 - self.fraction[dim]
@@ -65,7 +66,8 @@ class Location:
             yield from ((index[self.vertical], weight) for index, weight in self.corners([self.vertical]))
             return
         known = np.nan_to_num(self.by_member)
-        first, last = np.floor(known.min(axis=0)).astype(np.int32), np.ceil(known.max(axis=0)).astype(np.int32)
+        first = np.floor(known.min(axis=0)).astype(np.int32)
+        last = np.ceil(known.max(axis=0)).astype(np.int32)
         for step in range((last - first).max(initial=0) + 1):
             yield np.minimum(first + step, last), np.maximum(1 - abs(self.by_member - (first + step)), 0).T
 
@@ -105,7 +107,8 @@ def locate(grid: Grid, coordinates: Sequence[np.ndarray], sample: str | None) ->
     for number, (axis, (dim, *_)) in enumerate(zip(grid.metric.axes, grid.spans)):
         if number in grid.irregular:
             continue
-        points, values = grid.coordinates[number], coordinates[number]
+        points = grid.coordinates[number]
+        values = coordinates[number]
         if set(varying(points)) - {dim}:
             columns.append((axis, points, dim, values))
             continue
@@ -155,11 +158,13 @@ def _on_axis(points: np.ndarray, values: np.ndarray, period: float, bracket: Bra
     The points may come in any order. Of several at one place the first is used, and one at NaN never is.
     """
     if period < math.inf:
-        points, values = points % period, values % period
+        points = points % period
+        values = values % period
     ordered, index = np.unique(points, return_index=True)
     ordered, index = ordered[np.isfinite(ordered)], index[np.isfinite(ordered)]
     if period < math.inf:
-        ordered, index = np.r_[ordered[-1] - period, ordered, ordered[0] + period], np.r_[index[-1], index, index[0]]
+        ordered = np.r_[ordered[-1] - period, ordered, ordered[0] + period]
+        index = np.r_[index[-1], index, index[0]]
     _bracket(ordered, index.astype(np.int32), read_only(values), _edge(ordered), bracket)
 
 
@@ -182,7 +187,8 @@ def _unrolled(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nd
     if len(gaps) > 1 and gaps[widest] <= 1.5 * np.partition(gaps, -2)[-2]:
         return points, values, 360
     cut = (ordered[widest] + gaps[widest] / 2) % 360
-    points, values = points % 360, values % 360
+    points = points % 360
+    values = values % 360
     return np.where(points >= cut, points - 360, points), np.where(values >= cut, values - 360, values), math.inf
 
 
@@ -235,18 +241,24 @@ def _in_profiles(profiles: np.ndarray, values: np.ndarray, margin: float, to_zer
     A value counts as on an end if it is up to `margin` spacings beyond it or, with `to_zero`, between that end and
     zero.
     """
-    lower, upper, fraction = np.zeros(len(values), np.int32), np.zeros(len(values), np.int32), np.empty(len(values))
+    lower = np.zeros(len(values), np.int32)
+    upper = np.zeros(len(values), np.int32)
+    fraction = np.empty(len(values))
     for row, value in enumerate(values):
-        fraction[row], closest = np.nan, math.inf
+        fraction[row] = np.nan
+        closest = math.inf
         for level in range(profiles.shape[1]):
-            here, after = profiles[row, level], profiles[row, min(level + 1, profiles.shape[1] - 1)]
+            here = profiles[row, level]
+            after = profiles[row, min(level + 1, profiles.shape[1] - 1)]
             if abs(here - value) < closest:
                 lower[row], upper[row], closest = level, level, abs(here - value)
             if closest <= 1e-12 * abs(value):
                 fraction[row] = 0.0
                 break
             if here < value < after or after < value < here:
-                lower[row], upper[row], fraction[row] = level, level + 1, (value - here) / (after - here)
+                lower[row] = level
+                upper[row] = level + 1
+                fraction[row] = (value - here) / (after - here)
                 break
         if np.isnan(fraction[row]):
             end = profiles[row, lower[row]]

@@ -87,7 +87,8 @@ class Metric:
         """
         positions = []
         if self.sphere:
-            latitude, longitude = np.radians(coordinates[0]), np.radians(coordinates[1] % 360)
+            latitude = np.radians(coordinates[0])
+            longitude = np.radians(coordinates[1] % 360)
             ring = self.sphere * np.cos(latitude)
             positions = [ring * np.cos(longitude), ring * np.sin(longitude), self.sphere * np.sin(latitude)]
         for axis, values in zip(self.flat_axes, coordinates[2:] if self.sphere else coordinates):
@@ -137,9 +138,11 @@ class Metric:
         return offsets
 
     def _north_and_east(self, points: np.ndarray, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        (x, y, z), (dx, dy, dz) = origins / self.sphere, (points - origins) / self.sphere
+        x, y, z = origins / self.sphere
+        dx, dy, dz = (points - origins) / self.sphere
         ring = np.hypot(x, y)
-        east, north = (x * dy - y * dx) / ring, ring * dz - z * (x * dx + y * dy) / ring
+        east = (x * dy - y * dx) / ring
+        north = ring * dz - z * (x * dx + y * dy) / ring
         sine = np.hypot(north, east)
         arc = np.arctan2(sine, 1 + x * dx + y * dy + z * dz) * self.sphere / self.stretch(self.axes[0])
         scale = np.divide(arc, sine, out=np.zeros_like(arc), where=sine > 0)
@@ -182,7 +185,9 @@ def squared_distance(space: Space, many: np.ndarray, group: int, stride: int, si
 def covers(space: Space, sites: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Return whether each row of `sites` covers the same column of `points`."""
     axes, count = points.shape
-    gaps, origin, squared = np.zeros((axes, WIDTH)), np.zeros((1, axes)), np.empty(WIDTH)
+    gaps = np.zeros((axes, WIDTH))
+    origin = np.zeros((1, axes))
+    squared = np.empty(WIDTH)
     covered = np.empty(count, np.bool_)
     for group in range(groups(count)):
         first = group * WIDTH

@@ -43,7 +43,8 @@ def row_order(grid: Grid) -> tuple[int, ...] | None:
 
 def as_rows(grid: Grid, order: tuple[int, ...]) -> Rows:
     """Return the axes of a grid, in the order that `row_order` gave."""
-    embedded, padding = grid.metric.embed(grid.coordinates), 3 - len(order)
+    embedded = grid.metric.embed(grid.coordinates)
+    padding = 3 - len(order)
     columns = [grid.spans.index((dim,)) for dim in order]
     axes = [embedded[column].ravel() for column in columns]
     signs = [1.0 if axis[0] <= axis[-1] else -1.0 for axis in axes]
@@ -60,7 +61,8 @@ def first_from(axis: np.ndarray, density: float, value: float) -> int:
     at = int(min(max((value - axis[0]) * density + 1, 0.0), len(axis)))
     if (at == 0 or axis[np.uint64(at - 1)] < value) and (at == len(axis) or axis[np.uint64(at)] >= value):
         return at
-    low, high = 0, len(axis)
+    low = 0
+    high = len(axis)
     while low < high:
         at = (low + high) // 2
         low, high = (at + 1, high) if axis[at] < value else (low, at)

@@ -45,11 +45,14 @@ class Lattice(NamedTuple):
         sides = []
         for part, nodes in zip(self.window, self.nodes):
             index = np.arange(part.start, part.stop)
-            lower, upper = np.searchsorted(nodes, index, side="right") - 1, np.searchsorted(nodes, index)
+            lower = np.searchsorted(nodes, index, side="right") - 1
+            upper = np.searchsorted(nodes, index)
             fraction = (index - nodes[lower]) / np.maximum(nodes[upper] - nodes[lower], 1)
-            below, above = (lower, 1 - fraction), (upper, fraction)
+            below = (lower, 1 - fraction)
+            above = (upper, fraction)
             sides.append([below, above] if fraction.any() else [below])
-        corners, weights = [], []
+        corners = []
+        weights = []
         for corner in product(*sides):
             corners.append(np.ravel_multi_index(np.ix_(*(index for index, _ in corner)), self.shape).ravel())
             weights.append(np.prod(np.meshgrid(*(weight for _, weight in corner), indexing="ij"), axis=0).ravel())

@@ -89,7 +89,10 @@ class Graph:
         serial: Serial | None = None,
         counted: bool = True,
     ) -> None:
-        self.schedule, self.runtime, self.serial, self.counted = schedule, runtime, serial, counted
+        self.schedule = schedule
+        self.runtime = runtime
+        self.serial = serial
+        self.counted = counted
         self.budgets = {plan: Budget(schedule, plan) for plan in schedule.grids}
         for budget in self.budgets.values():
             budget.check_limits()
@@ -105,7 +108,8 @@ class Graph:
             for plan in schedule.grids
         }
         self.coordinates = {plan: plan.layout.coordinates() for plan in self.whole}
-        self.losses, routes = account(schedule), _routes(schedule)
+        self.losses = account(schedule)
+        routes = _routes(schedule)
         self.routes = {schedule.grids[number]: route for number, route in routes.items()}
         addressing = Addressing(routes, [each.halos.partners for each in schedule.grids], tuple(schedule.census.within))
         self.source = (Uploaded if isinstance(schedule.rows, InMemory) else Shuffled)(schedule, addressing)
@@ -123,21 +127,26 @@ class Graph:
 
     def _described(self, plan: GridPlan, first: Loaded) -> Any:
         """Return all that decides the tasks of one grid, for their keys to be hashed from."""
-        use, layout, loads = plan.use, plan.layout, (first.name, self.whole.get(plan, first).name)
+        use = plan.use
+        layout = plan.layout
+        loads = (first.name, self.whole.get(plan, first).name)
         plain = use.sampled, use.outputs, use.stride, layout.variables, layout.grid.metric, loads
         arrays = layout.grid.coordinates, self.coordinates.get(plan), self.budgets[plan].fine_halos
         return repr(plain), use.aggregate, use.needed, arrays
 
     def _pass(self, plan: GridPlan, loaded: Loaded, late: bool) -> _Pass:
         """Describe a sweep over a grid. A `late` one follows a serial step."""
-        schedule, triggering = self.schedule, plan is self.schedule.home and not late
+        schedule = self.schedule
+        triggering = plan is self.schedule.home and not late
         aggregating = plan in self.whole and late == (plan in self.twice)
         token = self.token if triggering else tokenize(self.token, schedule.grids.index(plan), late)
         count = triggering * len(schedule.census.triggered) + aggregating * len(np.unique(plan.halos.target))
-        dropped, counted = dict(schedule.census.dropped), self.counted and triggering
+        dropped = dict(schedule.census.dropped)
+        counted = self.counted and triggering
         losses = self.losses if counted else None
         placing = schedule.options.placement, self.split, loaded.cut_from_chunks
-        layout, is_shuffled = plan.layout, isinstance(self.source, Shuffled)
+        layout = plan.layout
+        is_shuffled = isinstance(self.source, Shuffled)
         layers = tuple((layout.dims.index(each.dim), layout.ds.sizes[each.dim]) for each in layout.layers)
         run = Run(token, plan.blocks.shape, count, dropped, counted, *placing, losses, layers, is_shuffled)
         return _Pass(plan, run, loaded)
@@ -153,13 +162,15 @@ class Graph:
         beside: TaskRef | None = None,
     ) -> TaskRef:
         """Add a labelled task for one block. It runs `beside` another task, or else where the block's state is."""
-        key, anchor = key or at.key(role, block), beside.key if beside else at.loaded.keys[block]
+        key = key or at.key(role, block)
+        anchor = beside.key if beside else at.loaded.keys[block]
         label = Label(at.run, role, block, int(at.plan.rank[block]), anchor)
         self.layers[key[0] if isinstance(key, tuple) else key][key] = Node(key, function, label, *args)
         return TaskRef(key)
 
     def _strips(self, at: _Pass, name: str, names: Sequence[str], points: dict[int, np.ndarray]) -> dict[int, TaskRef]:
-        variables, strips = {each: at.plan.layout.variables[each] for each in names}, {}
+        variables = {each: at.plan.layout.variables[each] for each in names}
+        strips = {}
         for block, own in points.items():
             arguments = at.state(block), variables, at.plan.blocks.window(block), own
             strips[block] = self._add(at, "strip", block, tasks.strip, *arguments, key=at.key(name, block))
@@ -167,9 +178,11 @@ class Graph:
 
     def _observed(self) -> dict[int, Any]:
         """Return the argument that gives each trigger its observations, by home block."""
-        home, neighbours = self.schedule.home, {}
+        home = self.schedule.home
+        neighbours = {}
         if self.schedule.per_point:
-            blocks, grid = home.blocks, home.layout.grid
+            blocks = home.blocks
+            grid = home.layout.grid
             each = {b: Neighbour(b, grid.part(blocks.slices(b)), blocks.window(b)) for b in _sources(home)}
             neighbours = {block: [each[b] for b in targets.tolist()] for block, targets in _targets(home).items()}
         observed, graph = self.source.observed(self.home.run, neighbours, self.home.loaded, self.runtime.ship)
@@ -177,11 +190,13 @@ class Graph:
         return observed
 
     def _triggers(self, function: Function) -> dict[int, TaskRef]:
-        schedule, home = self.schedule, self.home
+        schedule = self.schedule
+        home = self.home
         sampled = [plan for plan in schedule.grids if plan.use.sampled]
         grids = [_sampled(plan, plan is schedule.home) for plan in sampled]
         size = sum(plan.layout.point_bytes(plan.use.sampled) for plan in sampled)
-        supervise, skipna = self.runtime.supervise, schedule.options.skipna
+        supervise = self.runtime.supervise
+        skipna = schedule.options.skipna
         phase = Triggering(supervise, Sealed(function.speed), function.steady, grids, size, skipna)
         strips = {s: self._strips(self.passes[s], "strip", s.use.sampled, s.strips.points) for s in sampled}
         triggers = {}
@@ -193,10 +208,14 @@ class Graph:
 
     def _halos(self, at: _Pass) -> dict[int, list[TaskRef]]:
         """Add the halos, and return the tasks whose transitions each aggregate reads."""
-        plan, route, halos = at.plan, self.routes[at.plan], defaultdict(list)
-        fine, space = self.budgets[plan].fine_halos, plan.layout.grid.metric.space
+        plan = at.plan
+        route = self.routes[at.plan]
+        halos = defaultdict(list)
+        fine = self.budgets[plan].fine_halos
+        space = plan.layout.grid.metric.space
         for source, targets in _targets(plan).items():
-            trigger, others = self.triggers[source], targets[targets != plan.halos.partners[source]]
+            trigger = self.triggers[source]
+            others = targets[targets != plan.halos.partners[source]]
             if len(others) < len(targets):
                 halos[int(plan.halos.partners[source])].append(trigger)
             for number, group in enumerate(_halo_groups(others, fine[source])):
@@ -216,7 +235,8 @@ class Graph:
 
     def _dealt(self, at: _Pass) -> dict[int, list[TaskRef]]:
         """Add a task for each block that picks its transitions from the serial step's result, and return them."""
-        plan, dealt = at.plan, {}
+        plan = at.plan
+        dealt = {}
         for block, sources in _sources(plan).items():
             region = Region(plan.layout.grid.metric.space, np.array([block]), plan.boxes[[block]])
             arguments = self._stepped, sources.tolist(), self.routes[plan], region
@@ -225,13 +245,15 @@ class Graph:
 
     def _again(self, plan: GridPlan) -> _Pass:
         """Return the second pass over a grid, whose loads wait for the serial step."""
-        first, names = self.passes[plan], plan.use.sampled
+        first = self.passes[plan]
+        names = plan.use.sampled
         seen = sorted({*plan.strips.points, *(self.triggers if first is self.home and names else ())})
         digests = [
             self._add(first, "strip", b, reloading.digest, first.state(b), names, key=first.key("digest", b))
             for b in seen
         ]
-        arguments, key = (self._stepped, seen, *digests), f"gate-{first.run.token}"
+        arguments = (self._stepped, seen, *digests)
+        key = f"gate-{first.run.token}"
         gate = self._add(first, "serial", 0, reloading.gate, *arguments, key=key, beside=self._stepped)
         loaded, layer = reloading.after(gate, self.whole[plan], names)
         self.layers[loaded.name] = layer
@@ -239,11 +261,15 @@ class Graph:
 
     def _aggregates(self, at: _Pass, written: Mapping[str, xr.Variable]) -> tuple[dict[int, TaskRef], str | None]:
         """Add the aggregates of one grid. Return them by block, with the name of the variable that they are, if any."""
-        plan, use, layout, coordinates = at.plan, at.plan.use, at.plan.layout, self.coordinates[at.plan]
+        plan = at.plan
+        use = at.plan.use
+        layout = at.plan.layout
+        coordinates = self.coordinates[at.plan]
         arrived = dict(sorted((self._dealt if self.serial else self._halos)(at).items()))
         variables = layout.variables | dict.fromkeys(use.outputs, Variable(tuple(range(len(layout.dims)))))
         only = _sole_result(plan, written, len(arrived))
-        aggregate, route = Sealed(use.aggregate), self.routes[plan]
+        aggregate = Sealed(use.aggregate)
+        route = self.routes[plan]
         phase = Aggregating(self.runtime.supervise, aggregate, variables, use.outputs, route, only)
         if use.stride > 1 and use.read_at_nodes and arrived:
             self._add_rims(at, arrived)
@@ -263,8 +289,10 @@ class Graph:
     def _add_rims(self, at: _Pass, arrived: dict[int, list[TaskRef]]) -> None:
         """Send each aggregate its rim, which is the state at those of its nodes that lie in other blocks."""
         nodes = [at.plan.lattice(block).location().lower for block in arrived]
-        index, readers = np.concatenate(nodes, axis=1), np.repeat(list(arrived), [each.shape[1] for each in nodes])
-        location, foreign = Location(index, index, np.zeros(index.shape)), at.plan.blocks.holding(index) != readers
+        index = np.concatenate(nodes, axis=1)
+        readers = np.repeat(list(arrived), [each.shape[1] for each in nodes])
+        location = Location(index, index, np.zeros(index.shape))
+        foreign = at.plan.blocks.holding(index) != readers
         rims = find_strips(at.plan.blocks, location, foreign, readers, at_home=False)
         strips = self._strips(at, "rim", at.plan.use.read_at_nodes, rims.points)
         for block, owners in rims.needs.items():
@@ -288,9 +316,11 @@ class Graph:
             aggregates, only = self._aggregates(at, written)
             for name, values in written.items():
                 made[name] = self._results(at, aggregates, name, values, name == only), plan, values
-        variables, common = {}, self._assemble(exclude={layer for layer, _, _ in made.values()})
+        variables = {}
+        common = self._assemble(exclude={layer for layer, _, _ in made.values()})
         for name, (layer, plan, values) in made.items():
-            graph, chunks = with_nodes(common, layer, self.layers[layer]), chunks_of(values, plan.layout, plan.blocks)
+            graph = with_nodes(common, layer, self.layers[layer])
+            chunks = chunks_of(values, plan.layout, plan.blocks)
             meta = np.empty((0,) * values.ndim, values.dtype)
             array = da.Array(graph, layer, chunks, meta=meta)
             variables[name] = xr.Variable(values.dims, uncopied(array, self.whole[plan]))
@@ -298,7 +328,8 @@ class Graph:
 
     def _results(self, at: _Pass, aggregates: dict[int, TaskRef], name: str, values: xr.Variable, direct: bool) -> str:
         """Add the chunks of one variable, and return the name of their layer. If `direct`, aggregates are chunks."""
-        layout, blocks = at.plan.layout, at.plan.blocks
+        layout = at.plan.layout
+        blocks = at.plan.blocks
         layer = f"aggregate-{at.run.token}" if direct else f"analysis-{name}-{at.run.token}"
         surface = name in layout.variables and layout.variables[name].surface
         for block, index in enumerate(blocks.indices):
@@ -388,7 +419,8 @@ def _sampled(plan: GridPlan, is_home: bool) -> Sampled:
 
 def _places(plan: GridPlan, block: int, coordinates: Fields) -> tuple[Points, Nodes | None]:
     """Return where a block's points lie and, with a stride, where its nodes do."""
-    grid, window = plan.layout.grid, plan.blocks.slices(block)
+    grid = plan.layout.grid
+    window = plan.blocks.slices(block)
     located_by = tuple(dim for dim in plan.layout.dims if dim in coordinates)
     points = Points(grid.part(window), {name: crop(values, window) for name, values in coordinates.items()}, located_by)
     if plan.use.stride == 1:

@@ -143,7 +143,8 @@ def block_of(whole: tuple[Observed, Mapping[int, slice]], block: int, neighbours
 
 def split_transitions(first_rows: Sequence[int], *triggered: Sequence[Transitions]) -> dict[int, list[Transitions]]:
     """Join the transitions of a district, and cut them by the batch that their observations came from."""
-    if (joined := gather(*triggered)) is None:
+    joined = gather(*triggered)
+    if joined is None:
         return {}
     starts = [*np.searchsorted(joined.routes["row"], first_rows).tolist(), len(joined)]
     spans = enumerate(pairwise(starts))

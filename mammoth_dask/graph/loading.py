@@ -47,7 +47,8 @@ def load(layout: Layout, blocks: Blocks) -> Loaded:
             "Dask's array.query-planning cannot take a hand-built graph: set it to False before importing dask.array"
         )
     variables = layout.loaded()
-    if (key := (tuple(variables), layout.dims, blocks)) not in layout.loads:
+    key = (tuple(variables), layout.dims, blocks)
+    if key not in layout.loads:
         in_memory = all(variables[name]._in_memory for name in layout.variables)
         layout.loads[key] = (_from_memory if in_memory else _from_dask)(layout, blocks, variables)
     return layout.loads[key]  # type: ignore[no-any-return]
@@ -90,10 +91,12 @@ def _handed_over(results: Any) -> Any:
 
 def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]) -> Loaded:
     """Blocks are copied now, so that a later change to the caller's arrays cannot change the result."""
-    digest, arguments = xxhash.xxh3_128(), []
+    digest = xxhash.xxh3_128()
+    arguments = []
     arrays = [(values.dims, values.values) for values in variables.values()]
     for block in range(len(blocks)):
-        window, chunks = dict(zip(layout.dims, blocks.slices(block))), []
+        window = dict(zip(layout.dims, blocks.slices(block)))
+        chunks = []
         for dims, array in arrays:
             chunk = array[tuple(window.get(str(dim), slice(None)) for dim in dims)]
             constant = chunk.size and not any(chunk.strides)
@@ -111,10 +114,12 @@ def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variabl
 
 def _hashed_copy(values: np.ndarray, digest: xxhash.xxh3_128) -> np.ndarray:
     """Copy an array and add it to the digest. Where it can, it hashes each piece while that is still in the cache."""
-    copy, step = np.empty(values.shape, values.dtype), _PIECE_BYTES // values.itemsize
+    copy = np.empty(values.shape, values.dtype)
+    step = _PIECE_BYTES // values.itemsize
     pieces = [(values, copy)]
     if values.flags.c_contiguous:
-        source, target = values.reshape(-1), copy.reshape(-1)
+        source = values.reshape(-1)
+        target = copy.reshape(-1)
         pieces = [(source[at : at + step], target[at : at + step]) for at in range(0, copy.size, step)]
     for source, target in pieces:
         target[...] = source

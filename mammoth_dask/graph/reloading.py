@@ -62,7 +62,8 @@ def gate(label: Label, stepped: Any, blocks: Sequence[int], *digests: int) -> di
 
 def after(opened: TaskRef, loaded: Loaded, sampled: Sequence[str]) -> tuple[Loaded, dict[Key, Any]]:
     """Return a copy of a load that waits for a gate, and the one layer that holds all of its tasks."""
-    token, graph = tokenize(loaded.name, opened.key), as_tasks(dict(da.optimize(loaded.graph, loaded.keys)))
+    token = tokenize(loaded.name, opened.key)
+    graph = as_tasks(dict(da.optimize(loaded.graph, loaded.keys)))
     renamed: dict[Any, Any] = {
         key: (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}" for key in graph
     }
@@ -71,7 +72,8 @@ def after(opened: TaskRef, loaded: Loaded, sampled: Sequence[str]) -> tuple[Load
         new = renamed[key]
         first = not task.dependencies & renamed.keys()
         layer[new] = Task(new, _second, opened, task) if first else task.substitute(renamed, key=new)
-    name, copied = f"load-{token}", loaded._replace(keys=[renamed[key] for key in loaded.keys])
+    name = f"load-{token}"
+    copied = loaded._replace(keys=[renamed[key] for key in loaded.keys])
     keys = [(name, *key[1:]) for key in loaded.keys]
     for block, key in enumerate(keys):
         layer[key] = Task(key, _unchanged, opened, block, tuple(sampled), copied.state(block))

@@ -47,7 +47,8 @@ class Shuffled:
 
     def __init__(self, schedule: Schedule, addressing: Addressing) -> None:
         assert isinstance(schedule.rows, OnWorkers)
-        self.rows, self.rank = schedule.rows, schedule.home.rank
+        self.rows = schedule.rows
+        self.rank = schedule.home.rank
         districts = delivery.districts_of(schedule.census.counts, self.rank, setting("rows-per-task"))
         self.blocks = {number - 1: own.tolist() for number, own in grouped(districts + 1).items() if number}
         self.batches: dict[int, list[int]] = defaultdict(list)
@@ -55,7 +56,8 @@ class Shuffled:
         for batch, home_blocks in enumerate(self.rows.home_blocks):
             for district in np.unique(districts[home_blocks]).tolist():
                 self.batches[district].append(batch)
-        shuffling, digests = Shuffling(schedule.router, addressing, districts), [[each] for each in self.rows.digests]
+        shuffling = Shuffling(schedule.router, addressing, districts)
+        digests = [[each] for each in self.rows.digests]
         self.graph, self.splits, self.sent = self.rows.partitions.mapped(
             "route", delivery.split_batch, shuffling, digests
         )
@@ -72,7 +74,8 @@ class Shuffled:
         for number, blocks in self.blocks.items():
             own = [_piece(run, (names[0], batch, number), self.splits[batch], number) for batch in self.batches[number]]
             pieces |= {task.key: task for task in own}
-            first, key = TaskRef(state.keys[min(blocks, key=self.rank.__getitem__)]), (names[1], number)
+            first = TaskRef(state.keys[min(blocks, key=self.rank.__getitem__)])
+            key = (names[1], number)
             districts[key] = Task(key, delivery.district, self.sent, first, *(task.ref() for task in own))
             for block in blocks:
                 arguments = TaskRef(key), block, neighbours.get(block, ())
@@ -86,7 +89,8 @@ class Shuffled:
         self, run: Run, triggers: Mapping[int, TaskRef], graph: HighLevelGraph
     ) -> tuple[HighLevelGraph, list[list[TaskRef]]]:
         """Shuffle the transitions back. Return the graph, and for each batch the tasks that hold its transitions."""
-        first_rows, names = self.rows.partitions.first_rows, (f"returning-{run.token}", f"returned-{run.token}")
+        first_rows = self.rows.partitions.first_rows
+        names = (f"returning-{run.token}", f"returned-{run.token}")
         joins: dict[Key, Task] = {}
         by_batch: list[list[Task]] = [[] for _ in first_rows]
         for number, blocks in self.blocks.items():

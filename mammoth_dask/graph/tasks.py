@@ -177,7 +177,8 @@ def trigger(
             around,
         )
         pieces = list(attempt.drive(work, phase.steady))
-        lost, dropped = sum((piece.dropped for piece in pieces), Counter[tuple[int, str]]()), Counter[str]()
+        lost = sum((piece.dropped for piece in pieces), Counter[tuple[int, str]]())
+        dropped = Counter[str]()
         for (_, reason), count in lost.items():
             dropped[reason] += count
         attempt.facts["dropped"] = dict(dropped)
@@ -204,13 +205,15 @@ def serial(
 
     A field of its result such as "drop buddy" marks the rows that the step rejects, and gives the reason.
     """
-    if (joined := gather(*triggered)) is None:
+    joined = gather(*triggered)
+    if joined is None:
         return None
     rows = [np.concatenate([np.arange(0), *(group.routes["row"] for group in groups)]) for groups in triggered]
     by_source = {source: np.searchsorted(joined.routes["row"], own) for source, own in zip(sources, rows)}
     with kept_logs():
         fields = step.contents(joined)
-    if drops := {name[5:]: fields.pop(name) for name in list(fields) if name.startswith("drop ")}:
+    drops = {name[5:]: fields.pop(name) for name in list(fields) if name.startswith("drop ")}
+    if drops:
         gone = np.logical_or.reduce(list(drops.values()))
         by_source = {source: own[~gone[own]] for source, own in by_source.items()}
         with supervise(label) as attempt:

@@ -62,7 +62,8 @@ class Blocks:
         return tuple(slice(edges[at], edges[at + 1]) for edges, at in zip(self.edges, self.indices[block]))
 
     def window(self, block: int) -> Window:
-        parts, whole = self.slices(block), tuple(edges[-1] for edges in self.edges)
+        parts = self.slices(block)
+        whole = tuple(edges[-1] for edges in self.edges)
         return Window(tuple(part.start for part in parts), tuple(part.stop - part.start for part in parts), whole)
 
     def holding(self, index: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
@@ -194,7 +195,8 @@ def _fitted(layout: Layout, sizes: list[int], most: float, free: Sequence[bool])
 
 def _tuned(layout: Layout, sizes: list[int], machine: Machine, most: float) -> list[int]:
     """Turn the sizes of the stored chunks into block sizes that suit the machine's memory and threads."""
-    shape, free = layout.grid.shape, [True] * len(sizes)
+    shape = layout.grid.shape
+    free = [True] * len(sizes)
     point_bytes = layout.point_bytes() + 64
     # Small chunks are joined, and only in whole numbers, so that each is still read once.
     while math.prod(sizes) * point_bytes < 2**22 and math.prod(sizes) < _BALANCED_POINTS:
@@ -212,7 +214,8 @@ def _tuned(layout: Layout, sizes: list[int], machine: Machine, most: float) -> l
         while (
             machine.threads > 1 and _count(shape, sizes) < each * machine.threads and math.prod(sizes) >= 2 * smallest
         ):
-            if not (smaller := _halved(layout, sizes, free, narrowest)):
+            smaller = _halved(layout, sizes, free, narrowest)
+            if not smaller:
                 break
             sizes = smaller
     return sizes

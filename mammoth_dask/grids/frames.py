@@ -68,7 +68,11 @@ class Frames:
     def __init__(
         self, meaning: Meaning, cutoffs: Sequence[Cutoff], periodic: Mapping[str, float], table: Table
     ) -> None:
-        self.meaning, self.ds, self.periodic, self.table, self.cutoffs = meaning, meaning.ds, periodic, table, cutoffs
+        self.meaning = meaning
+        self.ds = meaning.ds
+        self.periodic = periodic
+        self.table = table
+        self.cutoffs = cutoffs
         self.horizontal = next((cutoff for cutoff in cutoffs if cutoff.name == HORIZONTAL), None)
         self.timed = next((cutoff for cutoff in cutoffs if meaning.clocks(cutoff.name)), None)
         self.others = [cutoff for cutoff in cutoffs if cutoff.name != HORIZONTAL and cutoff is not self.timed]
@@ -90,7 +94,9 @@ class Frames:
         return self._frame(dims, place, projection_of(self.ds, self.ds.variables[name] if name else None))
 
     def _find(self, dims: tuple[Hashable, ...], place: Place | None, projection: Projection | None) -> Frame | None:
-        found, vertical, sphere = [], self._vertical(), 0.0
+        found = []
+        vertical = self._vertical()
+        sphere = 0.0
         if self.horizontal and self.spherical:
             found = self._sphere(self.horizontal, place, projection)
             sphere = SPHERE[str(self.horizontal.unit)] * self.cutoffs[0].size / self.horizontal.size
@@ -106,7 +112,8 @@ class Frames:
                 return None
             axes.append(self._time(self.timed, dims))
         if vertical:
-            if (axis := self._column(vertical, dims, {dim for axis in axes for dim in axis.span}, place)) is None:
+            axis = self._column(vertical, dims, {dim for axis in axes for dim in axis.span}, place)
+            if axis is None:
                 return None
             axes.append(axis)
         return Frame(tuple(map(self._with_period, axes)), self.cutoffs[0].size, sphere, place, bool(self.horizontal))
@@ -120,12 +127,12 @@ class Frames:
         axes: list[Spatial | None] = []
         for (kind, plain), angle, letter in zip(PLAIN_NAMES.items(), place[:2], "yx"):
             alike = [each.name for each in self.meaning.sphere.angles[kind] if each.rotated == angle.rotated]
-            columns, reason, mapped = (*plain, angle.name, *alike), f"{kind}, {place.reason}", None
+            columns = (*plain, angle.name, *alike)
+            reason = f"{kind}, {place.reason}"
+            mapped = None
             if angle.rotated:
-                columns, reason = (
-                    tuple(k for k in (angle.name, *alike) if k.casefold() not in plain),
-                    f"rotated {reason}",
-                )
+                columns = tuple(k for k in (angle.name, *alike) if k.casefold() not in plain)
+                reason = f"rotated {reason}"
                 mapped = (projection, letter) if projection and projection.kind == "rotated" else None
             span = self.meaning.span(angle.values) if place.is_separable else self.meaning.spans(place)
             axes.append(
@@ -135,7 +142,9 @@ class Frames:
 
     def _plane(self, cutoff: Cutoff, dims: Sequence[Hashable], projection: Projection | None) -> list[Spatial | None]:
         """Return the y and x axes, for a radius in the plane. An axis that `dims` lack is None."""
-        ds, table, find = self.ds, self.table, cartesian
+        ds = self.ds
+        table = self.table
+        find = cartesian
         if projection and projection.kind == "projected" and all(projected(ds, each, list(ds.dims)) for each in "yx"):
             find = projected if self._is_by_latitude() or not cartesian(ds, "x", list(ds.dims)) else find
         letters = [letter for letter in "yx" if find(ds, letter, list(ds.dims))]
@@ -204,19 +213,23 @@ class Frames:
             raise TypeError(f"radius spans {name!r}, which holds {values.dtype}: give it numeric coordinates")
         angle = next((names for names in PLAIN_NAMES.values() if name.casefold() in names), ())
         radius = _in_own_unit(cutoff, own or name, values.attrs.get("units"), bool(angle))
-        period, span = 360.0 if angle == PLAIN_NAMES["longitude"] else math.inf, self.meaning.span(values)
+        period = 360.0 if angle == PLAIN_NAMES["longitude"] else math.inf
+        span = self.meaning.span(values)
         return Spatial(name, values, span, radius, columns + angle, reason, log=cutoff.unit == LOG, period=period)
 
     def _time(self, cutoff: Cutoff, dims: Sequence[Hashable]) -> Spatial:
         """Return the time axis. A variable that has no time can be sampled along it, but not changed."""
         clock = max(self.meaning.clocks(cutoff.name), key=lambda each: each.dim in dims)
-        step, radius = DURATIONS.get(str(cutoff.unit), 0.0), cutoff.size
+        step = DURATIONS.get(str(cutoff.unit), 0.0)
+        radius = cutoff.size
         if clock.is_numeric:
             unit = str(clock.labels.attrs.get("units", "")).partition(" since ")[0]
-            step, radius = 1.0, _in_own_unit(cutoff, clock.name, unit, False)
+            step = 1.0
+            radius = _in_own_unit(cutoff, clock.name, unit, False)
         elif not step:
             raise ValueError(f"radius along {cutoff.name!r} must be a duration, such as '3 h', '30 min' or '2 days'")
-        values, reason = xr.Variable(clock.dim, seconds(clock) / step), f"time, from {clock.name}"
+        values = xr.Variable(clock.dim, seconds(clock) / step)
+        reason = f"time, from {clock.name}"
         columns = (cutoff.name, clock.dim, "time")
         return Spatial(cutoff.name, values, (clock.dim,), radius, columns, reason, "time", clock=(clock, step))
 
@@ -224,7 +237,8 @@ class Frames:
         """Return the radius's vertical entry, if it has one. It is the only entry that a surface variable may lack."""
         if self.horizontal:
             return self.others[0] if self.others else None
-        if derived := [each for each in self.others if not self.meaning.is_own(each.name)]:
+        derived = [each for each in self.others if not self.meaning.is_own(each.name)]
+        if derived:
             return derived[0]
         upright = [each for each in self.others if self.meaning.is_vertical(each.name)]
         third = [each for each in self.others if each.name.casefold() not in ("x", "y")]
@@ -236,7 +250,8 @@ class Frames:
         self, cutoff: Cutoff, dims: Sequence[Hashable], horizontal: set[str], place: Place | None
     ) -> Spatial | None:
         """Return the vertical axis, or None if its coordinate varies along a dimension that `dims` lack."""
-        ds, levels = self.ds, self.meaning.levels(cutoff.name, dims, place)
+        ds = self.ds
+        levels = self.meaning.levels(cutoff.name, dims, place)
         span = [str(dim) for dim in levels.values.dims if dim not in horizontal]
         # Of the dimensions that remain, the vertical is the one that is no time, no layer and not of length 1.
         for is_other in (lambda dim: is_time_dim(ds, dim), self.meaning.is_layer, lambda dim: ds.sizes[dim] == 1):
@@ -257,7 +272,8 @@ class Frames:
         if not periods or axis.kind in ("latitude", "longitude") or not axis.values.size:
             return axis
         points = axis.values.values
-        period, extent = float(periods[0]), float(np.nanmax(points)) - float(np.nanmin(points))
+        period = float(periods[0])
+        extent = float(np.nanmax(points)) - float(np.nanmin(points))
         if extent > period * (1 + 1e-6):
             raise ValueError(
                 f"periodic gives {axis.name!r} the period {period:g}, but its points span {extent:g}: "

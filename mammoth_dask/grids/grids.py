@@ -39,12 +39,16 @@ class Grids:
         """Pass `whole` to name a time dimension that is no layer, because each observation acts on all of it."""
         if window not in WINDOWS:
             raise ValueError(f"window={window!r} must be 'ending' or 'starting', or None if labels are cells' centres")
-        self.ds, self.cutoffs, self.periodic = ds, parse_radius(radius), _checked_periods(ds, periodic)
-        self.meaning, self.warn = Meaning(ds, member, lambda dim: bool(self._layer(dim)), whole), Warnings()
+        self.ds = ds
+        self.cutoffs = parse_radius(radius)
+        self.periodic = _checked_periods(ds, periodic)
+        self.meaning = Meaning(ds, member, lambda dim: bool(self._layer(dim)), whole)
+        self.warn = Warnings()
         self.masks, self._frames = Masks(self.meaning, mask), Frames(self.meaning, self.cutoffs, self.periodic, table)
         self._table, self._layer, self.frame_of = table, cache(self._find_layer), cache(self._find_frame)
         self._loads: dict[Any, Any] = {}
-        self._window, self._given = window, (radius, periodic, mask, window, member, whole)
+        self._window = window
+        self._given = (radius, periodic, mask, window, member, whole)
         if window and len(table) and not self._has_time_layer():
             raise ValueError(
                 f"window={window!r} says how a time layer takes its observations, but there is none: ds and the "
@@ -92,14 +96,16 @@ class Grids:
 
     def time_dims(self, name: str) -> list[str]:
         """Return a list with the time dimension, if the radius spans it."""
-        return [axis.span[0] for axis in frame.axes if axis.clock] if (frame := self.frame_of(name)) else []
+        frame = self.frame_of(name)
+        return [axis.span[0] for axis in frame.axes if axis.clock] if frame else []
 
     def extra_dims(self, name: str) -> list[str]:
         """Return a variable's ride-along dimensions, which stay whole at each point."""
         return [dim for dim in self._not_spatial(name) if not self._layer(dim)]
 
     def _signature(self, name: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
-        return frame.signature if (frame := self.frame_of(name)) else ()
+        frame = self.frame_of(name)
+        return frame.signature if frame else ()
 
     def _not_spatial(self, name: str) -> list[str]:
         spatial = {dim for _, span in self._signature(name) for dim in span}
@@ -128,9 +134,11 @@ class Grids:
         order = list(dict.fromkeys(map(str, [*seen, *spatial])))
         layers = tuple(layer for dim in order if dim not in spatial and (layer := self._layer(dim)))
         dims = tuple(dim for dim in order if dim in spatial or any(layer.dim == dim for layer in layers))
-        if unused := set(self.periodic) - {name for axis in frame.axes for name in (*axis.columns, *axis.span)}:
+        unused = set(self.periodic) - {name for axis in frame.axes for name in (*axis.columns, *axis.span)}
+        if unused:
             raise ValueError(f"periodic names {sorted(unused)}, which the radius does not span: use some of {spatial}")
-        grid, masks = grid_of(self.ds, dims, frame, layers), dict[str, xr.Variable]()
+        grid = grid_of(self.ds, dims, frame, layers)
+        masks = dict[str, xr.Variable]()
         variables = {k: self._variable(k, dims, frame, written is None or k in written, masks) for k in names}
         return Layout(self.meaning, dims, frame, layers, grid, variables, masks, self.warn, self._loads)
 
@@ -138,10 +146,14 @@ class Grids:
         self, name: str, dims: tuple[str, ...], frame: Frame, written: bool, masks: dict[str, xr.Variable]
     ) -> Variable:
         """Describe how one variable lies on the grid, and add its mask to `masks`."""
-        values, last, member = self.ds.variables[name], frame.axes[-1], self.meaning.member
-        lacking, extra = set(dims) - set(values.dims), [dim for dim in values.dims if dim not in dims]
+        values = self.ds.variables[name]
+        last = frame.axes[-1]
+        member = self.meaning.member
+        lacking = set(dims) - set(values.dims)
+        extra = [dim for dim in values.dims if dim not in dims]
         variable = placing(values, dims)._replace(member=extra.index(member) if member in extra else None)
-        if found := self.masks.of(name, frame):
+        found = self.masks.of(name, frame)
+        if found:
             key, masks[key] = found
             variable = variable._replace(mask=Mask(key, tuple(dim in masks[key].dims for dim in values.dims)))
         if not (last.levels and last.kind == "vertical" and lacking == set(last.span)):

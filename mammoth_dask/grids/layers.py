@@ -12,7 +12,8 @@ from ..conventions.dimensions import is_time, named
 from ..observations.table import Table
 from ..observations.times import cell_of, comparable, loaded, time_column
 
-MISSING, BEYOND = -1, -2
+MISSING = -1
+BEYOND = -2
 
 
 class Layer(NamedTuple):
@@ -33,7 +34,8 @@ def find_layer(ds: xr.Dataset, dim: str, table: Table, window: str | None) -> La
     along = (str(name) for name in ds.coords if ds.variables[name].dims == (dim,))
     name, column = next(((name, column) for name in (dim, *along) if (column := table.find(name))), (dim, None))
     _refuse_starts_and_steps(ds, dim, table)
-    if (clock := clock_of(ds, dim)) and is_time(clock.labels) and (dated := time_column(table, clock)):
+    clock = clock_of(ds, dim)
+    if clock and is_time(clock.labels) and (dated := time_column(table, clock)):
         is_step = column and table.columns[column].dtype.kind not in "MO" and not is_time(named(ds, name))
         if not is_step or dated.casefold() == "valid_time":
             return Layer(dim, clock.name, clock.labels, dated, clock, window)
@@ -71,6 +73,7 @@ def layer_of(layer: Layer, table: Table, warn: Callable[[str], None]) -> np.ndar
     ordered, first = np.unique(labels, return_index=True)
     index = first[np.searchsorted((ordered[1:] + ordered[:-1]) / 2, values)]
     if len(ordered) > 1:
-        low, high = ordered[0] - (ordered[1] - ordered[0]) / 2, ordered[-1] + (ordered[-1] - ordered[-2]) / 2
+        low = ordered[0] - (ordered[1] - ordered[0]) / 2
+        high = ordered[-1] + (ordered[-1] - ordered[-2]) / 2
         index[(values < low) | (values > high)] = BEYOND
     return np.where(np.isnan(values), MISSING, index)

@@ -87,7 +87,8 @@ class Layout:
 
     def levels_by_member(self) -> Iterator[np.ndarray]:
         """Yield each member's own vertical coordinate, shaped to broadcast. Yield nothing if they share one."""
-        axis, member = self.frame.axes[-1], str(self.meaning.member)
+        axis = self.frame.axes[-1]
+        member = str(self.meaning.member)
         if axis.levels and axis.levels.of_members:
             step = max(_LEVEL_BYTES // axis.values.nbytes, 1)
             for start in range(0, self.ds.sizes[member], step):
@@ -126,7 +127,8 @@ def _upright(ds: xr.Dataset, axis: Spatial, frame: Frame) -> Upright | None:
     is_box = not frame.has_horizontal and all(each.values.ndim == 1 for each in frame.axes)
     if axis.levels is None or (is_box and not axis.levels.vertical.positive):
         return None
-    vertical, others = axis.levels.vertical, [dim for dim in axis.values.dims if dim not in axis.span]
+    vertical = axis.levels.vertical
+    others = [dim for dim in axis.values.dims if dim not in axis.span]
     is_shared = all(axis.values.sizes[dim] == 1 for dim in others)
     ends = extent(ds, axis.values.isel(dict.fromkeys(others, 0)), vertical, axis.log) if is_shared else None
     return Upright(ends, vertical.ocean and vertical.measure is not None)

@@ -20,9 +20,11 @@ class Masks:
     """One mask for all variables, or a mapping of masks by variable."""
 
     def __init__(self, meaning: Meaning, given: Masking | None) -> None:
-        self.meaning, ds = meaning, meaning.ds
+        self.meaning = meaning
+        ds = meaning.ds
         by_variable: Mapping[Any, Any] = given if isinstance(given, Mapping) else {} if given is None else {None: given}
-        if unknown := by_variable.keys() - ds.data_vars.keys() - {None}:
+        unknown = by_variable.keys() - ds.data_vars.keys() - {None}
+        if unknown:
             raise ValueError(
                 f"mask has an entry for {min(unknown)!r}, which ds lacks: use some of {list(ds.data_vars)}"
             )
@@ -43,11 +45,13 @@ class Masks:
 
     def of(self, name: str, frame: Frame) -> tuple[str, xr.Variable] | None:
         """Return a variable's mask, on its own dimensions and in their order, with a key to load it under."""
-        if (number := self._numbers.get(name.removesuffix(INFLATION), self._numbers.get(None))) is None:
+        number = self._numbers.get(name.removesuffix(INFLATION), self._numbers.get(None))
+        if number is None:
             return None
         horizontal = frozenset(dim for axis in frame.axes if axis.kind not in ("vertical", "time") for dim in axis.span)
         dims = self.meaning.ds.variables[name].dims
-        if (mask := self._laid(number, dims, horizontal, frame.place)) is None:
+        mask = self._laid(number, dims, horizontal, frame.place)
+        if mask is None:
             raise ValueError(
                 f"the mask has the dimensions {self._masks[number].dims}, which do not fit those of {name!r}, {dims}: "
                 f"rename them, or give each variable its own, as in mask={{{name!r}: ...}}"
@@ -61,7 +65,9 @@ class Masks:
 
         A staggered point is valid if the points on both sides are. A surface point is valid if any level below it is.
         """
-        meaning, sizes, mask = self.meaning, self.meaning.ds.sizes, self._masks[number]
+        meaning = self.meaning
+        sizes = self.meaning.ds.sizes
+        mask = self._masks[number]
         mask = mask.squeeze([dim for dim, size in mask.sizes.items() if size == 1 and dim not in dims])
         if not set(mask.dims) <= set(sizes):
             return None
@@ -89,7 +95,8 @@ def _read(ds: xr.Dataset, mask: Any) -> xr.Variable:
             f"for example mask=ds.tmask == 1. True is valid"
         )
     for dim in (dim for dim in mask.dims if dim in ds.dims):
-        own, wanted = mask.indexes.get(dim), ds.indexes.get(dim)
+        own = mask.indexes.get(dim)
+        wanted = ds.indexes.get(dim)
         if mask.sizes[dim] == 1 and is_time_dim(ds, str(dim)):
             mask = mask.squeeze(dim, drop=True)
         elif own is not None and wanted is not None and not own.equals(wanted):
@@ -107,7 +114,8 @@ def _read(ds: xr.Dataset, mask: Any) -> xr.Variable:
 def _matching(own: Any, wanted: Any, dim: Hashable) -> np.ndarray:
     """Return the index of each of the state's labels among the mask's. Labels are compared as float32."""
     if own.dtype.kind == "f":
-        own, wanted = own.astype(np.float32), wanted.astype(np.float32)
+        own = own.astype(np.float32)
+        wanted = wanted.astype(np.float32)
     if not own.is_unique or (index := own.get_indexer(wanted)).min() < 0:
         raise ValueError(
             f"the mask's labels along {dim!r} are not those of ds. If its points are the same all the same, "

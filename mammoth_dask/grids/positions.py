@@ -58,18 +58,22 @@ class Placed(NamedTuple):
 
         One that is lost covers no point and lies outside, as near as can be told.
         """
-        coordinates, lost = self.coordinates, self.lost
+        coordinates = self.coordinates
+        lost = self.lost
         across = [n for n, axis in enumerate(grid.metric.axes) if not (axis.layer or (axis.upright and n))]
         within = ~self.untimely
         if lost.any():
             within &= np.isfinite([coordinates[number] for number in across]).all(axis=0)
             firsts = [values.flat[np.isfinite(values).argmax()] for values in grid.coordinates]
             coordinates = [np.where(np.isfinite(each), each, first) for each, first in zip(coordinates, firsts)]
-        sites, location = grid.metric.sites(coordinates, self.radii), locate(grid, coordinates, sample)
+        sites = grid.metric.sites(coordinates, self.radii)
+        location = locate(grid, coordinates, sample)
         for dim in {dim for number in across for dim in grid.spans[number]}:
             within &= ~np.isnan(location.fraction[dim])
         if lost.any():
-            sites[lost, :-2], sites[lost, -2], location.fraction[:, lost] = np.nan, -1, np.nan
+            sites[lost, :-2] = np.nan
+            sites[lost, -2] = -1
+            location.fraction[:, lost] = np.nan
         return sites, location, within
 
 
@@ -90,7 +94,8 @@ class Placer(NamedTuple):
         return cls(tuple(map(_detached, layout.frame.axes)), layers, verticals, layout.grid, layout.warn)
 
     def place(self, table: Table) -> Placed:
-        coordinates, none = [_along(self, axis, table) for axis in self.axes], np.zeros(len(table), bool)
+        coordinates = [_along(self, axis, table) for axis in self.axes]
+        none = np.zeros(len(table), bool)
         layers = [
             layer_of(layer, _facing(self, layer, vertical, table), self.warn) if len(table) else np.empty(0)
             for layer, vertical in zip(self.layers, self.verticals)
@@ -165,7 +170,8 @@ def _given(placer: Placer, axis: Spatial, table: Table, column: str) -> np.ndarr
                 f"name it {axis.kind!r} for degrees, or set table.attrs['units'] = {{{column!r}: 'radians'}}"
             )
         return values
-    unit, what = axis.values.attrs.get("units"), f"the column {column!r}"
+    unit = axis.values.attrs.get("units")
+    what = f"the column {column!r}"
     given = table.units.get(column)
     if (
         not given
@@ -195,7 +201,8 @@ def _angle(table: Table, column: str, kind: str) -> np.ndarray:
 def _projected(placer: Placer, axis: Spatial, table: Table, places: list[np.ndarray]) -> np.ndarray:
     """Project latitudes and longitudes onto an axis. The table's own x and y serve only the rows that lack them."""
     assert axis.mapped
-    (projection, letter), placed = axis.mapped, np.isfinite(places).all(axis=0)
+    projection, letter = axis.mapped
+    placed = np.isfinite(places).all(axis=0)
     values = projection.forward(places[0], places[1], None if axis.angle else axis.values.attrs.get("units"))[
         "yx".index(letter)
     ]
@@ -208,7 +215,8 @@ def _projected(placer: Placer, axis: Spatial, table: Table, places: list[np.ndar
                 f"distances are measured on the map {projection.name!r}, where they are {scale:.1f} times the true "
                 f"ones: for true distances, give ds latitudes and longitudes in two dimensions"
             )
-    if (column := table.find(*axis.columns)) is None:
+    column = table.find(*axis.columns)
+    if column is None:
         return values
     own = _given(placer, axis, table, column)
     gaps = abs((own - values + 180) % 360 - 180) if axis.angle else abs(own - values)
@@ -258,7 +266,8 @@ def _is_opposite(placer: Placer, vertical: Vertical, levels: np.ndarray, table: 
 
 
 def _radii(table: Table, radius: float) -> np.ndarray | None:
-    if (column := table.find("radius")) is None:
+    column = table.find("radius")
+    if column is None:
         return None
     radii = table.numbers(column)
     rule = f"a row's radius must be positive and at most the call's, {radius:g}, and in the same unit; or NaN for that"

@@ -39,7 +39,8 @@ class HDF4Backend(BackendEntrypoint):
         decoding.check_rule(scale_rule)
         path = Path(filename_or_obj).expanduser().absolute()
         with reading(path):
-            if (kind := identify(path)) != "HDF4":
+            kind = identify(path)
+            if kind != "HDF4":
                 raise FileError(f"is {kind}, not HDF4: leave out the engine")
             ds = open_hdf4(path, scale_rule, mask_and_scale).drop_vars(drop_variables or [], errors="ignore")
             return decoding.decode_times(ds) if decode_times and mask_and_scale else ds

@@ -77,7 +77,8 @@ class UsersAggregate:
         return self.function.compiled
 
     def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
-        grid, is_shared = block.points.grid, incoming[0].shared
+        grid = block.points.grid
+        is_shared = incoming[0].shared
         size = sum(values[:1].nbytes for values in incoming[0].fields.values())  # of one transition
         arrivals: Shared | PerPoint
         if is_shared:
@@ -86,7 +87,8 @@ class UsersAggregate:
         else:
             points, counts, arrivals = per_point(incoming, grid, block.number)
             cost = costs(counts * (48 + size), block)  # with its distances, and the indices that find it
-        streamed, values = not is_shared and self.function.compiled, int(counts.sum()) * size
+        streamed = not is_shared and self.function.compiled
+        values = int(counts.sum()) * size
         ceiling = batch_bytes(streamed, values, max(cost[-1] - values, 1))
         writable = tuple(name for name, each in block.variables.items() if each.writable)
         update = _Calling(self.function, writable)
@@ -103,7 +105,8 @@ class _Calling:
     def __call__(self, arrivals: Shared | PerPoint, state: PointState, start: int, stop: int) -> Aggregated:
         covered, transitions = arrivals.batch(start, stop)
         state = state.take(covered)
-        if not len(points := state.points):
+        points = state.points
+        if not len(points):
             return Aggregated(points, {})
         shapes = {name: state.views[name].shape[len(state.shape) :] for name in self.writable}
         arguments = transitions, Argument(state.lazy())
@@ -113,7 +116,8 @@ class _Calling:
         )
         for mask in skipped.values():
             if mask.any():
-                points, fields = points[~mask], {name: values[~mask] for name, values in fields.items()}
+                points = points[~mask]
+                fields = {name: values[~mask] for name, values in fields.items()}
         return Aggregated(
             points, {name: cast(values, state.views[name].dtype, name, "aggregate") for name, values in fields.items()}
         )
@@ -144,17 +148,21 @@ def assemble(pieces: Iterable[Aggregated], block: Block, filled: Fields) -> Fiel
 
     Only the variables that change are copied, and masked points keep their values.
     """
-    changed, window = dict(filled), block.window
+    changed = dict(filled)
+    window = block.window
     for piece in pieces:
         for name, values in piece.values.items():
-            variable, points = block.variables[name], piece.points
+            variable = block.variables[name]
+            points = piece.points
             if variable.surface:
                 lowest = variable.at_surface(points, window)
-                points, values = points[lowest], values[lowest]
+                points = points[lowest]
+                values = values[lowest]
             if name not in changed:
                 changed[name] = np.array(block.state[name], order="C")
             scatter(variable.on_grid(changed[name]), window.shape, points, values)
     for name, values in changed.items():
-        if mask := block.variables[name].mask:
+        mask = block.variables[name].mask
+        if mask:
             np.copyto(values, block.state[name], where=~mask.valid(block.state))
     return block.state | {name: values.astype(block.state[name].dtype, copy=False) for name, values in changed.items()}

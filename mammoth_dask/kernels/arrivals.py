@@ -119,13 +119,16 @@ def shared(groups: Sequence[Transitions], grid: Grid, by_rows: bool = False) -> 
     Return the points that may be covered, in the order of the work; an upper bound on the number of transitions at
     each; and the transitions.
     """
-    space, (points, positions) = grid.metric.space, grid.walk(by_rows)
+    space = grid.metric.space
+    points, positions = grid.walk(by_rows)
     box = bound(positions, positions.shape[1])
     transitions = join(groups, lambda sites: candidates(space, box, sites).index)
     counts = workload(space, positions, transitions.routes["site"])
     if not counts.all():
         near = np.flatnonzero(counts)
-        points, positions, counts = points[near], positions.take(near, axis=1), counts[near]
+        points = points[near]
+        positions = positions.take(near, axis=1)
+        counts = counts[near]
     return points, counts, Shared(space, positions, transitions)
 
 
@@ -152,18 +155,23 @@ def _sorted_by_point(
     Return the count at each point, and each transition's group and row. A run is the consecutive transitions of one
     observation. Only the runs need a real sort; their entries are then placed by counting.
     """
-    counts, firsts, runs = np.zeros(points, np.int64), np.empty((len(targets), 3), np.int64), 0
+    counts = np.zeros(points, np.int64)
+    firsts = np.empty((len(targets), 3), np.int64)
+    runs = 0
     entry = 0
     for group in range(len(sizes)):
         for row in range(sizes[group]):
             if row == 0 or order[entry] != order[entry - 1]:
-                firsts[runs, 0], firsts[runs, 1], firsts[runs, 2] = entry, group, row
+                firsts[runs, 0] = entry
+                firsts[runs, 1] = group
+                firsts[runs, 2] = row
                 runs += 1
             if targets[entry] >= 0 and targets[entry] < points:
                 counts[targets[entry]] += 1
             entry += 1
     cursors = np.cumsum(counts) - counts
-    in_group, rows = np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.int32)
+    in_group = np.empty(counts.sum(), np.int32)
+    rows = np.empty(counts.sum(), np.int32)
     for run in np.argsort(order[firsts[:runs, 0]], kind="mergesort"):
         first = firsts[run, 0]
         for entry in range(first, firsts[run + 1, 0] if run + 1 < runs else len(targets)):

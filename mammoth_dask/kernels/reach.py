@@ -51,7 +51,9 @@ class Surroundings:
     @classmethod
     def of(cls, neighbours: Sequence[Neighbour], sites: np.ndarray) -> "Surroundings":
         metric = neighbours[0].grid.metric
-        points, targets, order = [], [], []
+        points = []
+        targets = []
+        order = []
         for number, grid, window in neighbours:
             block = metric.sites(grid.coordinates)
             near = _near(metric, block, sites)
@@ -82,7 +84,8 @@ class Surroundings:
         entries = np.argsort(owner, kind="stable")
         if (sites[:, -1] < self.metric.radius).any():
             entries = entries[pairs.distance[entries] <= np.sqrt(sites[owner[entries], -2])]
-        owner, point = owner[entries], pairs.index[entries]
+        owner = owner[entries]
+        point = pairs.index[entries]
         radius = sites[:, -1].take(owner)
         distance = np.minimum(pairs.distance[entries], radius)
         starts = cumulative(np.bincount(owner, minlength=len(sites)))

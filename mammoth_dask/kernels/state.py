@@ -81,7 +81,8 @@ class Window:
 
     def from_grid(self, index: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Convert indices in the whole grid to flat ones in the block, and mark those that lie outside it."""
-        points, foreign = np.zeros(len(index[0]), np.int64), np.zeros(len(index[0]), bool)
+        points = np.zeros(len(index[0]), np.int64)
+        foreign = np.zeros(len(index[0]), bool)
         for along, start, size in zip(index, self.start, self.shape):
             local = along - start
             foreign |= (local < 0) | (local >= size)
@@ -102,7 +103,11 @@ class Sampler:
     def __init__(
         self, state: Fields, variables: Mapping[str, Variable], window: Window, strips: Sequence[Strip], at: Location
     ) -> None:
-        self.state, self.variables, self.window, self.strips, self.location = state, variables, window, strips, at
+        self.state = state
+        self.variables = variables
+        self.window = window
+        self.strips = strips
+        self.location = at
 
     def sample(self, name: str, rows: slice) -> np.ndarray:
         """Interpolate a variable to some observations: across each level, and then between the levels.
@@ -110,8 +115,10 @@ class Sampler:
         Both times, the weights of NaN values go to the other values. The result is NaN outside the grid, and where the
         nearest level has no value, as below the sea floor.
         """
-        variable, location = self.variables[name], self.location.take(rows)
-        dtype, vertical = np.result_type(self.state[name].dtype, np.float64), location.vertical
+        variable = self.variables[name]
+        location = self.location.take(rows)
+        dtype = np.result_type(self.state[name].dtype, np.float64)
+        vertical = location.vertical
         dims = [dim for dim, axis in enumerate(variable.axes) if axis is not None and dim != vertical]
 
         def across(level: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -129,7 +136,8 @@ class Sampler:
         """Read a variable at some indices of the whole grid, from the block or else from the strips."""
         points, foreign = self.window.from_grid(index)
         values = self.variables[name].read(self.state, name, self.window.shape, points)
-        if len(rows := np.flatnonzero(foreign)):
+        rows = np.flatnonzero(foreign)
+        if len(rows):
             wanted = np.ravel_multi_index([along[rows] for along in index], self.window.grid_shape)
             for each in self.strips:
                 slots = np.minimum(np.searchsorted(each.points, wanted), len(each.points) - 1)
@@ -143,14 +151,17 @@ def _mean(weighted: Iterable[tuple[np.ndarray, np.ndarray]], member: int | None 
 
     Each member may have weights of its own.
     """
-    sums, weights = 0.0, 0.0
+    sums = 0.0
+    weights = 0.0
     for values, weight in weighted:
         axes = (0, 1 + (member or 0))[: weight.ndim]
         weight = np.expand_dims(weight, [axis for axis in range(values.ndim) if axis not in axes])
         if not ((abs(values) < _NETCDF_FILL).all() and weight.all()):
             unused = np.isnan(values) | (values == _NETCDF_FILL) | (weight == 0)
-            values, weight = np.where(unused, 0, values), np.where(unused, weight * 0, weight)
-        sums, weights = sums + weight * values, weights + weight
+            values = np.where(unused, 0, values)
+            weight = np.where(unused, weight * 0, weight)
+        sums = sums + weight * values
+        weights = weights + weight
     with np.errstate(invalid="ignore"):
         mean = np.asarray(sums / weights)
     return np.where(np.less(weights, least - 1e-12), np.nan, mean) if least else mean
@@ -171,7 +182,8 @@ class Presampled:
     """Values that are interpolated already. A part of a split trigger carries these instead of the block."""
 
     def __init__(self, values: Fields) -> None:
-        self.values, self.names = values, tuple(values)
+        self.values = values
+        self.names = tuple(values)
 
     def sample(self, name: str, rows: slice) -> np.ndarray:
         return self.values[name][rows].copy()

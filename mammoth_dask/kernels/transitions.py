@@ -116,7 +116,8 @@ def join(groups: Sequence[Transitions], wanted: Callable[[np.ndarray], np.ndarra
     def end_to_end(route: str) -> np.ndarray:
         return np.concatenate([group.routes[route] for group in groups])
 
-    sizes, input_rows = np.array([len(group) for group in groups]), end_to_end("row")
+    sizes = np.array([len(group) for group in groups])
+    input_rows = end_to_end("row")
     entries = wanted(end_to_end("site")) if wanted else np.arange(len(input_rows))
     entries = entries.take(np.argsort(input_rows.take(entries), kind="stable"))
     in_group = np.repeat(np.arange(len(groups)), sizes).take(entries)

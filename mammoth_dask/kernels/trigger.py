@@ -17,7 +17,8 @@ from .transitions import Transitions, check_groups
 from .work import batch_bytes, cumulative
 
 NAN = "NaN in transition"
-BEYOND, COUNTED = -1, -2
+BEYOND = -1
+COUNTED = -2
 _INDEX_BYTES = 256
 """About what a batch needs for each transition besides its values: indices, distances and routes."""
 
@@ -90,7 +91,8 @@ class TriggerWork:
             Argument(Lazy(self.columns, lambda name: self.columns[name][part].copy())),
         )
         batch = Batch("trigger", stop - start, arguments, lambda item: self._describe(start + item))
-        routes, counts = {name: values[part] for name, values in self.routes.items()}, None
+        routes = {name: values[part] for name, values in self.routes.items()}
+        counts = None
         if self.surroundings:
             reach = self.surroundings.reach(self.sites[part])
             batch = batch._replace(arguments=(*arguments, reach.argument), starts=reach.starts)
@@ -103,11 +105,14 @@ class TriggerWork:
 
         `counts` is the number of each observation's transitions, where they are per-point.
         """
-        made, dropped = Transitions(outcome.fields, routes), Counter[tuple[int, str]]()
-        used, counted = np.ones(len(tally), bool), tally != COUNTED
+        made = Transitions(outcome.fields, routes)
+        dropped = Counter[tuple[int, str]]()
+        used = np.ones(len(tally), bool)
+        counted = tally != COUNTED
 
         def count(mask: np.ndarray, reason: str) -> None:
-            if (mask := mask & used & counted).any():
+            mask = mask & used & counted
+            if mask.any():
                 for own, number in zip(*np.unique(tally[mask], return_counts=True)):
                     dropped[int(own), reason] += int(number)
 

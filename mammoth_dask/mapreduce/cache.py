@@ -48,7 +48,8 @@ def entries_for(parts: list[Part], place: str, copies: bool) -> list[Entry]:
         if copies and not part.lazy:
             fingerprint = _fingerprint(part.source)
             if fingerprint != entry.fingerprint:
-                entry.fingerprint, entry.held = fingerprint, None
+                entry.fingerprint = fingerprint
+                entry.held = None
         entries.append(entry)
     return entries
 

@@ -128,7 +128,8 @@ def iterate(
             loads = _count_loads(runner.entries, outputs[0].stamps)
             reduced = join(outputs)
             outcome = Done(reduced) if merge is None else merge(reduced, broadcast)
-            seconds, hits = time.perf_counter() - start, len(keys) - loads
+            seconds = time.perf_counter() - start
+            hits = len(keys) - loads
             events.publish(
                 {"kind": "iteration", "iteration": iteration, "seconds": seconds, "cache_hits": hits, "loads": loads}
             )

@@ -89,7 +89,8 @@ def share_with_newcomers(
         newcomers = sorted(present - entry.dealt_among)
         if not entry.dealt_among or not newcomers or hosts[index] not in present:
             continue
-        old, new = hosts[index], _least_busy(newcomers, counts, threads)
+        old = hosts[index]
+        new = _least_busy(newcomers, counts, threads)
         if (counts[new] + 1) / threads[new] < counts[old] / threads[old]:
             try:
                 can_travel = _result(client.submit(_can_travel, entry.held, pure=False))
@@ -144,7 +145,8 @@ def _start_loading(client: Client, parts: list[Part], entries: list[Entry]) -> N
     for key, (_, entry) in missing.items():
         hosts[key] = _least_busy(threads, counts, threads)
         counts[hosts[key]] += 1
-        entry.dealt_among, entry.moved_to = frozenset(threads), None
+        entry.dealt_among = frozenset(threads)
+        entry.moved_to = None
 
     loaders = {key: part.source for key, (part, _) in missing.items() if part.lazy}
     if loaders:
@@ -172,9 +174,11 @@ def _spread(graph: Mapping[Key, GraphNode], hosts: Mapping[Key, str]) -> dict[Ke
     workers: dict[Key, str] = {}
     seen: set[Key] = set()
     for key, host in hosts.items():
-        own, stack = [], [key]
+        own = []
+        stack = [key]
         while stack:
-            if (task := stack.pop()) not in seen:
+            task = stack.pop()
+            if task not in seen:
                 seen.add(task)
                 own.append(task)
                 stack.extend(graph[task].dependencies if task in graph else ())

@@ -23,7 +23,8 @@ _holds = 0
 def room(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Return an uninitialised array, like `np.empty`. A large one lies in a slab, which is reused after it."""
     count = math.prod(shape)
-    if (size := count * dtype.itemsize) < _SMALLEST:
+    size = count * dtype.itemsize
+    if size < _SMALLEST:
         return np.empty(shape, dtype)
     slab = _lend(size)
     # Through a memoryview, so that every view of the result keeps `loan` alive, and not just the slab.

@@ -45,13 +45,15 @@ class Call:
         cls, ds: xr.Dataset, table: Table, radius: Radius, member: str | None, keywords: RunKeywords, at: Any = None
     ) -> "Call":
         given: dict[str, Any] = dict(keywords)
-        if unknown := given.keys() - RunKeywords.__annotations__.keys():
+        unknown = given.keys() - RunKeywords.__annotations__.keys()
+        if unknown:
             raise TypeError(f"unexpected keyword {min(unknown)!r}: see the method's help for those that it takes")
         given.pop("storage_options", None)  # the table is open already
         about = {name: given.pop(name, None) for name in ("periodic", "mask", "window")}
         about["member"] = member = _member(ds, member)
         # The methods say themselves why an observation is dropped, and a taper's columns may hold NaN.
-        options, path = replace(Options(**given), skipna=False), None
+        options = replace(Options(**given), skipna=False)
+        path = None
         if at is None:
             grids = source = Grids(ds, table, radius, **about)
         else:
@@ -91,7 +93,9 @@ class Call:
         """
         for name in update:
             self.grids.warn(self.grids.masks.omission(name))
-        updated, left, uses = self.grids.split(update, by_layers=True), list(sampled), []
+        updated = self.grids.split(update, by_layers=True)
+        left = list(sampled)
+        uses = []
         for group in updated:
             own = [] if self.trajectory else self.beside(group[0], left)
             if len(updated) > 1:  # a row without a layer must still find a variable without one

@@ -43,7 +43,8 @@ def with_count(ds: xr.Dataset, new: dict[str, xr.Variable]) -> dict[str, xr.Vari
     """Add the count of the variables corrected earlier, for a method that corrects one after another."""
     if COUNT not in new or COUNT not in ds.variables:
         return new
-    if (earlier := ds.variables[COUNT]).dims != new[COUNT].dims:
+    earlier = ds.variables[COUNT]
+    if earlier.dims != new[COUNT].dims:
         raise ValueError(
             f"outputs=['count'] needs one grid, but the observed variables lie on {earlier.dims} and on "
             f"{new[COUNT].dims}: make one call for each"
@@ -61,8 +62,10 @@ class _Counting:
         return self.inner is None or self.inner.steady
 
     def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork | None, Fields]:
-        grid, sites = block.points.grid, np.concatenate([each.routes["site"] for each in incoming])
-        (points, positions), counts = grid.walk(), np.empty(grid.size, np.int64)
+        grid = block.points.grid
+        sites = np.concatenate([each.routes["site"] for each in incoming])
+        points, positions = grid.walk()
+        counts = np.empty(grid.size, np.int64)
         for start in range(0, grid.size, _POINTS):
             part = slice(start, start + _POINTS)
             counts[points[part]] = Cover(grid.metric.space, positions[:, part], sites).counts()[: len(points[part])]

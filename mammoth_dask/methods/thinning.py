@@ -24,7 +24,8 @@ from ..units import convert
 from ..warning import warn
 from .observing.measurements import check_errors, error_names
 
-_ROW, _CELL = "_row", "_cell"
+_ROW = "_row"
+_CELL = "_cell"
 
 
 def thin(
@@ -149,7 +150,8 @@ def _keyed(thinning: _Thinning, table: Table, rows: np.ndarray) -> pd.DataFrame:
 
 
 def _thin_partition(thinning: _Thinning, examples: Table, types: pd.Series, frame: pd.DataFrame) -> pd.DataFrame:
-    frame, columns = frame.sort_values(_ROW), {}
+    frame = frame.sort_values(_ROW)
+    columns = {}
     for name, example in examples.columns.items():
         values = frame[name].to_numpy()
         columns[name] = values if example.ndim == 1 else np.stack(list(values)) if len(values) else example[:0]
@@ -204,7 +206,9 @@ def _means(
 ) -> dict[str, np.ndarray]:
     errors = table.numbers(error) if error else np.ones(len(table))
     check_errors(table, errors)
-    weights, own, longitude = errors**-2.0, cell[chosen], table.find(*PLAIN_NAMES["longitude"])
+    weights = errors**-2.0
+    own = cell[chosen]
+    longitude = table.find(*PLAIN_NAMES["longitude"])
     centre = np.empty_like(chosen)
     centre[own] = chosen
 

@@ -124,7 +124,8 @@ def _gaps(columns: Fields) -> Iterator[np.ndarray]:
         missing = ~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)
         missing = np.asarray(missing.reshape(len(values), -1).all(axis=1)) if missing.ndim > 1 else missing
         yield missing
-        if numbered := re.fullmatch(r"(.+)_\d+", name):
+        numbered = re.fullmatch(r"(.+)_\d+", name)
+        if numbered:
             families[numbered[1]].append(missing)
     yield from map(np.logical_and.reduce, families.values())
 

@@ -47,7 +47,8 @@ class Reader:
     settled: Mapping[Hashable, Any] = field(default_factory=dict)
 
     def read(self, first_row: int, frames: Sequence[pd.DataFrame]) -> TableBatch:
-        ahead, poll = self.whole.examples, Poll(self.settled)
+        ahead = self.whole.examples
+        poll = Poll(self.settled)
         frame = examples.concatenate([ahead, *frames], ahead.attrs)
         numbers = np.concatenate([self.whole.rows, np.arange(first_row, first_row + len(frame) - len(ahead))])
         given = table = replace(from_frame(frame), examples=len(ahead), row_numbers=numbers, poll=poll)
@@ -204,7 +205,10 @@ def as_dask(graph: HighLevelGraph, keys: Sequence[Any], like: pd.DataFrame) -> A
 
 def _batches(keys: list[Key], sizes: list[int]) -> tuple[list[list[Key]], list[int]]:
     """Join small partitions, since the tasks of a shuffle grow with the square of their number."""
-    batches, first_rows, row, most = [[keys[0]]], [0], sizes[0], setting("rows-per-task")
+    batches = [[keys[0]]]
+    first_rows = [0]
+    row = sizes[0]
+    most = setting("rows-per-task")
     for key, size in zip(keys[1:], sizes[1:]):
         if size and row > first_rows[-1] and row + size - first_rows[-1] > most:
             batches.append([])

@@ -111,7 +111,8 @@ def _pick(values: xr.Variable, along: dict[str, np.ndarray]) -> object:
     shared = [str(dim) for dim in values.dims if dim in along]
     if not shared:
         return values.values
-    data, index = values.transpose(*shared, ...).data, tuple(along[dim] for dim in shared)
+    data = values.transpose(*shared, ...).data
+    index = tuple(along[dim] for dim in shared)
     if not len(index[0]):
         return np.empty((0, *data.shape[len(shared) :]), data.dtype)
     return np.asarray(data)[index] if values.chunks is None else data.vindex[index]

@@ -16,7 +16,9 @@ from .unit_columns import gathered_units
 T = TypeVar("T")
 Step = Callable[["Table"], "Table"]
 
-NO_POSITION, NO_VALUE, NO_ERROR = "no position", "no value", "no error"
+NO_POSITION = "no position"
+NO_VALUE = "no value"
+NO_ERROR = "no error"
 DECLARED = ("positive", "standard_name")
 """The CF attributes of a column that are obeyed, beside its unit."""
 
@@ -85,7 +87,8 @@ class Table:
 
     def require(self, names: Iterable[str], purpose: str) -> str:
         names = list(dict.fromkeys(names))
-        if (found := self.find(*names)) is None and len(self):
+        found = self.find(*names)
+        if found is None and len(self):
             raise ValueError(
                 f"observations has no column {' or '.join(map(repr, names))} {purpose}; its columns are {self.names}"
             )
@@ -129,7 +132,8 @@ class Table:
 
     def without_examples(self) -> "Table":
         """Return a batch's own rows, numbered as in the whole table."""
-        if (numbers := self.row_numbers) is None:
+        numbers = self.row_numbers
+        if numbers is None:
             return self
         own = slice(self.first_own, None)
         return replace(
@@ -188,7 +192,8 @@ def from_frame(frame: pd.DataFrame) -> Table:
 
 def thinned_in(frame: pd.DataFrame) -> int:
     """Return how many rows `thin` removed. Its lazy result cannot know, and says True: the column `count` tells."""
-    if (thinned := frame.attrs.get("thinned", 0)) is not True:
+    thinned = frame.attrs.get("thinned", 0)
+    if thinned is not True:
         return int(thinned)
     return int(frame["count"].sum()) - len(frame) if "count" in frame else 0
 

@@ -18,7 +18,8 @@ from .polls import Summary
 from .table import Table
 
 WINDOWS = (None, "ending", "starting")
-_SECOND, _DAY = np.timedelta64(1, "s"), 86400
+_SECOND = np.timedelta64(1, "s")
+_DAY = 86400
 _UNEVEN = 1.12
 """A step of up to this many usual ones is no gap: months have 28 to 31 days."""
 
@@ -61,7 +62,8 @@ def cell_of(
 ) -> np.ndarray:
     """Return the cell that holds each row of a table, or -1. `values` are its times on the scale of `seconds`."""
     labels = seconds(clock)
-    order, is_ending = np.argsort(labels), window == "ending"
+    order = np.argsort(labels)
+    is_ending = window == "ending"
     if clock.bounds is not None:
         low, high = np.sort(_numbers(clock.bounds.values, clock)[order], axis=1).T
         if (low[1:] < high[:-1]).any():
@@ -83,7 +85,8 @@ def cell_of(
         return _holding(low, high, values, order, closed_above=is_ending)
     before, after = (_holding(low, high, values, order, closed_above) for closed_above in (True, False))
     is_placed = (before >= 0) | (after >= 0)
-    ties, times = np.where(is_placed, before != after, np.nan), np.where(is_placed, values, np.nan)
+    ties = np.where(is_placed, before != after, np.nan)
+    times = np.where(is_placed, values, np.nan)
     if table.decide(f"ties along {clock.name}", _are_all_ties, ties, times):
         if is_time(clock.labels) and high[0] - low[0] == _DAY and _first(clock).hour == 12:
             return after  # dates, against days that are stamped at noon
@@ -115,10 +118,13 @@ def _cells(clock: Clock, labels: np.ndarray, order: np.ndarray, window: str | No
     """Return each cell's two ends. Neighbours meet, and beside a gap or an end a cell has the usual length."""
     gaps = np.diff(labels)
     usual = np.quantile(gaps, 0.5, method="lower")
-    lengths, share = np.full(len(labels), usual), {None: 0.5, "ending": 1.0, "starting": 0.0}[window]
+    lengths = np.full(len(labels), usual)
+    share = {None: 0.5, "ending": 1.0, "starting": 0.0}[window]
     if window and is_time(clock.labels) and usual % _DAY == 0 and 28 <= usual / _DAY <= 31:
         lengths = _DAY * np.array([_month(each, window) for each in clock.labels.values[order]], float)
-    low, high, meet = labels - share * lengths, labels + (1 - share) * lengths, gaps <= _UNEVEN * usual
+    low = labels - share * lengths
+    high = labels + (1 - share) * lengths
+    meet = gaps <= _UNEVEN * usual
     shared = (labels[:-1] + labels[1:]) / 2 if window is None else labels[:-1] if share else labels[1:]
     low[1:], high[:-1] = np.where(meet, shared, low[1:]), np.where(meet, shared, high[:-1])
     return low, high
@@ -141,7 +147,8 @@ def _holding(
 
 def comparable(labels: xr.Variable, column: str, table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Return a coordinate and a column as numbers on one scale."""
-    values, points = table.columns[column], labels.values.ravel()
+    values = table.columns[column]
+    points = labels.values.ravel()
     what = f"the column {column!r}"
     if labels.dtype.kind == "m":
         return points / _SECOND, _durations(values, table.units.get(column), what)

@@ -14,7 +14,8 @@ _ANGLES = ("latitude", "longitude")
 
 def with_unit_columns(frame: pd.DataFrame) -> pd.DataFrame:
     """Repeat `attrs["units"]` in columns, except for errors and priors whose unit follows from another column."""
-    units, added = frame.attrs.get("units", {}), {}
+    units = frame.attrs.get("units", {})
+    added = {}
     for name, unit in units.items():
         is_implied = (
             name.endswith("error") and units.get(name.removesuffix("_error") if name != "error" else "value") == unit
@@ -29,7 +30,8 @@ def with_unit_columns(frame: pd.DataFrame) -> pd.DataFrame:
 
 def gathered_units(columns: Mapping[Any, Any], declared: Mapping[str, str]) -> tuple[dict[Any, Any], dict[str, str]]:
     """Drop the columns that only repeat a unit, and return the rest with their units. `attrs` has the last word."""
-    columns, units = dict(columns), dict(declared)
+    columns = dict(columns)
+    units = dict(declared)
     for label in list(columns):
         match = re.fullmatch(r"(.+)_units(_\w+)?", str(label))  # `merge` may have added a suffix to both
         if not match or (name := match[1] + (match[2] or "")) not in columns or columns[label].dtype.kind not in "OUT":

@@ -33,7 +33,8 @@ class Budget:
     @cached_property
     def fine_halos(self) -> np.ndarray:
         """Whether each block of the home grid sends every neighbour its own halo, rather than all of them one."""
-        halos, count = self.plan.halos, len(self.schedule.home.blocks)
+        halos = self.plan.halos
+        count = len(self.schedule.home.blocks)
         away = halos.partners[halos.source] != halos.target
         leaving, neighbours = (np.bincount(halos.source, each, count) for each in (halos.count * away, away))
         # One halo goes whole to each other worker that holds a neighbour, though together they need it only once.
@@ -63,7 +64,9 @@ class Budget:
     @property
     def memory(self) -> int:
         """The expected peak of a run on this one grid."""
-        plan, layout, census = self.plan, self.plan.layout, self.schedule.census
+        plan = self.plan
+        layout = self.plan.layout
+        census = self.schedule.census
         chunk_bytes = math.prod(map(max, stored_chunks(layout))) * layout.point_bytes()
         cut_from_chunks = any(layout.ds.variables[name].chunks for name in layout.variables)
         busy = min(self.schedule.machine.threads, len(plan.blocks))
@@ -82,7 +85,8 @@ class Budget:
         return 3 * int(self.schedule.census.counts.sum()) * (64 + 8 * members)
 
     def check_serial(self) -> None:
-        rows, memory = self.schedule.census.counts.sum(), self.schedule.machine.worker_memory
+        rows = self.schedule.census.counts.sum()
+        memory = self.schedule.machine.worker_memory
         if self.serial_bytes > memory:
             raise ValueError(
                 f"the serial step of md.ensrf or of buddy= holds all {rows:,} observations "

@@ -46,7 +46,8 @@ class Census:
 
     @classmethod
     def of(cls, routed: Routed, halos: Sequence[Halos], per_point: bool, checks_times: bool) -> "Census":
-        table, (names, numbers) = routed.table, routed.variables
+        table = routed.table
+        names, numbers = routed.variables
 
         def by_variable(own: np.ndarray) -> list[tuple[str, int]]:
             return list(zip(names, np.bincount(own[own >= 0], minlength=len(names)).tolist()))
@@ -101,7 +102,8 @@ def _added(parts: Sequence[dict[str, int]]) -> dict[str, int]:
 
 
 def _count_grid(routed: Routed, grid: int, halos: Halos) -> GridCensus:
-    location, sites = routed.grids[grid].location, routed.sites
+    location = routed.grids[grid].location
+    sites = routed.sites
     alike = frozenset(other for other in range(grid) if np.array_equal(sites[other], sites[grid], equal_nan=True))
     placed = ~np.isnan(location.fraction)
     inside = bool(placed.all(axis=0).any())
@@ -112,8 +114,10 @@ def _count_grid(routed: Routed, grid: int, halos: Halos) -> GridCensus:
 
 def _points_covered(routed: Routed) -> int:
     """Return the most points that one observation covers, in a sample from the busiest block."""
-    home, block = routed.router.targets[routed.router.home], int(routed.by_block.counts.argmax())
-    sites, grid = routed.sites[routed.router.home][routed.by_block.spans[block]], home.placer.grid
+    home = routed.router.targets[routed.router.home]
+    block = int(routed.by_block.counts.argmax())
+    sites = routed.sites[routed.router.home][routed.by_block.spans[block]]
+    grid = home.placer.grid
     _, positions = grid.part(home.blocks.slices(block)).walk()
     pairs = Cover(grid.metric.space, positions, sites[:: len(sites) // 16 + 1].copy()).pairs
     return int(np.bincount(pairs.index, minlength=1).max())

@@ -65,12 +65,14 @@ def covering(
     grid: Grid, embedded: list[np.ndarray], blocks: Blocks, boxes: np.ndarray, sites: np.ndarray, location: Location
 ) -> np.ndarray:
     """Mark the observations that cover a point. The nearest point settles this for most, and on a lattice for all."""
-    space, lattice = grid.metric.space, is_lattice(grid)
+    space = grid.metric.space
+    lattice = is_lattice(grid)
     covered = (
         location.inside() & (sites[:, -1] > _half_diagonal(grid, embedded)) if lattice else np.zeros(len(sites), bool)
     )
     doubtful = np.flatnonzero(~covered)
-    nearest, points = location.take(doubtful).nearest(), np.empty((len(embedded), len(doubtful)))
+    nearest = location.take(doubtful).nearest()
+    points = np.empty((len(embedded), len(doubtful)))
     for row, values in zip(points, embedded):
         row[:] = values[tuple(along if size > 1 else 0 for along, size in zip(nearest, values.shape))]
     covered[doubtful] = covers(space, sites.take(doubtful, axis=0), points)
@@ -80,7 +82,8 @@ def covering(
     near = candidates(space, boxes, sites[doubtful])
     for block in np.flatnonzero(np.diff(near.starts)).tolist():
         rows = doubtful[near.index[near.starts[block] : near.starts[block + 1]]]
-        if len(rows := rows[~covered[rows]]):
+        rows = rows[~covered[rows]]
+        if len(rows):
             _, positions = grid.part(blocks.slices(block)).walk()
             for part in np.array_split(rows, len(rows) * positions.shape[1] // 2**30 + 1):
                 covered[part] = Cover(space, positions, sites[part]).reaching()
@@ -108,16 +111,21 @@ def find_halos(
 
     `sites` are as `by_block` arranges them. They are taken a few blocks at a time.
     """
-    space, found, total, leaving = grid.metric.space, [np.empty((3, 0), np.int32)], 0, np.zeros(len(sites), bool)
+    space = grid.metric.space
+    found = [np.empty((3, 0), np.int32)]
+    total = 0
+    leaving = np.zeros(len(sites), bool)
     for _, group in groupby(by_block.spans, key=lambda block: by_block.spans[block].start // _SITES):
         sources = np.fromiter(group, np.int32)
         span = slice(by_block.spans[sources[0]].start, by_block.spans[sources[-1]].stop)
-        home, around = np.repeat(sources, by_block.counts[sources]), near_boxes(space, boxes, sites[span])
+        home = np.repeat(sources, by_block.counts[sources])
+        around = near_boxes(space, boxes, sites[span])
         step = _ENTRIES // len(home) + 1
         for targets in (around[start : start + step] for start in range(0, len(around), step)):
             near = candidates(space, boxes[targets], sites[span])
             found.append(_tally(*near, home, targets, partners, leaving[span]))
-            if (total := total + found[-1].shape[1]) > (limit := setting("limits.halos")):
+            total = total + found[-1].shape[1]
+            if total > (limit := setting("limits.halos")):
                 raise ValueError(
                     f"the radius reaches across so many blocks that there would be over {limit:,} halos: "
                     f"choose larger blocks or a smaller radius, or raise mammoth.limits.halos"
@@ -135,13 +143,16 @@ def _tally(
     leaving: np.ndarray,
 ) -> np.ndarray:
     """Count the sites from each source that reach each target. A target lists them in order, source by source."""
-    halos, size = np.empty((min(len(index), (home[-1] - home[0] + 1) * len(targets)), 3), np.int32), 0
+    halos = np.empty((min(len(index), (home[-1] - home[0] + 1) * len(targets)), 3), np.int32)
+    size = 0
     for number, target in enumerate(targets):
         source = -1
         for site in index[starts[number] : starts[number + 1]]:
             if home[site] != source:
                 source = home[site]
-                halos[size, 0], halos[size, 1], halos[size, 2] = source, target, 0
+                halos[size, 0] = source
+                halos[size, 1] = target
+                halos[size, 2] = 0
                 size += 1
             halos[size - 1, 2] += 1
             leaving[site] |= partners[source] != target
@@ -155,10 +166,15 @@ def find_strips(blocks: Blocks, location: Location, needed: np.ndarray, home: np
     """
     if at_home and location.by_member is None:
         needed = needed & (blocks.holding(location.lower) != blocks.holding(location.upper))
-    if not len(rows := np.flatnonzero(needed)):
+    rows = np.flatnonzero(needed)
+    if not len(rows):
         return Strips({}, {})
-    location, home, shape = location.take(rows), home[rows], tuple(edges[-1] for edges in blocks.edges)
-    owners, points, links = [], [], []
+    location = location.take(rows)
+    home = home[rows]
+    shape = tuple(edges[-1] for edges in blocks.edges)
+    owners = []
+    points = []
+    links = []
     for index in location.touched():
         owner = blocks.holding(index)
         foreign = owner != home if at_home else slice(None)
@@ -174,6 +190,7 @@ def find_strips(blocks: Blocks, location: Location, needed: np.ndarray, home: np
 
 def grouped(blocks: np.ndarray) -> dict[int, np.ndarray]:
     """Return the positions at which each block appears in the array, in order."""
-    order, counts = np.argsort(blocks, kind="stable"), np.bincount(blocks)
+    order = np.argsort(blocks, kind="stable")
+    counts = np.bincount(blocks)
     ends = np.cumsum(counts).tolist()
     return {block: order[ends[block] - counts[block] : ends[block]] for block in np.flatnonzero(counts).tolist()}

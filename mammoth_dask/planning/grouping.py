@@ -10,7 +10,8 @@ class Grouping:
     """The rows of a table, grouped by block. `blocks` gives each row's block, and `spans` each block's rows."""
 
     def __init__(self, blocks: np.ndarray, count: int) -> None:
-        self.blocks, self.counts = blocks, np.bincount(blocks, minlength=count)
+        self.blocks = blocks
+        self.counts = np.bincount(blocks, minlength=count)
         starts = cumulative(self.counts)
         self.spans = {
             block: slice(*starts[block : block + 2].tolist()) for block in np.flatnonzero(self.counts).tolist()
@@ -40,7 +41,8 @@ def _rows(values: np.ndarray) -> np.ndarray:
 @kernel
 def _slots(blocks: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Return the place of each row in the sorted order."""
-    slots, cursors = np.empty(len(blocks), np.int64), starts.copy()
+    slots = np.empty(len(blocks), np.int64)
+    cursors = starts.copy()
     for row, block in enumerate(blocks):
         slots[row] = cursors[block]
         cursors[block] += 1

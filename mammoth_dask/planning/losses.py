@@ -15,7 +15,9 @@ from ..warning import warn
 from .routing import OUT_OF_REACH
 from .schedule import GridPlan, Schedule
 
-NO_PRIOR, NO_BACKGROUND_ERROR, NO_ELEVATION = "no prior", "no background error", "no elevation"
+NO_PRIOR = "no prior"
+NO_BACKGROUND_ERROR = "no background error"
+NO_ELEVATION = "no elevation"
 MONITORED = "monitored"
 _UNCHOSEN = {NO_POSITION, OUTSIDE_LAYERS, OUT_OF_REACH, NAN, NO_PRIOR, NO_BACKGROUND_ERROR, NO_ELEVATION}
 """The reasons that are not the user's own decision."""
@@ -39,7 +41,8 @@ class Losses:
         for variable, reason, count in (*self.lost, *more):
             by_variable[variable][reason] += count
         counts = [count - own.pop(MONITORED, 0) for count, own in zip(self.counts, by_variable)]
-        lost, total = sum(by_variable, Counter[str]()), sum(counts)
+        lost = sum(by_variable, Counter[str]())
+        total = sum(counts)
         gone = [k for k, own, count in zip(self.variables, by_variable, counts) if k and own.total() == count > 0]
         if not gone and 5 * _blamed(lost, total) <= total:
             return None
@@ -60,7 +63,8 @@ def account(schedule: Schedule) -> Losses | None:
     """Return the losses so far, for the triggers to add to. Return None if the call itself warns of a mistake."""
     if _mistake(schedule):
         return None
-    census, variables = schedule.census, tuple(schedule.census.within)
+    census = schedule.census
+    variables = tuple(schedule.census.within)
     lost = tuple((variables.index(name), reason, count) for (name, reason), count in census.lost.items())
     return Losses(variables, tuple(census.within.values()), lost, len(census.triggered))
 
@@ -68,7 +72,8 @@ def account(schedule: Schedule) -> Losses | None:
 def warn_of_losses(schedule: Schedule, losses: Losses | None = None) -> None:
     """Warn of what is known at the call. If there are triggers, the last of them warns of `losses`."""
     _warn_of_missing(schedule.census.dropped)
-    if message := _mistake(schedule) or (losses and not losses.triggers and losses.warning(())):
+    message = _mistake(schedule) or (losses and not losses.triggers and losses.warning(()))
+    if message:
         warn(message)
 
 
@@ -83,7 +88,8 @@ def _warn_of_missing(dropped: Counter[str]) -> None:
 
 def _mistake(schedule: Schedule) -> str | None:
     """Return a warning if so few observations are used that the call must be wrong."""
-    census, layout = schedule.census, schedule.home.layout
+    census = schedule.census
+    layout = schedule.home.layout
     sampled = [plan for plan in schedule.grids if plan.use.sampled]
     placed = census.used + census.dropped[OUT_OF_REACH]
     if census.dropped[OUTSIDE_LAYERS] and not placed:

@@ -33,10 +33,13 @@ class Plan:
     """
 
     def __init__(self, schedule: Schedule) -> None:
-        layout, blocks, budget = schedule.home.layout, schedule.home.blocks, Budget(schedule, schedule.home)
+        layout = schedule.home.layout
+        blocks = schedule.home.blocks
+        budget = Budget(schedule, schedule.home)
         budget.check_limits()
         self.variables = tuple(layout.variables)
-        self.spatial, self.ride_along = layout.spatial, layout.extra_dims()
+        self.spatial = layout.spatial
+        self.ride_along = layout.extra_dims()
         self.layers = tuple(layer.dim for layer in layout.layers)
         self.coordinates = _meanings(layout)
         self.blocks = dict(zip(layout.dims, map(max, blocks.chunks)))
@@ -45,14 +48,17 @@ class Plan:
         self.tasks = len(schedule.census.triggered) + len(np.unique(schedule.home.halos.target))
         self.memory = budget.memory
         self._serial_bytes = None if isinstance(schedule.rows, InMemory) else budget.serial_bytes
-        self._sizes, self._machine = dict(layout.ds.sizes), schedule.machine
-        self._block_bytes, self._chunks = budget.block_bytes, dict(zip(layout.dims, blocks.chunks))
+        self._sizes = dict(layout.ds.sizes)
+        self._machine = schedule.machine
+        self._block_bytes = budget.block_bytes
+        self._chunks = dict(zip(layout.dims, blocks.chunks))
 
     def _rows(self) -> dict[str, str]:
         def sized(dims: tuple[str, ...]) -> str:
             return ", ".join(f"{dim}: {self._sizes[dim]:,}" for dim in dims) or "none"
 
-        counts, sizes = self.observations_per_block, ", ".join(f"{dim}: {size:,}" for dim, size in self.blocks.items())
+        counts = self.observations_per_block
+        sizes = ", ".join(f"{dim}: {size:,}" for dim, size in self.blocks.items())
         spills = "; more than fits, so choose smaller chunks or more workers" * (self.memory > self._machine.memory)
         return {
             "variables": ", ".join(self.variables) or "none",
@@ -103,7 +109,8 @@ class Plan:
 
 def _meanings(layout: Layout) -> dict[str, str]:
     found = {axis.name: axis.reason for axis in layout.frame.axes}
-    if surface := next((each.surface for each in layout.variables.values() if each.surface), None):
+    surface = next((each.surface for each in layout.variables.values() if each.surface), None)
+    if surface:
         found[layout.frame.axes[-1].name] += f"; the surface is at index {surface[1]} of {layout.dims[surface[0]]}"
     if layout.grid.faces is not None:
         found[layout.dims[layout.grid.faces]] = "faces, since the positions along it lie side by side"

@@ -12,7 +12,8 @@ from ..observations.table import Table
 from ..observations.times import as_dates, comparable
 from .routing import Routed
 
-_WINDOW, _SEASON = 12 * 3600, 45 * 86400
+_WINDOW = 12 * 3600
+_SEASON = 45 * 86400
 """Seconds. Stations may report again within an analysis window, and ships or floats roam for a month."""
 
 
@@ -28,7 +29,8 @@ def pooled(table: Table, places: Sequence[np.ndarray]) -> str | None:
         )
     except (ValueError, IndexError):  # they are no times, and nothing needs them to be
         return None
-    if (span := np.nanmax(times) - np.nanmin(times)) <= _WINDOW:
+    span = np.nanmax(times) - np.nanmin(times)
+    if span <= _WINDOW:
         return None
     if span <= _SEASON:
         rows = pd.DataFrame(dict(enumerate([*places, times])))

@@ -126,7 +126,8 @@ class Routed:
         return find_halos(target.placer.grid, boxes, self.sites[grid], self.by_block, partners)
 
     def strips(self, grid: int) -> Strips:
-        target, located = self.router.targets[grid], self.grids[grid]
+        target = self.router.targets[grid]
+        located = self.grids[grid]
         if not target.sampled:
             return Strips({}, {})
         needed = ~located.placed.lost
@@ -137,7 +138,8 @@ class Routed:
     @cached_property
     def variables(self) -> tuple[list[str], np.ndarray]:
         """The labels in the column `variable`, and the number among them of each given row, or `BEYOND` the extent."""
-        given, column = self.given, self.given.find("variable")
+        given = self.given
+        column = self.given.find("variable")
         if not column or given.columns[column].ndim > 1 or not len(given):
             return [""], np.where(self.within, np.int32(0), np.int32(BEYOND))
         codes, names = pd.factorize(given.columns[column], use_na_sentinel=False)
@@ -173,7 +175,8 @@ class Router:
         placed = [target.placer.place(table) for target in self.targets]
         if table.row_numbers is not None and not with_examples:
             own = slice(table.first_own, None)
-            table, placed = table.without_examples(), [each.take(own) for each in placed]
+            table = table.without_examples()
+            placed = [each.take(own) for each in placed]
         return self.locate(table, placed)
 
     def locate(self, given: Table, placed: Sequence[Placed]) -> Routed:
@@ -188,7 +191,8 @@ class Router:
         unreached = ~np.logical_or.reduce([each.covered for each in located])
         stranded = int(np.count_nonzero(located[self.home].location.inside() & unreached)) if unreached.any() else 0
         if not self.keeps_unreached:
-            table, located = table.without(unreached, OUT_OF_REACH), _without(located, unreached)
+            table = table.without(unreached, OUT_OF_REACH)
+            located = _without(located, unreached)
             unreached = np.zeros(len(table), bool)
         return Routed(self, table, located, unreached, stranded, given, within)
 

@@ -151,7 +151,8 @@ def make_schedule(
     else:
         router = router.portable(_MEMBER_LEVEL_BYTES)
         census, rows = _count_lazily(router, table, counting)
-    layout, home = uses[router.home].layout, router.targets[router.home]
+    layout = uses[router.home].layout
+    home = router.targets[router.home]
     is_layer = [dim not in layout.spatial for dim in layout.dims]
     home_rank = ranks(options.order, home.blocks.shape, is_layer, census.grids[router.home].halos)
     grids = []

@@ -20,7 +20,8 @@ class SoloAttempt:
     """An execution that does all of its work itself. Its `facts` become its row in a monitor's report."""
 
     def __init__(self, run: str, role: str, block: int, worker: Worker | None) -> None:
-        self.id, self.worker = uuid.uuid4().hex, worker
+        self.id = uuid.uuid4().hex
+        self.worker = worker
         self.facts: dict[str, Any] = {
             "kind": "task",
             "key": worker.get_current_task() if worker else None,

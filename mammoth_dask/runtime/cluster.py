@@ -40,7 +40,8 @@ def active_client() -> Client | None:
 
 def machine() -> Machine:
     """Return the threads and the memory of the cluster, or without one of this process."""
-    if (client := active_client()) is None:
+    client = active_client()
+    if client is None:
         return Machine(dask.config.get("num_workers", None) or CPU_COUNT, MEMORY_LIMIT, MEMORY_LIMIT)
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
     memory = [worker["memory_limit"] or MEMORY_LIMIT for worker in workers]
@@ -51,7 +52,8 @@ def machine() -> Machine:
 def runtime() -> Runtime:
     """Make ready whatever will run a graph, and return what the compiler needs to know of it."""
     threads.install()
-    if client := active_client():
+    client = active_client()
+    if client:
         install(client)
     return Runtime(machine(), supervise, ship)
 
@@ -77,7 +79,8 @@ def ship(name: str, values: Sequence[Any], sizes: Sequence[int]) -> Sequence[Any
 
 def _spans(sizes: Sequence[int], most: int) -> list[slice]:
     """Cut a row of items into spans whose sizes add up to no more than `most`. A larger item is alone in its span."""
-    starts, total = list[int](), 0
+    starts = list[int]()
+    total = 0
     for index, size in enumerate(sizes):
         if not starts or total + size > most:
             starts.append(index)

@@ -55,7 +55,8 @@ def check_scheduler(dask_scheduler: Scheduler) -> list[str]:
     owners = {"Scheduler": dask_scheduler, "Task": Task}
     for name in ("TaskState", "TaskGroup", "WorkerState"):
         owners[f"scheduler.{name}"] = getattr(distributed.scheduler, name, None)
-    if broken := _missing(owners):
+    broken = _missing(owners)
+    if broken:
         return broken
     probes: dict[str, Callable[[], bool]] = {
         "Scheduler.handlers": lambda: "adaptive_target" in dask_scheduler.handlers,
@@ -121,7 +122,9 @@ class _Witness(SchedulerPlugin):
     """Notes the states through which one task passes, and whether it was ready to be bound in each."""
 
     def __init__(self, task: Any) -> None:
-        self.name, self.task, self.seen = task.key, task, list[str]()
+        self.name = task.key
+        self.task = task
+        self.seen = list[str]()
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **_: Any) -> None:  # type: ignore[override]
         if key == self.task.key:
@@ -130,7 +133,8 @@ class _Witness(SchedulerPlugin):
 
 def _tasks_obey(scheduler: Scheduler) -> bool:
     """Whether a task that is pinned to a worker that does not exist waits, starts anew, and can be withdrawn."""
-    key, label = f"mammoth-probe-{uuid.uuid4().hex}", object()
+    key = f"mammoth-probe-{uuid.uuid4().hex}"
+    label = object()
     task = internals.new_task(scheduler, Node(key, id, label), priority=(0, 0, 0))
     witness = _Witness(task)
     scheduler.add_plugin(witness)

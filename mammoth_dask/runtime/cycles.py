@@ -31,7 +31,8 @@ class CycleClock:
             self.began = time.monotonic()
         seconds_each = (time.monotonic() - self.began) / self.cycles_timed if self.cycles_timed else 0.0
         seconds_after = seconds_each * max((self.total or 0) - number - 1, 0)
-        if client := active_client():
+        client = active_client()
+        if client:
             installation.install(client)
         _tell_plugin({"kind": "cycle begins", "number": number, "total": self.total, "seconds_after": seconds_after})
         try:
@@ -43,7 +44,8 @@ class CycleClock:
 
 
 def _tell_plugin(event: Event) -> None:
-    if client := active_client():
+    client = active_client()
+    if client:
         client.log_event(NAME, event | {"client": client.id})
 
 
@@ -54,7 +56,8 @@ def forget_history(client: Client, keys: list[Key]) -> None:
 
 
 def _forget_on_scheduler(keys: list[Key], dask_scheduler: Any) -> bool:
-    if (plugin := dask_scheduler.plugins[NAME]).is_active:
+    plugin = dask_scheduler.plugins[NAME]
+    if plugin.is_active:
         plugin.forget_history(keys)
     return bool(plugin.is_active)
 

@@ -46,7 +46,8 @@ def block_map(sweep: Sweep) -> dict[str, Any]:
 
 def caption(sweep: Sweep) -> str:
     """Return the heading of the map."""
-    done, blocks = np.count_nonzero(sweep.status == DONE), np.count_nonzero(sweep.status)
+    done = np.count_nonzero(sweep.status == DONE)
+    blocks = np.count_nonzero(sweep.status)
     return f"{done:,} of {blocks:,} blocks done, {np.count_nonzero(sweep.parts):,} split"
 
 
@@ -83,13 +84,16 @@ def build_page(scheduler: Scheduler, document: Any) -> None:
 
     def refresh() -> None:
         nonlocal drawn
-        if not (sweeps := list(scheduler.plugins[NAME].recent)):  # type: ignore[attr-defined]
+        sweeps = list(scheduler.plugins[NAME].recent)
+        if not sweeps:  # type: ignore[attr-defined]
             return
         runs.text = table(reversed(sweeps))
         running = [sweep for sweep in sweeps if sweep.began and sweep.keys and sweep.unfinished]
         sweep = (running or sweeps)[-1]
         if drawn != (state := (sweep.run.shape, sweep.status.tobytes(), sweep.parts.tobytes())):
-            drawn, source.data, heading.text = state, block_map(sweep), f"<h2>Mammoth: {caption(sweep)}</h2>"
+            drawn = state
+            source.data = block_map(sweep)
+            heading.text = f"<h2>Mammoth: {caption(sweep)}</h2>"
 
     refresh()
     document.title = "Mammoth"

@@ -38,14 +38,16 @@ class _Installation:
     """How many monitors are open."""
 
 
-_lock, _monitors_lock = threading.Lock(), threading.Lock()
+_lock = threading.Lock()
+_monitors_lock = threading.Lock()
 _installations: WeakKeyDictionary[Client, _Installation] = WeakKeyDictionary()
 
 
 def install(client: Client) -> None:
     """Check the cluster's versions of the package and of Dask, and start the plugins. Each worker is checked once."""
     with _lock:
-        is_first, check = client not in _installations, _checker()
+        is_first = client not in _installations
+        check = _checker()
         known = _installations.get(client) or _Installation()
         found = {"the scheduler": client.run_on_scheduler(check)} if is_first else {}
         found |= _check_workers(client, known, check)
@@ -90,7 +92,8 @@ def listening(client: Client) -> Iterator[None]:
 def _check_workers(client: Client, known: _Installation, check: Callable[..., Any]) -> dict[str, Any]:
     """Return what the check found on each worker. One that is slow to reply is looked at again by the next call."""
     workers = list(client.nthreads())
-    if new := [address for address in workers if address not in known.checks]:
+    new = [address for address in workers if address not in known.checks]
+    if new:
         requests = {each: _begin(client, partial(client.run, check, workers=[each], on_error="ignore")) for each in new}
         concurrent.wait(requests.values(), _REPLY_SECONDS)
         known.checks |= requests
@@ -122,7 +125,8 @@ def _has_lost_page(dask_scheduler: Any) -> bool:
 
 
 def _stand_down(dask_scheduler: Any) -> None:
-    if plugin := dask_scheduler.plugins.get(NAME):
+    plugin = dask_scheduler.plugins.get(NAME)
+    if plugin:
         plugin.stand_down()
 
 
@@ -139,7 +143,8 @@ def _receive(client: str, logged: tuple[float, tuple[tuple[str, ...] | None, Eve
 
 def _checker() -> Callable[..., Any]:
     """Return the check of a scheduler or worker. It is local, so that it is sent whole and needs no package there."""
-    ours, module = __version__, contract.__name__
+    ours = __version__
+    module = contract.__name__
 
     def check(dask_scheduler: Any = None, dask_worker: Any = None) -> tuple[Any, list[str]]:
         try:
@@ -157,22 +162,26 @@ def _checker() -> Callable[..., Any]:
 
 def _worker_plugin() -> WorkerPlugin:
     """Return the workers' plugin. It is local too: a new worker may set it up before an uploaded package arrives."""
-    plugin_name, resource = NAME, internals.RESOURCE
+    plugin_name = NAME
+    resource = internals.RESOURCE
 
     class MammothWorker(WorkerPlugin):
         """Gives a worker the resource by which tasks are pinned to it, and reports the bytes that it receives."""
 
-        name, idempotent = plugin_name, True
+        name = plugin_name
+        idempotent = True
 
         async def setup(self, worker: Any) -> None:
-            self.worker, self.received = worker, dict[Any, int]()
+            self.worker = worker
+            self.received = dict[Any, int]()
             with suppress(AttributeError, TypeError):  # the worker must still start, and the next call will warn
                 await worker.set_resources(**{resource + worker.address: 1e9})
 
         def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
             if (start, finish) == ("flight", "memory"):
                 fetched = self.worker.state.tasks[key]
-                if reader := next((task for task in fetched.dependents if task.state == "waiting"), None):
+                reader = next((task for task in fetched.dependents if task.state == "waiting"), None)
+                if reader:
                     self.received[reader.key] = self.received.get(reader.key, 0) + fetched.get_nbytes()
             elif key in self.received:  # all of its inputs have come
                 self.worker.log_event(plugin_name, {"kind": "transfer", "key": key, "bytes": self.received.pop(key)})

@@ -71,7 +71,8 @@ def pin(task: TaskState, worker: WorkerState | None) -> None:
 def prefer(task: TaskState, worker: WorkerState) -> None:
     """Send a task that is not processing to a worker, or anywhere if that one is gone."""
     if not (task.worker_restrictions or task.host_restrictions or task.resource_restrictions):
-        task.worker_restrictions, task.loose_restrictions = {worker.address}, True
+        task.worker_restrictions = {worker.address}
+        task.loose_restrictions = True
 
 
 def drop_preference(task: TaskState) -> None:
@@ -149,7 +150,8 @@ def forget_history(scheduler: Scheduler, results: Iterable[TaskState]) -> None:
 
 def forget_recipes(dask_worker: Worker) -> None:
     """Make a worker forget how its results were made. It would keep every ancestor, with its observations."""
-    state, ancestors = dask_worker.state, list[Any]()
+    state = dask_worker.state
+    ancestors = list[Any]()
     for task in state.tasks.values():
         if task.state == "memory":
             for parent in task.dependencies:
@@ -158,17 +160,18 @@ def forget_recipes(dask_worker: Worker) -> None:
             task.dependencies.clear()
             task.run_spec = None
     while ancestors:
-        if (task := ancestors.pop()).state == "released" and not task.dependents:
+        task = ancestors.pop()
+        if task.state == "released" and not task.dependents:
             ancestors += state._transition(task, "forgotten", stimulus_id=_stimulus())[0]
 
 
 def add_page(scheduler: Scheduler, name: str, build: Callable[[Scheduler, Any], None]) -> None:
     """Add a page to the dashboard, if there is one, in its frame and in its menu."""
-    if not (bokeh := sys.modules.get("bokeh.server.tornado")):
+    bokeh = sys.modules.get("bokeh.server.tornado")
+    if not bokeh:
         return
-    if not (
-        served := [each for each in scheduler.http_application.applications if isinstance(each, bokeh.BokehTornado)]
-    ):
+    served = [each for each in scheduler.http_application.applications if isinstance(each, bokeh.BokehTornado)]
+    if not (served):
         return
     from distributed.dashboard.components.scheduler import env
     from distributed.dashboard.core import BokehApplication

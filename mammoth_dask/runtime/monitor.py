@@ -29,7 +29,9 @@ def monitor(progress: bool = True) -> Iterator[Report]:
     >>> report.dropped  # doctest: +SKIP
     {'no value': 3}
     """
-    report, lock, began = Report(), threading.Lock(), time.monotonic()
+    report = Report()
+    lock = threading.Lock()
+    began = time.monotonic()
     client = cluster.active_client()
     # A notebook paints what comes on stderr as a warning.
     stream = sys.stdout if "ipykernel" in sys.modules else None

@@ -37,7 +37,8 @@ def prioritise(nodes: Sequence[tuple[TaskState, Label]], ahead: int) -> None:
     An aggregate yields to the next `ahead` triggers after the last one that it needs. A trigger cannot change its
     worker, so one that waited behind aggregates would keep all the other workers waiting.
     """
-    seen, like = set(), None
+    seen = set()
+    like = None
     for task, label in sorted(nodes, key=lambda node: node[1].rank):
         stack = list(task.dependencies)
         while stack:
@@ -81,7 +82,8 @@ def deal(scheduler: Scheduler, sweep: Sweep) -> None:
         return
     queued = []
     for label in sorted(sweep.unbound.values(), key=lambda label: label.rank):
-        if (loaders := _unstarted_loaders(scheduler, label)) is not None:
+        loaders = _unstarted_loaders(scheduler, label)
+        if loaders is not None:
             worker = min(scheduler.running, key=lambda worker: sweep.backlog[worker.address] / worker.nthreads)
             sweep.bind(label.block, worker.address)
             for task in loaders:

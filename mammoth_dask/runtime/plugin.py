@@ -60,7 +60,8 @@ class Mammoth(SchedulerPlugin):
     idempotent = True
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
-        self.scheduler, self.is_active = scheduler, True
+        self.scheduler = scheduler
+        self.is_active = True
         self.restart(scheduler)
         internals.add_handler(scheduler, NAME, self.answer)
         internals.raise_adaptive_target(scheduler, self.workers_wanted)
@@ -102,7 +103,8 @@ class Mammoth(SchedulerPlugin):
             return
         runs: dict[str, list[tuple[TaskState, Label]]] = defaultdict(list)
         for task in map(scheduler.tasks.__getitem__, tasks):
-            if (label := internals.label_of(task)) and task.state == "released":
+            label = internals.label_of(task)
+            if label and task.state == "released":
                 runs[label.run.token].append((task, label))
         first_triggers = [task for nodes in runs.values() for task in self._follow(nodes, client)]
         # After an error upstream, Dask is about to mark these as failed.
@@ -111,7 +113,8 @@ class Mammoth(SchedulerPlugin):
 
     def _follow(self, nodes: list[tuple[TaskState, Label]], client: str) -> list[TaskState]:
         """Add new tasks of one run to its sweep and put them in order. Return the triggers that should start first."""
-        run, two_waves = nodes[0][1].run, 2 * self.scheduler.total_nthreads
+        run = nodes[0][1].run
+        two_waves = 2 * self.scheduler.total_nthreads
         if run.token not in self.sweeps:
             self.sweeps[run.token] = Sweep(run, self.cycles.get(client))
             self.recent.append(self.sweeps[run.token])
@@ -140,7 +143,8 @@ class Mammoth(SchedulerPlugin):
             for waiter in task.dependents if finish == "memory" else (task,):
                 if internals.is_ready(waiter):
                     self._bind(waiter)
-        if found := self._sweep_of(task):
+        found = self._sweep_of(task)
+        if found:
             sweep, label = found
             sweep.move(key, label, finish)
             if finish == "no-worker":
@@ -150,7 +154,8 @@ class Mammoth(SchedulerPlugin):
 
     def _bind(self, task: TaskState) -> None:
         """Choose the worker of a task that has just become ready."""
-        if (found := self._sweep_of(task)) and found[0].run.placement:
+        found = self._sweep_of(task)
+        if found and found[0].run.placement:
             sweep, label = found
             was_unbound = label.block in sweep.unbound
             placement.bind(self.scheduler, sweep, task, label)
@@ -159,7 +164,8 @@ class Mammoth(SchedulerPlugin):
 
     def _let_go(self, task: TaskState) -> None:
         """Stop following a task and, if it was the last, its run."""
-        if found := self._sweep_of(task):
+        found = self._sweep_of(task)
+        if found:
             sweep = found[0]
             sweep.keys.discard(task.key)
             if not sweep.keys:
@@ -212,10 +218,12 @@ class Mammoth(SchedulerPlugin):
 
         `cut` parts have been started for this attempt so far. They are numbered from zero.
         """
-        task, origin = self.scheduler.tasks.get(key), Origin(*origin)
+        task = self.scheduler.tasks.get(key)
+        origin = Origin(*origin)
         if task is None or task.processing_on is None or task.processing_on.address != worker:
             return {"abort": True}
-        own, group = task.processing_on, f"{origin.role}-part-{origin.run}"
+        own = task.processing_on
+        group = f"{origin.role}-part-{origin.run}"
         helpers, slack = self._helpers(own, origin, skew.Progress(*progress)) if progress else ([], 0.0)
         cut_now = cut + len(helpers)
         for number, helper in enumerate(helpers, cut):
@@ -235,7 +243,8 @@ class Mammoth(SchedulerPlugin):
         if sweep is None or sweep.rule is None:
             return [], 0.0
         free = self._other_threads(own)
-        idle, threads = sum(load < 1 for load, _ in free), len(free) + 1
+        idle = sum(load < 1 for load, _ in free)
+        threads = len(free) + 1
         tally = sweep.tally(origin.role)
         count = skew.parts(progress, tally, threads, idle, sweep.rule) - 1
         sweep.parts[origin.block] += count

@@ -21,7 +21,8 @@ def row(sweep: Sweep, now: float) -> tuple[str, ...]:
 def _cycle(sweep: Sweep) -> str:
     if sweep.cycle is None:
         return _NOTHING
-    number, total = sweep.cycle["number"] + 1, sweep.cycle["total"]
+    number = sweep.cycle["number"] + 1
+    total = sweep.cycle["total"]
     return f"{number:,} of {total:,}" if total else f"{number:,}"
 
 

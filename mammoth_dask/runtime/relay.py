@@ -41,7 +41,8 @@ class Relay(SchedulerPlugin):
     def transition(self, key: Key, start: str, finish: str, *args: Any, **_: Any) -> None:  # type: ignore[override]
         if finish == "forgotten":
             self.clients.pop(key, None)
-            if run := self.first_triggers.pop(key, None):
+            run = self.first_triggers.pop(key, None)
+            if run:
                 del self.losses[run]
 
     def log_event(self, topic: str, msg: Any) -> None:
@@ -51,6 +52,8 @@ class Relay(SchedulerPlugin):
                 self.scheduler.log_event(WARNINGS, (clients, {"kind": "warning", "text": warning}))
 
     def _add_up_losses(self, event: Event) -> str | None:
-        if (run := event["run"]) not in self.losses:
-            self.losses[run], self.first_triggers[event["key"]] = pickle.loads(event["losses"]), run
+        run = event["run"]
+        if run not in self.losses:
+            self.losses[run] = pickle.loads(event["losses"])
+            self.first_triggers[event["key"]] = run
         return ledger.enter(self.losses[run], event)

@@ -32,7 +32,8 @@ class Report:
     """
 
     def __init__(self) -> None:
-        self.seconds, self.threads = 0.0, 1
+        self.seconds = 0.0
+        self.threads = 1
         self.splits = self.bytes_moved = self.iterations = self.cache_hits = 0
         self._runs: dict[str, Event] = {}
         self._attempts: dict[str, Event] = {}
@@ -103,7 +104,8 @@ class Report:
         return float(tasks["seconds"].sum() / (threads * tasks["stop"].max())) if len(tasks) else 0.0
 
     def _rows(self) -> dict[str, str]:
-        rows, tasks = {"time": format_time(self.seconds)}, self.tasks
+        rows = {"time": format_time(self.seconds)}
+        tasks = self.tasks
         if not len(tasks) and not self.iterations:
             rows["tasks"] = "none ran; results are lazy, so call .compute() inside the with block"
         if self._runs or not self.iterations:
@@ -133,7 +135,8 @@ class Report:
         figure, axes = pyplot().subplot_mosaic("TT;BO", figsize=(10, 6), layout="constrained")
         splits = _count(self.splits, "split")
         axes["T"].set_title(f"{self.utilisation:.0%} utilisation, {splits}, {format_bytes(self.bytes_moved)} moved")
-        if len(tasks := self.tasks):
+        tasks = self.tasks
+        if len(tasks):
             _plot_threads(axes["T"], tasks)
             run = tasks.groupby("run")["seconds"].sum().idxmax()
             _plot_blocks(axes["B"], tasks[tasks["run"] == run], self._runs[run]["shape"])
@@ -151,7 +154,8 @@ def _count(number: int, noun: str) -> str:
 
 def _plot_threads(ax: Any, tasks: pd.DataFrame) -> None:
     """Draw a bar for each task, in the first row of its worker that is free when it starts."""
-    rows, busy_until = np.zeros(len(tasks), int), dict[tuple[str, int], float]()
+    rows = np.zeros(len(tasks), int)
+    busy_until = dict[tuple[str, int], float]()
     drift = min(0.01, tasks["stop"].max() / 500)  # of a worker's clock
     for at, task in enumerate(tasks.itertuples()):  # by slot, since a thread that waits for parts is replaced
         slot = next(s for s in range(len(tasks)) if busy_until.get((task.worker, s), 0) <= task.start + drift)

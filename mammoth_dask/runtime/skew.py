@@ -44,7 +44,8 @@ class SplitRule(NamedTuple):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "SplitRule":
-        shortest, bandwidth = parse_timedelta(settings["shortest-part"]), parse_bytes(settings["bandwidth"])
+        shortest = parse_timedelta(settings["shortest-part"])
+        bandwidth = parse_bytes(settings["bandwidth"])
         return cls(float(settings["confidence"]), float(settings["sensitivity"]), shortest, bandwidth)
 
 

@@ -81,8 +81,10 @@ class SplittableAttempt(SoloAttempt):
 
     def __init__(self, origin: Origin, worker: Worker, interval: float) -> None:
         super().__init__(origin.run, origin.role, origin.block, worker)
-        self.key, self.facts["key"] = self.facts["key"], origin.key
-        self.origin, self.interval = origin, interval
+        self.key = self.facts["key"]
+        self.facts["key"] = origin.key
+        self.origin = origin
+        self.interval = interval
         self.quiet = 0.0
         """The seconds for which no report is needed, since the task is far from straggling."""
         self.next = self.stop = 0
@@ -98,7 +100,8 @@ class SplittableAttempt(SoloAttempt):
 
     def drive(self, work: Work, steady: bool) -> Iterator[Any]:
         """Get all of the work done, here or by parts, and yield its pieces in order."""
-        self.work, self.steady = work, steady
+        self.work = work
+        self.steady = steady
         _running[self.id] = self
         try:
             yield from self._get_done(0, len(work.cost) - 1)
@@ -125,21 +128,25 @@ class SplittableAttempt(SoloAttempt):
         """Yield a piece for each batch until no item is left, and report progress between batches."""
         cost = self.work.cost
         first, most, growth = _STEADY if self.steady else _UNSTEADY
-        budget, largest = cost[-1] * first, min(cost[-1] * most, self.work.ceiling)
+        budget = cost[-1] * first
+        largest = min(cost[-1] * most, self.work.ceiling)
         # Smaller batches of steady work would gain nothing, and one with a fixed cost would shrink without end.
         smallest = budget if self.steady else 0
         began = reported = time.monotonic()
-        previous_pace, travelling_bytes = 0.0, 0
+        previous_pace = 0.0
+        travelling_bytes = 0
         while True:
             with self.lock:
-                if (start := self.next) >= self.stop:
+                start = self.next
+                if start >= self.stop:
                     return
                 self.next = advance(self.work, start, self.stop, min(budget, largest))
             before = time.monotonic()
             piece = self.work.run(start, self.next)
             travelling_bytes += self.work.bytes_to_move(start, self.next, piece)
             yield piece
-            now, spent = time.monotonic(), cost[self.next] - cost[start]
+            now = time.monotonic()
+            spent = cost[self.next] - cost[start]
             pace = max(now - before, 1e-6) / spent
             budget = max(min(growth * spent, max(_BATCH_SECONDS, self.quiet / 4) / pace), smallest)
             # Take the faster of two batches, since one may have held a compilation.
@@ -152,7 +159,8 @@ class SplittableAttempt(SoloAttempt):
 
     def _wait_for(self, number: int) -> bool:
         """Wait for a part for as long as it is alive. Return whether it has ended."""
-        ended, began = self.shares[number].ended, time.monotonic()
+        ended = self.shares[number].ended
+        began = time.monotonic()
         if not self.has_seceded:
             secede()  # or a part that must be run again could wait for this very thread
             self.has_seceded = True
@@ -206,7 +214,8 @@ class SplittableAttempt(SoloAttempt):
                 takers = max(among, self.cut) - len(self.claimed) + 2  # with this part and the straggler
                 middle = cost[self.stop] - (cost[self.stop] - cost[self.next]) // takers
                 start = int(np.clip(np.searchsorted(cost, middle, side="right") - 1, self.next, self.stop - 1))
-                self.shares[number], self.stop = _Share(start, self.stop), start
+                self.shares[number] = _Share(start, self.stop)
+                self.stop = start
         share = self.shares[number]
         try:
             return cloudpickle.dumps((self.work.share(share.start, share.stop), self.steady, self.interval))
@@ -224,7 +233,8 @@ async def _claim(attempt: str, number: int, among: int) -> Any:
 
 async def _deliver(attempt: str, number: int, pieces: bytes) -> None:
     """Receive the pieces of a part. This runs on the straggler's worker."""
-    if (straggler := _running.get(attempt)) and (share := straggler.shares.get(number)):
+    straggler = _running.get(attempt)
+    if straggler and (share := straggler.shares.get(number)):
         share.pieces = await asyncio.to_thread(pickle.loads, pieces)
         share.ended.set()
 
@@ -241,7 +251,8 @@ def run_part(address: str, attempt: str, number: int, among: int, origin: Origin
         return part.call(lambda: send(attempt=attempt, number=number, **arguments), lambda: part.ask(None))
 
     with suppress(OSError):
-        if (share := call("claim", among=among)) is None:
+        share = call("claim", among=among)
+        if share is None:
             return
         try:
             work, steady, part.interval = pickle.loads(share)
@@ -260,7 +271,8 @@ def run_part(address: str, attempt: str, number: int, among: int, origin: Origin
 @contextmanager
 def supervise(label: Label) -> Iterator[SoloAttempt]:
     """Give a trigger or an aggregate the attempt that drives its work, and report that attempt when it ends."""
-    run, worker = label.run, current_worker()
+    run = label.run
+    worker = current_worker()
     if worker and run.split and not contract.check_worker(worker) and NAME in worker.plugins:
         origin = Origin(run.token, label.role, label.block, worker.get_current_task())
         attempt: SoloAttempt = SplittableAttempt(origin, worker, parse_timedelta(run.split["interval"]))

@@ -13,7 +13,9 @@ from .skew import SplitRule, Tally
 
 PHASES = ("trigger", "aggregate")
 STATUSES = ("passes through", "waiting", "trigger", "waits for halos", "aggregate", "done")
-PASSES_THROUGH, WAITING, DONE = 0, 1, 5
+PASSES_THROUGH = 0
+WAITING = 1
+DONE = 5
 _STATUS_AFTER = {
     ("trigger", "processing"): 2,
     ("trigger", "memory"): 3,
@@ -26,11 +28,13 @@ class Sweep:
     """The progress of one run over its blocks. `cycle` is the cycle that its client was in, if any."""
 
     def __init__(self, run: Run, cycle: Event | None = None) -> None:
-        self.run, self.cycle = run, cycle
+        self.run = run
+        self.cycle = cycle
         self.rule = SplitRule.from_settings(run.split) if run.split else None
         self.keys: set[Key] = set()
         """The labelled tasks that the scheduler still knows."""
-        self.tasks, self.finished = Counter[str](), Counter[str]()
+        self.tasks = Counter[str]()
+        self.finished = Counter[str]()
         self.seconds: dict[str, float] = defaultdict(float)
         self.unstarted: dict[str, set[Key]] = defaultdict(set)
         """These four make each role's `Tally`."""
@@ -69,7 +73,8 @@ class Sweep:
                 self.tasks_left[label.block] += 1
             return
         self.unstarted[label.role].discard(key)
-        if status := _STATUS_AFTER.get((label.role, state)):
+        status = _STATUS_AFTER.get((label.role, state))
+        if status:
             self.status[label.block] = status
             self.began = self.began or time.monotonic()
         if state == "memory" and key in self.unfinished:
@@ -88,7 +93,8 @@ class Sweep:
 
     def unbind(self, block: int) -> None:
         """Note that a block no longer needs its worker."""
-        if worker := self.bound.pop(block, None):
+        worker = self.bound.pop(block, None)
+        if worker:
             self.backlog[worker] -= 1
 
     def finish(self, event: Event) -> None:

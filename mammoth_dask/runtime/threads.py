@@ -29,7 +29,8 @@ def _start(graph: dict[Any, Any], state: dict[str, Any]) -> None:
         return
     ranks: dict[Any, int] = {}
     for key, label in sorted(labels.items(), key=lambda item: item[1].rank):
-        rank, stack = -1 if label.role == "serial" else label.rank, [key]
+        rank = -1 if label.role == "serial" else label.rank
+        stack = [key]
         while stack:
             needed = stack.pop()
             ranks.setdefault(needed, rank)
@@ -54,7 +55,8 @@ def _is_as_assumed(state: dict[str, Any]) -> bool:
 
 
 def _sort_after_serial(key: Any, result: Any, graph: dict[Any, Any], state: dict[str, Any], thread: Any) -> None:
-    if type(task := graph.get(key)) is Node and task.args[0].role == "serial" and _RANKS in state:
+    task = graph.get(key)
+    if type(task) is Node and task.args[0].role == "serial" and _RANKS in state:
         _sort(state)
 
 

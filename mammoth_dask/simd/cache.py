@@ -61,7 +61,8 @@ class _CheckedCache(FunctionCache):
 
     def _load_overload(self, signature: Any, context: Any) -> Any:
         key = self._index_key(signature, context.codegen())
-        if (stored := self._cache_file.load(key)) is None or stored[0] != key:
+        stored = self._cache_file.load(key)
+        if stored is None or stored[0] != key:
             return None
         _, checksum, code = stored
         if checksum != xxhash.xxh64_hexdigest(code):
@@ -71,7 +72,8 @@ class _CheckedCache(FunctionCache):
     def _save_overload(self, signature: Any, compiled: Any) -> None:
         if self._impl.check_cachable(compiled):
             self._impl.locator.ensure_cache_path()
-            key, code = self._index_key(signature, compiled.codegen), dumps(self._impl.reduce(compiled))
+            key = self._index_key(signature, compiled.codegen)
+            code = dumps(self._impl.reduce(compiled))
             self._cache_file.save(key, (key, xxhash.xxh64_hexdigest(code), code))
 
 

@@ -190,7 +190,10 @@ _binary = _lanes(_lanes, _lanes)
 
 splat = _operation(_lanes(types.float64), _broadcast)
 total = _operation(types.float64(_lanes), _total)
-sqrt, absolute, copysign, fma = _llvm("sqrt", 1), _llvm("fabs", 1), _llvm("copysign", 2), _llvm("fmuladd", 3)
+sqrt = _llvm("sqrt", 1)
+absolute = _llvm("fabs", 1)
+copysign = _llvm("copysign", 2)
+fma = _llvm("fmuladd", 3)
 # Like the instructions they become, these two give their second argument where either is NaN.
 smaller = _operation(_binary, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 larger = _operation(_binary, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))

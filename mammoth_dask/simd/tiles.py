@@ -32,7 +32,8 @@ def product(rows: int, columns: int, *, scalars: bool = False, adding: bool = Fa
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
             # A tile whose sums would not fit the registers is done in pieces.
             lanes = min(WIDTH, _REGISTER_BITS // c.dtype.bitwidth)
-            offsets, most = range(0, columns * WIDTH, lanes), _SUMS // rows
+            offsets = range(0, columns * WIDTH, lanes)
+            most = _SUMS // rows
             order = sorted(offsets, key=lambda offset: offset % WIDTH)
             for first in range(0, len(offsets), most):
                 piece = order[first : first + most]
@@ -57,7 +58,9 @@ def _emit_piece(
     """Emit the code for the part of a tile that begins at `offsets` in each row, in vectors of `lanes` values."""
     dtype = signature.args[0].dtype
     vector = ir.VectorType(context.get_value_type(dtype), lanes)
-    c, a, b = 0, 3, 7  # the places of the arrays among the arguments; each is followed by its first index
+    c = 0
+    a = 3
+    b = 7  # the places of the arrays among the arguments; each is followed by its first index
     _, _, c_row, _, _, a_row, a_step, _, _, b_step, depth = args
 
     def entry(array: int, offset: int, *terms: tuple[Any, Any]) -> Any:

@@ -24,7 +24,8 @@ SCALE_RULES = {
 _FILL = re.compile(r"_?fill[_ ]?value|(code)?missing[_ ]?(data[_ ]?)?(value|mask)|bad_value(_scaled)?", re.IGNORECASE)
 _SCALE = re.compile(r"scale[_ ]?factor|slope", re.IGNORECASE)
 _OFFSET = re.compile(r"(add[_ ]?)?offset|intercept", re.IGNORECASE)
-_CF_SCALE, _CF_OFFSET = re.compile("scale_factor"), re.compile("add_offset")
+_CF_SCALE = re.compile("scale_factor")
+_CF_OFFSET = re.compile("add_offset")
 _CALIBRATION_NOTES = ("scale_factor_err", "add_offset_err", "calibrated_nt")
 
 
@@ -110,7 +111,8 @@ def hide_invalid(name: Hashable, decoded: xr.Variable) -> xr.Variable:
 
     if decoded.dtype.kind != "f" or not decoded.ndim or decoded.dims == (name,):
         return decoded
-    attrs, encoding = dict(decoded.attrs), decoded.encoding
+    attrs = dict(decoded.attrs)
+    encoding = decoded.encoding
     dtype = np.dtype(encoding.get("dtype", decoded.dtype)).newbyteorder("=")
     stored = np.dtype(f"u{dtype.itemsize}") if str(encoding.get("_Unsigned")).lower() == "true" else dtype
     declares_fill = bool(encoding.keys() & {"_FillValue", "missing_value"})
@@ -176,11 +178,13 @@ def _take_packing(
         if str(attrs.get("Scaling", attrs.get("scaling"))).strip().lower().startswith("log"):
             base = float((_take(attrs, re.compile("base|scaling", re.I)) or [10])[0])
     scales, offsets = (_CF_SCALE, _CF_OFFSET) if strict else (_SCALE, _OFFSET)
-    scale, offset = (_take(attrs, scales) or [1])[0], (_take(attrs, offsets) or [0])[0]
+    scale = (_take(attrs, scales) or [1])[0]
+    offset = (_take(attrs, offsets) or [0])[0]
     if scale == 0 or not np.isfinite([scale, offset]).all():
         warnings.warn(f"{name!r} has scale factor {scale} and offset {offset}: left as stored", stacklevel=2)
         attrs["unusable_calibration"] = f"scale_factor {scale}, add_offset {offset}"
-        scale, offset = 1, 0
+        scale = 1
+        offset = 0
     # Units such as "0.01 degC" beside a scale of 0.01 describe the stored numbers.
     factor, _, unit = str(attrs.get("units", "")).partition(" ")
     if scale != 1 and unit and np.allclose(_numbers(factor) or [np.nan], 1 / scale if rule == "divide" else scale):
@@ -193,7 +197,8 @@ def _take_packing(
 
 def _take_valid_range(name: Hashable, attrs: dict[Any, Any], dtype: np.dtype, stored: np.dtype) -> Any:
     """Remove the valid range from `attrs`. Return its ends as stored numbers, or None if it cannot be trusted."""
-    low, high = _numbers(attrs.pop("valid_min", -np.inf)), _numbers(attrs.pop("valid_max", np.inf))
+    low = _numbers(attrs.pop("valid_min", -np.inf))
+    high = _numbers(attrs.pop("valid_max", np.inf))
     limits = _numbers(attrs.pop("valid_range", [])) or low + high
     finite = [limit for limit in limits if np.isfinite(limit)]
     # Longitudes from 0 to 360 are often declared to end at 180.

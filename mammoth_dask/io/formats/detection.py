@@ -77,7 +77,8 @@ def is_remote_zarr(url: Remote) -> bool:
 
 def _is_hdf5(file: BinaryIO) -> bool:
     # A user block moves the signature to 512 bytes, or to twice that, and so on.
-    offset, size = 0, file.seek(0, os.SEEK_END)
+    offset = 0
+    size = file.seek(0, os.SEEK_END)
     while offset < size:
         file.seek(offset)
         if file.read(8) == b"\x89HDF\r\n\x1a\n":

@@ -78,12 +78,14 @@ def _axes(grid: dict[str, str], is_geographic: bool) -> dict[str, tuple[np.ndarr
     """Return the values and the attributes of a grid's XDim and YDim."""
     corners = np.array([_numbers(grid[key]) for key in ("UpperLeftPointMtrs", "LowerRightMtrs")])
     corners = _degrees(corners) if is_geographic and abs(corners).max() > 360 else corners
-    origin, shift = grid.get("GridOrigin", "UL")[-2:], 0 if "CORNER" in grid.get("PixelRegistration", "") else 0.5
+    origin = grid.get("GridOrigin", "UL")[-2:]
+    shift = 0 if "CORNER" in grid.get("PixelRegistration", "") else 0.5
     axes = {}
     for axis, ends, is_reversed in zip(("XDim", "YDim"), corners.T, (origin[1] == "R", origin[0] == "L")):
         # Some producers name the corners by where the first pixel lies, so those are obeyed where they are turned.
         first, last = ends[::-1] if is_reversed and (ends[0] < ends[1]) == (axis == "XDim") else ends
-        size, letter = int(grid[axis]), axis[0].lower()
+        size = int(grid[axis])
+        letter = axis[0].lower()
         values = first + (np.arange(size) + shift) * (last - first) / size
         if is_geographic:
             axes[axis] = values, {"units": "degrees_east" if letter == "x" else "degrees_north"}
@@ -96,7 +98,8 @@ def _mapping(code: str, grid: dict[str, str]) -> dict[str, Any]:
     """Return the attributes of the CF grid mapping for a projection of GCTP, the library that HDF-EOS uses."""
     import pyproj
 
-    (name, angles), given = _PROJECTIONS[code], _numbers(grid.get("ProjParams", ",".join("0" * 13)))
+    name, angles = _PROJECTIONS[code]
+    given = _numbers(grid.get("ProjParams", ",".join("0" * 13)))
     options: dict[str, Any] = {"proj": name} | {key: float(_degrees(given[at])) for key, at in angles.items()}
     if code == "UTM":
         options |= {"zone": abs(zone := int(grid["ZoneCode"]))} | ({"south": True} if zone < 0 else {})

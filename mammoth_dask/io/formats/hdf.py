@@ -26,9 +26,11 @@ _TRMM_FILLS = (-9999, -9999.9, -8888)
 def open_hdf4(path: Path, scale_rule: str | None = None, mask_and_scale: bool = True) -> xr.Dataset:
     """Open an HDF4 file lazily. Without `scale_rule`, its attributes choose the rule."""
     variables, attrs = hdf4.contents(path)
-    fills, rules = declared_fills(attrs), dict.fromkeys(variables, scale_rule)
+    fills = declared_fills(attrs)
+    rules = dict.fromkeys(variables, scale_rule)
     if "TRMM" in str(attrs.get("FileInfo")):
-        fills, rules = list(_TRMM_FILLS), dict.fromkeys(variables, scale_rule or "divide")
+        fills = list(_TRMM_FILLS)
+        rules = dict.fromkeys(variables, scale_rule or "divide")
     elif scale_rule is None:
         usual = _stated_rule(attrs)
         rules = {name: _stated_rule(variable.attrs) or usual for name, variable in variables.items()}
@@ -53,7 +55,8 @@ def open_hdf5(path: Path, group: str | None = None, scale_rule: str | None = Non
     for name, variable in variables.items():
         if renamed[name] != name:
             variable.attrs["hdf5_path"] = name
-    rule, fills = scale_rule or "cf", declared_fills(attrs)
+    rule = scale_rule or "cf"
+    fills = declared_fills(attrs)
     decoded = {renamed[k]: unpack(renamed[k], raw, rule, fills, strict=strict) for k, raw in variables.items()}
     return _assemble(decoded, attrs, hdf5.eos_structure(path), True)
 

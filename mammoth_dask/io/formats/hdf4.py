@@ -108,7 +108,8 @@ def _is_usable_scale(sds: Any) -> bool:
 
 
 def _read(path: str, index: int, key: Slices) -> np.ndarray:
-    start, stride = [item.start for item in key], [item.step for item in key]
+    start = [item.start for item in key]
+    stride = [item.step for item in key]
     count = [len(range(item.start, item.stop, item.step)) for item in key]
     with reading(path):
         with _open(path) as file, _select(file, index) as sds:

@@ -9,7 +9,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 _DESCRIPTOR = np.dtype([("tag", ">u2"), ("ref", ">u2"), ("offset", ">i4"), ("length", ">i4")])
-_GROUP, _VALUES = 720, 702
+_GROUP = 720
+_VALUES = 702
 """The tags of a data set's list of parts, and of its values. Compressed, chunked or linked values have another."""
 
 
@@ -17,7 +18,8 @@ def plain_array(path: str, ref: int, shape: Any, dtype: str) -> np.ndarray | Non
     """Return a view of the data set with this reference number, or None unless it is stored whole, in one piece."""
     with open(path, "rb") as file:
         descriptors = _descriptors(file)
-        if (group := _find(descriptors, _GROUP, ref)) is None:
+        group = _find(descriptors, _GROUP, ref)
+        if group is None:
             return None
         file.seek(group[0])
         parts = dict(struct.iter_unpack(">HH", file.read(group[1] // 4 * 4)))
@@ -29,7 +31,8 @@ def plain_array(path: str, ref: int, shape: Any, dtype: str) -> np.ndarray | Non
 
 def _descriptors(file: BinaryIO) -> np.ndarray:
     """Read the file's data descriptors. They stand in a chain of blocks, which starts just after the signature."""
-    blocks, following = {}, 4
+    blocks = {}
+    following = 4
     while following > 0 and following not in blocks:
         file.seek(offset := following)
         count, following = struct.unpack(">Hi", file.read(6))

@@ -60,10 +60,12 @@ def contents(path: Path, group: str | None = None) -> tuple[dict[str, xr.Variabl
             if dtype.kind in "biufS" or h5py.check_string_dtype(dtype):
                 key = f"{name}/{field}" if field else name
                 data = lazy_array(partial(_read, str(path), node.name, field), node.shape, dtype.newbyteorder("="))
-                arrays[key], stored_chunks[key] = Stored(data, _dimensions(node), _attributes(node)), node.chunks
+                arrays[key] = Stored(data, _dimensions(node), _attributes(node))
+                stored_chunks[key] = node.chunks
 
     with _open(str(path)) as file:
-        if not isinstance(top := file.get(group or "/"), h5py.Group):
+        top = file.get(group or "/")
+        if not isinstance(top, h5py.Group):
             raise FileError(f"has no group {group!r}; at its top are {list(file)}")
         top.visititems(visit)
         for name, node in _linked(top):
@@ -109,7 +111,8 @@ def _open(path: str) -> Iterator[Any]:
 def _read(path: str, name: str, field: str | None, key: Slices) -> np.ndarray:
     with reading(path), _open(path) as file:
         dataset = file[name].fields(field) if field else file[name]
-        values, is_text = dataset[key], dataset.dtype.kind == "O"
+        values = dataset[key]
+        is_text = dataset.dtype.kind == "O"
     return np.vectorize(_plain, otypes=[object])(values) if is_text else values
 
 

@@ -17,11 +17,14 @@ def eccodes_for(kind: str) -> ModuleType:
 
 def count_messages(path: Path, kind: str) -> int:
     """Count the messages of a "GRIB" or "BUFR" file, and refuse it if any is not whole."""
-    eccodes, count, end = eccodes_for(kind), 0, 0
+    eccodes = eccodes_for(kind)
+    count = 0
+    end = 0
     try:
         product = getattr(eccodes, f"CODES_PRODUCT_{kind}")
         for offset, size in eccodes.codes_extract_offsets_sizes(str(path), product, True):
-            count, end = count + 1, offset + size
+            count = count + 1
+            end = offset + size
         with path.open("rb") as file:
             file.seek(end)
             rest = file.read(4096).lstrip(b"\0")

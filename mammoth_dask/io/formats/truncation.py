@@ -28,7 +28,8 @@ def check_classic(file: BinaryIO) -> None:
         _skip(file, _number(file, width))
         lengths.append(_number(file, width))
     _skip_attributes(file, width)
-    ends, per_record = [0], []
+    ends = [0]
+    per_record = []
     for _ in _entries(file, width):
         _skip(file, _number(file, width))
         shape = [lengths[_number(file, width)] for _ in range(_number(file, width))]
@@ -49,11 +50,13 @@ def check_classic(file: BinaryIO) -> None:
 
 def check_hdf4(file: BinaryIO) -> None:
     """Refuse an HDF4 file whose chain of descriptors points past its end."""
-    block, seen = 4, set()
+    block = 4
+    seen = set()
     while block and block not in seen:
         seen.add(block)
         file.seek(block)
-        count, block = _number(file, 2), _number(file, 4)
+        count = _number(file, 2)
+        block = _number(file, 4)
         descriptors = struct.iter_unpack(">HHii", _read(file, 12 * count))
         _require_length(file, max((at + size for tag, _, at, size in descriptors if tag != _HDF4_EMPTY_TAG), default=0))
 

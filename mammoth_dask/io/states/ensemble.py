@@ -29,7 +29,8 @@ def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.
     bounds = {variable.attrs.get("bounds") for variable in first.variables.values()}
     grid = [name for name, variable in first.variables.items() if locates(name, variable)]
     for member, path in zip(members[1:], paths[1:]):
-        if difference := _difference(first, member, grid):
+        difference = _difference(first, member, grid)
+        if difference:
             raise FileError(f"{path}: cannot be a member with {paths[0]}: {difference}")
     fields = [
         name
@@ -69,7 +70,8 @@ def _check_times(members: Sequence[xr.Dataset], paths: Sequence[Location]) -> No
     for path, own in zip(paths, times):
         if own != usual and len(own) == len(usual) and not is_climatology:
             odd, wanted = next(pair for pair in zip(own, usual) if pair[0] != pair[1])
-            other, rule = paths[times.index(usual)], "members must share a grid and a time"
+            other = paths[times.index(usual)]
+            rule = "members must share a grid and a time"
             fault = f"{path}: is valid at {odd[:19]}, but {other} at {wanted[:19]}; {rule}"
             if not is_scalar or count > 1:
                 raise FileError(f"{fault}. Is it left from an earlier run?")
@@ -79,7 +81,8 @@ def _check_times(members: Sequence[xr.Dataset], paths: Sequence[Location]) -> No
 def _joined(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Dataset:
     """Join files that number their own members, as a control run and its perturbed ones do."""
     parts = [ds if "number" in ds.dims else ds.expand_dims("number") for ds in files]
-    first, numbers = parts[0].isel(number=0), np.concatenate([part["number"].values for part in parts])
+    first = parts[0].isel(number=0)
+    numbers = np.concatenate([part["number"].values for part in parts])
     for part, path in zip(parts[1:], paths[1:]):
         difference = _difference(first, part.isel(number=0), [name for name in first.coords if name != "number"])
         if difference or len(set(numbers)) < len(numbers):
@@ -112,12 +115,14 @@ def locates(name: Hashable, variable: xr.Variable) -> bool:
 
 def _difference(first: xr.Dataset, other: xr.Dataset, grid: list[Hashable]) -> str | None:
     """Describe the first way in which two members do not fit together, or return None."""
-    if names := set(first.variables) ^ set(other.variables):
+    names = set(first.variables) ^ set(other.variables)
+    if names:
         return f"only one of them has {sorted(map(str, names))}; leave those out with drop_variables="
     if dict(first.sizes) != dict(other.sizes):
         return f"its sizes are {dict(other.sizes)}, not {dict(first.sizes)}"
     for name, variable in first.variables.items():
-        if (unit := other[name].attrs.get("units")) != variable.attrs.get("units"):
+        unit = other[name].attrs.get("units")
+        if unit != variable.attrs.get("units"):
             return f"its {name!r} is in {unit!r}, not {variable.attrs.get('units')!r}"
         if name in grid and not variable.equals(other[name].variable):
             return f"its {name!r} has other values; members must share a grid and a time"

@@ -71,7 +71,8 @@ def _tidied(field: xr.DataArray) -> xr.DataArray:
     half_levels = attrs.pop("GRIB_pv", None)
     if half_levels is None or "hybrid" not in field.dims or np.size(half_levels) < 2 * field["hybrid"].max() + 2:
         return field
-    levels, halves = field["hybrid"].values.astype(int), np.reshape(half_levels, (2, -1))
+    levels = field["hybrid"].values.astype(int)
+    halves = np.reshape(half_levels, (2, -1))
     ap, b = (halves[:, levels - 1] + halves[:, levels]) / 2
     return field.assign_coords(hybrid_ap=("hybrid", ap, {"units": "Pa"}), hybrid_b=("hybrid", b))
 

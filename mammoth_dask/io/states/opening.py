@@ -85,9 +85,11 @@ def open_state(
 def _open_file(path: Location, chunks: Chunks, group: str | None, rule: str | None, dropped: list[str]) -> xr.Dataset:
     with reading(path):
         if isinstance(path, Path):
-            source, version = _open_lazily(path, group, rule), _version(path) if chunks is not None else None
+            source = _open_lazily(path, group, rule)
+            version = _version(path) if chunks is not None else None
         elif is_remote_zarr(path):  # it may have too many chunks to list, so it counts as new at each opening
-            source, version = _open_cf(path, "Zarr", group, rule), uuid.uuid4().hex
+            source = _open_cf(path, "Zarr", group, rule)
+            version = uuid.uuid4().hex
         else:
             source, version = open_copy(path, partial(_open_lazily, group=group, rule=rule), (group, rule))
     ds = source.drop_vars(dropped, errors="ignore")

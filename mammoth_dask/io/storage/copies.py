@@ -35,7 +35,8 @@ class _NamedByUrl(type(Path())):  # type: ignore[misc]
 
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:
     """Make a folder on this machine, where Dask keeps its temporary files."""
-    if parent := dask.config.get("temporary-directory", None):
+    parent = dask.config.get("temporary-directory", None)
+    if parent:
         Path(parent).mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryDirectory(prefix="mammoth-", dir=parent, ignore_cleanup_errors=True)
 
@@ -80,7 +81,8 @@ class _Copy:
         folder = scratch_folder()
         weakref.finalize(self, folder.cleanup)
         self.path = _download(file, folder.name)
-        self.size, digest = self.path.stat().st_size, xxhash.xxh3_128()
+        self.size = self.path.stat().st_size
+        digest = xxhash.xxh3_128()
         with self.path.open("rb") as opened:
             while piece := opened.read(2**22):
                 digest.update(piece)

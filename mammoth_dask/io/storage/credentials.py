@@ -63,7 +63,9 @@ def _scrub_record(record: logging.LogRecord) -> bool:
     text = record.getMessage()
     if record.exc_info:
         text += "\n" + logging.Formatter().formatException(record.exc_info)
-    record.msg, record.args, record.exc_info = scrubbed(text), None, None
+    record.msg = scrubbed(text)
+    record.args = None
+    record.exc_info = None
     return True
 
 

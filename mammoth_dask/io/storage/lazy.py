@@ -22,7 +22,9 @@ def lazy_array(read: Callable[[Slices], np.ndarray], shape: tuple[int, ...], dty
 
 class _SlicedArray(BackendArray):
     def __init__(self, read: Callable[[Slices], np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.read, self.shape, self.dtype = read, shape, dtype
+        self.read = read
+        self.shape = shape
+        self.dtype = dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._get)

@@ -36,7 +36,8 @@ class Remote:
     """
 
     def __init__(self, url: str, options: StorageOptions = None) -> None:
-        self._url, self._options = url, dict(options or {})
+        self._url = url
+        self._options = dict(options or {})
         address, query = credentials.split_query(url)
         # In a chain such as zip://a.nc::s3://bucket/b.zip, the first link with a path names the file.
         links = address.split("::")
@@ -129,7 +130,8 @@ class Remote:
             error = error.__cause__  # fsspec calls every failure of HTTP a missing file
         response = getattr(error.__cause__, "response", None)
         code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
-        status, cause = getattr(error, "status", None), credentials.scrubbed(" ".join(str(error).split()))
+        status = getattr(error, "status", None)
+        cause = credentials.scrubbed(" ".join(str(error).split()))
         if code == "NoSuchBucket":
             return FileNotFoundError(f"cannot {verb} {self}: the bucket does not exist")
         if isinstance(error, FileNotFoundError) or status == 404:
@@ -284,7 +286,8 @@ def is_pattern(location: Location) -> bool:
 def matching(path: PathLike | Remote | Sequence[PathLike | Remote], options: StorageOptions = None) -> list[Location]:
     """Return the files of a list in its order, or those that a pattern matches in natural order."""
     if not isinstance(path, str | os.PathLike | Remote):
-        if not (files := [absolute(locate(item, options)) for item in path]):
+        files = [absolute(locate(item, options)) for item in path]
+        if not files:
             raise ValueError("the list of paths is empty: give one file for each member")
         return files
     pattern = locate(path, options)

@@ -48,9 +48,11 @@ class ZarrReader(Store):
         return None
 
     async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
-        start, end = None, None
+        start = None
+        end = None
         if isinstance(byte_range, RangeByteRequest):
-            start, end = byte_range.start, byte_range.end
+            start = byte_range.start
+            end = byte_range.end
         elif byte_range is not None:
             start = byte_range.offset if isinstance(byte_range, OffsetByteRequest) else -byte_range.suffix
         data = await asyncio.to_thread(self._read, key, start, end)

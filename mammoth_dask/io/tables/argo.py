@@ -48,7 +48,8 @@ def _modes(ds: xr.Dataset) -> dict[str, xr.DataArray]:
     names, modes = (ds[key].values.astype("S") for key in ("STATION_PARAMETERS", "PARAMETER_DATA_MODE"))
     # xarray may have joined the letters of a profile into one text.
     letters = modes if modes.ndim > 1 else modes.astype(f"S{names.shape[1]}").view("S1").reshape(names.shape)
-    names, adjusted = np.char.strip(names), np.isin(letters, [b"A", b"D"])
+    names = np.char.strip(names)
+    adjusted = np.isin(letters, [b"A", b"D"])
     return {
         name.decode(): xr.DataArray((adjusted & (names == name)).any(axis=1), dims="N_PROF")
         for name in np.unique(names)
@@ -62,7 +63,9 @@ def _adjust(ds: xr.Dataset, name: str, adjusted: xr.DataArray | None) -> None:
     elif adjusted is None:
         adjusted = ds[f"{name}_ADJUSTED_QC"].notnull().any("N_LEVELS")
     for suffix in ("", "_QC"):
-        raw, corrected = ds[name + suffix], ds[f"{name}_ADJUSTED{suffix}"]
+        raw = ds[name + suffix]
+        corrected = ds[f"{name}_ADJUSTED{suffix}"]
         ds[name + suffix] = raw.where(~adjusted, corrected).assign_attrs(raw.attrs)
-    if (error := ds.get(f"{name}_ADJUSTED_ERROR")) is not None and error.notnull().any():
+    error = ds.get(f"{name}_ADJUSTED_ERROR")
+    if error is not None and error.notnull().any():
         ds[f"{name}_error"] = error

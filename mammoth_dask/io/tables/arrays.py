@@ -33,9 +33,11 @@ def read_arrays(ds: xr.Dataset, variables: Sequence[str] | None, time_format: st
     elif variables is None:
         observed = _default_observed(ds)
     else:
-        ds, observed = _select(ds, variables), list(variables)
+        ds = _select(ds, variables)
+        observed = list(variables)
     dims = max((ds[name].dims for name in observed), key=len)
-    if stray := [name for name in observed if not set(ds[name].dims) <= set(dims)]:
+    stray = [name for name in observed if not set(ds[name].dims) <= set(dims)]
+    if stray:
         raise FileError(f"{stray} do not lie along {dims} as the other variables do: read them in separate calls")
     attrs = {name: {**ds[name].attrs, "is_coordinate": name in ds.coords} for name in ds.variables}
     ds = decode_times(ds)
@@ -71,7 +73,8 @@ def _is_position(name: Hashable, variable: xr.DataArray) -> bool:
 
 def _select(ds: xr.Dataset, variables: Sequence[str]) -> xr.Dataset:
     """Drop the quantities that were not asked for, but keep the errors and flags of those that were."""
-    if missing := [name for name in variables if name not in ds.variables]:
+    missing = [name for name in variables if name not in ds.variables]
+    if missing:
         raise FileError(f"has no variable {missing[0]!r}; it has {list(map(str, ds.data_vars))}")
     depth = max(ds[name].ndim for name in variables)
     ancillary = {other for name in variables for other in ds[name].attrs.get("ancillary_variables", "").split()}
@@ -84,7 +87,8 @@ def _select(ds: xr.Dataset, variables: Sequence[str]) -> xr.Dataset:
 def _default_observed(ds: xr.Dataset) -> list[Hashable]:
     """Choose the variables that make the rows: any along profiles or time, or else those at the positions."""
     attrs = {name: variable.attrs for name, variable in ds.variables.items()}
-    if len(groups := [own["hdf5_path"] for own in attrs.values() if _is_grouped_latitude(own)]) > 1:
+    groups = [own["hdf5_path"] for own in attrs.values() if _is_grouped_latitude(own)]
+    if len(groups) > 1:
         raise FileError(f"has several sets of positions, {groups}: choose one with group=")
     located = {dim for role in ("latitude", "longitude") if (name := find(role, attrs)) for dim in ds[name].dims}
     names = [name for name in _quantities(ds) if located <= set(ds[name].dims)]

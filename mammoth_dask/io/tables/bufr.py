@@ -54,22 +54,27 @@ def read_bufr(path: Path, variables: Sequence[str] | None) -> pd.DataFrame:
     if variables and _WINDS.keys() & set(variables):
         measured += [name for name in _MEASURED if name.startswith("wind") and name not in measured]
     categories, units = _survey(eccodes_for("BUFR"), path, [*_PLACES, *_LEVELS, *measured])
-    keys, parts = list(dict.fromkeys([*_LABELS, *_CLOCK, *_PLACES, *measured])), []
-    if surface := [each for each in categories if each in _SURFACE]:
+    keys = list(dict.fromkeys([*_LABELS, *_CLOCK, *_PLACES, *measured]))
+    parts = []
+    surface = [each for each in categories if each in _SURFACE]
+    if surface:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "not all BUFR messages/subsets have the same structure")
             wide = pdbufr.read_bufr(path, "data", flat=True, filters={"dataCategory": surface})
         parts.append(wide.filter([f"#1#{key}" for key in keys]).rename(columns=lambda key: key.removeprefix("#1#")))
-    if aloft := [each for each in categories if each not in _SURFACE]:
+    aloft = [each for each in categories if each not in _SURFACE]
+    if aloft:
         columns = [key for key in dict.fromkeys([*keys, *_LEVELS]) if key != "cloudCoverTotal" or variables]
         levels = pdbufr.read_bufr(path, columns, filters={"dataCategory": aloft}, required_columns=False)
         parts.append(levels[levels.filter(measured).notna().any(axis=1)])
     table = pd.concat([part.dropna(axis=1, how="all").infer_objects() for part in parts], ignore_index=True)
-    if missing := [name for name in variables or () if name not in table and name not in _WINDS]:
+    missing = [name for name in variables or () if name not in table and name not in _WINDS]
+    if missing:
         raise FileError(f"has no values of {missing[0]!r}: name ecCodes' keys, such as 'airTemperature'")
     if not {"latitude", "longitude"} <= set(table) or not set(measured) & set(table):
         raise FileError("holds none of the usual quantities with positions: name its ecCodes keys with variables=")
-    table, units = _completed(table), units | dict.fromkeys(_WINDS, "m s-1") | {"pressure": "Pa"}
+    table = _completed(table)
+    units = units | dict.fromkeys(_WINDS, "m s-1") | {"pressure": "Pa"}
     units |= {"latitude": "degrees_north", "longitude": "degrees_east"}
     table.attrs["units"] = {name: unit for name, unit in units.items() if name in table}
     return table
@@ -77,11 +82,14 @@ def read_bufr(path: Path, variables: Sequence[str] | None) -> pd.DataFrame:
 
 def _survey(eccodes: ModuleType, path: Path, keys: list[str]) -> tuple[list[int], dict[str, str]]:
     """Return the categories of the messages, and the units of the keys. One message of each layout is unpacked."""
-    categories, layouts, units = set(), set(), dict[str, str]()
+    categories = set()
+    layouts = set()
+    units = dict[str, str]()
     with path.open("rb") as file:
         while message := eccodes.codes_bufr_new_from_file(file):
             categories.add(eccodes.codes_get(message, "dataCategory"))
-            if (layout := tuple(eccodes.codes_get_array(message, "unexpandedDescriptors"))) not in layouts:
+            layout = tuple(eccodes.codes_get_array(message, "unexpandedDescriptors"))
+            if layout not in layouts:
                 layouts.add(layout)
                 eccodes.codes_set(message, "unpack", 1)
                 known = (key for key in keys if eccodes.codes_is_defined(message, f"#1#{key}"))

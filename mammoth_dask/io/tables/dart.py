@@ -46,7 +46,8 @@ def read_dart(path: Path, types: Sequence[str] | None, worst: int | None) -> pd.
     if "prior_1" not in columns:
         columns |= _precomputed_priors(source["external_FO"])
     table = pd.DataFrame(columns)
-    if unknown := [name for name in types or () if name not in set(table["variable"])]:
+    unknown = [name for name in types or () if name not in set(table["variable"])]
+    if unknown:
         raise FileError(f"has no observations of type {unknown[0]!r}; it has {list(table['variable'].unique())}")
     if types:
         table = table[table["variable"].isin(types)].reset_index(drop=True)
@@ -72,7 +73,8 @@ def _positions(source: pd.DataFrame) -> tuple[dict[str, Any], dict[str, str]]:
     columns["latitude"] = source["latitude"].mask(is_pole, source["latitude"].round())
     units = {"latitude": "degrees_north", "longitude": "degrees_east"}
     for label, (name, unit) in _VERTICALS.items():
-        if (rows := source["vert_unit"] == label).any():
+        rows = source["vert_unit"] == label
+        if rows.any():
             columns[name] = source["vertical"].where(rows & (source["vertical"] != _MISSING))
             units |= {name: unit} if unit else {}
     return columns, units

@@ -21,7 +21,9 @@ def decimal_degrees(table: pd.DataFrame, role: str, unit: str | None) -> pd.Seri
     Its unit is obeyed, and so are any columns of minutes, seconds or hemispheres.
     """
     is_turned = is_reversed(unit)
-    values, unit, (stem, north, south) = table[role], str(unit or "").strip().lower(), _LETTERS[role]
+    values = table[role]
+    unit = str(unit or "").strip().lower()
+    stem, north, south = _LETTERS[role]
     if values.dtype.kind not in "iuf":
         return values
     side = _column(
@@ -60,9 +62,11 @@ def _column(table: pd.DataFrame, pattern: str) -> Hashable | None:
 
 def _unpacked(values: pd.Series, role: str, unit: str) -> pd.Series:
     """Convert numbers of the form ddmm.m or ddmmss.s to decimal degrees."""
-    if not (form := re.fullmatch(r"d{2,3}mm(ss)?(\.[ms]+)?", unit)):
+    form = re.fullmatch(r"d{2,3}mm(ss)?(\.[ms]+)?", unit)
+    if not form:
         raise FileError(f"gives its {role} in {unit!r}, which is not read: {_ADVICE}")
-    rest, degrees = values.abs().astype(float), 0.0
+    rest = values.abs().astype(float)
+    degrees = 0.0
     for _ in range(2 if form[1] else 1):
         if (rest % 100 >= 60).any():
             raise FileError(f"has the {role} {values[rest % 100 >= 60].iloc[0]}, which is not {unit!r}: {_ADVICE}")

@@ -33,7 +33,8 @@ def standardise(
     attrs = {name: dict(attributes.get(name, {})) for name in table.columns}
     table = _join_time_parts(table.reset_index(drop=True), attrs)
     for role in ("latitude", "longitude", "time"):
-        if (name := find(role, attrs)) is not None:
+        name = find(role, attrs)
+        if name is not None:
             # Another column may hold the name, as a forecast's start holds "time": it takes its standard name.
             renamed = {role: attrs.get(role, {}).get("standard_name"), name: role}
             table = table.rename(columns=renamed)
@@ -136,7 +137,8 @@ def _aliases(attrs: Mapping[Hashable, Mapping[Any, Any]]) -> dict[str, Hashable]
 
 
 def _vertical_name(attrs: Mapping[Any, Any]) -> str | None:
-    if (standard := attrs.get("standard_name")) in _VERTICALS:
+    standard = attrs.get("standard_name")
+    if standard in _VERTICALS:
         return _VERTICALS[standard]
     if "positive" not in attrs and str(attrs.get("axis")).upper() != "Z":
         return None

@@ -27,7 +27,8 @@ def read_ioda(path: Path, variables: Sequence[str] | None, worst: int | None) ->
     if not observed:
         raise FileError("has nothing in its group ObsValue")
     chosen = list(variables or observed)
-    if missing := [name for name in chosen if name not in observed]:
+    missing = [name for name in chosen if name not in observed]
+    if missing:
         raise FileError(f"has no variable {missing[0]!r}; it has {observed}")
     # Quantities by channel and quantities by level cannot share rows, so each shape has its own.
     shapes: dict[object, list[str]] = {}

@@ -53,7 +53,8 @@ def _usual(column: pd.Series, is_label: bool) -> pd.Series:
         suspect &= column.abs() > 360
     if is_label or not suspect.any():
         return coded
-    others, values = column[~suspect & ~coded].dropna().astype(float), column.astype(float)
+    others = column[~suspect & ~coded].dropna().astype(float)
+    values = column.astype(float)
     if others.empty:  # as in a column of number densities
         return coded | (suspect & (values.abs() > 999) & (column[suspect].nunique() == 1) & (len(column) > 1))
     gaps = np.maximum(others.min() - values, values - others.max())

@@ -50,7 +50,8 @@ def read_parquet(path: Path, time_format: str | None) -> pd.DataFrame:
 
 def _standardised(table: pd.DataFrame, time_format: str | None) -> pd.DataFrame:
     declared = table.attrs.get("units", {})  # pandas stores attrs in the file
-    if levels := [name for name in table.index.names if name is not None and name not in table]:
+    levels = [name for name in table.index.names if name is not None and name not in table]
+    if levels:
         table = table.reset_index(levels)
     pairs = split_units(list(map(str, table.columns)))
     attrs = {name: {"units": unit or declared.get(heading)} for heading, (name, unit) in zip(table.columns, pairs)}
@@ -118,7 +119,8 @@ def _data_files(folder: Location) -> list[str]:
             "open it with its own library, and pass the Dask DataFrame"
         )
     is_data = {name: _is_parquet(folder / name) for name in _visible(everything)}
-    if others := [name for name in is_data if not is_data[name]]:
+    others = [name for name in is_data if not is_data[name]]
+    if others:
         warnings.warn(f"{folder}: left out {len(others)} files that are not Parquet, such as {others[0]}", stacklevel=4)
     if len(others) == len(is_data):
         raise FileError(f"{folder}: holds no Parquet files")
@@ -127,17 +129,21 @@ def _data_files(folder: Location) -> list[str]:
 
 def _partitions(folder: Location, names: list[str]) -> Iterator[_Partition]:
     """Cut each file between its row groups. A file without rows gives one partition without row groups."""
-    files, rows_before = [folder / name for name in names], 0
+    files = [folder / name for name in names]
+    rows_before = 0
     with ThreadPoolExecutor(16) as pool:
         sizes_by_file = list(pool.map(_row_group_sizes, files))
     for file, sizes, labels in zip(files, sizes_by_file, _folder_labels(names)):
-        start, stop, groups = 0, 0, []
+        start = 0
+        stop = 0
+        groups = []
         for group, size in enumerate(sizes):
             stop += size
             groups += [group] if size else []
             if stop - start >= _PARTITION_ROWS:
                 yield _Partition(file, tuple(groups), range(start, stop), rows_before, labels)
-                start, groups = stop, []
+                start = stop
+                groups = []
         if groups or not stop:
             yield _Partition(file, tuple(groups), range(start, stop), rows_before, labels)
         rows_before += stop
@@ -165,7 +171,8 @@ def _folder_labels(names: list[str]) -> list[dict[str, Any]]:
 def _read_like(partition: _Partition, names: list[str], time_format: str | None, call: str) -> pd.DataFrame:
     """Read a partition, which must have the columns `names`."""
     table = _read_partition(partition, time_format)
-    if odd := sorted(set(table.columns) ^ set(names)):
+    odd = sorted(set(table.columns) ^ set(names))
+    if odd:
         raise FileError(
             f"{partition.file}: differs from the folder's first file in the columns {odd}: "
             "give all files the same columns, and declare units in all of them or in none"
@@ -190,7 +197,8 @@ def _stored_rows(partition: _Partition, is_sample: bool, opened: BinaryIO) -> pd
     from pyarrow.parquet import ParquetFile
 
     file = ParquetFile(opened, buffer_size=2**20 if is_sample else 0, pre_buffer=False)
-    schema, groups = file.schema_arrow, list(partition.row_groups)
+    schema = file.schema_arrow
+    groups = list(partition.row_groups)
     if not groups:
         rows = schema.empty_table()
     elif is_sample:

@@ -34,7 +34,8 @@ def read_radar(path: Path, layout: str, variables: Sequence[str] | None) -> pd.D
         turns, inherited = _odim_attributes(path)
         sweeps = [_inheriting(*each) for each in zip(sweeps, inherited)]
     units = {str(name): sweep[name].attrs.get("units") for sweep in sweeps for name in _moments(sweep)}
-    if missing := [name for name in variables or () if name not in units]:
+    missing = [name for name in variables or () if name not in units]
+    if missing:
         raise FileError(f"has no variable {missing[0]!r}; it has {list(units)}")
     if not units:
         raise FileError("holds no radar sweeps")
@@ -77,7 +78,8 @@ def _odim_attributes(path: Path) -> tuple[list[float], list[dict[str, dict[str, 
     """Read what xradar skips: each sweep's first azimuth, and the packing that it inherits."""
     import h5py
 
-    turns, inherited = [], []
+    turns = []
+    inherited = []
     with NETCDF_LOCK, h5py.File(path, "r") as file:
 
         def merged(kind: str, *groups: str) -> dict[str, Any]:
@@ -103,7 +105,8 @@ def _inheriting(sweep: xr.Dataset, packings: dict[str, dict[str, Any]]) -> xr.Da
     """Decode quantities again from their stored numbers, with the packing that they inherit from the groups above."""
     for name, what in packings.items():
         if name in sweep:
-            moment, quantity = sweep[name], _text(what.get("quantity", name))
+            moment = sweep[name]
+            quantity = _text(what.get("quantity", name))
             stored = (moment - moment.encoding.get("add_offset", 0)) / moment.encoding.get("scale_factor", 1)
             stored = stored.round() if np.dtype(moment.encoding.get("dtype", float)).kind in "iu" else stored
             values = stored.where(~stored.isin([what.get(key, np.nan) for key in ("nodata", "undetect")]))
@@ -138,9 +141,12 @@ def _echoes(sweep: xr.Dataset, turn: float, variables: Sequence[str] | None) -> 
 def _detected(moment: xr.DataArray) -> np.ndarray:
     """Return the values, with NaN also where the radar saw no echo. xradar decodes that code as a number."""
     values = moment.values
-    if (code := moment.attrs.get("_Undetect")) is None:
+    code = moment.attrs.get("_Undetect")
+    if code is None:
         return values
-    scale, offset = moment.encoding.get("scale_factor", 1), moment.encoding.get("add_offset", 0)
+    scale = moment.encoding.get("scale_factor", 1)
+    offset = moment.encoding.get("add_offset", 0)
     is_whole = np.dtype(moment.encoding.get("dtype", values.dtype)).kind in "iu"
-    stored, tolerance = (values - offset) / scale, 0.25 if is_whole else 1e-6 * abs(code)
+    stored = (values - offset) / scale
+    tolerance = 0.25 if is_whole else 1e-6 * abs(code)
     return np.where(np.abs(stored - code) <= tolerance, np.nan, values)

@@ -48,7 +48,8 @@ def _on_one_dimension(ds: xr.Dataset) -> xr.Dataset:
             ds = ds.drop_dims([samples]).drop_vars([name])
             warnings.warn(f"left out what lies along {samples!r}, since {name!r} does not match {lead!r}", stacklevel=2)
             continue
-        rows, moved = np.flatnonzero(np.repeat(own > 0, all_)), {}
+        rows = np.flatnonzero(np.repeat(own > 0, all_))
+        moved = {}
         for key, values in ds.variables.items():
             if values.dims == (samples,) and values.dtype.kind in "iuf" and key != samples and samples != shared:
                 filled = np.full(ds.sizes[shared], np.nan, np.result_type(values.dtype, np.float32))

@@ -20,7 +20,8 @@ from .missing import mask_codes
 from .text_layout import NUMBER, TextLayout, find_decimal, find_layout, is_comment, split_rows
 
 _SAMPLE_LINES = 2000
-_BLANKS, _USUAL_WORDS = ("nan", "na", "n/a", "null", "-", "--"), ("M", "MM", "missing", "Missing", "MISSING")
+_BLANKS = ("nan", "na", "n/a", "null", "-", "--")
+_USUAL_WORDS = ("M", "MM", "missing", "Missing", "MISSING")
 _IDENTIFIER = re.compile(
     r"(.*[_ .-])?(station|stn|sta|site|platform|buoy|gauge|wmo|usaf|wban|coop|name|code|st?id|id)"
     r"([_ .-]?(id|code|no|nr|num|number|name))?",
@@ -89,7 +90,8 @@ def _headings(path: Path, layout: TextLayout, names: Sequence[str] | None) -> tu
         raise FileError(f"has {layout.width} columns, but names= has {len(headings)}")
     pairs = split_units(headings)
     columns = [name or f"unnamed_{index + 1}" for index, (name, _) in enumerate(pairs)]
-    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+    repeated = [name for name, count in Counter(columns).items() if count > 1]
+    if repeated:
         raise FileError(f"has two columns called {repeated[0]!r}: rename one")
     below = [unit.strip("[]() -") or None for unit in layout.units or [""] * len(columns)]
     return columns, [unit or other for (_, unit), other in zip(pairs, below)]
@@ -98,7 +100,8 @@ def _headings(path: Path, layout: TextLayout, names: Sequence[str] | None) -> tu
 def _body(lines: list[str], layout: TextLayout) -> tuple[list[int], str]:
     """Return the line numbers and the text of the observations. Refuse a short row, which pandas would fill up."""
     least = layout.width - (layout.headings is not None and not layout.headings[-1].strip())
-    numbers, kept = [], []
+    numbers = []
+    kept = []
     for line, cells in split_rows(lines[layout.start - 1 :], layout.separator):
         line += layout.start - 1
         if is_comment(cells, layout.width) or cells == layout.headings:

@@ -77,7 +77,8 @@ def find_decimal(rows: Iterable[Row], columns: Sequence[str], labels: Sequence[s
     1,234 shows nothing, unless it is a latitude or a longitude.
     """
     shown: dict[str, tuple[int, str]] = {}
-    doubtful, positions = None, [name for name in columns if is_horizontal(name, {})]
+    doubtful = None
+    positions = [name for name in columns if is_horizontal(name, {})]
     for line, cells in rows:
         for name, cell in zip(columns, map(str.strip, cells)) if not is_comment(cells, len(columns)) else ():
             if name not in labels and NUMBER.fullmatch(cell) and (marks := re.findall(r"[.,]", cell)):
@@ -124,7 +125,8 @@ def _names_positions(cells: list[str]) -> bool:
 def _header_index(rows: list[Row], width: int) -> int | None:
     """Find the last row that names positions before the numbers begin, or else the last full row of words."""
     full = [index for index, (_, cells) in enumerate(rows) if len(cells) >= width - 1]
-    if named := [index for index in full if _names_positions(rows[index][1])]:
+    named = [index for index in full if _names_positions(rows[index][1])]
+    if named:
         return next(index for index in named if index + 1 not in named)
     pairs = pairwise(full)
     return next((at for at, after in pairs if not _has_number(rows[at][1]) and _has_number(rows[after][1])), None)

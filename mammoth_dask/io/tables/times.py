@@ -50,7 +50,8 @@ def parse_times(column: pd.Series, time_format: str | None, heading: str | None 
         worded = times.isna() & text.str.contains(r"[A-Za-z]{3}") & text.str.contains(r"\d{4}")
         if worded.any():
             times = times.fillna(pd.to_datetime(text[worded], utc=True, format="mixed", errors="coerce"))
-    if (failed := times.isna() & text.notna()).any():
+    failed = times.isna() & text.notna()
+    if failed.any():
         raise FileError(
             f"the time {column[failed].iloc[0]!r} in row {failed.argmax() + 1} cannot be read: "
             "write times as 2018-11-20T12:00:00Z, or pass time_format="
@@ -69,7 +70,8 @@ def _with_offset(match: re.Match[str]) -> str:
 
 def _offset(zone: str) -> str:
     """Return a zone such as "EST" or "UTC-5" as an offset such as "-05:00"."""
-    if parts := re.fullmatch(r"(?:UTC?|GMT|Z)?\s*(?:([-+−])\s*(\d\d?)(?::?(\d\d))?)?", zone, re.IGNORECASE):
+    parts = re.fullmatch(r"(?:UTC?|GMT|Z)?\s*(?:([-+−])\s*(\d\d?)(?::?(\d\d))?)?", zone, re.IGNORECASE)
+    if parts:
         return f"{'+' if parts[1] in (None, '+') else '-'}{int(parts[2] or 0):02}:{parts[3] or '00'}"
     if zone.upper() not in _ZONES:
         raise FileError(
@@ -81,7 +83,8 @@ def _offset(zone: str) -> str:
 
 def _from_zone(times: pd.Series, heading: str | None) -> pd.Series:
     """Convert times from the zone that a heading names. It may hold a format or a unit instead, and name none."""
-    if place := re.search(r"\b[A-Z][a-z]+/[A-Z][A-Za-z_/-]+|\bUS/\w+", heading or ""):
+    place = re.search(r"\b[A-Z][a-z]+/[A-Z][A-Za-z_/-]+|\bUS/\w+", heading or "")
+    if place:
         try:
             return times.dt.tz_localize(ZoneInfo(place[0])).dt.tz_convert(None)
         except Exception as error:  # pandas and its versions raise several kinds

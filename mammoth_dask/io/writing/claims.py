@@ -57,7 +57,8 @@ class Permit:
 
     def write(self, key: str, data: bytes) -> None:
         """Write a chunk. Only a valid permit replaces one, so a writer that wakes up late cannot damage a commit."""
-        chunk, version = self.store / key, None
+        chunk = self.store / key
+        version = None
         while chunk.replace(data, version) is None:
             version, refused = chunk.version(), version
             self.check()
@@ -72,7 +73,9 @@ class Claim:
         self.store = store
         self._content: dict[str, Any] = {"holder": uuid.uuid4().hex, "lease": LEASE, "renewal": 0}
         self._version: str | None = None
-        self._lock, self._ended, self._process = threading.RLock(), threading.Event(), os.getpid()
+        self._lock = threading.RLock()
+        self._ended = threading.Event()
+        self._process = os.getpid()
 
     def __enter__(self) -> Claim:
         self._version, abandoned = self._wait_for_holder()
@@ -97,11 +100,14 @@ class Claim:
     def _wait_for_holder(self) -> tuple[str | None, dict[str, Any]]:
         """Return the version and content of an abandoned claim, if there is one. Refuse a claim that is renewed."""
         file = self.store / CLAIM
-        version, content = file.version(), _content(self.store)
-        lease, start = content.get("lease", LEASE), time.monotonic()
+        version = file.version()
+        content = _content(self.store)
+        lease = content.get("lease", LEASE)
+        start = time.monotonic()
         while version is not None and time.monotonic() - start < lease:
             time.sleep(lease / _RENEWALS / 4)
-            if (current := file.version()) not in (None, version):
+            current = file.version()
+            if current not in (None, version):
                 raise in_use(self.store)
             version = current
         return version, content if version else {}
@@ -110,7 +116,8 @@ class Claim:
         """Rewrite the claim, and tell whether it is still ours."""
         with self._lock:
             self._content |= changes | {"renewal": self._content["renewal"] + 1}
-            file, data = self.store / CLAIM, json.dumps(self._content).encode()
+            file = self.store / CLAIM
+            data = json.dumps(self._content).encode()
             version = file.replace(data, self._version)
             if version is None:  # a renewal that seemed to fail may have arrived after all
                 current = file.version()
@@ -151,12 +158,14 @@ class Claim:
         if not self._write(commit={"root": root, "replaces": self._root_version}):
             self._content["commit"] = None
             raise _lost(self.store)
-        if (version := self._finish_commit()) is None:
+        version = self._finish_commit()
+        if version is None:
             raise ClaimError(f"another program changed {self.store} while this one was writing it: stop one of them")
         self._root_version = version
 
     def _finish_commit(self) -> str | None:
-        if not (commit := self._content["commit"]):
+        commit = self._content["commit"]
+        if not commit:
             return None
         version = (self.store / "zarr.json").replace(commit["root"].encode(), commit["replaces"])
         self._content["commit"] = None

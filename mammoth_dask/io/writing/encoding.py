@@ -63,7 +63,8 @@ def _portable(variable: xr.Variable, zarr: bool, is_coordinate: bool) -> dict[Ha
     is_text = variable.dtype.kind in "OUT" and "calendar" not in encoding and "units" not in encoding
     if is_text and (zarr or encoding.get("dtype") != "S1"):
         encoding.pop("dtype", None)
-    fill, missing = encoding.get("_FillValue"), encoding.get("missing_value")
+    fill = encoding.get("_FillValue")
+    missing = encoding.get("missing_value")
     if missing is not None and (np.size(missing) > 1 or (fill is not None and fill != missing)):
         # NaN no longer tells which of several codes it came from.
         encoding["_FillValue"] = np.ravel(missing)[0] if fill is None else fill

@@ -89,7 +89,8 @@ def write_files(
         staged_names = _stage(arrays, member, staged)
         drafts = []
         for number, (template, target, own) in enumerate(zip(templates, targets, names)):
-            index, file = {member: number} if member else {}, scratch[target.parent] / f"{number}.nc"
+            index = {member: number} if member else {}
+            file = scratch[target.parent] / f"{number}.nc"
             values = {name: staged_names.get(name) or _of_member(arrays[name], index) for name in own}
             units = {name: arrays[name].attrs.get("units") for name in own}
             drafts.append(
@@ -111,7 +112,8 @@ def _stage(arrays: dict[Any, xr.Variable], member: str | None, store: Location) 
     A chunk of an analysis holds all members, while a file needs all chunks of one member.
     """
     numeric = [name for name, array in arrays.items() if array.dtype.kind in "biuf"]
-    names, variables = {name: f"v{number}" for number, name in enumerate(numeric)}, {}
+    names = {name: f"v{number}" for number, name in enumerate(numeric)}
+    variables = {}
     for name in numeric:
         bare = xr.Variable(arrays[name].dims, arrays[name].data)
         variables[names[name]] = bare.chunk({member: 1} if member in bare.dims else {})
@@ -134,7 +136,8 @@ def _is_time_coordinate(ds: xr.Dataset, name: Any) -> bool:
 
 def _targets(paths: Any, count: int, storage_options: StorageOptions) -> list[Location]:
     if isinstance(paths, str | os.PathLike):
-        pattern, paths = os.fspath(paths), None
+        pattern = os.fspath(paths)
+        paths = None
         with suppress(KeyError, IndexError, ValueError):
             paths = [pattern.format(member=number + 1) for number in range(count)]
         if paths is None:
@@ -153,7 +156,8 @@ def _shared(ds: xr.Dataset, candidates: list[Any], member: str | None, source: L
         if identify(file) != "netCDF":
             raise FileError("is no netCDF file, which a template must be")
         with open_state(file, chunks=None) as template:
-            if not (names := [name for name in candidates if name in template.variables]):
+            names = [name for name in candidates if name in template.variables]
+            if not names:
                 raise FileError(f"has none of the variables of ds, {list(ds.data_vars)}: is it the right template?")
             _check_grid(ds, template, names, member)
     return names
@@ -164,7 +168,8 @@ def _check_grid(ds: xr.Dataset, template: xr.Dataset, names: list[Any], member: 
         return {dim: size for dim, size in variable.sizes.items() if size > 1 and dim != member}
 
     for name in names:
-        if (ours := sizes(ds.variables[name])) != (theirs := sizes(template.variables[name])):
+        ours = sizes(ds.variables[name])
+        if ours != (theirs := sizes(template.variables[name])):
             raise FileError(f"its {name!r} has the sizes {theirs}, but that of ds {ours}: the grids must match")
     for name, own in ds.variables.items():
         is_position = locates(name, own) and own.dtype.kind in "iuf" and not _is_time_coordinate(ds, name)
@@ -221,7 +226,8 @@ class _MemberDraft:
 def _write_drafts(drafts: list[_MemberDraft]) -> None:
     tasks = [dask.delayed(draft.attempt, f"member-{uuid.uuid4().hex}", pure=False)() for draft in drafts]
     results = dask.compute(*tasks)
-    if failures := [each for each in results if isinstance(each, Exception)]:
+    failures = [each for each in results if isinstance(each, Exception)]
+    if failures:
         raise failures[0]
     for note in dict.fromkeys(note for notes in results for note in notes):
         warnings.warn(note, stacklevel=4)

@@ -133,7 +133,8 @@ def write(
     target = locate(path, storage_options)
     check_output(target, overwrite)
     dataset = ds.to_dataset() if isinstance(ds, xr.DataArray) else ds
-    if slashed := [name for name in (*dataset.variables, *dataset.dims) if "/" in str(name)]:
+    slashed = [name for name in (*dataset.variables, *dataset.dims) if "/" in str(name)]
+    if slashed:
         raise ValueError(
             f"{slashed[0]!r} cannot be written, since a slash in a name means a group: "
             f"rename it, as in ds.rename({{{slashed[0]!r}: {str(slashed[0]).replace('/', '_')!r}}})"

@@ -43,7 +43,8 @@ def guard_range(name: Hashable, variable: xr.Variable) -> None:
     limits = np.ravel(variable.attrs.get("valid_range", limits)).tolist()
     if len(limits) != 2 or not all(isinstance(limit, int | float) for limit in limits) or not limits[0] < limits[1]:
         return
-    scale, offset = variable.encoding.get("scale_factor", 1), variable.encoding.get("add_offset", 0)
+    scale = variable.encoding.get("scale_factor", 1)
+    offset = variable.encoding.get("add_offset", 0)
     slack = 0.5 * is_packed(variable)
     ends = sorted(float((limit + margin) * scale + offset) for limit, margin in zip(limits, (-slack, slack)))
     if variable.chunks:
@@ -53,7 +54,8 @@ def guard_range(name: Hashable, variable: xr.Variable) -> None:
 
 
 def _check_range(values: np.ndarray, name: str, low: float, high: float) -> np.ndarray:
-    if (outside := (values < low) | (values > high)).any():
+    outside = (values < low) | (values > high)
+    if outside.any():
         raise PackingError(f"{name!r} has the value {values[outside][0]:g}, which is outside its valid range")
     return values
 

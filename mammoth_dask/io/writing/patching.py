@@ -62,10 +62,12 @@ def _stored(new: np.ndarray, old: np.ma.MaskedArray, attrs: dict[str, Any], what
     if dtype.kind == "f":
         fits = ~(np.isfinite(exact) & (abs(exact) > np.finfo(dtype).max))
     else:
-        whole, limits = np.rint(exact), np.iinfo(dtype)
+        whole = np.rint(exact)
+        limits = np.iinfo(dtype)
         fits = (whole >= limits.min) & (whole <= limits.max) & (~np.isin(whole, fills) | (whole == old.data))
         fits &= "scale_factor" in attrs or whole == exact
-        fits, exact = fits | is_kept | (is_missing & bool(fills)), np.nan_to_num(whole)
+        fits = fits | is_kept | (is_missing & bool(fills))
+        exact = np.nan_to_num(whole)
     if not fits.all():
         raise ValueError(
             f"{what} is stored as {dtype}, which cannot hold the value {new[~fits].flat[0]}: set bounds= in the "

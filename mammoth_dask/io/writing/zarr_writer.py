@@ -36,7 +36,9 @@ class Draft(MemoryStore):
 
     def __init__(self, permit: Permit, key_of: KeyOfChunk, withheld: Collection[str] = ()) -> None:
         super().__init__()
-        self.permit, self.key_of, self.withheld = permit, key_of, withheld
+        self.permit = permit
+        self.key_of = key_of
+        self.withheld = withheld
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Draft, (self.permit, self.key_of, self.withheld)  # a worker has its array's metadata already
@@ -62,7 +64,8 @@ class Draft(MemoryStore):
 
 def publish(claim: Claim, root: Metadata) -> None:
     """Commit a draft's metadata. A new store gets that of its arrays first, and an existing one afterwards."""
-    if is_new := not is_zarr(claim.store):
+    is_new = not is_zarr(claim.store)
+    if is_new:
         repair_metadata(claim, root)
     claim.commit(json.dumps(root, indent=1))
     if not is_new:
@@ -87,7 +90,8 @@ def write_store(claim: Claim, names: Collection[str], fill: Callable[[Draft], No
     Zarr has two encodings of chunk keys. If the old store has an array of the same name, the new array takes the
     other encoding. The old chunks can thus be read until the commit, and are deleted after it.
     """
-    store, before = claim.store, set(claim.store.files())
+    store = claim.store
+    before = set(claim.store.files())
     # After a kill, an array's own metadata may still name the keys that are written next.
     repair_metadata(claim, read_metadata(store))
     encodings = {name: _free_encoding(store, name, before) for name in names}
@@ -98,7 +102,8 @@ def write_store(claim: Claim, names: Collection[str], fill: Callable[[Draft], No
         with suppress(OSError):
             claim.delete(list(set(store.files()) - before))
         raise
-    root, kept = draft.root(), {CLAIM, "zarr.json"}
+    root = draft.root()
+    kept = {CLAIM, "zarr.json"}
     for name, array in arrays_in(root).items():
         if encodings[name] == "v2":
             array["chunk_key_encoding"] = {"name": "v2", "configuration": {"separator": "."}}

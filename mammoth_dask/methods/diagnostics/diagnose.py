@@ -48,17 +48,21 @@ class Diagnostics:
         fields: tuple[xr.DataArray, xr.DataArray],
         member: str | None,
     ) -> None:
-        self.observations, self.count = observations, count
-        self._fields, self._member = fields, member
+        self.observations = observations
+        self.count = count
+        self._fields = fields
+        self._member = member
 
     def _used(self) -> pd.DataFrame:
         return self.observations[self.observations["rejected"] == ""]
 
     def _rows(self) -> dict[str, str]:
-        used, rejected = self._used(), self.observations["rejected"]
+        used = self._used()
+        rejected = self.observations["rejected"]
         rows = {"used": f"{len(used):,}", "rejected": by_reason(rejected[rejected != ""].value_counts().to_dict())}
         for stage in ("prior", "posterior"):
-            misfit, spread = used["value"] - used[stage], used[f"{stage}_spread"]
+            misfit = used["value"] - used[stage]
+            spread = used[f"{stage}_spread"]
             rows[f"value - {stage}"] = f"mean {misfit.mean():.4g}, RMS {(misfit**2).mean() ** 0.5:.4g}"
             rows[f"value - {stage}"] += f"; spread {(spread**2).mean() ** 0.5:.4g}" * bool(self._member)
         return rows
@@ -76,7 +80,9 @@ class Diagnostics:
         dimensions, by default the first. With no members, the count of observations replaces spread and ranks.
         """
         figure, axes = pyplot().subplots(2, 2, figsize=(10, 7.5), layout="constrained")
-        (before, after), member, used = self._fields, self._member, self._used()
+        before, after = self._fields
+        member = self._member
+        used = self._used()
         units = after.attrs.get("units", "")
         increment = (after - before).mean(member) if member else after - before
         self._map(increment.assign_attrs(units=units), axes[0, 0], f"Increment of {after.name}", index, center=0)
@@ -154,29 +160,34 @@ def diagnose(
     0    0.0        4.0
     1    NaN        NaN  out of reach
     """
-    before, after = as_dataset(background), as_dataset(analysis)
+    before = as_dataset(background)
+    after = as_dataset(analysis)
     keywords |= {"member": member, "outlier": outlier, "background_error": background_error, "variable": variable}
     keywords |= {"value": value, "error": error, "operator": operator, "prior": prior}
     keywords |= {"elevation": elevation, "elevation_scale": elevation_scale}
     table = in_memory(as_table(observations, before, keywords.get("storage_options")), "md.diagnose")
     reading = Reading.of(before, table, radius, keywords)
-    seen, name = reading.seen(reading.call)[1], reading.updated[0]
+    seen = reading.seen(reading.call)[1]
+    name = reading.updated[0]
     posteriors = _posteriors(reading, after) if not reading.call.trajectory else seen.priors * np.nan
     columns = row_statistics(reading.observed.table.columns["value"], seen.priors, posteriors)
-    frame, count = reading.report.frame(columns, seen.used), _count(reading.call, name, seen.used)
+    frame = reading.report.frame(columns, seen.used)
+    count = _count(reading.call, name, seen.used)
     return Diagnostics(frame, count, (reading.call.ds[name], after[name]), reading.call.member)
 
 
 def _posteriors(reading: Reading, analysis: xr.Dataset) -> np.ndarray:
     """Observe the analysis as the background was observed. Rows that are not sampled get NaN."""
-    background, observed = reading.observed.observer.background, reading.observed
+    background = reading.observed.observer.background
+    observed = reading.observed
     background = background._replace(error=1.0) if background and background.lapse_rate else None
     if background:
         analysis = with_ground(analysis, background.elevation, background.lapse_rate)
     later = reading.call.on(analysis)
     # Nothing is checked the second time, so the background's errors are not needed.
     observed = replace(observed, observer=replace(observed.observer, background=background, has_errors=False, units=()))
-    if lacking := [name for name in observed.sampled() if name not in later.on_grid]:
+    lacking = [name for name in observed.sampled() if name not in later.on_grid]
+    if lacking:
         raise ValueError(f"analysis lacks {lacking[0]!r}, which background has: pass the whole result of the method")
     updated = [name for name in reading.updated if name in later.on_grid]
     posteriors = reading._replace(observed=observed, updated=updated, settings={}).seen(later)[1].priors

@@ -77,7 +77,8 @@ def observe(
 
 def _lazily(reading: Reading) -> Any:
     """Send each row to its home block for its priors, and the priors back to the row's partition."""
-    triggers, settings = reading.graph(reading.call), list(reading.settings.values())
+    triggers = reading.graph(reading.call)
+    settings = list(reading.settings.values())
     schedule = triggers.schedule
     assert isinstance(schedule.rows, OnWorkers)
     warn_of_losses(schedule)
@@ -86,9 +87,11 @@ def _lazily(reading: Reading) -> Any:
     if any(each.buddy for each in settings):
         triggers.budgets[schedule.home].check_serial()
         everything = Task(None, gather, *(piece for pieces in found for piece in pieces))
-        key, space = f"buddies-{triggers.token}", schedule.grids[0].layout.grid.metric.space
+        key = f"buddies-{triggers.token}"
+        space = schedule.grids[0].layout.grid.metric.space
         layer: dict[Key, Task] = {key: Task(key, partial(failing_buddies, space, settings), everything)}
-        graph, failed = with_layer(graph, key, layer), TaskRef(key)
+        graph = with_layer(graph, key, layer)
+        failed = TaskRef(key)
     finish = partial(_of_batch, schedule.router, reading.about, reading.observed.observer, reading.given.thinned)
     given, table = (each.in_memory() for each in (reading.given, reading.observed.table))
     with collected_warnings():
@@ -113,9 +116,11 @@ def _of_batch(
     def in_batch(rows: np.ndarray) -> np.ndarray:
         return table.examples + np.searchsorted(own_rows, rows)
 
-    if found := gather(*pieces):
+    found = gather(*pieces)
+    if found:
         found = Transitions(found.fields, found.routes | {"row": in_batch(found.routes["row"])})
-    routed, failed = router.route(table, with_examples=True), in_batch(failed[np.isin(failed, own_rows)])
+    routed = router.route(table, with_examples=True)
+    failed = in_batch(failed[np.isin(failed, own_rows)])
     seen = Seen.of(table, routed, found, failed, observer.members)
     report = RowReport(replace(given, thinned=thinned), table, about, observer)
     return report.with_priors(seen.priors, seen.used).iloc[table.examples :].set_axis(index)

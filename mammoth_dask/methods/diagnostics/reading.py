@@ -43,7 +43,8 @@ _SOLVER_ONLY = (
     *_STATIONS,
 )
 """Keywords that the priors do not depend on. They are accepted, so that one mapping serves every call."""
-_PRIORS, _DROP = "_priors", "drop "
+_PRIORS = "_priors"
+_DROP = "drop "
 
 
 class Seen(NamedTuple):
@@ -68,7 +69,8 @@ class Seen(NamedTuple):
         fields = {name: spread(values, rows, len(table)) for name, values in found.fields.items()}
         drops = {name.removeprefix(_DROP): fields.pop(name) > 0 for name in list(fields) if name.startswith(_DROP)}
         drops[BUDDY] = np.isin(table.rows, failed)
-        sites, used = spread(found.routes["site"], rows, len(table)), routed.reaching
+        sites = spread(found.routes["site"], rows, len(table))
+        used = routed.reaching
         for reason, mask in drops.items():
             used = used.without(mask[np.searchsorted(table.rows, used.rows)], reason)
         usable = (sites[:, -2] >= 0) & ~np.logical_or.reduce(list(drops.values()))
@@ -96,10 +98,12 @@ class Reading(NamedTuple):
         update, member, sigma = (rest.pop(name, None) for name in ("update", "member", "background_error"))
         elevation = rest.pop("elevation", "elevation"), rest.pop("elevation_scale", None)
         first = next(iter(by_pass(radius)), radius)  # of several passes, the first says what is rejected
-        at, lapse_rate = rest.pop("at", None), rest.pop("lapse_rate", None)
+        at = rest.pop("at", None)
+        lapse_rate = rest.pop("lapse_rate", None)
         call = Call.of(with_ground(ds, elevation[0], lapse_rate), given, first, member, rest, at)
         update = None if isinstance(update, Mapping) else update
-        if isinstance(inflation := keywords.get("inflation"), AdaptiveInflation):
+        inflation = keywords.get("inflation")
+        if isinstance(inflation, AdaptiveInflation):
             call = Call.of(
                 inflated(ds, call, chosen_variables(call, update), inflation), given, first, member, rest, at
             )
@@ -111,7 +115,8 @@ class Reading(NamedTuple):
             about = about._replace(error=None)
         choices = correctable(call, about.variable, background.read if background else ())
         ensemble = call.with_members()
-        if is_ensemble := bool(ensemble) and not background and about.variable in (None, *ensemble):
+        is_ensemble = bool(ensemble) and not background and about.variable in (None, *ensemble)
+        if is_ensemble:
             choices = ensemble
         observed = prepared(call, given, about, choices, background, is_ensemble)
         direct = [name for name in observed.names if name in choices]
@@ -145,10 +150,12 @@ class Reading(NamedTuple):
     def seen(self, call: Call, more: Callable[[Lazy, Lazy], Fields] | None = None) -> tuple[Schedule, Seen]:
         """Compute `graph`, for a table in memory."""
         graph = self.graph(call, more)
-        schedule, found = graph.schedule, graph.transitions().compute()
+        schedule = graph.schedule
+        found = graph.transitions().compute()
         assert isinstance(schedule.rows, InMemory)
         failed = failing_buddies(schedule.grids[0].layout.grid.metric.space, list(self.settings.values()), found)
-        table, members = self.observed.table, self.observed.observer.members
+        table = self.observed.table
+        members = self.observed.observer.members
         return schedule, Seen.of(table, schedule.rows.routed, found, failed, members)
 
 
@@ -156,7 +163,8 @@ def failing_buddies(space: Space, settings: Sequence[Settings], found: Transitio
     """Return the input rows that fail the buddy check, given each quantity's settings and all transitions."""
     if found is None or not any(each.buddy for each in settings):
         return np.arange(0)
-    fields, sites = found.fields, found.routes["site"]
+    fields = found.fields
+    sites = found.routes["site"]
     dropped = np.logical_or.reduce([mask for name, mask in fields.items() if name.startswith(_DROP)])
     usable = (sites[:, -2] >= 0) & ~dropped
     failed = [
@@ -173,7 +181,8 @@ def _trigger(
     stations: Sequence[tuple[Observer, Settings]],
     more: Callable[[Lazy, Lazy], Fields] | None,
 ) -> Fields:
-    priors, fields = observer.priors(state, obs), more(state, obs) if more else {}
+    priors = observer.priors(state, obs)
+    fields = more(state, obs) if more else {}
     for number, (own, settings) in enumerate(stations):
         assert own.background
         new = scaled(state, obs, priors, own, settings) | {

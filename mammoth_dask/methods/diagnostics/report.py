@@ -27,7 +27,8 @@ class RowReport(NamedTuple):
 
         Given columns whose names match the pattern `stale` are left out.
         """
-        given, table = self.given, self.prepared
+        given = self.given
+        table = self.prepared
         kept = {name: values for name, values in given.columns.items() if not (stale and re.fullmatch(stale, name))}
         measured = {name: table.columns[name] for name in ("value", "error")[: 1 + self.observer.has_errors]}
         if "error" in measured and (preferred := given.find("value_error")):  # a method would read it before `error`
@@ -51,7 +52,9 @@ class RowReport(NamedTuple):
 
     def _make_reusable(self, frame: pd.DataFrame, priors: list[str]) -> None:
         """Let a method read the table with the same `value=` and `error=`, where those name other columns."""
-        units, (value, error) = frame.attrs["units"], (self.about.value, self.about.error)
+        units = frame.attrs["units"]
+        value = self.about.value
+        error = self.about.error
         if len(set(self.observer.units)) == 1 and not self.given.find("units"):
             units |= dict.fromkeys(priors, self.observer.units[0]) if self.observer.units[0] else {}
             return
@@ -66,11 +69,14 @@ class RowReport(NamedTuple):
 
     def _declare_units(self, frame: pd.DataFrame, measured: list[str]) -> None:
         """Declare the new units of the `measured` columns, so that a method does not convert them again."""
-        given, table, targets = self.given, self.prepared, self.observer.units
+        given = self.given
+        table = self.prepared
+        targets = self.observer.units
         units = {name: unit for name, unit in given.units.items() if name not in measured and name in frame}
         if len(set(targets)) == 1 and targets[0] is not None:
             units |= dict.fromkeys(measured, targets[0])
-        if column := given.find("units"):
+        column = given.find("units")
+        if column:
             own = np.array(targets, object)[table.columns[QUANTITY]]
             labels = given.columns[column].astype(object)
             labels[table.rows] = np.where(pd.isna(own), labels[table.rows], own)

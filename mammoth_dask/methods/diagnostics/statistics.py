@@ -22,7 +22,8 @@ class Statistics:
     """The result of `md.statistics`. Print it, or call `table` or `plot`."""
 
     def __init__(self, sums: pd.DataFrame, vertical: str | None) -> None:
-        self._sums, self._vertical = sums, vertical
+        self._sums = sums
+        self._vertical = vertical
 
     def table(self, by: str | Sequence[str] = _KEYS) -> pd.DataFrame:
         """Return the statistics of each group of observations.
@@ -140,11 +141,13 @@ def statistics(
     tables: Iterable[tuple[int, Any]]
     if isinstance(cycles, str | os.PathLike):
         folder = locate(cycles, storage_options)
-        tables, shown = _recorded(folder), str(folder)
+        tables = _recorded(folder)
+        shown = str(folder)
     else:
         tables = enumerate(each.observations if isinstance(each, Diagnostics) else each for each in cycles)
         shown = "cycles"
-    if not (sums := [_sums(number, rows, vertical, np.array(labels, float)) for number, rows in tables if len(rows)]):
+    sums = [_sums(number, rows, vertical, np.array(labels, float)) for number, rows in tables if len(rows)]
+    if not sums:
         raise ValueError(f"{shown!r} holds no diagnostics: give md.cycle a folder as diagnostics=, and name it here")
     if vertical and all(each["level"].isna().all() for each in sums):
         raise ValueError(f"levels names {vertical!r}, but no observation has a value in such a column")
@@ -154,7 +157,8 @@ def statistics(
 def _recorded(folder: Location) -> Iterator[tuple[int, pd.DataFrame]]:
     """Read the tables that `md.cycle` wrote, one at a time, each with its cycle's number."""
     for name in sorted(files_below(folder)):
-        if found := re.fullmatch(r"cycle-(\d+)(/part-\d+)?\.csv", name):
+        found = re.fullmatch(r"cycle-(\d+)(/part-\d+)?\.csv", name)
+        if found:
             text = io.BytesIO((folder / name).read_bytes())
             yield int(found[1]), pd.read_csv(text, dtype={"variable": str, "rejected": str})
 
@@ -162,7 +166,8 @@ def _recorded(folder: Location) -> Iterator[tuple[int, pd.DataFrame]]:
 def _sums(cycle: int, rows: pd.DataFrame, vertical: str | None, labels: np.ndarray) -> pd.DataFrame:
     """Return one cycle's sums and counts by group. Unlike means, they can be added over cycles."""
     rows = rows.reset_index(drop=True)
-    variance, level = rows.get("error", pd.Series(np.nan, rows.index)) ** 2, np.full(len(rows), np.nan)
+    variance = rows.get("error", pd.Series(np.nan, rows.index)) ** 2
+    level = np.full(len(rows), np.nan)
     if vertical in rows:
         heights = rows[vertical].to_numpy(float)
         nearest = abs(np.nan_to_num(heights)[:, None] - labels).argmin(axis=1)

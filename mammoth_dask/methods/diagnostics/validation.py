@@ -117,7 +117,8 @@ def _by_interpolation(ds: xr.Dataset, table: Table, radius: Radius, keywords: Ma
     schedule, seen = reading.seen(reading.call)
     numbers = reading.observed.table.columns[QUANTITY]
     warn_of_losses(schedule)
-    priors, space = _mean_of(seen.priors), schedule.grids[0].layout.grid.metric.space
+    priors = _mean_of(seen.priors)
+    space = schedule.grids[0].layout.grid.metric.space
     estimates, errors = np.full((2, len(priors)), np.nan)
     for number, settings in enumerate(reading.settings.values() if seen.fields else ()):
         rows = np.flatnonzero((numbers == number) & np.isfinite(priors + seen.fields["height"]))
@@ -135,21 +136,26 @@ def _by_weighted_mean(ds: xr.Dataset, table: Table, radius: Radius, keywords: Ma
     about = About(**{k: v for k, v in keywords.items() if k in About._fields}, error=None)
     call, creating = gridding(ds, table, radius, about, rest, keywords.get("at"))
     observed = prepared(call, table, about, correctable(call, about.variable))
-    reading, values = Reading(call, table, about, observed, list(observed.names), {}), observed.table.columns["value"]
+    reading = Reading(call, table, about, observed, list(observed.names), {})
+    values = observed.table.columns["value"]
     layout = call.grids.layout(observed.names[:1], ())
     if creating:
         placed = place(layout, observed.table)
-        sites, priors, usable = placed.on(layout.grid, None)[0], np.zeros(len(values)), ~placed.lost
+        sites = placed.on(layout.grid, None)[0]
+        priors = np.zeros(len(values))
+        usable = ~placed.lost
         usable &= ~observed.table.columns.get(PASSIVE, np.False_)
         used = observed.table.without(placed.lost, NO_POSITION)
     else:
         schedule, (members, _, sites, usable, used) = reading.seen(call)
         warn_of_losses(schedule)
         priors = _mean_of(members)
-    steps, numbers = np.full(len(values), np.nan), observed.table.columns[QUANTITY]
+    steps = np.full(len(values), np.nan)
+    numbers = observed.table.columns[QUANTITY]
     for own in (numbers == number for number in range(len(observed.names))):
         for rows, pairs in others(layout.grid.metric.space, sites, np.flatnonzero(own), usable & own, None):
-            point, weights = np.repeat(np.arange(len(rows)), np.diff(pairs.starts)), _weights(pairs, decay)
+            point = np.repeat(np.arange(len(rows)), np.diff(pairs.starts))
+            weights = _weights(pairs, decay)
             sums = np.bincount(point, weights * (values - priors)[pairs.index], len(rows))
             total = np.bincount(point, weights, len(rows))
             steps[rows] = sums / np.where(total > 0, total, np.nan)
@@ -169,20 +175,24 @@ def _weights(pairs: Pairs, decay: float) -> np.ndarray:
 def _by_filter(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[str, Any]) -> Estimates:
     """Update each row's priors with the other rows, as if those priors were a field at the row's place."""
     reading = Reading.of(ds, table, radius, keywords, needs_errors=True)
-    call, observed = reading.call, reading.observed
+    call = reading.call
+    observed = reading.observed
     if keywords.get("static") is not None or isinstance(keywords.get("update"), Mapping):
         raise ValueError("cross_validate takes neither static= nor a mapping as update=: leave them out")
     chosen_variables(call, keywords.get("update"))
-    size, factor = call.ds.sizes[str(call.member)], inflation_factor(keywords.get("inflation", 1))
+    size = call.ds.sizes[str(call.member)]
+    factor = inflation_factor(keywords.get("inflation", 1))
     most = checked.most_observations(keywords.get("max_observations"))
     localisation = Localisation.of(keywords.get("taper", "gaspari_cohn"), most, observed.table)
     transform = _transform(keywords)
     more = partial(_for_a_taper, localisation=localisation) if localisation.is_users else None
     schedule, seen = reading.seen(call, more)
     warn_of_losses(schedule)
-    means, layout = seen.priors.mean(axis=1), schedule.grids[0].layout
+    means = seen.priors.mean(axis=1)
+    layout = schedule.grids[0].layout
     places = _places(seen.fields, layout, observed.table)
-    columns, perturbations = observed.table.columns, seen.priors - means[:, None]
+    columns = observed.table.columns
+    perturbations = seen.priors - means[:, None]
     fields = {name: values for name, values in seen.fields.items() if not name.startswith(AT_OBSERVATION)}
     for name, values in fields.items():
         if name.partition(" ")[2] in localisation.labels:  # a column of text, whose indices came back as floats
@@ -192,12 +202,14 @@ def _by_filter(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[s
         "innovation": columns["value"] - means,
         "error": columns["error"],
     }
-    weigher, members = Weigher(transform, localisation, size, factor, {}), seen.priors.copy()
+    weigher = Weigher(transform, localisation, size, factor, {})
+    members = seen.priors.copy()
     rtps = checked.relaxation("rtps", keywords.get("rtps", 0), 2)
     rtpp = checked.relaxation("rtpp", keywords.get("rtpp", 0), 1)
     ranges = checked.limits(keywords.get("bounds"), reading.updated)
     bounds = np.array([ranges.get(name, (-np.inf, np.inf)) for name in observed.names])[columns[QUANTITY]]
-    space, rows = layout.grid.metric.space, np.flatnonzero(np.isfinite(means))
+    space = layout.grid.metric.space
+    rows = np.flatnonzero(np.isfinite(means))
     for own, pairs in others(space, seen.sites, rows, seen.usable, localisation.most_in_search):
         for covered, new in _posteriors(weigher, fields, places, own, pairs, perturbations):
             relaxed = _relaxed(new, factor * perturbations[covered], rtps, rtpp)
@@ -209,13 +221,15 @@ def _by_filter(ds: xr.Dataset, table: Table, radius: Radius, keywords: Mapping[s
 def _transform(keywords: Mapping[str, Any]) -> Transform:
     if "transform" not in keywords:
         return Letkf()
-    function, outputs = prepare(keywords["transform"], "transform"), keywords.get("outputs")
+    function = prepare(keywords["transform"], "transform")
+    outputs = keywords.get("outputs")
     return UsersTransform(function, declared(outputs) if isinstance(outputs, Mapping) else {})
 
 
 def _places(fields: Fields, layout: Layout, table: Table) -> PointState:
     """Present the observations' places as grid points, with their coordinates and the state sampled there."""
-    axes, rows = tuple(axis.name for axis in layout.frame.axes), np.arange(len(table))
+    axes = tuple(axis.name for axis in layout.frame.axes)
+    rows = np.arange(len(table))
     sampled = {name.removeprefix(AT_OBSERVATION): fields[name] for name in fields if name.startswith(AT_OBSERVATION)}
     coordinates = dict(zip(axes, place(layout, table).coordinates))
     return PointState(rows, sampled | coordinates, (len(table),), rows, axes)
@@ -230,9 +244,11 @@ def _posteriors(
     weigher: Weigher, fields: Fields, places: PointState, rows: np.ndarray, pairs: Pairs, perturbations: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield batches of the rows that other rows cover, each with its updated members less the prior mean."""
-    scratch, covered = Scratch(), np.flatnonzero(np.diff(pairs.starts))
+    scratch = Scratch()
+    covered = np.flatnonzero(np.diff(pairs.starts))
     for part in (covered[start : start + _POINTS] for start in range(0, len(covered), _POINTS)):
-        entries, state = slice(pairs.starts[part[0]], pairs.starts[part[-1] + 1]), places.take(rows[part])
+        entries = slice(pairs.starts[part[0]], pairs.starts[part[-1] + 1])
+        state = places.take(rows[part])
         needed, index = np.unique(pairs.index[entries], return_inverse=True)
         near = {name: values[needed] for name, values in fields.items()}
         own = Pairs(
@@ -253,5 +269,6 @@ def _relaxed(new: np.ndarray, inflated: np.ndarray, rtps: float, rtpp: float) ->
     """Relax the `new` members towards the `inflated` prior perturbations, as the filter does on the grid."""
     shift = new.mean(axis=1, keepdims=True)
     after = (1 - rtpp) * (new - shift) + rtpp * inflated
-    was, now = inflated.std(axis=1, keepdims=True), after.std(axis=1, keepdims=True)
+    was = inflated.std(axis=1, keepdims=True)
+    now = after.std(axis=1, keepdims=True)
     return np.asarray(shift + after * (1 + rtps * (was - now) / np.where(now > 0, now, np.inf)))

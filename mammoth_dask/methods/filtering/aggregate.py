@@ -41,7 +41,8 @@ class Filtering:
 
     def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
         """Return the work of one block, and the new arrays that the work will fill."""
-        weigher, size = self.weigher, self.weigher.size
+        weigher = self.weigher
+        size = self.weigher.size
         # With few fields it is cheaper to update each of them than to form the matrix.
         direct = isinstance(weigher.transform, BuiltIn) and not block.nodes and self.fields <= 1.5 * size
         weighing: EveryPoint | BetweenNodes
@@ -62,7 +63,8 @@ class Filtering:
     def _by_matrices(self, weighing: EveryPoint | BetweenNodes, members: Members, start: int, stop: int) -> Aggregated:
         """Update a batch of points by making each one's matrix and multiplying its members by it."""
         if isinstance(weighing, BetweenNodes):
-            weighed, learnt = weighing.weigh(self.weigher, members.state, start, stop, members.scratch), {}
+            weighed = weighing.weigh(self.weigher, members.state, start, stop, members.scratch)
+            learnt = {}
         else:
             local = weighing.local(self.weigher, members.state, start, stop)
             learnt = self._learnt(local, members, start, stop)
@@ -72,7 +74,8 @@ class Filtering:
 
     def _directly(self, weighing: EveryPoint, members: Members, start: int, stop: int) -> Aggregated:
         """Update a batch of points by letting the transform act on each field, without a matrix."""
-        local, transform = weighing.local(self.weigher, members.state, start, stop), self.weigher.transform
+        local = weighing.local(self.weigher, members.state, start, stop)
+        transform = self.weigher.transform
         assert isinstance(transform, BuiltIn)
         learnt = self._learnt(local, members, start, stop)
         members.act(start, stop, self.weigher.factors(local), partial(transform.update, local, scratch=members.scratch))
@@ -85,9 +88,11 @@ class Filtering:
         """
         if not self.adaptive:
             return {}
-        state, fields = members.state.take(slice(start, stop)), {}
+        state = members.state.take(slice(start, stop))
+        fields = {}
         for name in self.rules.variables:
-            old, by_point = state.read(name + INFLATION), (stop - start, -1)
+            old = state.read(name + INFLATION)
+            by_point = (stop - start, -1)
             values = members.rows_of_members(state, name).reshape(*by_point, self.rules.size)
             values = values if values.dtype in (np.float32, np.float64) else values.astype(float)
             new = learned(self.adaptive, old.reshape(by_point), values, local[:3], local.fields)

@@ -79,8 +79,11 @@ def analyse(
     and *weigh*, as `serial(transitions, space, localisation)`.
     """
     rest: Any = dict(more)
-    update, bounds, at = rest.pop("update", None), rest.pop("bounds", None), rest.pop("at", None)
-    static, weight = rest.pop("static", None), rest.pop("static_weight", None)
+    update = rest.pop("update", None)
+    bounds = rest.pop("bounds", None)
+    at = rest.pop("at", None)
+    static = rest.pop("static", None)
+    weight = rest.pop("static_weight", None)
     most = keywords.most_observations(rest.pop("max_observations", None))
     counts = bool(chosen_outputs(rest.pop("outputs", None)))
     about = About(outlier=outlier, **{name: rest.pop(name) for name in About._fields if name in rest})
@@ -100,7 +103,8 @@ def analyse(
     call = Call.of(state, table, radius, member, rest, at)
     systems = by_system(call, table, update)
     names = [name for group in systems for name in group.names]
-    limits, prior = keywords.limits(bounds, names), call.ds
+    limits = keywords.limits(bounds, names)
+    prior = call.ds
     if adaptive:
         call = Call.of(inflated(state, call, names, adaptive), table, radius, member, rest, at)
     observed = prepared(call, table, about, call.with_members(), is_filter=True)
@@ -174,8 +178,10 @@ class _Filter:
         main, *others = call.uses(written, sampled, read)
         main = self._filtering(call, main, localisation, limits, dict(self.transform.outputs) if has_outputs else {})
         others = [self._filtering(call, use, localisation, limits, {}) if use.updated else use for use in others]
-        table, layout = observed.carrying(localisation.is_users), main.layout
-        if placing := bool(self.serial and localisation.is_users):
+        table = observed.carrying(localisation.is_users)
+        layout = main.layout
+        placing = bool(self.serial and localisation.is_users)
+        if placing:
             table = table.apply(partial(_with_positions, Placer.of(layout)))
         settings = {"factor": self.factor, "placing": placing, "adaptive": bool(self.adaptive)}
         trigger = vectorised(partial(_observe, observer=observed.observer, localisation=localisation, **settings))  # type: ignore[arg-type]
@@ -192,7 +198,9 @@ class _Filter:
         outputs: Mapping[str, np.dtype],
     ) -> Use:
         """Return `use`, which describes one grid, with the aggregate that updates that grid's variables."""
-        layout, member, sizes = use.layout, str(call.member), call.ds.sizes
+        layout = use.layout
+        member = str(call.member)
+        sizes = call.ds.sizes
         _check_stride(self.stride, layout)
         own = {name: each.member for name, each in layout.variables.items() if each.writable and name in limits}
         variables = {name: Updated(axis or 0, *limits[name]) for name, axis in own.items()}

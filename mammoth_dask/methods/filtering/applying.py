@@ -62,7 +62,8 @@ class _Storage(NamedTuple):
 
     def at(self, index: tuple[np.ndarray, ...], kept: np.ndarray | None, count: int) -> Addresses:
         """Return the addresses of the points at `index`, padded to `count`. Points not `kept` are skipped."""
-        points, offsets = np.full(count, -1), sum(along * step for along, step in zip(index, self.steps))
+        points = np.full(count, -1)
+        offsets = sum(along * step for along, step in zip(index, self.steps))
         points[: len(index[0])] = offsets if kept is None else np.where(kept, offsets, -1)
         return Addresses(self.values, points, self.fields, self.member)
 
@@ -107,9 +108,12 @@ class Members:
         cls, rules: Rules, block: Block, points: np.ndarray, outputs: Mapping[str, np.dtype]
     ) -> tuple["Members", Fields]:
         """Return the members at `points`, and the block's new arrays, with the old values at all other points."""
-        state, new, at_surface = dict(block.state), unreached(block.window.shape, outputs), {}
+        state = dict(block.state)
+        new = unreached(block.window.shape, outputs)
+        at_surface = {}
         for name in rules.variables:
-            if (variable := block.variables[name]).surface:
+            variable = block.variables[name]
+            if variable.surface:
                 at_surface[name] = variable.at_surface(points, block.window)
                 if not at_surface[name].any():
                     continue
@@ -155,13 +159,15 @@ class Members:
         """The updated variables, grouped by their type and their layout in memory."""
         alike: dict[object, list[str]] = {}
         for name in (name for name in self.rules.variables if name in self.targets):
-            views, member = (self.state.views[name], self.targets[name]), self._member_axis(name)
+            views = (self.state.views[name], self.targets[name])
+            member = self._member_axis(name)
             steps = tuple((*view.strides[: len(self.state.shape)], view.strides[member]) for view in views)
             shape = views[0].shape[: len(self.state.shape)]
             alike.setdefault((views[0].dtype, shape, steps, name in self.at_surface), []).append(name)
         field_sets = []
         for names in alike.values():
-            source, target = self._storage(self.state.views, names), self._storage(self.targets, names)
+            source = self._storage(self.state.views, names)
+            target = self._storage(self.targets, names)
             counts = [math.prod(self.targets[name].shape[len(self.state.shape) :]) // self.rules.size for name in names]
             lowest, highest = np.repeat([self.rules.variables[name][1:] for name in names], counts, axis=0).T.copy()
             source = source._replace(values=read_only(source.values))
@@ -173,9 +179,12 @@ class Members:
 
     def _storage(self, views: Fields, names: list[str]) -> _Storage:
         """Describe where the fields of some variables lie. They must share a type and a layout."""
-        first, dims, fields = views[names[0]], len(self.state.shape), []
+        first = views[names[0]]
+        dims = len(self.state.shape)
+        fields = []
         for name in names:
-            view, offsets = views[name], np.array(views[name].ctypes.data - first.ctypes.data)
+            view = views[name]
+            offsets = np.array(views[name].ctypes.data - first.ctypes.data)
             for axis in range(dims, view.ndim):
                 if axis != self._member_axis(name):
                     offsets = np.add.outer(offsets, np.arange(view.shape[axis]) * view.strides[axis])
@@ -196,9 +205,12 @@ class Members:
 
     def multiply(self, start: int, stop: int, weighed: Weighed) -> None:
         """Apply each point's matrix, to a few fields at a time."""
-        size, rtps, rtpp = self.rules.size, self.rules.rtps, self.rules.rtpp
+        size = self.rules.size
+        rtps = self.rules.rtps
+        rtpp = self.rules.rtpp
         count = len(weighed.factors)
-        rows, wide = (_FIELDS, pitch_of(size)), weighed.increments
+        rows = (_FIELDS, pitch_of(size))
+        wide = weighed.increments
         for source, target, field_set in self._batches(start, stop, count):
             lanes = partial(self.scratch.lanes, dtype=source.values.dtype)
             x = lanes("members", count // WIDTH, *rows)
@@ -209,7 +221,9 @@ class Members:
 
     def act(self, start: int, stop: int, factors: np.ndarray, update: Callable[[np.ndarray], None]) -> None:
         """Let a function update the inflated perturbations of all fields in place."""
-        size, rtps, rtpp = self.rules.size, self.rules.rtps, self.rules.rtpp
+        size = self.rules.size
+        rtps = self.rules.rtps
+        rtpp = self.rules.rtpp
         batches = list(self._batches(start, stop, len(factors)))
         rows = np.cumsum([0, *(len(each.field_set.lowest) for each in batches)]).tolist()
         if not rows[-1]:
@@ -232,7 +246,9 @@ class Members:
         Return the values that the task must still put in its block: those in `more`, and all new values if this is a
         part of a split task.
         """
-        points, slots, shape = self.state.points[start:stop], self.state.slots[start:stop], self.state.shape
+        points = self.state.points[start:stop]
+        slots = self.state.slots[start:stop]
+        shape = self.state.shape
         if self.largest.max() > HUGE:
             for name in self.rules.variables:
                 self.rules.roster.check_fills(self.rows_of_members(self.state.take(slice(start, stop)), name), name)

@@ -94,15 +94,18 @@ class UsersTransform:
 
     def matrices(self, local: Local, matrices: np.ndarray, scratch: Scratch) -> Fields:
         """Fill `matrices` with each point's T, or the identity where there is none. Return the declared outputs."""
-        size, width = matrices.shape[1], matrices.shape[2] - 1
+        size = matrices.shape[1]
+        width = matrices.shape[2] - 1
         by_point = scratch.lanes("by point", len(matrices) * WIDTH, size, width // WIDTH).reshape(-1, size, width)
-        outputs, idle = unreached((local.count,), self.outputs), np.ones(len(by_point), bool)
+        outputs = unreached((local.count,), self.outputs)
+        idle = np.ones(len(by_point), bool)
         if len(local.covered):
             returned, answered = self._call(local, size)
             points = local.covered[answered]
             for name, values in returned.items():
                 if name == _MATRIX:
-                    by_point[points, :, :size], idle[points] = values, False
+                    by_point[points, :, :size] = values
+                    idle[points] = False
                 else:
                     outputs[name][points] = cast(values, self.outputs[name], name, "transform")
         by_point[idle] = np.eye(size, width)
@@ -111,7 +114,8 @@ class UsersTransform:
 
     def _call(self, local: Local, size: int) -> tuple[Fields, np.ndarray]:
         """Call the function. Return its results, and the indices among the covered points of those that have one."""
-        count, state = len(local.covered), local.state
+        count = len(local.covered)
+        state = local.state
 
         def unchanged(name: str) -> np.ndarray:
             return np.tile(np.eye(size), (count, 1, 1)) if name == _MATRIX else unreached((count,), self.outputs)[name]
@@ -135,7 +139,8 @@ class UsersTransform:
 
 def _argument(local: Local) -> Argument:
     """Build the `local` that the user's function sees."""
-    fields, index = local.fields, local.index
+    fields = local.fields
+    index = local.index
     starts = np.append(local.starts[local.covered], local.starts[-1])
     values = Lazy(
         [*_SHARED, "weight"], lambda name: take_rows(fields[name], index) if name in _SHARED else local.weights

@@ -70,8 +70,10 @@ class Ensrf(BuiltIn):
     """The EnSRF's update at a point, which takes its observations' steps in input order."""
 
     def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
-        seen, steps = padded(local.fields["perturbations"], scratch), np.array(local.fields["steps"])
-        table, size = scratch.lanes("weights", len(steps)), local.fields["perturbations"].shape[1]
+        seen = padded(local.fields["perturbations"], scratch)
+        steps = np.array(local.fields["steps"])
+        table = scratch.lanes("weights", len(steps))
+        size = local.fields["perturbations"].shape[1]
         room = scratch.lanes("steps", seen.shape[1])
         take_steps(local.starts, local.index, local.weights, seen, steps, size, perturbations, table, room)
 
@@ -81,14 +83,18 @@ def _serial(transitions: Transitions, space: Space, localisation: Localisation) 
 
     The time grows with the number of pairs of observations that lie within the radius of each other.
     """
-    fields, sites = dict(transitions.fields), transitions.routes["site"]
+    fields = dict(transitions.fields)
+    sites = transitions.routes["site"]
     at_rows = {k.removeprefix(AT_OBSERVATION): fields.pop(k) for k in list(fields) if k.startswith(AT_OBSERVATION)}
-    size, errors = fields["perturbations"].shape[1], np.array(fields.pop("error"), float)
-    perturbations, steps = padded(fields.pop("perturbations"), Scratch()), np.zeros((len(sites), 3))
+    size = fields["perturbations"].shape[1]
+    errors = np.array(fields.pop("error"), float)
+    perturbations = padded(fields.pop("perturbations"), Scratch())
+    steps = np.zeros((len(sites), 3))
     steps[:, INNOVATION] = fields.pop("innovation")
     # The observations are also the points of one search, which takes them in the order of their places.
     order = scattered_order(sites[:, :-2].T)
-    cover, slots = Cover(space, sites[order, :-2].T, sites, localisation.most_in_search), np.argsort(order)
+    cover = Cover(space, sites[order, :-2].T, sites, localisation.most_in_search)
+    slots = np.argsort(order)
     work = cumulative(np.diff(cover.candidates.starts)[slots // TILE])
     batch_starts = np.flatnonzero(np.diff(work[:-1] // _PAIRS)) + 1
     for turns in np.split(np.arange(len(sites)), batch_starts):
@@ -108,8 +114,10 @@ def _serial(transitions: Transitions, space: Space, localisation: Localisation) 
 def _refuse_lost_digits(steps: np.ndarray, size: int, errors: np.ndarray, rows: np.ndarray) -> None:
     """Refuse an observation whose gain is all rounding, since very precise earlier ones left no spread."""
     misfits = abs(steps[:, INNOVATION]) * np.sqrt(steps[:, GAIN] * (size - 1))
-    is_far, has_effect = ~(misfits < 1e7), steps[:, SHRINK] < 0.99
-    if (lost := (is_far & has_effect) | np.isinf(steps[:, GAIN])).any():
+    is_far = ~(misfits < 1e7)
+    has_effect = steps[:, SHRINK] < 0.99
+    lost = (is_far & has_effect) | np.isinf(steps[:, GAIN])
+    if lost.any():
         raise ValueError(
             f"observation {rows[lost.argmax()]}, of error {errors[lost.argmax()]:g}, lies {misfits[lost.argmax()]:.0e} "
             f"standard deviations from what the ensemble and the rows before it allow, so the EnSRF would lose all "

@@ -73,18 +73,23 @@ class AdaptiveInflation:
 
 def inflated(ds: xr.Dataset, call: Call, names: Sequence[str], inflation: AdaptiveInflation) -> xr.Dataset:
     """Return the state with each variable's damped factors as `NAME_inflation`, and its members inflated by them."""
-    member, new = str(call.member), {}
+    member = str(call.member)
+    new = {}
     for name in names:
-        values, analysed, frame = ds.variables[name], call.ds.variables[name], call.grids.frame_of(name)
+        values = ds.variables[name]
+        analysed = call.ds.variables[name]
+        frame = call.grids.frame_of(name)
         sizes = {dim: size for dim, size in analysed.sizes.items() if dim != member}
         old = _field(call.ds, name + INFLATION, sizes)
         damped = old if inflation.damping == 1 else 1 + inflation.damping * (old - 1)
-        if mask := frame and call.grids.masks.of(name, frame):
+        mask = frame and call.grids.masks.of(name, frame)
+        if mask:
             valid = mask[1].all(member) if member in mask[1].dims else mask[1]
             damped = damped.where(valid, old)
         factors = damped.where(valid, 1) if mask else damped
         if call.trajectory and (time := call.trajectory.clock.dim) in damped.dims:
-            factors, damped = factors.isel({time: 0}), damped.isel({time: 0})
+            factors = factors.isel({time: 0})
+            damped = damped.isel({time: 0})
         # Chunks hold all members, and their mean is summed in order, so that chunks change no bit.
         whole = values.chunk({member: -1}) if values.chunks else values
         scaled = xr.apply_ufunc(
@@ -108,7 +113,8 @@ def _field(ds: xr.Dataset, name: str, sizes: dict) -> xr.Variable:
     """Return the factors that the state holds as `name`, broadcast to `sizes`, or ones if it holds none."""
     if name not in ds.variables:
         return xr.Variable(tuple(sizes), np.ones(tuple(sizes.values())))
-    if extra := set(ds.variables[name].dims) - set(sizes):
+    extra = set(ds.variables[name].dims) - set(sizes)
+    if extra:
         raise ValueError(
             f"{name!r} has the dimension {min(map(str, extra))!r}, but must have only some of {list(sizes)}: "
             f"select along it, or drop it to start from 1"
@@ -118,16 +124,19 @@ def _field(ds: xr.Dataset, name: str, sizes: dict) -> xr.Variable:
 
 
 def _checked(factors: np.ndarray, name: str) -> np.ndarray:
-    if (odd := (factors < 0) | np.isinf(factors)).any():
+    odd = (factors < 0) | np.isinf(factors)
+    if odd.any():
         raise ValueError(f"{name!r} holds {factors[odd][0]}, but a factor of inflation is finite and not negative")
     return np.where(np.isnan(factors), 1.0, factors)
 
 
 def _scaled(members: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Multiply the perturbations by the root of the factors. The members are the last axis; their layout is kept."""
-    result, gains = np.empty_like(members), np.sqrt(factors) - 1
+    result = np.empty_like(members)
+    gains = np.sqrt(factors) - 1
     mean = member_mean(members)
-    is_idle, step = ~np.isfinite(mean) | (gains == 0), np.empty_like(mean)
+    is_idle = ~np.isfinite(mean) | (gains == 0)
+    step = np.empty_like(mean)
     with np.errstate(invalid="ignore"):
         for member in range(members.shape[-1]):
             np.multiply(np.subtract(members[..., member], mean, out=step), gains, out=step)
@@ -147,9 +156,11 @@ def learned(
 
     `pairs` lists each point's observations, as `starts`, `index` and taper `weights`. `fields` are their transitions.
     """
-    new, size = np.array(factors, float, order="C"), members.shape[2]
+    new = np.array(factors, float, order="C")
+    size = members.shape[2]
     if inflation.sd:
-        seen, moments = read_only(fields["perturbations"]), read_only(fields[MOMENTS])
+        seen = read_only(fields["perturbations"])
+        moments = read_only(fields[MOMENTS])
         steps = read_only(fields.get("steps", np.empty((0, 3))))
         room = zeros(len(seen)), zeros(size + 2)
         _learn(*pairs, seen, moments, steps, read_only(members), new, float(inflation.sd), *inflation.bounds, *room)
@@ -174,14 +185,19 @@ def _step(factor: Lanes, first_root: Lanes, u: Lanes, gamma: Lanes, moments: np.
     `gamma` is the tapered absolute correlation of the point with the observation. `first_root` is the root of the
     factor that the members were inflated by.
     """
-    one, root, least = splat(1.0), sqrt(factor), splat(1 / size)
-    before, now = fma(gamma, first_root - one, one), fma(gamma, root - one, one)
-    variance, grown = splat(moments[1]) / (before * before), now * now
+    one = splat(1.0)
+    root = sqrt(factor)
+    least = splat(1 / size)
+    before = fma(gamma, first_root - one, one)
+    now = fma(gamma, root - one, one)
+    variance = splat(moments[1]) / (before * before)
+    grown = now * now
     expected = fma(where_at_most(least, grown, grown - least, grown), variance, splat(moments[2]))
     r = splat(2.0) * root * expected * expected / (variance * gamma * now * (splat(moments[0]) - expected))
     inverse = one / u
     share = factor * inverse
-    b, c = r - splat(2.0) * share, share * factor
+    b = r - splat(2.0) * share
+    c = share * factor
     return splat(2.0) * c / (b + copysign(sqrt(fma(splat(4.0) * (one - inverse), c, b * b)), b))
 
 
@@ -216,13 +232,18 @@ def _learn(
     `y` holds the priors' perturbations. `x` is room for the points' own perturbations, and `table` for their weights.
     If the EnSRF's `steps` are given, `x` is updated after each observation, as in that filter.
     """
-    count, size, zero = len(starts) - 1, members.shape[2], splat(0.0)
-    marks, listed, norms = np.zeros(len(y) // 64 + 1, np.uint64), np.empty(len(y), np.int64), np.zeros(len(y))
+    count = len(starts) - 1
+    size = members.shape[2]
+    zero = splat(0.0)
+    marks = np.zeros(len(y) // 64 + 1, np.uint64)
+    listed = np.empty(len(y), np.int64)
+    norms = np.zeros(len(y))
     for row in range(len(y)):
         for member in range(size):
             norms[row] += y[row, member] ** 2
     for first in range(0, count, WIDTH):
-        length, lanes = list_rows(starts, index, weights, first, table, marks, listed), min(WIDTH, count - first)
+        length = list_rows(starts, index, weights, first, table, marks, listed)
+        lanes = min(WIDTH, count - first)
         for field in range(members.shape[1] if length else 0):
             for lane in range(WIDTH):
                 point = first + min(lane, lanes - 1)
@@ -236,12 +257,14 @@ def _learn(
                 store(x, member, load(x, member) - mean * splat(1 / size))
                 squares = fma(load(x, member), load(x, member), squares)
             factor = load(x, size)
-            first_root, ratio = sqrt(factor), factor * factor * splat(1 / sd**2)
+            first_root = sqrt(factor)
+            ratio = factor * factor * splat(1 / sd**2)
             u = ratio + splat(7.0)
             for _ in range(9):
                 u = _shape(ratio, u)
             for row in listed[:length]:
-                weight, dot = load(table, row), _dot(x, y, row, size)
+                weight = load(table, row)
+                dot = _dot(x, y, row, size)
                 gamma = weight * absolute(dot) / sqrt(squares * splat(norms[row]))
                 new = factor + _step(factor, first_root, u, gamma, moments[row], size)
                 new = where_at_most(
@@ -250,7 +273,8 @@ def _learn(
                 factor = where_at_most(zero, gamma, new, factor)
                 later = factor * factor * splat(1 / sd**2)
                 moved = _shape(later, _shape(later, _shape(later, larger(u + later - ratio, splat(3.0)))))
-                u, ratio = where_at_most(absolute(later - ratio), zero, u, moved), later
+                u = where_at_most(absolute(later - ratio), zero, u, moved)
+                ratio = later
                 if len(steps):
                     shrink = dot * weight * splat(-steps[row, GAIN] * steps[row, SHRINK])
                     for member in range(size):

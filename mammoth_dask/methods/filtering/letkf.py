@@ -124,7 +124,9 @@ def _transform(local: Local, out: np.ndarray, scratch: Scratch, as_matrices: boo
 
     Points with very precise observations take a slower, more accurate path.
     """
-    fields, size, vectors = local.fields, local.fields["perturbations"].shape[1], out.shape[1]
+    fields = local.fields
+    size = local.fields["perturbations"].shape[1]
+    vectors = out.shape[1]
     innovations, errors = (np.array(fields[name], float) for name in ("innovation", "error"))
     seen = padded(fields["perturbations"], scratch)
     scaled = Scaled(local.starts, local.index, local.weights, seen, innovations, size)

@@ -10,7 +10,8 @@ from ...simd.tiles import transpose
 @kernel
 def set_identity(matrices: np.ndarray) -> None:
     """Set every point's matrix to the identity."""
-    size, pitch = matrices.shape[1], matrices.shape[2]
+    size = matrices.shape[1]
+    pitch = matrices.shape[2]
     for row in range(len(matrices) * size):
         for column in range(pitch):
             store(matrices, row * pitch + column, splat(1.0 if column == row % size else 0.0))
@@ -19,9 +20,11 @@ def set_identity(matrices: np.ndarray) -> None:
 @kernel
 def to_increments(matrices: np.ndarray, factors: np.ndarray) -> None:
     """Turn each point's T into factor × T - I, which gives the members' increments from their perturbations."""
-    size, pitch = matrices.shape[1], matrices.shape[2]
+    size = matrices.shape[1]
+    pitch = matrices.shape[2]
     for group in range(len(matrices)):
-        factor, inflated = load(factors, group), False
+        factor = load(factors, group)
+        inflated = False
         for lane in range(WIDTH):
             inflated |= factors[group * WIDTH + lane] != 1
         for row in range(size):
@@ -34,22 +37,26 @@ def to_increments(matrices: np.ndarray, factors: np.ndarray) -> None:
 @kernel
 def to_lanes(by_point: np.ndarray, matrices: np.ndarray) -> None:
     """Copy matrices from the shape (point, row, pitch - 1) to the shape (group, row, pitch, lane)."""
-    size, width = by_point.shape[1], by_point.shape[2]
+    size = by_point.shape[1]
+    width = by_point.shape[2]
     for group in range(len(matrices)):
         for row in range(size):
             for column in range(0, width, WIDTH):
-                at, to = (group * WIDTH * size + row) * width, (group * size + row) * (width + 1)
+                at = (group * WIDTH * size + row) * width
+                to = (group * size + row) * (width + 1)
                 transpose(by_point, at + column, size * width, matrices, (to + column) * WIDTH, WIDTH)
 
 
 @kernel
 def from_lanes(matrices: np.ndarray, by_point: np.ndarray) -> None:
     """Copy matrices from the shape (group, row, pitch, lane) to the shape (point, row, pitch - 1)."""
-    size, width = by_point.shape[1], by_point.shape[2]
+    size = by_point.shape[1]
+    width = by_point.shape[2]
     for group in range(len(matrices)):
         for row in range(size):
             for column in range(0, width, WIDTH):
-                at, to = (group * size + row) * (width + 1), (group * WIDTH * size + row) * width
+                at = (group * size + row) * (width + 1)
+                to = (group * WIDTH * size + row) * width
                 transpose(matrices, (at + column) * WIDTH, WIDTH, by_point, to + column, size * width)
 
 
@@ -60,15 +67,18 @@ def blend(nodes: np.ndarray, slots: np.ndarray, weights: np.ndarray, buffer: np.
     `nodes` has the shape (slot, row, pitch - 1). `slots` and `weights` have a row for each point and a column for each
     corner.
     """
-    size, width = nodes.shape[1], nodes.shape[2]
+    size = nodes.shape[1]
+    width = nodes.shape[2]
     length = size * groups(width)
     for group in range(len(matrices)):
         for lane in range(WIDTH):
-            point, first = group * WIDTH + lane, True
+            point = group * WIDTH + lane
+            first = True
             for corner in range(slots.shape[1]):
                 if not weights[point, corner]:
                     continue
-                weight, at = splat(weights[point, corner]), slots[point, corner] * length
+                weight = splat(weights[point, corner])
+                at = slots[point, corner] * length
                 for entry in range(length):
                     before = splat(0.0) if first else load(buffer, lane * length + entry)
                     store(buffer, lane * length + entry, fma(weight, load(nodes, at + entry), before))

@@ -55,20 +55,26 @@ def _ahead(fields: np.ndarray, field: int, member: int, size: int, step: int) ->
 def read(source: Addresses, size: int, x: np.ndarray, row: int) -> None:
     """Copy the fields of `source` into the working memory `x`, starting at the field number `row`."""
     values, points, fields, step = source
-    count, rows, pitch = len(points) // WIDTH, x.shape[1], x.shape[2]
-    runs, flat = np.empty(count, np.bool_), x.reshape(-1)
+    count = len(points) // WIDTH
+    rows = x.shape[1]
+    pitch = x.shape[2]
+    runs = np.empty(count, np.bool_)
+    flat = x.reshape(-1)
     _mark_runs(points, runs)
     for field in range(len(fields)):
         if step == 1:  # members last
             for point in range(len(points)):
-                at, start = ((point >> 3) * rows + row + field) * pitch * WIDTH + (point & 7), points[point]
+                at = ((point >> 3) * rows + row + field) * pitch * WIDTH + (point & 7)
+                start = points[point]
                 for member in range(size if start >= 0 else 0):
                     flat[np.uint64(at + member * WIDTH)] = values[np.uint64(start + fields[field] + member)]
             continue
         for member in range(size):
-            plane, ahead = fields[field] + member * step, _ahead(fields, field, member, size, step)
+            plane = fields[field] + member * step
+            ahead = _ahead(fields, field, member, size, step)
             for group in range(count):
-                at, start = ((group * rows + row + field) * pitch + member) * WIDTH, points[group * WIDTH]
+                at = ((group * rows + row + field) * pitch + member) * WIDTH
+                start = points[group * WIDTH]
                 prefetch(np.int64(values.ctypes.data) + (ahead + start) * values.itemsize)
                 if runs[group]:
                     store_at(flat, at, load_at(values, plane + start))
@@ -81,20 +87,26 @@ def read(source: Addresses, size: int, x: np.ndarray, row: int) -> None:
 def write(target: Addresses, size: int, x: np.ndarray, row: int) -> None:
     """Copy fields from the working memory `x` to `target`, starting at the field number `row`."""
     values, points, fields, step = target
-    count, rows, pitch = len(points) // WIDTH, x.shape[1], x.shape[2]
-    runs, flat = np.empty(count, np.bool_), x.reshape(-1)
+    count = len(points) // WIDTH
+    rows = x.shape[1]
+    pitch = x.shape[2]
+    runs = np.empty(count, np.bool_)
+    flat = x.reshape(-1)
     _mark_runs(points, runs)
     for field in range(len(fields)):
         if step == 1:
             for point in range(len(points)):
-                at, start = ((point >> 3) * rows + row + field) * pitch * WIDTH + (point & 7), points[point]
+                at = ((point >> 3) * rows + row + field) * pitch * WIDTH + (point & 7)
+                start = points[point]
                 for member in range(size if start >= 0 else 0):
                     values[np.uint64(start + fields[field] + member)] = flat[np.uint64(at + member * WIDTH)]
             continue
         for member in range(size):
-            plane, ahead = fields[field] + member * step, _ahead(fields, field, member, size, step)
+            plane = fields[field] + member * step
+            ahead = _ahead(fields, field, member, size, step)
             for group in range(count):
-                at, start = ((group * rows + row + field) * pitch + member) * WIDTH, points[group * WIDTH]
+                at = ((group * rows + row + field) * pitch + member) * WIDTH
+                start = points[group * WIDTH]
                 prefetch(np.int64(values.ctypes.data) + (ahead + start) * values.itemsize)
                 if runs[group]:
                     store_at(values, plane + start, load_at(flat, at))

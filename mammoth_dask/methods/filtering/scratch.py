@@ -25,7 +25,8 @@ class Scratch:
 
     def lanes(self, name: str, *shape: int, dtype: DTypeLike = np.float64) -> np.ndarray:
         """Return an array of the shape `(*shape, WIDTH)`. It holds whatever its last user left in it."""
-        count, key = math.prod(shape), (name, np.dtype(dtype))
+        count = math.prod(shape)
+        key = (name, np.dtype(dtype))
         if key not in self._held or len(self._held[key]) < count:
             self._held[key] = zeros(count, dtype=dtype)
         return np.reshape(self._held[key][:count], (*shape, WIDTH))

@@ -29,7 +29,8 @@ def assimilate(
     stride = y.shape[1] // WIDTH
     for row in range(first, first + len(spans)):
         for entry in range(spans[row - first, 0], spans[row - first, 1]):
-            other, dot = index[entry], splat(0.0)
+            other = index[entry]
+            dot = splat(0.0)
             if other >= row:
                 break
             for group in range(stride):
@@ -53,17 +54,24 @@ def assimilate(
 def _advance(x: np.ndarray, y: np.ndarray, done: int, shrink: Lanes, coming: int) -> Lanes:
     """Add `shrink` times one row of y to x, and return the product of x with another row, all in one pass."""
     d0 = d1 = d2 = d3 = splat(0.0)
-    old, new = y[np.uint64(done)], y[np.uint64(coming)]
+    old = y[np.uint64(done)]
+    new = y[np.uint64(coming)]
     for at in range(np.uint64(0), np.uint64(len(old)), np.uint64(4)):
-        a, b, c = at + np.uint64(1), at + np.uint64(2), at + np.uint64(3)
-        x0, x1 = fma(shrink, splat(old[at]), load(x, np.int64(at))), fma(shrink, splat(old[a]), load(x, np.int64(a)))
+        a = at + np.uint64(1)
+        b = at + np.uint64(2)
+        c = at + np.uint64(3)
+        x0 = fma(shrink, splat(old[at]), load(x, np.int64(at)))
+        x1 = fma(shrink, splat(old[a]), load(x, np.int64(a)))
         store(x, np.int64(at), x0)
         store(x, np.int64(a), x1)
-        d0, d1 = fma(x0, splat(new[at]), d0), fma(x1, splat(new[a]), d1)
-        x2, x3 = fma(shrink, splat(old[b]), load(x, np.int64(b))), fma(shrink, splat(old[c]), load(x, np.int64(c)))
+        d0 = fma(x0, splat(new[at]), d0)
+        d1 = fma(x1, splat(new[a]), d1)
+        x2 = fma(shrink, splat(old[b]), load(x, np.int64(b)))
+        x3 = fma(shrink, splat(old[c]), load(x, np.int64(c)))
         store(x, np.int64(b), x2)
         store(x, np.int64(c), x3)
-        d2, d3 = fma(x2, splat(new[b]), d2), fma(x3, splat(new[c]), d3)
+        d2 = fma(x2, splat(new[b]), d2)
+        d3 = fma(x3, splat(new[c]), d3)
     return (d0 + d1) + (d2 + d3)
 
 
@@ -86,9 +94,11 @@ def list_rows(
             marks[row >> np.uint64(6)] |= np.uint64(1) << (row & np.uint64(63))
     length = 0
     for word in range(len(marks)):
-        bits, marks[word] = marks[word], 0
+        bits = marks[word]
+        marks[word] = 0
         while bits:
-            listed[length], length = 64 * word + np.int64(trailing_zeros(bits)), length + 1
+            listed[length] = 64 * word + np.int64(trailing_zeros(bits))
+            length = length + 1
             bits &= bits - np.uint64(1)
     return length
 
@@ -109,18 +119,24 @@ def take_steps(
 
     `table` has a vector of zeros for each observation, and is left so.
     """
-    fields, pitch = perturbations.shape[1], perturbations.shape[2]
-    marks, listed = np.zeros(len(y) // 64 + 1, np.uint64), np.empty(len(y), np.int64)
+    fields = perturbations.shape[1]
+    pitch = perturbations.shape[2]
+    marks = np.zeros(len(y) // 64 + 1, np.uint64)
+    listed = np.empty(len(y), np.int64)
     for group in range(len(perturbations)):
         length = list_rows(starts, index, weights, group * WIDTH, table, marks, listed)
         for at in range(group * fields * pitch, (group + bool(length)) * fields * pitch, pitch):
             for member in range(len(x)):
                 store(x, member, load(perturbations, at + member) if member < size else splat(0.0))
-            done, shrink, shift = listed[0], splat(0.0), splat(0.0)
+            done = listed[0]
+            shrink = splat(0.0)
+            shift = splat(0.0)
             for coming in listed[:length]:
                 step = steps[np.uint64(coming)]
                 gain = _advance(x, y, done, shrink, coming) * (load(table, coming) * splat(step[GAIN]))
-                done, shrink, shift = coming, gain * splat(-step[SHRINK]), fma(gain, splat(step[INNOVATION]), shift)
+                done = coming
+                shrink = gain * splat(-step[SHRINK])
+                shift = fma(gain, splat(step[INNOVATION]), shift)
             _advance(x, y, done, shrink, done)
             for member in range(size):
                 store(perturbations, at + member, load(x, member) + shift)

@@ -66,7 +66,9 @@ class Joining(NamedTuple):
 
     def joined(self) -> xr.Dataset:
         """Return the joined ensemble. A variable that `static` lacks has the state's mean in the static members."""
-        ds, member, count = self.ds, self.member, self.size + self.static.sizes[self.member]
+        ds = self.ds
+        member = self.member
+        count = self.size + self.static.sizes[self.member]
         new: dict[Any, xr.Variable] = {}
         for name, values in ds.variables.items():
             shared = name in ds.data_vars and name in self.static.data_vars and member in self.static[name].dims
@@ -83,7 +85,8 @@ class Joining(NamedTuple):
 
     def _anomalies(self, name: Any) -> xr.Variable:
         """Return the static members of a variable in the state's unit, after checking that the grids agree."""
-        values, own = self.static[name], self.ds[name]
+        values = self.static[name]
+        own = self.ds[name]
         singles = [dim for dim, size in values.sizes.items() if size == 1]
         spare = [dim for dim in singles if dim not in own.dims or is_time_dim(self.static, str(dim))]
         values = values.squeeze(spare, drop=True)
@@ -95,14 +98,16 @@ class Joining(NamedTuple):
                     f"static's {name!r} is not on the grid of ds: they differ along {dim!r}. Regrid or select it"
                 )
         needed = [dim for dim, size in own.sizes.items() if size > 1 and not is_time_dim(self.ds, str(dim))]
-        if lacking := [dim for dim in needed if dim not in values.dims]:
+        lacking = [dim for dim in needed if dim not in values.dims]
+        if lacking:
             raise ValueError(f"static's {name!r} is not on the grid of ds: it lacks {lacking[0]!r}. Regrid it")
         units = values.attrs.get("units"), own.attrs.get("units")
         factor = float(convert(1.0, *units, what=f"static's {name!r}", difference=True))
         return values.variable if factor == 1 else values.variable * factor
 
     def _join(self, values: xr.Variable, anomalies: xr.Variable) -> xr.Variable:
-        member, count = self.member, self.size + anomalies.sizes[self.member]
+        member = self.member
+        count = self.size + anomalies.sizes[self.member]
         own = values if self.size else values.set_dims((member, *values.dims))
         if anomalies.chunks and not own.chunks:  # copy the state, which the user may change before the result is read
             own = own.copy().chunk({dim: sizes for dim, sizes in anomalies.chunksizes.items() if dim != member})
@@ -113,7 +118,8 @@ class Joining(NamedTuple):
 
     def check(self, names: Sequence[str]) -> None:
         """Raise unless `static` has members of every variable in `names`."""
-        if lacking := [name for name in names if name not in self.static or self.member not in self.static[name].dims]:
+        lacking = [name for name in names if name not in self.static or self.member not in self.static[name].dims]
+        if lacking:
             raise ValueError(
                 f"static has no members of {lacking[0]!r}: add them, or name the variables that it has with update="
             )
@@ -122,7 +128,8 @@ class Joining(NamedTuple):
         self, old: xr.Variable, before: xr.Variable, after: xr.Variable, bounds: tuple[float, float]
     ) -> xr.Variable:
         """Return a variable's analysis, from its `old` values and the joined ensemble before and after the filter."""
-        member, chunks = self.member, {dim: sizes for dim, sizes in after.chunksizes.items() if dim != self.member}
+        member = self.member
+        chunks = {dim: sizes for dim, sizes in after.chunksizes.items() if dim != self.member}
         own = old if self.size else old.set_dims((member, *old.dims))
         inputs = [after, *((each if each.chunks else each.copy()).chunk(chunks) for each in (before, own))]
         new = _by_members(
@@ -173,7 +180,8 @@ def _centred(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _join(own: np.ndarray, anomalies: np.ndarray, size: int, scales: tuple[float, float]) -> np.ndarray:
-    (mean, perturbations), others = _centred(own), _centred(anomalies)[1]
+    mean, perturbations = _centred(own)
+    others = _centred(anomalies)[1]
     parts = [mean + scales[0] * perturbations[..., :size], mean + scales[1] * np.where(np.isfinite(others), others, 0)]
     return np.concatenate(parts, axis=-1).astype(own.dtype, copy=False)
 

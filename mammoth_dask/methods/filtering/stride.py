@@ -26,20 +26,27 @@ class BetweenNodes:
     """
 
     def __init__(self, transitions: Shared, state: PointState, corners: np.ndarray, weights: np.ndarray) -> None:
-        self.transitions, self.state, self.corners, self.weights = transitions, state, corners, weights
+        self.transitions = transitions
+        self.state = state
+        self.corners = corners
+        self.weights = weights
         count = len(state.points)
         self.last_use = np.zeros(count, np.int64)
         np.maximum.at(self.last_use, corners, np.arange(len(corners))[:, None])
-        self.slots, self.factors, self.pool = np.full(count, -1), np.zeros(count), np.empty((0, 0, 0))
+        self.slots = np.full(count, -1)
+        self.factors = np.zeros(count)
+        self.pool = np.empty((0, 0, 0))
         self.outputs: Fields = {}
 
     @classmethod
     def of(cls, block: Block, incoming: Sequence[Transitions]) -> tuple[np.ndarray, np.ndarray, "BetweenNodes"]:
         """Return the points that an observation may affect, an estimate of each one's work, and their nodes."""
         assert block.nodes
-        grid, transitions = block.nodes.points.grid, join(incoming)
+        grid = block.nodes.points.grid
+        transitions = join(incoming)
         corners, weights = block.nodes.lattice.corners()
-        space, positions = grid.metric.space, grid.positions()
+        space = grid.metric.space
+        positions = grid.positions()
         counts = workload(space, positions, transitions.routes["site"], TILE)[corners].max(axis=1)
         points = np.flatnonzero(counts)
         between = cls(Shared(space, positions, transitions), block.at_nodes(), corners[points], weights[points])
@@ -53,9 +60,12 @@ class BetweenNodes:
 
     def weigh(self, weigher: Weigher, state: PointState, start: int, stop: int, scratch: Scratch) -> Weighed:
         """Interpolate the matrices, inflation factors and outputs of the points from `start` to `stop`."""
-        corners, weights, count = self.corners[start:stop], self.weights[start:stop], stop - start
+        corners = self.corners[start:stop]
+        weights = self.weights[start:stop]
+        count = stop - start
         self.slots[self.last_use < start] = -1
-        if len(missing := np.unique(corners[self.slots[corners] < 0])):
+        missing = np.unique(corners[self.slots[corners] < 0])
+        if len(missing):
             self._make(weigher, missing, scratch)
         padding = (0, groups(count) * WIDTH - count), (0, 0)
         matrices = scratch.lanes("matrices", groups(count), weigher.size, pitch_of(weigher.size))
@@ -70,7 +80,8 @@ class BetweenNodes:
 
     def _make(self, weigher: Weigher, nodes: np.ndarray, scratch: Scratch) -> None:
         """Make the matrices of these nodes and put them in the pool, which grows if it is full."""
-        size, width = weigher.size, pitch_of(weigher.size) - 1
+        size = weigher.size
+        width = pitch_of(weigher.size) - 1
         cover, fields = self.transitions.at(nodes).search(0, len(nodes), weigher.localisation.most_in_search)
         made = weigher.weigh(weigher.local(cover, fields, self.state.take(nodes)), scratch)
         free = np.setdiff1d(np.arange(len(self.pool)), self.slots)

@@ -54,7 +54,8 @@ def by_system(call: Call, table: Table, update: Any) -> list[System]:
     for name in everything:
         kinds = frozenset(kind for kind in counts if name in allowed.get(kind.casefold(), everything))
         groups.setdefault(kinds, []).append(name)
-    systems, seen = [], set[str]()
+    systems = []
+    seen = set[str]()
     for kinds in sorted(groups, key=lambda kinds: -sum(counts[kind] for kind in kinds)):
         systems.append(System(groups[kinds], kinds, counted=seen.isdisjoint(kinds)))
         seen |= kinds if systems[-1].counted else set()
@@ -62,7 +63,8 @@ def by_system(call: Call, table: Table, update: Any) -> list[System]:
 
 
 def _count_kinds(column: str, table: Table) -> Counter[str]:
-    table, counts = table.without_examples(), Counter[str]()
+    table = table.without_examples()
+    counts = Counter[str]()
     codes, kinds = pd.factorize(table.columns[column] if len(table) else np.empty(0), use_na_sentinel=False)
     for kind, count in zip(kinds, np.bincount(codes).tolist()):
         counts[str(kind)] += count
@@ -70,12 +72,14 @@ def _count_kinds(column: str, table: Table) -> Counter[str]:
 
 
 def chosen_variables(call: Call, update: str | Sequence[str] | None) -> list[str]:
-    ds, member = call.ds, call.member
+    ds = call.ds
+    member = call.member
     if member is None:
         raise ValueError(f"ds has no dimension of members: name one of {list(ds.dims)} with member=")
     if ds.sizes[member] < 2:
         raise ValueError(f"{member!r} has {ds.sizes[member]} member: an ensemble filter needs at least 2")
-    if not (choices := call.with_members()):
+    choices = call.with_members()
+    if not choices:
         raise ValueError(f"ds has no float variable on the grid with the dimension {member!r}: convert one with astype")
     names = choices if update is None else [update] if isinstance(update, str) else list(dict.fromkeys(update))
     if not names or set(names) - set(choices):

@@ -78,7 +78,8 @@ class Localisation:
             values = transitions[name if name in distances else _COLUMN + name]
             return np.array(self.labels[name][values] if name in self.labels and name not in distances else values)
 
-        distances, starts = ("distance", "scaled_distance"), transitions.starts
+        distances = ("distance", "scaled_distance")
+        starts = transitions.starts
         names = [*distances, *(name.removeprefix(_COLUMN) for name in dir(transitions) if name.startswith(_COLUMN))]
         arguments = (
             Argument(Lazy(dict.fromkeys(names), read), lambda: starts),
@@ -86,7 +87,8 @@ class Localisation:
         )
         batch = Batch("taper", len(starts) - 1, arguments, describe, starts)
         weights = call(taper, batch, (), "one weight")
-        if not (valid := (weights >= 0) & (weights < np.inf)).all():
+        valid = (weights >= 0) & (weights < np.inf)
+        if not valid.all():
             raise ValueError(f"taper returned the weight {weights[~valid][0]}; expected a finite number, zero or more")
         return weights.copy()  # it may be the user's own array
 

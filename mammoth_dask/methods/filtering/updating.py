@@ -31,8 +31,10 @@ from ...simd.tiles import product
 from ..observing.alarms import CODES
 from .members import Addresses, read, write
 
-_ROWS, _COLUMNS = 5, 4
-_multiply_rows, _multiply_row = product(_ROWS, _COLUMNS), product(1, _COLUMNS)
+_ROWS = 5
+_COLUMNS = 4
+_multiply_rows = product(_ROWS, _COLUMNS)
+_multiply_row = product(1, _COLUMNS)
 _MOST_GAIN = 10.0
 """A large matrix magnifies rounding, and so does relaxation. Beyond this factor, float32 is redone in float64."""
 _LARGEST = float(np.finfo(float).max)
@@ -72,8 +74,10 @@ def _mean(x: np.ndarray, at: int, size: int, origin: Lanes, like: np.ndarray) ->
     """Return the members' mean difference from `origin`. Four running sums keep additions from waiting in line."""
     s0 = s1 = s2 = s3 = converted(splat(0.0), like)
     for member in range(at, at + size - 3, 4):
-        s0, s1 = s0 + (load_as(x, member, like) - origin), s1 + (load_as(x, member + 1, like) - origin)
-        s2, s3 = s2 + (load_as(x, member + 2, like) - origin), s3 + (load_as(x, member + 3, like) - origin)
+        s0 = s0 + (load_as(x, member, like) - origin)
+        s1 = s1 + (load_as(x, member + 1, like) - origin)
+        s2 = s2 + (load_as(x, member + 2, like) - origin)
+        s3 = s3 + (load_as(x, member + 3, like) - origin)
     for member in range(at + size - size % 4, at + size):
         s0 = s0 + (load_as(x, member, like) - origin)
     return ((s0 + s1) + (s2 + s3)) * converted(splat(1 / size), like)
@@ -83,7 +87,8 @@ def _mean(x: np.ndarray, at: int, size: int, origin: Lanes, like: np.ndarray) ->
 def _centre(x: np.ndarray, p: np.ndarray, at: int, size: int) -> Lanes:
     """Store a field's perturbations in `p`. Return the sum of their magnitudes, which is finite if all members are."""
     # Differences from one member are exact, where the mean of 280.01 K and 280.02 K is not.
-    origin, sizes = load_as(x, at, p), converted(splat(0.0), p)
+    origin = load_as(x, at, p)
+    sizes = converted(splat(0.0), p)
     mean = _mean(x, at, size, origin, p)
     for member in range(at, at + size):
         perturbation = (load_as(x, member, p) - origin) - mean
@@ -101,15 +106,21 @@ def _relaxation(
     The perturbations `p + d` move towards the inflated prior's (Zhang et al. 2004), and then towards its spread
     (Whitaker and Hamill 2012). Increments of zero stay exactly zero.
     """
-    zero, one = splat(0.0), splat(1.0)
+    zero = splat(0.0)
+    one = splat(1.0)
     was = now = converted(zero, p)
-    shift, kept, pull = _mean(d, at, size, was, p), splat(1 - adjust.rtpp), splat(adjust.rtpp) * (factor - one)
+    shift = _mean(d, at, size, was, p)
+    kept = splat(1 - adjust.rtpp)
+    pull = splat(adjust.rtpp) * (factor - one)
     unit = one / larger(sizes, splat(1e-37))  # the squares of a trace gas would vanish in float32
-    of_before, of_p, of_d = converted(unit, p), converted(unit * (one + pull), p), converted(unit * kept, p)
+    of_before = converted(unit, p)
+    of_p = converted(unit * (one + pull), p)
+    of_d = converted(unit * kept, p)
     for member in range(at, at + size if adjust.rtps else at):
         before = load_as(p, member, p) * of_before
         after = fma(of_d, load_as(d, member, p) - shift, of_p * load_as(p, member, p))
-        was, now = fma(before, before, was), fma(after, after, now)
+        was = fma(before, before, was)
+        now = fma(after, after, now)
     ratio = factor * sqrt(widened(was) / widened(now))
     growth = where_at_most(widened(now), zero, zero, splat(adjust.rtps) * (ratio - one))
     kept = fma(growth, kept, kept)
@@ -133,16 +144,23 @@ def _add(
     A field with a member that is not finite is only clipped. Lanes that must be redone in float64 are left unchanged.
     The result has the inflation factors of those lanes, and zero in the others.
     """
-    at, zero = row * x.shape[1], splat(0.0)
-    a, b, c, growth = zero, splat(1.0), zero, zero
+    at = row * x.shape[1]
+    zero = splat(0.0)
+    a = zero
+    b = splat(1.0)
+    c = zero
+    growth = zero
     if adjust.rtps or adjust.rtpp:
         a, b, c, growth = _relaxation(p, d, at, size, sizes, factor, adjust)
     left = where_at_most(splat(_MOST_GAIN), fma(growth, gain, gain), factor, zero) if p.itemsize == 4 else zero
     lowest = converted(where_at_most(factor, left, splat(-math.inf), splat(adjust.lowest[row])), p)
     highest = converted(where_at_most(factor, left, splat(math.inf), splat(adjust.highest[row])), p)
     idle = where_at_most(sizes, splat(_LARGEST), where_at_most(factor, left, splat(1.0), zero), splat(1.0))
-    still, half = converted(idle, p), converted(splat(0.5), p)
-    of_p, of_d, offset = converted(a, p), converted(b, p), converted(c, p)
+    still = converted(idle, p)
+    half = converted(splat(0.5), p)
+    of_p = converted(a, p)
+    of_d = converted(b, p)
+    offset = converted(c, p)
     least = half
     for member in range(at, at + size):
         before = load_as(x, member, p)
@@ -159,10 +177,12 @@ def _add(
 @kernel
 def perturbations(x: np.ndarray, size: int, factors: np.ndarray, out: np.ndarray) -> None:
     """Store in `out` each member's difference from the mean, times its point's inflation factor."""
-    rows, pitch = x.shape[1], x.shape[2]
+    rows = x.shape[1]
+    pitch = x.shape[2]
     for group in range(len(x)):
         for at in range(group * rows * pitch, (group + 1) * rows * pitch, pitch):
-            origin, factor = load(x, at), load(factors, group)
+            origin = load(x, at)
+            factor = load(factors, group)
             mean = _mean(x, at, size, origin, x)
             for member in range(at, at + size):
                 store(out, member, ((load(x, member) - origin) - mean) * factor)
@@ -172,7 +192,9 @@ def perturbations(x: np.ndarray, size: int, factors: np.ndarray, out: np.ndarray
 def replace(x: np.ndarray, size: int, new: np.ndarray, adjust: Adjustments, p: np.ndarray) -> None:
     """Replace the perturbations of the members `x` by `new`, with relaxation and bounds. `p` is working memory."""
     for group in range(len(x)):
-        factor, own, d = load(adjust.factors, group), x[group], new[group]
+        factor = load(adjust.factors, group)
+        own = x[group]
+        d = new[group]
         for row in range(x.shape[1]):
             sizes = _centre(own, p, row * x.shape[2], size)
             for member in range(row * x.shape[2], row * x.shape[2] + size):
@@ -199,17 +221,19 @@ def _multiply(
     buffers: Buffers, size: int, matrices: np.ndarray, wide: np.ndarray, gains: np.ndarray, adjust: Adjustments
 ) -> None:
     """Update the fields that are in `buffers.x`. Lanes where float32 would lose too much are redone in float64."""
-    x, p, d, p64, d64, sizes = (
-        buffers.x,
-        buffers.own[0],
-        buffers.own[1],
-        buffers.wide[0],
-        buffers.wide[1],
-        buffers.wide[2],
-    )
-    rows, pitch, line = len(adjust.lowest), x.shape[2], x.shape[2] * WIDTH
+    x = buffers.x
+    p = buffers.own[0]
+    d = buffers.own[1]
+    p64 = buffers.wide[0]
+    d64 = buffers.wide[1]
+    sizes = buffers.wide[2]
+    rows = len(adjust.lowest)
+    pitch = x.shape[2]
+    line = x.shape[2] * WIDTH
     for group in range(len(x)):
-        factor, own, theirs = load(adjust.factors, group), x[group], matrices[group]
+        factor = load(adjust.factors, group)
+        own = x[group]
+        theirs = matrices[group]
         for row in range(rows):
             store(sizes, row, _centre(own, p, row * pitch, size))
         for column in range(0, size * WIDTH, _COLUMNS * WIDTH):
@@ -220,7 +244,8 @@ def _multiply(
         for row in range(rows):
             left = _add(own, p, d, row, size, load(sizes, row), factor, load(gains, group), adjust)
             if x.itemsize == 4 and total(left) > 0:
-                at, again = row * line, _centre(own, p64, row * pitch, size)
+                at = row * line
+                again = _centre(own, p64, row * pitch, size)
                 for column in range(0, size * WIDTH, _COLUMNS * WIDTH):
                     _multiply_row(d64, at + column, line, p64, at, line, WIDTH, wide[group], column, line, size)
                 _add(own, p64, d64, row, size, again, left, splat(0.0), adjust)
@@ -240,7 +265,8 @@ def multiply(
 
     `wide` holds each point's factor × T - I in float64. `matrices` is working memory for a copy in the members' type.
     """
-    x, gains = buffers.x, np.zeros((len(buffers.x), WIDTH))
+    x = buffers.x
+    gains = np.zeros((len(buffers.x), WIDTH))
     for group in range(len(x) if x.itemsize == 4 else 0):
         store(gains, group, _narrow(wide[group], matrices[group], size, buffers.wide))
     for first in range(0, len(source.fields), x.shape[1]):

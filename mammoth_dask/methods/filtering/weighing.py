@@ -51,7 +51,8 @@ def padded(perturbations: np.ndarray, scratch: Scratch) -> np.ndarray:
     count, size = perturbations.shape
     copy = scratch.lanes("padded", count, groups(size)).reshape(count, groups(size) * WIDTH)
     if scratch.padded_from is not perturbations:
-        copy[:, :size], copy[:, size:] = perturbations, 0
+        copy[:, :size] = perturbations
+        copy[:, size:] = 0
         scratch.padded_from = perturbations
     return copy
 
@@ -112,7 +113,8 @@ class Weigher:
 
     def local(self, cover: Cover, fields: Fields, state: PointState) -> Local:
         """Return the observations that cover the points of `state`, with their localisation weights."""
-        counts, covered = np.zeros(len(state.points), np.int64), state.take(cover.covered)
+        counts = np.zeros(len(state.points), np.int64)
+        covered = state.take(cover.covered)
         pairs, weights = self.localisation.weighted(cover.pairs, fields, covered.lazy(), covered.describe)
         counts[cover.covered] = np.diff(pairs.starts)
         return Local(cumulative(counts), pairs.index, weights, fields, cover.covered, covered)
@@ -126,7 +128,8 @@ class Weigher:
     def weigh(self, local: Local, scratch: Scratch) -> Weighed:
         """Make the matrices of a batch of points."""
         matrices = scratch.lanes("matrices", groups(local.count), self.size, pitch_of(self.size))
-        outputs, factors = self.transform.matrices(local, matrices, scratch), self.factors(local)
+        outputs = self.transform.matrices(local, matrices, scratch)
+        factors = self.factors(local)
         to_increments(matrices, np.where(factors > 0, factors, 1.0))
         return Weighed(matrices, factors, {name: outputs[name] for name in self.outputs})
 

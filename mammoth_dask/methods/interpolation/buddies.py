@@ -25,7 +25,8 @@ def others(
 
     Yield some of the rows at a time, with their pairs. All but the last two columns of `sites` are the position.
     """
-    rows, sources = rows[np.isfinite(sites[rows, :-2]).all(axis=1)], np.flatnonzero(usable)
+    rows = rows[np.isfinite(sites[rows, :-2]).all(axis=1)]
+    sources = np.flatnonzero(usable)
     if not len(rows) or not len(sources):
         return
     rows = rows[scattered_order(sites[rows, :-2].T)]
@@ -52,7 +53,8 @@ def left_out(
 
     Return the increment, averaged over any members, and the share of the background's variance that remains.
     """
-    steps, left = np.zeros(len(sites)), np.ones(len(sites))
+    steps = np.zeros(len(sites))
+    left = np.ones(len(sites))
     stations = Stations(sites, fields["height"])
     for own, pairs in others(space, sites, rows, usable, settings.most):
         systems = Systems(*pairs[:3], fields["noise"][pairs.index], fields["height"][own])
@@ -68,15 +70,19 @@ def rejected(space: Space, sites: np.ndarray, fields: Fields, usable: np.ndarray
     then judges its neighbours again.
     """
     assert settings.buddy
-    alive, misfits, judged = usable.copy(), np.zeros(len(sites)), np.flatnonzero(usable)
+    alive = usable.copy()
+    misfits = np.zeros(len(sites))
+    judged = np.flatnonzero(usable)
     innovations = fields["innovation"].reshape(len(sites), -1).mean(axis=1) if len(sites) else misfits
     while True:
         steps, left = left_out(space, sites, fields, judged, alive, settings)
         steps = np.clip(steps, fields["low"][judged], fields["high"][judged])
         misfits[judged] = abs(innovations[judged] - steps) / np.sqrt(fields["noise"][judged] + left)
-        if not (failing := alive & (misfits > settings.buddy)).any():
+        failing = alive & (misfits > settings.buddy)
+        if not failing.any():
             return usable & ~alive
-        rank, worst = np.empty(len(sites), np.int64), failing.copy()
+        rank = np.empty(len(sites), np.int64)
+        worst = failing.copy()
         rank[np.argsort(-misfits, kind="stable")] = np.arange(len(sites))
         for own, pairs in others(space, sites, np.flatnonzero(failing), failing, None):
             rows = np.repeat(own, np.diff(pairs.starts))
@@ -91,6 +97,7 @@ def rejected(space: Space, sites: np.ndarray, fields: Fields, usable: np.ndarray
 
 def check(transitions: Transitions, space: Space, settings: Settings) -> Fields:
     """Run the buddy check on all transitions at once, and return their fields with a mask of those to drop."""
-    fields, sites = transitions.fields, transitions.routes["site"]
+    fields = transitions.fields
+    sites = transitions.routes["site"]
     failed = rejected(space, sites, fields, sites[:, -2] >= 0, settings)
     return {name: fields[name] for name in ("innovation", "height", "noise")} | {f"drop {BUDDY}": failed}

@@ -102,13 +102,16 @@ class Estimating:
 
     def _heights(self, at: PointState) -> np.ndarray:
         """Return the points' elevations divided by the elevation scale, or zeros if there is none."""
-        if not (scale := self.background.elevation_scale):
+        scale = self.background.elevation_scale
+        if not scale:
             return np.zeros(len(at.points))
         return at.read(self.background.elevation).reshape(len(at.points), -1)[:, 0].astype(float) / scale
 
     def _added(self, at: PointState, sums: np.ndarray, left: np.ndarray) -> Aggregated:
         """Scale the increments `sums` by the background error, add them to the background, and clip."""
-        old, error, (low, high) = at.read(self.name), self.background.error, self.settings.bounds
+        old = at.read(self.name)
+        error = self.background.error
+        low, high = self.settings.bounds
         if isinstance(error, str):
             error = at.read(error).reshape(len(old), -1)[:, :1] * self.background.factor
         steps = by_member(sums * error, old.ndim, self.member)

@@ -52,7 +52,8 @@ def _split_sites(block: Block, layers: list[int], sites: np.ndarray) -> tuple[np
     A site holds the position, then a coordinate for each of the dimensions `layers`, and then two more columns.
     """
     grid = block.points.grid
-    axes, shape = sites.shape[1] - 2 - len(layers), [grid.shape[dim] for dim in layers]
+    axes = sites.shape[1] - 2 - len(layers)
+    shape = [grid.shape[dim] for dim in layers]
     index = np.rint(sites[:, axes:-2].T / grid.metric.stretch(grid.metric.axes[-1])).astype(np.int64)
     index -= np.array(block.window.start)[layers, None]
     own = np.flatnonzero(((index >= 0) & (index < np.array(shape)[:, None])).all(axis=0))
@@ -78,7 +79,8 @@ class Network:
     @classmethod
     def of(cls, block: Block, transitions: Transitions) -> tuple[np.ndarray, np.ndarray, "Network"]:
         """Return each item's flat index in the block, an upper bound on its number of stations, and the network."""
-        grid, fields = block.points.grid, transitions.fields
+        grid = block.points.grid
+        fields = transitions.fields
         layers = [span[0] for axis, span in zip(grid.metric.axes, grid.spans) if axis.layer]
         step_count = math.prod(grid.shape[dim] for dim in layers)
         own, steps, sites = _split_sites(block, layers, transitions.routes["site"])
@@ -102,9 +104,11 @@ class Network:
         axes = sites.shape[1] - 2
         first_step = [slice(0, 1 if dim in layers else size) for dim, size in enumerate(grid.shape)]
         places, positions = grid.part(first_step).walk()
-        space, positions = grid.metric.space._replace(periods=grid.metric.space.periods[:axes]), positions[:axes]
+        space = grid.metric.space._replace(periods=grid.metric.space.periods[:axes])
+        positions = positions[:axes]
         counts = workload(space, positions, stations.sites)
-        places, positions = places[counts > 0], np.ascontiguousarray(positions[:, counts > 0])
+        places = places[counts > 0]
+        positions = np.ascontiguousarray(positions[:, counts > 0])
 
         flat = np.arange(grid.size).reshape(grid.shape)
         step_offsets = np.moveaxis(flat, layers, range(len(layers))).reshape(step_count, -1)[:, 0]
@@ -115,7 +119,8 @@ class Network:
     def share(self, start: int, stop: int) -> "Network":
         """Return only what the items from `start` to `stop` need."""
         steps = len(self.reports.rows)
-        first, last = (self.first + start) // steps, (self.first + stop - 1) // steps
+        first = (self.first + start) // steps
+        last = (self.first + stop - 1) // steps
         return replace(
             self, positions=self.positions[:, first : last + 1].copy(), first=self.first + start - first * steps
         )
@@ -126,7 +131,8 @@ class Network:
         The systems' `heights` hold the number of each one's first item, for the caller to replace by that item's
         height.
         """
-        part, steps = self.share(start, stop), len(self.reports.rows)
+        part = self.share(start, stop)
+        steps = len(self.reports.rows)
         cover = Cover(self.space, part.positions, self.stations.sites)
         pairs = cover.pairs_of(np.arange(part.positions.shape[1]))
         starts, entries, firsts, system_of = _distinct(
@@ -144,11 +150,14 @@ def _reporting(pairs: Pairs, point: int, rows: np.ndarray, most: int, entries: n
     """Put in `entries` a point's nearest `most` stations that report, in the table's order. Return their number."""
     count = 0
     for entry in range(pairs.starts[point], pairs.starts[point + 1]):
-        row, at = rows[pairs.index[entry]], count
+        row = rows[pairs.index[entry]]
+        at = count
         if row >= 0:
             while at and rows[pairs.index[entries[at - 1]]] > row:  # seldom: stations tend to keep their order
-                entries[at], at = entries[at - 1], at - 1
-            entries[at], count = entry, count + 1
+                entries[at] = entries[at - 1]
+                at = at - 1
+            entries[at] = entry
+            count = count + 1
     for left in range(count, most, -1):
         farthest = 0
         for at in range(left):
@@ -186,14 +195,20 @@ def _distinct(pairs: Pairs, reports: Reports, first: int, count: int, most: int)
     Return the systems' starts, their entries, each one's first item, and each item's system, or -1 if it has none.
     """
     rows, noise, kinds = reports
-    steps, made, bits = len(rows), 0, noise.view(np.uint64)
-    system_of, firsts, starts = np.full(count, -1), np.empty(count, np.int64), np.zeros(count + 1, np.int64)
+    steps = len(rows)
+    made = 0
+    bits = noise.view(np.uint64)
+    system_of = np.full(count, -1)
+    firsts = np.empty(count, np.int64)
+    starts = np.zeros(count + 1, np.int64)
     entries = np.empty(len(pairs.index) * (min(kinds.max() + 1, count) + 1), np.int64)
-    by_kind, slots = np.empty(steps, np.int64), np.empty(2 * steps, np.int64)
+    by_kind = np.empty(steps, np.int64)
+    slots = np.empty(2 * steps, np.int64)
     for item in range(count):
         point, step = divmod(first + item, steps)
         if not item or not step:
-            by_kind[:], slots[:] = -2, -1
+            by_kind[:] = -2
+            slots[:] = -1
         if by_kind[kinds[step]] == -2:
             unused = entries[starts[made] :]
             own = unused[: _reporting(pairs, point, rows[step], most, unused)]

@@ -155,13 +155,15 @@ def _solve(
 ) -> dict[str, xr.Variable]:
     """Return the lazy analysis of the variable `name`, with the outputs that are `wanted`."""
     read = [each for each in background.read if each in call.on_grid]
-    if apart := sorted(set(read) - set(call.beside(name, read))):
+    apart = sorted(set(read) - set(call.beside(name, read)))
+    if apart:
         raise ValueError(
             f"{apart[0]!r} has the dimensions {call.ds[apart[0]].dims}, so it has no one value at each point of "
             f"{name!r}, which has {call.ds[name].dims}: select or interpolate it onto those"
         )
     use, *others = call.uses([name], observed.sampled(), read)
-    layout, outputs = use.layout, {KEPT: np.dtype(float)} if "error" in wanted else {}
+    layout = use.layout
+    outputs = {KEPT: np.dtype(float)} if "error" in wanted else {}
     is_network = _is_network(layout, observed.table, background)
     aggregate = Estimating(name, layout.variables[name].member, background, settings, bool(outputs), is_network)
     use = replace(use, layout=replace(layout, keeps_layers=is_network), aggregate=aggregate, outputs=outputs)
@@ -178,7 +180,8 @@ def _is_network(layout: Layout, table: Table, background: Background) -> bool:
 
     The points must have the same positions and elevations in every layer.
     """
-    dims, axes = {layer.dim for layer in layout.layers}, layout.frame.axes
+    dims = {layer.dim for layer in layout.layers}
+    axes = layout.frame.axes
     positions = [axis.values for axis in axes]
     if background.elevation_scale:
         positions.append(layout.ds.variables[background.elevation])
@@ -194,7 +197,8 @@ def _reports_often(placer: Placer, steps: int, table: Table) -> bool:
     columns = [*placed.coordinates[: len(placer.axes)], table.columns[HEIGHT]]
     if placed.radii is not None:
         columns.append(placed.radii)
-    stations, rows = station_numbers(columns).max() + 1, np.count_nonzero(~placed.lost)
+    stations = station_numbers(columns).max() + 1
+    rows = np.count_nonzero(~placed.lost)
     # On average, a station reports at least twice, and in at least a tenth of the layers.
     return bool(2 * stations <= rows and stations * steps <= 10 * rows)
 
@@ -206,11 +210,14 @@ def _analysis_error(
 
     It is the background's where no observation reaches, and NaN where there is no analysis.
     """
-    ds, frame, known = call.ds, call.grids.frame_of(name), analysis.notnull()
+    ds = call.ds
+    frame = call.grids.frame_of(name)
+    known = analysis.notnull()
     sigma = (
         ds.variables[background.error] * background.factor if isinstance(background.error, str) else background.error
     )
-    if mask := frame and call.grids.masks.of(name, frame):
+    mask = frame and call.grids.masks.of(name, frame)
+    if mask:
         known = known & mask[1]
     known = known.any([dim for dim in analysis.dims if dim not in kept.dims])
     error = (kept.fillna(1) * sigma).where(known).astype(analysis.dtype)

@@ -50,12 +50,14 @@ def solve(
     space: Space, systems: Systems, stations: Stations, correlation: Correlation
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each entry's weight, and for each system the share of the background's variance that remains."""
-    if (largest := np.diff(systems.starts).max(initial=0)) > _MOST:
+    largest = np.diff(systems.starts).max(initial=0)
+    if largest > _MOST:
         raise ValueError(
             f"{largest:,} observations cover one point, past the limit of {_MOST:,} for optimal interpolation: "
             f"set max_observations=, thin them with md.thin, or choose a smaller radius"
         )
-    systems, stations = Systems(*map(read_only, systems)), Stations(*map(read_only, stations))
+    systems = Systems(*map(read_only, systems))
+    stations = Stations(*map(read_only, stations))
     weights, removed = _weights(space, systems, stations, correlation, largest)
     return weights, np.maximum(1 - removed, 0)
 
@@ -83,7 +85,8 @@ def _remember(
     memo: _Memo, used: int, space: Space, stations: Stations, index: np.ndarray, correlation: Correlation
 ) -> int:
     """Add the observations `index` to the cache, emptying it first if they may not fit. Return the slots in use."""
-    axes, stride = len(space.periods), len(memo.rows) // WIDTH
+    axes = len(space.periods)
+    stride = len(memo.rows) // WIDTH
     if used + len(index) > len(memo.rows):
         for slot in range(used):
             memo.slot_of[memo.rows[slot]] = -1
@@ -111,12 +114,16 @@ def _eliminate(a: np.ndarray, order: int, rows: int, pivots: np.ndarray, w: np.n
             store(w, k, -load(a, j * order + k) * load(pivots, k))
         for i in range(j, rows, 4):
             at = i * order
-            d0, d1 = load(a, at + j), load(a, at + order + j)
-            d2, d3 = load(a, at + 2 * order + j), load(a, at + 3 * order + j)
+            d0 = load(a, at + j)
+            d1 = load(a, at + order + j)
+            d2 = load(a, at + 2 * order + j)
+            d3 = load(a, at + 3 * order + j)
             for k in range(j):
                 x = load(w, k)
-                d0, d1 = fma(load(a, at + k), x, d0), fma(load(a, at + order + k), x, d1)
-                d2, d3 = fma(load(a, at + 2 * order + k), x, d2), fma(load(a, at + 3 * order + k), x, d3)
+                d0 = fma(load(a, at + k), x, d0)
+                d1 = fma(load(a, at + order + k), x, d1)
+                d2 = fma(load(a, at + 2 * order + k), x, d2)
+                d3 = fma(load(a, at + 3 * order + k), x, d3)
             if i == j:  # an observation that the earlier ones determine to rounding adds nothing
                 store(pivots, j, d0)
                 store(w, order, where_at_most(absolute(d0), splat(1e-14), splat(0.0), splat(1.0) / d0))
@@ -135,14 +142,21 @@ def _weights(
     result unchanged.
     """
     starts, index, distance, noise, heights = systems
-    count, capacity = len(starts) - 1, groups(2 * largest + 32) * WIDTH
-    slot_of, positions = np.full(len(stations.sites), -1), np.zeros((len(space.periods) + 1, capacity))
-    memo, used = _Memo(slot_of, np.zeros(capacity, np.int64), positions, np.empty((capacity, capacity))), 0
-    a, slots = np.zeros(((largest + 4) * largest, WIDTH)), np.empty(largest, np.uint64)
-    pivots, w = np.empty((largest, WIDTH)), np.empty((largest + 1, WIDTH))
-    weights, removed = np.empty(len(index)), np.empty(count)
+    count = len(starts) - 1
+    capacity = groups(2 * largest + 32) * WIDTH
+    slot_of = np.full(len(stations.sites), -1)
+    positions = np.zeros((len(space.periods) + 1, capacity))
+    memo = _Memo(slot_of, np.zeros(capacity, np.int64), positions, np.empty((capacity, capacity)))
+    used = 0
+    a = np.zeros(((largest + 4) * largest, WIDTH))
+    slots = np.empty(largest, np.uint64)
+    pivots = np.empty((largest, WIDTH))
+    w = np.empty((largest + 1, WIDTH))
+    weights = np.empty(len(index))
+    removed = np.empty(count)
     for first in range(0, count, WIDTH):
-        lanes, order = min(WIDTH, count - first), 0
+        lanes = min(WIDTH, count - first)
+        order = 0
         for lane in range(lanes):
             order = max(order, starts[first + lane + 1] - starts[first + lane])
         for i in range(order + 4):
@@ -194,7 +208,8 @@ def weighted_sums(
     sums = np.empty((len(systems), len(innovations)))
     for member in range(len(innovations)):
         for item, system in enumerate(systems):
-            values, total = innovations[member, steps[item]], 0.0
+            values = innovations[member, steps[item]]
+            total = 0.0
             for entry in range(np.uint64(starts[system]), np.uint64(starts[system + 1])):
                 total += weights[entry] * values[np.uint64(stations[entry])]
             sums[item, member] = total
@@ -203,6 +218,7 @@ def weighted_sums(
 
 def increments(systems: Systems, weights: np.ndarray, innovations: np.ndarray) -> np.ndarray:
     """Return the increment of each system and member. `innovations` has a row for each observation."""
-    count, by_member = len(systems.heights), read_only(innovations.reshape(len(innovations), -1).T[:, None])
+    count = len(systems.heights)
+    by_member = read_only(innovations.reshape(len(innovations), -1).T[:, None])
     items = np.arange(count), np.zeros(count, np.int64)
     return weighted_sums(systems.starts, systems.index, weights, *items, by_member)  # type: ignore[no-any-return]

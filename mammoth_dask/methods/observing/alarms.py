@@ -48,15 +48,18 @@ class Roster(NamedTuple):
 
     def check_fills(self, values: np.ndarray, name: str) -> None:
         """Warn of members that hold a fill value where the others hold ordinary ones."""
-        if (is_code := np.isin(values, CODES)).any():
+        is_code = np.isin(values, CODES)
+        if is_code.any():
             places = is_code.any(axis=1)
-            suspects, is_code = values[places], is_code[places]
+            suspects = values[places]
+            is_code = is_code[places]
             lowest_other = np.where(is_code, np.inf, suspects).min(axis=1, keepdims=True)
             # -999 is a real value where the other members lie near it, as depths may.
             is_fill = is_code & (lowest_other > suspects / 2) & (lowest_other < np.inf)
             self.warn(is_fill.any(axis=0), f"has a fill value in {name!r}, which spoils the analysis there")
         sizes = abs(values[(abs(values) > HUGE).any(axis=1)].astype(float))
-        if len(sizes := sizes[np.isfinite(sizes).all(axis=1)]):
+        sizes = sizes[np.isfinite(sizes).all(axis=1)]
+        if len(sizes):
             usual = np.quantile(sizes, 0.5, axis=1, keepdims=True, method="lower")
             odd = (sizes > np.maximum(HUGE, 1e6 * usual)).any(axis=0)
             self.warn(odd, f"has absurd values in {name!r}, such as a fill value, which spoil the analysis there")
@@ -100,8 +103,10 @@ def check_innovations(sizes: np.ndarray, deviations: np.ndarray, screened: bool)
 
 def check_values(values: np.ndarray, priors: np.ndarray, unit: str | None) -> None:
     """Warn of the slips that show without any errors to compare with: a fill value, °C for K, or a steady factor."""
-    if not (known := np.isfinite(priors)).all():
-        values, priors = values[known], priors[known]
+    known = np.isfinite(priors)
+    if not known.all():
+        values = values[known]
+        priors = priors[known]
     if not len(values):
         return
     gaps = abs(values - priors)

@@ -13,7 +13,8 @@ from ...units import convert
 from ..call import Call
 from ..keywords import optional_positive, positive
 
-HEIGHT, ELEVATION = "_height", "_elevation"
+HEIGHT = "_height"
+ELEVATION = "_elevation"
 """Two columns of station elevations. `HEIGHT` is divided by `elevation_scale`; `ELEVATION` is in the state's unit."""
 
 
@@ -89,7 +90,8 @@ def read_background(
     if lapse_rate or (scale and ground not in call.ds.coords):
         _check_variable(call, table, "elevation", ground)
     if scale and unit:
-        if not (own := call.ds.variables[ground].attrs.get("units")):
+        own = call.ds.variables[ground].attrs.get("units")
+        if not own:
             raise ValueError(
                 f"elevation_scale is in {unit}, but {ground!r} declares no unit: give it as a bare number, "
                 f"or set ds[{ground!r}].attrs['units']"

@@ -35,7 +35,8 @@ def refuse_contradictions(call: Call, table: Table, name: str, unless_alike: boo
 
 
 def _extents(table: Table) -> tuple[float, float, float]:
-    values, errors = table.columns["value"], table.columns["error"]
+    values = table.columns["value"]
+    errors = table.columns["error"]
     return values.min(initial=np.inf), values.max(initial=-np.inf), errors.min(initial=np.inf)
 
 
@@ -44,8 +45,10 @@ def _sides(placer: Placer, table: Table) -> pd.DataFrame:
     keys = [table.columns[QUANTITY], *placer.place(table).coordinates]
     if GIVEN in table.columns:  # rows with different priors measure different things
         keys.append(np.nan_to_num(table.columns[GIVEN].reshape(len(table), -1)[:, 0], nan=np.inf))
-    own, keys = table.without_examples(), [each[table.first_own :] for each in keys]
-    values, errors = own.columns["value"], own.columns["error"]
+    own = table.without_examples()
+    keys = [each[table.first_own :] for each in keys]
+    values = own.columns["value"]
+    errors = own.columns["error"]
     sides = {"low": values - _MOST / 2 * errors, "high": values + _MOST / 2 * errors, "error": errors, "row": own.rows}
     return pd.DataFrame(sides | {f"key {number}": each for number, each in enumerate(keys)})
 
@@ -67,7 +70,8 @@ def _refuse(sides: pd.DataFrame, unless_alike: bool) -> pd.Series:
 
 def refuse_tiny_scale(table: Table) -> Table:
     """Raise if values and errors are so small that their squares, which the EnSRF takes, would underflow."""
-    values, errors = table.columns["value"], table.columns["error"]
+    values = table.columns["value"]
+    errors = table.columns["error"]
     rule = "the EnSRF cannot square numbers so small. Put the state and the observations in a smaller unit"
     table.refuse((errors < 1e-140) & (abs(values) < 1e-130) & (values != 0), "the error", errors, rule)
     return table

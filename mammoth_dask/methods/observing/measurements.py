@@ -19,7 +19,8 @@ from ..keywords import positive
 
 QUANTITY = "_quantity"
 """The column that numbers what each row measures."""
-GIVEN, SAMPLED = "_prior", "_sampled"
+GIVEN = "_prior"
+SAMPLED = "_sampled"
 """The columns of priors that were computed elsewhere, and of whether a row needs one from the state all the same."""
 _LEAST_ERROR = 1e-280
 
@@ -91,10 +92,12 @@ def _converted(
     if column is None and all(None in (unit, target) or unit == target for target in units):
         return values
     codes, given = pd.factorize(table.columns[column]) if column else (np.full(len(table), -1), [])
-    values, sources = values.copy(), [*map(str, given), unit]
+    values = values.copy()
+    sources = [*map(str, given), unit]
     for code in range(-1, len(given)):
         for number, target in enumerate(units):
-            if (rows := (codes == code) & (table.columns[QUANTITY] == number)).any():
+            rows = (codes == code) & (table.columns[QUANTITY] == number)
+            if rows.any():
                 values[rows] = convert(
                     values[rows], sources[code], target, what=f"the column {name!r}", difference=difference
                 )
@@ -134,7 +137,8 @@ def single_labels(ds: xr.Dataset, timed: bool) -> dict[str, xr.Variable]:
 def warn_of_contradictions(table: Table, labels: Mapping[str, xr.Variable]) -> Table:
     """Warn where a column says that observations are not at the state's only level or time. Return the table."""
     for name, label in labels.items() if len(table) else ():
-        if (column := column_for(table, name, label)) and _contradicts(label, column, table):
+        column = column_for(table, name, label)
+        if column and _contradicts(label, column, table):
             warn(
                 f"ds is at {name}={label.values.ravel()[0]}, which the column {column!r} of observations "
                 f"contradicts. All rows are used all the same: select those that belong, or drop the column"

@@ -67,7 +67,8 @@ class Prepared:
 
     def sampled(self) -> dict[str, tuple[int, ...] | None]:
         """Return the variables that the priors need, each with the quantities that need it, or None for all rows."""
-        sources, background = self.observer.sources, self.observer.background
+        sources = self.observer.sources
+        background = self.observer.background
         is_for_all = len(sources) == 1 and SAMPLED not in self.table.columns
         needs: dict[str, tuple[int, ...] | None] = {}
         for number, source in enumerate(sources):
@@ -118,10 +119,12 @@ def prepared(
     For a filter, rows that come with priors need observe neither.
     """
     variable, value, error, operator, prior, outlier, _ = about
-    outlier, members = optional_positive("outlier", outlier), (call.ds.sizes[call.member],) if call.member else ()
+    outlier = optional_positive("outlier", outlier)
+    members = (call.ds.sizes[call.member],) if call.member else ()
     indirect = _operators(operator, choices, background)
     if "_" in indirect and not isinstance(operator, Mapping):
-        variable, choices = "_", ()
+        variable = "_"
+        choices = ()
     known = list(dict.fromkeys(choices if background else [*indirect, *choices]))
     needs_no_variable = prior is not None and (is_filter or not choices)
     numbering = partial(_beside_priors if needs_no_variable else quantities, variable=variable, choices=known)
@@ -149,9 +152,11 @@ def prepared(
         _warn_of_errors_given_twice(table, value, error)
         table = table.apply(partial(_with_priors_in, declared=declared, units=units))
         sampled = np.unique(table.columns[QUANTITY][table.columns[SAMPLED]]).tolist()
-    table, winds = table.apply(partial(measured, units=units, value=value, error=error)), checked(call, about.winds)
+    table = table.apply(partial(measured, units=units, value=value, error=error))
+    winds = checked(call, about.winds)
     single = single_labels(call.ds, timed=not call.trajectory).items()
-    if labels := {name: label.compute() for name, label in single if column_for(table, name, label)}:
+    labels = {name: label.compute() for name, label in single if column_for(table, name, label)}
+    if labels:
         table = table.apply(partial(warn_of_contradictions, labels=labels))
     if call.trajectory:
         table = call.trajectory.within(table, call.grids.warn)
@@ -183,12 +188,14 @@ def _operators(operator: Operator | None, choices: Sequence[str], background: Ba
 def _with_quantities(table: Table, numbering: Callable[[Table], tuple[Sequence[str], np.ndarray]]) -> Table:
     """Add each row's number among the quantities and, if the table says, whether it is only scored."""
     table = table.assign(**{QUANTITY: numbering(table)[1]})
-    return table.assign(**{PASSIVE: _flags(table, column)}) if (column := table.find(MONITORED)) else table
+    column = table.find(MONITORED)
+    return table.assign(**{PASSIVE: _flags(table, column)}) if column else table
 
 
 def correctable(call: Call, variable: str | None, besides: Sequence[str] = ()) -> list[str]:
     """List the variables that a method of one variable can correct."""
-    named, floats = [variable] if variable else call.on_grid, call.floats()
+    named = [variable] if variable else call.on_grid
+    floats = call.floats()
     if named and set(named) <= set(call.on_grid) - set(floats):
         name = named[0]
         raise TypeError(f"{name!r} holds {call.ds[name].dtype}, which cannot take an increment: use astype")
@@ -213,8 +220,10 @@ def _beside_priors(table: Table, variable: str | None, choices: Sequence[str]) -
 
     A row that has no prior and names an unknown variable is left among those, and is later dropped for that.
     """
-    rows, numbers = np.flatnonzero(table.columns[SAMPLED]), np.zeros(len(table), int)
-    if column := variable is None and table.find("variable"):
+    rows = np.flatnonzero(table.columns[SAMPLED])
+    numbers = np.zeros(len(table), int)
+    column = variable is None and table.find("variable")
+    if column:
         lower = {name.casefold() for name in choices}
         rows = rows[np.array([str(name).casefold() in lower for name in table.columns[column][rows]], bool)]
     if not len(rows) or not (column or variable in choices or (variable is None and len(choices) == 1)):
@@ -240,7 +249,8 @@ def _warn_of_errors_given_twice(table: Table, value: str, error: float | str | N
     """Warn of a number as `error` beside the errors that `observe` converted, since its unit may now be wrong."""
     if value == "value" and isinstance(error, Real) and {"error", "rejected"} <= table.columns.keys():
         errors = table.numbers("error")
-        if len(errors := errors[np.isfinite(errors)]) and not np.allclose(errors, error):
+        errors = errors[np.isfinite(errors)]
+        if len(errors) and not np.allclose(errors, error):
             warn(
                 f"error={error!r} replaces the errors that md.observe put in the table in the state's unit, such as "
                 f"{errors[0]:g}. To use those, leave out error=; to replace them, drop the column 'error'"
@@ -252,7 +262,8 @@ def _flags(table: Table, column: str) -> np.ndarray:
     codes, kinds = pd.factorize(table.columns[column])
     words = pd.Series([str(kind).strip().lower() for kind in kinds] + [""])
     is_set = words.isin(["true", "1", "1.0", "yes"])
-    if (odd := ~is_set & ~words.isin(["false", "0", "0.0", "no", ""])).any():
+    odd = ~is_set & ~words.isin(["false", "0", "0.0", "no", ""])
+    if odd.any():
         raise ValueError(
             f"the column {column!r} holds {words[odd].iloc[0]!r}: write True for rows that are only scored"
         )
@@ -260,7 +271,8 @@ def _flags(table: Table, column: str) -> np.ndarray:
 
 
 def _refuse_extra_dims(call: Call, table: Table, name: str) -> None:
-    if extra := [dim for dim in call.source.extra_dims(name) if dim != call.member and call.ds.sizes[dim] > 1]:
+    extra = [dim for dim in call.source.extra_dims(name) if dim != call.member and call.ds.sizes[dim] > 1]
+    if extra:
         call.source.refuse_doubtful(name)  # without true positions, a dimension may only seem to be extra
         raise ValueError(
             f"the observed variable {name!r} has the dimension {extra[0]!r}, but the observations do not say "

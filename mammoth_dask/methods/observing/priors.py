@@ -14,7 +14,8 @@ from .background import ELEVATION, HEIGHT, Background, noise
 from .measurements import GIVEN, QUANTITY, SAMPLED
 from .winds import earth_relative
 
-OUTLIER, BUDDY = "outlier", "buddy"
+OUTLIER = "outlier"
+BUDDY = "buddy"
 PASSIVE = "_passive"
 """The column that marks the rows which are scored, and never assimilated."""
 REJECTED = "_rejected"
@@ -53,7 +54,8 @@ class Observer:
         members = priors.reshape(len(priors), -1)
         with np.errstate(invalid="ignore", over="ignore"):
             means = members.mean(axis=1) if priors.ndim > 1 else priors
-            sizes, sigma = abs(obs.value - means), self.background.error_in(state) if self.background else 0.0
+            sizes = abs(obs.value - means)
+            sigma = self.background.error_in(state) if self.background else 0.0
             if self.roster and members.shape[1] > 1:
                 spread = members.std(axis=1, ddof=1)
                 self.roster.check_priors(members, spread, obs.error if self.has_errors else abs(obs.value) / 100 + 1)

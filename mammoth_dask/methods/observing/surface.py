@@ -52,7 +52,8 @@ def _surface_rows(
     if not lacking.any():
         return lacking
     rows = np.isin(table.columns[QUANTITY], of_flat)
-    if kinds := table.find("variable"):
+    kinds = table.find("variable")
+    if kinds:
         labels = pd.Series(table.columns[kinds])
         is_level_less = pd.Series(lacking).groupby(labels).transform("all").to_numpy(bool, na_value=False)
         is_surface_system = is_level_less & ~labels.isin(known) & bool(column)

@@ -32,17 +32,21 @@ class Trajectory(NamedTuple):
 
     @classmethod
     def of(cls, ds: xr.Dataset, at: Any, table: Table, radius: Radius, member: str | None) -> "Trajectory":
-        meaning, entries = Meaning(ds, member, lambda dim: False), _entries(radius)
-        if not (clocks := meaning.clocks("time")):
+        meaning = Meaning(ds, member, lambda dim: False)
+        entries = _entries(radius)
+        clocks = meaning.clocks("time")
+        if not clocks:
             raise ValueError(f"at= chooses from a trajectory, but ds has no time dimension: it has {list(ds.dims)}")
         if any(map(meaning.clocks, entries)):
             raise ValueError("with at=, every observation acts at the chosen time: leave time out of the radius")
-        clock, is_list = loaded(clocks[0]), np.ndim(at) > 0
+        clock = loaded(clocks[0])
+        is_list = np.ndim(at) > 0
         chosen = _indices(clock, list(getattr(at, "values", at)) if is_list else [at])
         around = np.concatenate(table.collect(partial(_labels_around, clock)))
         needed = np.unique(around if len(around) else chosen[:1])
         chosen = chosen if is_list else chosen[0]
-        analysed, sampled = ds.isel({clock.dim: chosen}), ds.isel({clock.dim: _as_slice(needed)})
+        analysed = ds.isel({clock.dim: chosen})
+        sampled = ds.isel({clock.dim: _as_slice(needed)})
         return cls(clock, chosen, analysed, sampled, entries | {clock.dim: 1e-6 if clock.is_numeric else "1 s"})
 
     def within(self, table: Table, warn: Warnings) -> Table:
@@ -52,7 +56,8 @@ class Trajectory(NamedTuple):
 
 def _labels_around(clock: Clock, table: Table) -> np.ndarray:
     """Return the indices of the labels just before and just after each observation. Only those need to be read."""
-    labels, times = seconds(clock), _times(clock, table)
+    labels = seconds(clock)
+    times = _times(clock, table)
     ordered = np.sort(labels)
     times = times[(times >= ordered[0]) & (times <= ordered[-1])]
     around = np.r_[np.searchsorted(ordered, times, "right") - 1, np.searchsorted(ordered, times)]
@@ -60,7 +65,8 @@ def _labels_around(clock: Clock, table: Table) -> np.ndarray:
 
 
 def _within(clock: Clock, warn: Warnings, table: Table) -> Table:
-    labels, times = seconds(clock), _times(clock, table)
+    labels = seconds(clock)
+    times = _times(clock, table)
     outside = ((times < labels.min()) | (times > labels.max())) & table.columns.get(SAMPLED, True)
     if table.decide("all rows are outside", _is_every, outside):
         warn("every observation is outside the trajectory: are they of another date?")

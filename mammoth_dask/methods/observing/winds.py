@@ -80,9 +80,11 @@ class Compass(NamedTuple):
         return cls(Placer.of(layout), _heading(layout, name))
 
     def angles(self, table: Table) -> np.ndarray:
-        if (heading := self.heading) is None:
+        heading = self.heading
+        if heading is None:
             return np.zeros(len(table))
-        location, there = self.placer.place(table).on(self.placer.grid, "linear")[1], 0.0
+        location = self.placer.place(table).on(self.placer.grid, "linear")[1]
+        there = 0.0
         for index, weight in location.corners([dim for dim, size in enumerate(heading.shape[2:]) if size > 1]):
             corner = heading[:, :, *(along % size for along, size in zip(index, heading.shape[2:]))]
             there = there + weight * np.nan_to_num(corner)
@@ -111,7 +113,8 @@ def earth_relative(state: Lazy, obs: Lazy, winds: tuple[str, ...]) -> Lazy:
     """Return the sampled state, with each pair of components turned eastward and northward."""
 
     def read(name: str) -> np.ndarray:
-        if not (pair := pair_of(name, winds)):
+        pair = pair_of(name, winds)
+        if not pair:
             return np.asarray(state[name])
         partner, sign = (pair[1], -1) if name == pair[0] else (pair[0], 1)
         return np.asarray(state[name].T * np.cos(obs[ANGLE]) + state[partner].T * np.sin(obs[ANGLE]) * sign).T
@@ -132,7 +135,8 @@ def corrections(
     for name, own in observed.by_variable(call.ds):
         new = solve(own, name, True)
         for target in (pair := pair_of(name, winds)):
-            old, heading = call.ds.variables[target], heading_of(call.grids.meaning, target)
+            old = call.ds.variables[target]
+            heading = heading_of(call.grids.meaning, target)
             angle = xr.Variable((), 0.0) if heading is None else xr.Variable(heading.dims[2:], turn(heading.values))
             angle = angle.isel({dim: 0 for dim in angle.dims if dim not in old.dims}).fillna(0)
             share: Any = np.cos(angle) if target == name else np.sin(angle) * (1 if target == pair[0] else -1)

@@ -31,11 +31,13 @@ class _AlongRows:
 
     def share(self, start: int, stop: int) -> "_AlongRows":
         """Narrow the run to its points from `start` to `stop`, and drop transitions that cannot reach them."""
-        rows, sites = self.rows, self.transitions.routes["site"]
+        rows = self.rows
+        sites = self.transitions.routes["site"]
         near = np.ones(len(sites), bool)
         ends = np.unravel_index([self.first + start, self.first + stop - 1], tuple(map(len, rows[:3])))
         for axis, (low, high), column, sign in zip(rows[:3], ends, rows.columns, rows.signs):
-            along, reach = sites[:, column] * sign, sites[:, -1] * 1.001
+            along = sites[:, column] * sign
+            reach = sites[:, -1] * 1.001
             near &= (along + reach >= axis[low]) & (along - reach <= axis[high])
             if low != high:  # the run spans several rows, so it includes the whole of every later axis
                 break

@@ -110,7 +110,8 @@ def barnes(
 
 def read_passes(radius: Any, length_scale: Any) -> list[tuple[Radius, float]]:
     """Return each pass's radius and decay. The decay is 1/2L² for Barnes's weights, and zero for Cressman's."""
-    radii, scales = by_pass(radius), by_pass(length_scale)
+    radii = by_pass(radius)
+    scales = by_pass(length_scale)
     count = max(len(radii), len(scales))
     if {len(radii), len(scales)} - {1, count} or not (radii and scales):
         raise ValueError(f"there are {len(radii)} radii and {len(scales)} length scales: give one of each a pass")
@@ -131,7 +132,8 @@ def _correct(
     keywords: RunKeywords,
 ) -> State:
     """Make each pass in turn, on the result of the last."""
-    counts, variable = bool(chosen_outputs(outputs)), about.variable
+    counts = bool(chosen_outputs(outputs))
+    variable = about.variable
     ds = cleared(as_dataset(state), [COUNT] * counts)
     given = as_table(observations, ds, keywords.get("storage_options"))
     if at is not None and len(passes) > 1:
@@ -164,7 +166,8 @@ def _solve(
 ) -> dict[str, xr.Variable]:
     """Return one pass's lazy analysis of the variable `name`. Only the `first` pass counts observations."""
     use, *others = call.uses([name], {} if creating else observed.sampled())
-    rows, counts = row_order(use.layout.grid), counts and first and counted
+    rows = row_order(use.layout.grid)
+    counts = counts and first and counted
     use = replace(
         use,
         aggregate=Correction(name, use.layout.variables[name].member, decay, creating, rows),
@@ -178,15 +181,18 @@ def _solve(
 
 def _within(table: Table, radius: Radius) -> Table:
     """Limit each row's own radius, if the table has such a column, to the radius of a later pass."""
-    if (column := table.find("radius")) is None:
+    column = table.find("radius")
+    if column is None:
         return table
     return table.assign(**{column: np.minimum(table.numbers(column), parse_radius(radius)[0].size)})
 
 
 def _with_empty(call: Call, table: Table, variable: str | None, value: str) -> xr.Dataset:
     """Return the grid with a new variable, all NaN, for each quantity that is observed."""
-    layout, units = call.grids.layout(), _observed(table, variable, value)
-    if taken := [name for name in units if name in call.ds.variables]:
+    layout = call.grids.layout()
+    units = _observed(table, variable, value)
+    taken = [name for name in units if name in call.ds.variables]
+    if taken:
         raise ValueError(
             f"ds already has {taken[0]!r}, which is no variable on its grid: drop it, or give another variable="
         )
@@ -198,7 +204,8 @@ def _with_empty(call: Call, table: Table, variable: str | None, value: str) -> x
 
 def _observed(table: Table, variable: str | None, value: str) -> dict[str, str | None]:
     """Return the new variables' names, each with the unit of the column of values, or else of its first row."""
-    column, listed = table.find(value), None if variable or not len(table) else table.find("variable")
+    column = table.find(value)
+    listed = None if variable or not len(table) else table.find("variable")
     names = dict.fromkeys(table.columns[listed]) if listed else [variable or column or value]
     units = {}
     for name in names:

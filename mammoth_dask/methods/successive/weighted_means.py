@@ -31,15 +31,19 @@ def gathered_mean(
     space: Space, points: np.ndarray, sites: np.ndarray, near: Candidates, values: np.ndarray, decay: float
 ) -> np.ndarray:
     """Return the means on any grid. Eight points at a time go through the observations `near` their tile."""
-    axes, stride = len(points), points.shape[1] // WIDTH
+    axes = len(points)
+    stride = points.shape[1] // WIDTH
     means = np.empty(points.shape[1])
     for group in range(stride):
-        tile, sums, weights = group * WIDTH // TILE, splat(0.0), splat(0.0)
+        tile = group * WIDTH // TILE
+        sums = splat(0.0)
+        weights = splat(0.0)
         for entry in near.index[near.starts[tile] : near.starts[tile + 1]]:
             site = np.uint32(entry)
             squared = squared_distance(space, points, group, stride, sites, site)
             weight = _weight(squared, sites[site, axes], sites[site, axes + 1], decay)
-            sums, weights = fma(weight, splat(values[site]), sums), weights + weight
+            sums = fma(weight, splat(values[site]), sums)
+            weights = weights + weight
         store(means, group, sums / weights)
     return means
 
@@ -53,35 +57,50 @@ def scattered_mean(
     An observation lies at (a, b, c), and points are indexed by (i, j, k), along the outer, middle and inner axes. For
     each row of points, `sums` holds the weighted values and then the weights, each `pitch` long.
     """
-    outer, middle, length = rows.outer, rows.middle, len(rows.inner)
-    first, last = start // length, (stop - 1) // length
+    outer = rows.outer
+    middle = rows.middle
+    length = len(rows.inner)
+    first = start // length
+    last = (stop - 1) // length
     skipped = start % length if first == last else 0
     inner = rows.inner[skipped : stop - last * length if first == last else length]
     pitch = len(inner) + WIDTH
-    padded, sums = np.full(pitch, np.inf), np.zeros(2 * (last - first + 1) * pitch)
+    padded = np.full(pitch, np.inf)
+    sums = np.zeros(2 * (last - first + 1) * pitch)
     for at in range(len(inner)):
         padded[at] = inner[at]
     densities = density_of(outer), density_of(middle), density_of(inner)
-    lowest, highest = first // len(middle), last // len(middle)
-    least_b, most_b = -np.inf, np.inf
+    lowest = first // len(middle)
+    highest = last // len(middle)
+    least_b = -np.inf
+    most_b = np.inf
     if lowest == highest:  # the rows lie in one plane, so most observations can be passed over by b alone
-        least_b, most_b = middle[first % len(middle)], middle[last % len(middle)]
+        least_b = middle[first % len(middle)]
+        most_b = middle[last % len(middle)]
     for site in range(len(sites)):
-        limit, radius = sites[site, -2], sites[site, -1]
-        a, reach = sites[site, rows.columns[0]] * rows.signs[0], radius * (1 + 1e-6)
+        limit = sites[site, -2]
+        radius = sites[site, -1]
+        a = sites[site, rows.columns[0]] * rows.signs[0]
+        reach = radius * (1 + 1e-6)
         if a + reach < outer[lowest] or a - reach > outer[highest]:
             continue
-        b, c = sites[site, rows.columns[1]] * rows.signs[1], sites[site, rows.columns[2]] * rows.signs[2]
+        b = sites[site, rows.columns[1]] * rows.signs[1]
+        c = sites[site, rows.columns[2]] * rows.signs[2]
         if b + reach < least_b or b - reach > most_b:
             continue
-        j0, j1 = first_from(middle, densities[1], b - reach), first_from(middle, densities[1], b + reach)
-        k0, k1 = first_from(inner, densities[2], c - reach), first_from(inner, densities[2], c + reach)
-        i0, i1 = first_from(outer, densities[0], a - reach), first_from(outer, densities[0], a + reach)
+        j0 = first_from(middle, densities[1], b - reach)
+        j1 = first_from(middle, densities[1], b + reach)
+        k0 = first_from(inner, densities[2], c - reach)
+        k1 = first_from(inner, densities[2], c + reach)
+        i0 = first_from(outer, densities[0], a - reach)
+        i1 = first_from(outer, densities[0], a + reach)
         value = splat(values[site])
         for i in range(max(i0, lowest), min(i1, highest + 1)):
-            across, base = (outer[np.uint64(i)] - a) ** 2, i * len(middle)
+            across = (outer[np.uint64(i)] - a) ** 2
+            base = i * len(middle)
             for j in range(max(j0, first - base), min(j1, last + 1 - base)):
-                apart, row = across + (middle[np.uint64(j)] - b) ** 2, 2 * (base + j - first) * pitch
+                apart = across + (middle[np.uint64(j)] - b) ** 2
+                row = 2 * (base + j - first) * pitch
                 for k in range(k0, k1 if apart <= limit else 0, WIDTH):
                     gap = load_at(padded, k) - splat(c)
                     weight = _weight(splat(apart) + gap * gap, limit, radius, decay)

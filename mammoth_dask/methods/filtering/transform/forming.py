@@ -51,7 +51,8 @@ class Workspace(NamedTuple):
 
 def new_workspace(size: int) -> Workspace:
     """Allocate the working memory for an ensemble of `size` members."""
-    width, terms = -(-size // WIDTH) * WIDTH, quadrature().shifts.shape[1]
+    width = -(-size // WIDTH) * WIDTH
+    terms = quadrature().shifts.shape[1]
     matrices = zeros((width + 2) * (width + 1)), zeros((width + 2) * max(width + 1, CHUNK // WIDTH + 1))
     grams = zeros(WIDTH, (width + 1) * width // WIDTH | 1)
     return Workspace(*matrices, grams, zeros(2 * terms * width), zeros(3, terms), zeros(7, 4 * width + 1))
@@ -64,8 +65,11 @@ def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Return, for each point, an upper bound on the eigenvalues of A and the number of rows of S that are not zero.
     """
     starts, index, roots, perturbations, _, size = scaled
-    stride, count = groups(size), len(starts) - 1
-    bounds, sizes, norms = np.ones(count), np.zeros(count, np.int64), np.empty(len(errors))
+    stride = groups(size)
+    count = len(starts) - 1
+    bounds = np.ones(count)
+    sizes = np.zeros(count, np.int64)
+    norms = np.empty(len(errors))
     for row in range(len(errors)):
         squares = splat(0.0)
         for group in range(row * stride, (row + 1) * stride):
@@ -75,12 +79,15 @@ def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for entry in range(len(roots)):
         roots[entry] = math.sqrt(roots[entry])
     for point in range(count):
-        bound, rows = 1.0, 0
+        bound = 1.0
+        rows = 0
         for entry in range(np.uint64(starts[point]), np.uint64(starts[point + 1])):
             seen = np.uint64(index[entry])
             root = roots[entry] = roots[entry] * precisions[seen]
-            bound, rows = bound + root * root * norms[seen], rows + (root > 0)
-        bounds[point], sizes[point] = bound, rows
+            bound = bound + root * root * norms[seen]
+            rows = rows + (root > 0)
+        bounds[point] = bound
+        sizes[point] = rows
     return bounds, sizes
 
 
@@ -88,20 +95,24 @@ def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _gram(scaled: Scaled, point: int, s: np.ndarray, gram: np.ndarray) -> None:
     """Store the lower triangle of one point's SᵀS in `gram`, and Sᵀδ in the row after it. Lanes are members here."""
     stride = groups(scaled.size)
-    width, entry, stop = stride * WIDTH, scaled.starts[point], scaled.starts[point + 1]
+    width = stride * WIDTH
+    entry = scaled.starts[point]
+    stop = scaled.starts[point + 1]
     for i in range(width + 1):
         for group in range(min(i // WIDTH + 1, stride)):
             store(gram, i * stride + group, splat(0.0))
     while entry < stop:
         rows = 0
         while rows < CHUNK and entry < stop:
-            root, row = scaled.roots[np.uint64(entry)], scaled.index[np.uint64(entry)]
+            root = scaled.roots[np.uint64(entry)]
+            row = scaled.index[np.uint64(entry)]
             delta = splat(root * scaled.innovations[np.uint64(row)])
             for group in range(stride):
                 values = splat(root) * load(scaled.perturbations, row * stride + group)
                 store(s, rows * stride + group, values)
                 store(gram, width * stride + group, fma(delta, values, load(gram, width * stride + group)))
-            rows, entry = rows + (root > 0), entry + 1
+            rows = rows + (root > 0)
+            entry = entry + 1
         for i in range(0, scaled.size, _ROWS):
             end = (i // WIDTH + 1) * WIDTH
             wide = end - end % (2 * WIDTH) if MANY_REGISTERS else 0
@@ -114,7 +125,8 @@ def _gram(scaled: Scaled, point: int, s: np.ndarray, gram: np.ndarray) -> None:
 @helper
 def form_a(scaled: Scaled, lanes: np.ndarray, used: int, work: Workspace, stride: int, g: np.ndarray) -> None:
     """Store SᵀS in `work.a` and Sᵀδ in `g`, for the first `used` of the points in `lanes`."""
-    width, step = groups(scaled.size) * WIDTH, work.grams[0].size
+    width = groups(scaled.size) * WIDTH
+    step = work.grams[0].size
     for lane in range(used):
         _gram(scaled, lanes[lane], work.s, work.grams[lane])
     for i in range(scaled.size):
@@ -130,10 +142,15 @@ def form_b(scaled: Scaled, lanes: np.ndarray, order: int, work: Workspace, strid
 
     Rows are done in pairs, so an odd order also writes one row of padding.
     """
-    a, s, size, vectors = work.a, work.s, scaled.size, groups(scaled.size)
-    width, step = vectors * WIDTH, work.grams[0].size
+    a = work.a
+    s = work.s
+    size = scaled.size
+    vectors = groups(scaled.size)
+    width = vectors * WIDTH
+    step = work.grams[0].size
     for lane in range(WIDTH):
-        entry, stop = scaled.starts[lanes[lane]], scaled.starts[lanes[lane] + 1]
+        entry = scaled.starts[lanes[lane]]
+        stop = scaled.starts[lanes[lane] + 1]
         for slot in range(order):
             while entry < stop and scaled.roots[entry] == 0:
                 entry += 1
@@ -150,9 +167,14 @@ def form_b(scaled: Scaled, lanes: np.ndarray, order: int, work: Workspace, strid
         for j in range(0, i + 1, 2):
             a00 = a01 = a10 = a11 = splat(0.0)
             for k in range(size):
-                x0, x1 = load(s, i * size + k), load(s, (i + 1) * size + k)
-                y0, y1 = load(s, j * size + k), load(s, (j + 1) * size + k)
-                a00, a01, a10, a11 = fma(x0, y0, a00), fma(x0, y1, a01), fma(x1, y0, a10), fma(x1, y1, a11)
+                x0 = load(s, i * size + k)
+                x1 = load(s, (i + 1) * size + k)
+                y0 = load(s, j * size + k)
+                y1 = load(s, (j + 1) * size + k)
+                a00 = fma(x0, y0, a00)
+                a01 = fma(x0, y1, a01)
+                a10 = fma(x1, y0, a10)
+                a11 = fma(x1, y1, a11)
             store(a, i * stride + j, a00)
             store(a, i * stride + j + 1, a01)
             store(a, (i + 1) * stride + j, a10)

@@ -24,14 +24,21 @@ def _root_rows(
         for first in range(0, terms, 4):
             for term in range(first, first + 4):
                 at = 2 * (term * order + row)
-                lower, below = load(factors, at + 1), load(sums, term) if row < order - 1 else splat(0.0)
+                lower = load(factors, at + 1)
+                below = load(sums, term) if row < order - 1 else splat(0.0)
                 store(sums, term, fma(lower * lower, below, load(factors, at) * load(weights, term)))
-            e0, e1, e2, e3 = load(sums, first), load(sums, first + 1), load(sums, first + 2), load(sums, first + 3)
+            e0 = load(sums, first)
+            e1 = load(sums, first + 1)
+            e2 = load(sums, first + 2)
+            e3 = load(sums, first + 3)
             for i in range(row, -1, -1):
-                slot, at = 4 * i + row - top, 2 * (first * order + max(i - 1, 0)) + 1
+                slot = 4 * i + row - top
+                at = 2 * (first * order + max(i - 1, 0)) + 1
                 store(z, slot, load(z, slot) + ((e0 + e1) + (e2 + e3)))
-                e0, e1 = e0 * load(factors, at), e1 * load(factors, at + 2 * order)
-                e2, e3 = e2 * load(factors, at + 4 * order), e3 * load(factors, at + 6 * order)
+                e0 = e0 * load(factors, at)
+                e1 = e1 * load(factors, at + 2 * order)
+                e2 = e2 * load(factors, at + 4 * order)
+                e3 = e3 * load(factors, at + 6 * order)
 
 
 @helper
@@ -47,11 +54,16 @@ def _times(w: np.ndarray, stride: int, order: int, x: np.ndarray, at: int, out: 
     if order % 2:
         store(out, 0, load(w, 0) * load(x, at))
     for i in range(order % 2, order, 2):
-        x0, x1, row = load(x, at + i), load(x, at + i + 1), i * stride
+        x0 = load(x, at + i)
+        x1 = load(x, at + i + 1)
+        row = i * stride
         dot0 = dot1 = splat(0.0)
         for j in range(i):
-            w0, w1, xj = load(w, row + j), load(w, row + stride + j), load(x, at + j)
-            dot0, dot1 = fma(w0, xj, dot0), fma(w1, xj, dot1)
+            w0 = load(w, row + j)
+            w1 = load(w, row + stride + j)
+            xj = load(x, at + j)
+            dot0 = fma(w0, xj, dot0)
+            dot1 = fma(w1, xj, dot1)
             store(out, j, fma(w1, x1, fma(w0, x0, load(out, j))))
         between = load(w, row + stride + i)
         store(out, i, fma(between, x1, fma(load(w, row + i), x0, dot0)))
@@ -61,14 +73,16 @@ def _times(w: np.ndarray, stride: int, order: int, x: np.ndarray, at: int, out: 
 @helper
 def _reflect_both_sides(w: np.ndarray, a: np.ndarray, stride: int, c: int, p: np.ndarray) -> None:
     """Replace the first c rows and columns of `w` by H w H, where H is the reflection stored in row c of `a`."""
-    v, dot = c * stride, splat(0.0)
+    v = c * stride
+    dot = splat(0.0)
     _times(w, stride, c, a, v, p)
     for j in range(c):
         dot = fma(load(p, j), load(a, v + j), dot)
     for j in range(c):
         store(p, j, fma(dot * splat(0.5), load(a, v + j), -load(p, j)))
     for i in range(c):
-        vi, pi = load(a, v + i), load(p, i)
+        vi = load(a, v + i)
+        pi = load(p, i)
         for j in range(i + 1):
             update_entry(w, i * stride + j, vi, pi, load(a, v + j), load(p, j))
 
@@ -76,7 +90,8 @@ def _reflect_both_sides(w: np.ndarray, a: np.ndarray, stride: int, c: int, p: np
 @helper
 def _write(w: np.ndarray, stride: int, shift: np.ndarray, lanes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
     """Write each lane's T to its point in `out`. T is the symmetric matrix `w`, with `shift[i]` added to row i."""
-    size, whole = out.shape[1], side_by_side(lanes)
+    size = out.shape[1]
+    whole = side_by_side(lanes)
     for i in range(size):
         into = out[lanes[0] >> 3, i] if whole else row
         for j in range(size):
@@ -84,7 +99,8 @@ def _write(w: np.ndarray, stride: int, shift: np.ndarray, lanes: np.ndarray, row
         for lane in range(0 if whole else WIDTH):
             if lane and lanes[lane] == lanes[lane - 1]:
                 break
-            own, place = out[lanes[lane] >> 3, i], np.uint64(lanes[lane] & 7)
+            own = out[lanes[lane] >> 3, i]
+            place = np.uint64(lanes[lane] & 7)
             for j in range(size):
                 own[np.uint64(j), place] = row[np.uint64(j), lane]
 
@@ -94,10 +110,20 @@ def transform_matrices(
     scaled: Scaled, rule: Rule, points: np.ndarray, bounds: np.ndarray, matrices: np.ndarray, work: Workspace
 ) -> None:
     """Store the matrix T of each of the `points` in `matrices`. `bounds` is the first result of `scale`."""
-    size, a, w, factors = scaled.size, work.a, work.s, work.factors
-    shifts, weights, sums = work.rule[0], work.rule[1], work.rule[2]
-    p, q, z, g, beside = work.vectors[0], work.vectors[1], work.vectors[2], work.vectors[3], work.vectors[4]
-    lanes, stride = np.zeros(WIDTH, np.int64), groups(size) * WIDTH + 1
+    size = scaled.size
+    a = work.a
+    w = work.s
+    factors = work.factors
+    shifts = work.rule[0]
+    weights = work.rule[1]
+    sums = work.rule[2]
+    p = work.vectors[0]
+    q = work.vectors[1]
+    z = work.vectors[2]
+    g = work.vectors[3]
+    beside = work.vectors[4]
+    lanes = np.zeros(WIDTH, np.int64)
+    stride = groups(size) * WIDTH + 1
     for first in range(0, len(points), WIDTH):
         terms = (choose(rule, points[first:], bounds, lanes, shifts, weights) + 3) // 4 * 4
         form_a(scaled, lanes, min(WIDTH, len(points) - first), work, stride, g)

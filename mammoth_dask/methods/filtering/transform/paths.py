@@ -17,19 +17,23 @@ def choose_paths(
     """
     # The rough cost of each way in multiplications: forming and reducing the matrix, then applying it to each vector.
     applying = size**3 if as_matrices else (vectors + 1) * size * (2 * size + 40)
-    in_members, precise = np.empty(len(sizes), np.int64), np.empty(len(sizes), np.int64)
-    is_few, starts = np.zeros(len(sizes), np.bool_), np.zeros(size + 2, np.int64)
+    in_members = np.empty(len(sizes), np.int64)
+    precise = np.empty(len(sizes), np.int64)
+    is_few = np.zeros(len(sizes), np.bool_)
+    starts = np.zeros(size + 2, np.int64)
     many = hard = 0
     for point, rows in enumerate(sizes):
         by_observations = rows**2 * (size / 2 + rows) + (vectors + 1) * rows * (2 * size + 2 * rows + 40)
         by_members = size**2 * (rows / 2 + size) + applying
         if not bounds[point] < highest:
-            precise[hard], hard = point, hard + 1
+            precise[hard] = point
+            hard = hard + 1
         elif 0 < rows <= size and by_observations < by_members:
             is_few[point] = True
             starts[rows + 1] += 1
         elif rows > 0:
-            in_members[many], many = point, many + 1
+            in_members[many] = point
+            many = many + 1
     for rows in range(size + 1):  # a counting sort
         starts[rows + 1] += starts[rows]
     in_observations = np.empty(starts[-1], np.int64)

@@ -19,7 +19,8 @@ _ROUNDING = 2.0**-52
 @helper
 def _dot(rows: np.ndarray, first: int, second: int) -> float:
     """Return the dot product of two rows."""
-    stride, sums = rows.shape[1] // WIDTH, splat(0.0)
+    stride = rows.shape[1] // WIDTH
+    sums = splat(0.0)
     for group in range(stride):
         sums = fma(load(rows, first * stride + group), load(rows, second * stride + group), sums)
     return total(sums)  # type: ignore[no-any-return]
@@ -30,11 +31,13 @@ def _absorb(triangle: np.ndarray, columns: np.ndarray, size: int) -> None:
     """Add more rows of S to the triangle, by reflections. The rows are given transposed, with δ as the last column."""
     stride = columns.shape[1] // WIDTH
     for c in range(size):
-        squares, top = _dot(columns, c, c), triangle[c, c]
+        squares = _dot(columns, c, c)
+        top = triangle[c, c]
         if squares < 1e-280:
             continue
         alpha = -math.copysign(math.sqrt(top * top + squares), top)
-        head, unit = top - alpha, 1 / (alpha * (top - alpha))
+        head = top - alpha
+        unit = 1 / (alpha * (top - alpha))
         triangle[c, c] = alpha
         for j in range(c + 1, size + 1):
             step = (head * triangle[c, j] + _dot(columns, c, j)) * unit
@@ -62,12 +65,14 @@ def _orthogonalise(rows: np.ndarray, delta: np.ndarray, count: int, norms: np.nd
                 dot = _dot(rows, i, j)
                 if min(norms[i], norms[j]) <= floor or dot * dot <= (8 * _ROUNDING) ** 2 * norms[i] * norms[j]:
                     continue
-                turned, gap = True, (norms[j] - norms[i]) / 2
+                turned = True
+                gap = (norms[j] - norms[i]) / 2
                 tangent = dot / (gap + math.copysign(math.sqrt(gap * gap + dot * dot), gap))
                 cosine = 1 / math.sqrt(1 + tangent * tangent)
                 sine = cosine * tangent
                 for group in range(stride):
-                    x, y = load(rows, i * stride + group), load(rows, j * stride + group)
+                    x = load(rows, i * stride + group)
+                    y = load(rows, j * stride + group)
                     store(rows, i * stride + group, fma(splat(-sine), y, splat(cosine) * x))
                     store(rows, j * stride + group, fma(splat(sine), x, splat(cosine) * y))
                 delta[i], delta[j] = cosine * delta[i] - sine * delta[j], sine * delta[i] + cosine * delta[j]
@@ -79,24 +84,35 @@ def _orthogonalise(rows: np.ndarray, delta: np.ndarray, count: int, norms: np.nd
 @kernel
 def transform_precisely(scaled: Scaled, points: np.ndarray, members: np.ndarray) -> None:
     """Update in place the perturbations in `members` at each of the `points`, one point at a time."""
-    size, stride = scaled.size, groups(scaled.size)
-    triangle, columns = np.zeros((size, size + 1)), np.zeros((size + 1, CHUNK))
-    rows, delta, norms = np.zeros((size + 1, stride * WIDTH)), np.zeros(size), np.zeros(size)
-    shrink, shift, change = np.zeros(size), np.zeros(size), np.zeros(size)
-    means, largest = np.zeros(len(scaled.innovations)), np.zeros(len(scaled.innovations))
+    size = scaled.size
+    stride = groups(scaled.size)
+    triangle = np.zeros((size, size + 1))
+    columns = np.zeros((size + 1, CHUNK))
+    rows = np.zeros((size + 1, stride * WIDTH))
+    delta = np.zeros(size)
+    norms = np.zeros(size)
+    shrink = np.zeros(size)
+    shift = np.zeros(size)
+    change = np.zeros(size)
+    means = np.zeros(len(scaled.innovations))
+    largest = np.zeros(len(scaled.innovations))
     for row in range(len(means)):
         for member in range(size):
             means[row] += scaled.perturbations[row, member] / size  # what rounding left must not look like a direction
             largest[row] = max(largest[row], abs(scaled.perturbations[row, member]))
     for point in points:
         # Rows are scaled to at most one, and the longest go first, which keeps the short ones accurate.
-        first, last, longest = scaled.starts[point], scaled.starts[point + 1], 0.0
+        first = scaled.starts[point]
+        last = scaled.starts[point + 1]
+        longest = 0.0
         for entry in range(first, last):
             longest = max(longest, scaled.roots[entry] * largest[scaled.index[entry]])
         triangle[:] = 0.0
-        count, below = 0, math.inf
+        count = 0
+        below = math.inf
         while below > 0:
-            above, filled = longest * 2.0**-10 if below > longest else below * 2.0**-10, 0
+            above = longest * 2.0**-10 if below > longest else below * 2.0**-10
+            filled = 0
             above = above if above > longest * _ROUNDING else 0.0
             for entry in range(first, last):
                 row = scaled.index[entry]
@@ -105,7 +121,8 @@ def transform_precisely(scaled: Scaled, points: np.ndarray, members: np.ndarray)
                     for member in range(size):
                         columns[member, filled] = root * (scaled.perturbations[row, member] - means[row])
                     columns[size, filled] = root * scaled.innovations[row]
-                    count, filled = count + 1, filled + 1
+                    count = count + 1
+                    filled = filled + 1
                 if filled == CHUNK or (filled and entry == last - 1):
                     columns[:, filled:] = 0.0
                     _absorb(triangle, columns, size)
@@ -125,9 +142,11 @@ def transform_precisely(scaled: Scaled, points: np.ndarray, members: np.ndarray)
             shrink[i] = (1 / math.hypot(1, longest * math.sqrt(norms[i])) - 1) / norms[i] if kept else 0.0
             shift[i] = delta[i] / (norms[i] + (1 / longest) ** 2) if kept else 0.0
         for field in range(members.shape[1]):
-            own, lane = members[point >> 3, field], point & 7
+            own = members[point >> 3, field]
+            lane = point & 7
             for member in range(size):
-                rows[size, member], change[member] = own[member, lane], 0.0
+                rows[size, member] = own[member, lane]
+                change[member] = 0.0
             for i in range(size):
                 dot = _dot(rows, i, size)
                 for member in range(size):

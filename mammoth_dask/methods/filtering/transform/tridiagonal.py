@@ -27,8 +27,11 @@ def tridiagonalise(a: np.ndarray, stride: int, order: int, beside: np.ndarray, p
         store(p, j, zero)
         store(a, order * stride + j, zero)
     for c in range(order - 1, -1, -1):
-        u, v, squares = (c + 1) * stride, c * stride, zero
-        uc, pc = load(a, u + c), load(p, c)
+        u = (c + 1) * stride
+        v = c * stride
+        squares = zero
+        uc = load(a, u + c)
+        pc = load(p, c)
         for j in range(c):
             value = update_entry(a, v + j, uc, pc, load(a, u + j), load(p, j))
             squares = fma(value, value, squares)
@@ -46,13 +49,23 @@ def tridiagonalise(a: np.ndarray, stride: int, order: int, beside: np.ndarray, p
         if c % 2:
             store(q, 0, update_entry(a, 0, load(a, u), load(p, 0), load(a, u), load(p, 0)) * load(a, v))
         for i in range(c % 2, c, 2):
-            u0, p0, v0 = load(a, u + i), load(p, i), load(a, v + i)
-            u1, p1, v1 = load(a, u + i + 1), load(p, i + 1), load(a, v + i + 1)
-            dot0, dot1, at = zero, zero, i * stride
+            u0 = load(a, u + i)
+            p0 = load(p, i)
+            v0 = load(a, v + i)
+            u1 = load(a, u + i + 1)
+            p1 = load(p, i + 1)
+            v1 = load(a, v + i + 1)
+            dot0 = zero
+            dot1 = zero
+            at = i * stride
             for j in range(i):
-                uj, pj, vj = load(a, u + j), load(p, j), load(a, v + j)
-                a0, a1 = update_entry(a, at + j, u0, p0, uj, pj), update_entry(a, at + stride + j, u1, p1, uj, pj)
-                dot0, dot1 = fma(a0, vj, dot0), fma(a1, vj, dot1)
+                uj = load(a, u + j)
+                pj = load(p, j)
+                vj = load(a, v + j)
+                a0 = update_entry(a, at + j, u0, p0, uj, pj)
+                a1 = update_entry(a, at + stride + j, u1, p1, uj, pj)
+                dot0 = fma(a0, vj, dot0)
+                dot1 = fma(a1, vj, dot1)
                 store(q, j, fma(a1, v1, fma(a0, v0, load(q, j))))
             between = update_entry(a, at + stride + i, u1, p1, u0, p0)
             store(q, i, fma(between, v1, fma(update_entry(a, at + i, u0, p0, u0, p0), v0, dot0)))
@@ -70,7 +83,8 @@ def factor(
 ) -> None:
     """Factorise (tridiagonal + I + shift) as LDLᵀ for each shift. For each term and row, store 1/D and then -L."""
     for i in range(order):
-        diagonal, before = load(a, i * stride + i) + splat(1.0), load(beside, i - 1) if i else splat(0.0)
+        diagonal = load(a, i * stride + i) + splat(1.0)
+        before = load(beside, i - 1) if i else splat(0.0)
         after = load(beside, i) if i < order - 1 else splat(0.0)
         for term in range(terms):
             at = 2 * (term * order + i)
@@ -87,8 +101,10 @@ def dot4(m: np.ndarray, start: int, step: int, count: int, z: np.ndarray):  # ty
     d0 = d1 = d2 = d3 = splat(0.0)
     for j in range(count):
         x = load(m, start + j * step)
-        d0, d1 = fma(x, load(z, 4 * j), d0), fma(x, load(z, 4 * j + 1), d1)
-        d2, d3 = fma(x, load(z, 4 * j + 2), d2), fma(x, load(z, 4 * j + 3), d3)
+        d0 = fma(x, load(z, 4 * j), d0)
+        d1 = fma(x, load(z, 4 * j + 1), d1)
+        d2 = fma(x, load(z, 4 * j + 2), d2)
+        d3 = fma(x, load(z, 4 * j + 3), d3)
     return d0, d1, d2, d3
 
 

@@ -32,15 +32,20 @@ def _solve(
     for term in range(terms):
         y0 = y1 = y2 = y3 = lower = splat(0.0)
         for i in range(order):
-            y0, y1 = fma(lower, y0, load(z, 4 * i)), fma(lower, y1, load(z, 4 * i + 1))
-            y2, y3 = fma(lower, y2, load(z, 4 * i + 2)), fma(lower, y3, load(z, 4 * i + 3))
-            inverse, lower = load(factors, 2 * (term * order + i)), load(factors, 2 * (term * order + i) + 1)
+            y0 = fma(lower, y0, load(z, 4 * i))
+            y1 = fma(lower, y1, load(z, 4 * i + 1))
+            y2 = fma(lower, y2, load(z, 4 * i + 2))
+            y3 = fma(lower, y3, load(z, 4 * i + 3))
+            inverse = load(factors, 2 * (term * order + i))
+            lower = load(factors, 2 * (term * order + i) + 1)
             for v, value in enumerate((y0, y1, y2, y3)):
                 store(y, 4 * i + v, value * inverse)
         for i in range(order - 1, -1, -1):
             lower = load(factors, 2 * (term * order + i) + 1)
-            y0, y1 = fma(lower, y0, load(y, 4 * i)), fma(lower, y1, load(y, 4 * i + 1))
-            y2, y3 = fma(lower, y2, load(y, 4 * i + 2)), fma(lower, y3, load(y, 4 * i + 3))
+            y0 = fma(lower, y0, load(y, 4 * i))
+            y1 = fma(lower, y1, load(y, 4 * i + 1))
+            y2 = fma(lower, y2, load(y, 4 * i + 2))
+            y3 = fma(lower, y3, load(y, 4 * i + 3))
             for v, value in enumerate((y0, y1, y2, y3)):
                 store(out, 4 * i + v, fma(load(others if v else first, term), value, load(out, 4 * i + v)))
 
@@ -48,7 +53,8 @@ def _solve(
 @helper
 def _read_vectors(members: np.ndarray, lanes: np.ndarray, whole: bool, first: int, size: int, x: np.ndarray) -> None:
     """Copy four fields from `first` on into `x`, interleaved. Fields that do not exist are read as zero."""
-    rows, pitch = members.shape[1], members.shape[2]
+    rows = members.shape[1]
+    pitch = members.shape[2]
     for v in range(4):
         present = 0 <= first + v < rows
         if whole or not present:
@@ -57,7 +63,8 @@ def _read_vectors(members: np.ndarray, lanes: np.ndarray, whole: bool, first: in
                 store(x, 4 * member + v, load(members, at + member) if present else splat(0.0))
             continue
         for lane in range(WIDTH):
-            own, place = members[lanes[lane] >> 3, first + v], np.uint64(lanes[lane] & 7)
+            own = members[lanes[lane] >> 3, first + v]
+            place = np.uint64(lanes[lane] & 7)
             for member in range(size):
                 x[np.uint64(4 * member + v), lane] = own[np.uint64(member), place]
 
@@ -67,7 +74,8 @@ def _write_vectors(
     members: np.ndarray, lanes: np.ndarray, whole: bool, first: int, size: int, x: np.ndarray, shift: np.ndarray
 ) -> None:
     """Copy four interleaved fields from `x` back to `members`, adding to each its dot product with `shift`."""
-    rows, pitch = members.shape[1], members.shape[2]
+    rows = members.shape[1]
+    pitch = members.shape[2]
     dots = dot4(shift, 0, 1, size, x)
     for v in range(max(0, -first), min(4, rows - first)):
         at = ((lanes[0] >> 3) * rows + first + v) * pitch
@@ -80,7 +88,8 @@ def _write_vectors(
         for lane in range(0 if whole else WIDTH):
             if lane and lanes[lane] == lanes[lane - 1]:
                 break
-            own, place = members[lanes[lane] >> 3, first + v], np.uint64(lanes[lane] & 7)
+            own = members[lanes[lane] >> 3, first + v]
+            place = np.uint64(lanes[lane] & 7)
             for member in range(size):
                 own[np.uint64(member), place] = x[np.uint64(4 * member + v), lane]
 
@@ -101,14 +110,25 @@ def transform_lanes(
     `bounds` and `sizes` are the results of `scale`. With `in_observation_space`, B is used in place of A, and the
     points must be sorted by `sizes`.
     """
-    size, a, s, factors = scaled.size, work.a, work.s, work.factors
-    shifts, weights, damped = work.rule[0], work.rule[1], work.rule[2]
-    x, z, y, out = work.vectors[0], work.vectors[1], work.vectors[2], work.vectors[3]
-    g, shift, beside = work.vectors[4], work.vectors[5], work.vectors[6]
+    size = scaled.size
+    a = work.a
+    s = work.s
+    factors = work.factors
+    shifts = work.rule[0]
+    weights = work.rule[1]
+    damped = work.rule[2]
+    x = work.vectors[0]
+    z = work.vectors[1]
+    y = work.vectors[2]
+    out = work.vectors[3]
+    g = work.vectors[4]
+    shift = work.vectors[5]
+    beside = work.vectors[6]
     lanes = np.zeros(WIDTH, np.int64)
     for group in range(groups(len(points))):
         used = min(WIDTH, len(points) - group * WIDTH)
-        terms, whole = choose(rule, points[group * WIDTH :], bounds, lanes, shifts, weights), side_by_side(lanes)
+        terms = choose(rule, points[group * WIDTH :], bounds, lanes, shifts, weights)
+        whole = side_by_side(lanes)
         order = sizes[lanes[WIDTH - 1]] if in_observation_space else size
         stride = groups(order) * WIDTH + 1
         if in_observation_space:
