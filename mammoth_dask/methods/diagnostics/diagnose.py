@@ -17,9 +17,9 @@ from ...grids.radius import Radius
 from ...inputs import Observations, as_dataset, as_table, in_memory
 from ...observations.table import Table
 from ...planning.schedule import Use
-from ..call import Call
 from ..counting import COUNT, counting
 from ..observing.background import with_ground
+from ..observing.call import Call
 from ..observing.measurements import SAMPLED
 from ..observing.preparing import Operator
 from .observe import observe

@@ -16,7 +16,6 @@ from ...kernels.transitions import Transitions
 from ...observations.table import Table
 from ...planning.routing import Routed
 from ...planning.schedule import InMemory, Schedule, make_schedule
-from ..call import Call
 from ..filtering.inflation import AdaptiveInflation, inflated
 from ..filtering.systems import chosen_variables
 from ..interpolation import buddies
@@ -24,6 +23,7 @@ from ..interpolation.estimating import Settings, scaled
 from ..interpolation.optimal import read_settings
 from ..keywords import by_pass
 from ..observing.background import read_background, with_ground
+from ..observing.call import Call
 from ..observing.measurements import QUANTITY, error_names
 from ..observing.preparing import About, Prepared, correctable, prepared
 from ..observing.priors import BUDDY, Observer

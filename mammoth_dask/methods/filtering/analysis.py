@@ -22,9 +22,9 @@ from ...observations.table import Table
 from ...planning.schedule import Use
 from ...warning import warn
 from .. import keywords
-from ..call import Call
 from ..counting import COUNT, chosen_outputs, counting
 from ..observing.alarms import Roster
+from ..observing.call import Call
 from ..observing.conditioning import refuse_contradictions, refuse_tiny_scale
 from ..observing.preparing import About, Operator, Prepared, prepared
 from ..observing.priors import Observer

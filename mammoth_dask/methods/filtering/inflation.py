@@ -25,7 +25,7 @@ from ...simd.lanes import (
     where_at_most,
     zeros,
 )
-from ..call import Call
+from ..observing.call import Call
 from .serial_steps import GAIN, SHRINK, list_rows
 from .static import member_mean
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ...observations.table import Table
 from ...warning import warn
-from ..call import Call
+from ..observing.call import Call
 
 
 class System(NamedTuple):

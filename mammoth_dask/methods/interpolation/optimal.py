@@ -17,11 +17,11 @@ from ...grids.positions import Placer
 from ...grids.radius import Radius, in_unit_of
 from ...inputs import Observations, State, as_dataset, as_table, like
 from ...observations.table import Table
-from ..call import Call
 from ..counting import COUNT, beside_variable, chosen_outputs, counting, with_count
 from ..filtering.letkf import letkf
 from ..keywords import Bounds, limits, most_observations, optional_positive
 from ..observing.background import HEIGHT, Background, read_background, with_ground
+from ..observing.call import Call
 from ..observing.conditioning import refuse_contradictions
 from ..observing.preparing import About, Operator, Prepared, correctable, prepared
 from ..observing.winds import corrections

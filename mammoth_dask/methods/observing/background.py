@@ -10,8 +10,8 @@ from ...functions.arguments import Lazy
 from ...grids.radius import parse_length
 from ...observations.table import Table
 from ...units import convert
-from ..call import Call
 from ..keywords import optional_positive, positive
+from .call import Call
 
 HEIGHT = "_height"
 ELEVATION = "_elevation"

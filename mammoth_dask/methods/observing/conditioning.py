@@ -8,7 +8,7 @@ import pandas as pd
 from ...grids.positions import Placer
 from ...observations.partitions import LazyTable
 from ...observations.table import Table
-from ..call import Call
+from .call import Call
 from .measurements import GIVEN, QUANTITY
 
 _MOST = 1e6

@@ -19,10 +19,10 @@ from ...observations.table import Table
 from ...planning.losses import MONITORED
 from ...units import convert
 from ...warning import warn
-from ..call import Call
 from ..keywords import optional_positive
 from .alarms import Roster
 from .background import ELEVATION, HEIGHT, Background, with_elevations
+from .call import Call
 from .measurements import (
     GIVEN,
     QUANTITY,

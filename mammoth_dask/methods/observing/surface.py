@@ -8,7 +8,7 @@ import pandas as pd
 
 from ...grids.positions import SURFACE, Placer
 from ...observations.table import Table
-from ..call import Call
+from .call import Call
 from .measurements import QUANTITY
 
 

@@ -13,7 +13,7 @@ from ...functions.arguments import Lazy
 from ...grids.layout import Layout
 from ...grids.positions import Placer
 from ...observations.table import Table
-from ..call import Call
+from .call import Call
 
 ANGLE = "_angle"
 """The column that holds the angle from east to the grid's x, anticlockwise and in radians."""

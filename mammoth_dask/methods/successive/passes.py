@@ -17,10 +17,10 @@ from ...grids.outputs import cleared
 from ...grids.radius import Radius, in_unit_of, parse_radius
 from ...inputs import Observations, State, as_dataset, as_table, like
 from ...observations.table import Table
-from ..call import Call
 from ..counting import COUNT, beside_variable, chosen_outputs, counting, with_count
 from ..filtering.letkf import letkf
 from ..keywords import by_pass
+from ..observing.call import Call
 from ..observing.preparing import About, Prepared, correctable, prepared
 from ..observing.priors import Observer, only_monitored
 from ..observing.winds import corrections

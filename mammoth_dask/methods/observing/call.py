@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..conventions.dimensions import members_of
-from ..core import RunKeywords
-from ..functions.arguments import Fields
-from ..graph.building import Runtime
-from ..grids.grids import Grids
-from ..grids.radius import Radius
-from ..observations.table import Table
-from ..planning.routing import Needed
-from ..planning.schedule import Options, Use
-from ..runtime import cluster
-from .observing.measurements import QUANTITY, SAMPLED
-from .observing.trajectory import Trajectory
+from ...conventions.dimensions import members_of
+from ...core import RunKeywords
+from ...functions.arguments import Fields
+from ...graph.building import Runtime
+from ...grids.grids import Grids
+from ...grids.radius import Radius
+from ...observations.table import Table
+from ...planning.routing import Needed
+from ...planning.schedule import Options, Use
+from ...runtime import cluster
+from .measurements import QUANTITY, SAMPLED
+from .trajectory import Trajectory
 
 SampledFor = Mapping[str, tuple[int, ...] | None]
 
