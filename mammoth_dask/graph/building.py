@@ -148,7 +148,7 @@ class Graph:
         layout = plan.layout
         is_shuffled = isinstance(self.source, Shuffled)
         layers = tuple((layout.dims.index(each.dim), layout.ds.sizes[each.dim]) for each in layout.layers)
-        run = Run(token, plan.blocks.shape, count, dropped, counted, *placing, losses, layers, is_shuffled)
+        run = Run(token, plan.blocks.shape, count, dropped if counted else None, *placing, losses, layers, is_shuffled)
         return _Pass(plan, run, loaded)
 
     def _add(

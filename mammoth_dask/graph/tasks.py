@@ -34,10 +34,8 @@ class Run:
     """Of the blocks."""
     tasks: int
     """Triggers and aggregates."""
-    dropped: Mapping[str, int]
-    """Observations that were set aside at the call."""
-    counted: bool
-    """False for a pass over observations that another run accounts for."""
+    dropped: Mapping[str, int] | None
+    """Observations that were set aside at the call. None if an earlier run has given all rows their verdicts."""
     placement: bool
     split: Mapping[str, Any] | None
     """The settings for splitting, as they were at the call, or None where it is off."""
@@ -52,7 +50,7 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         """Return what a monitor needs."""
-        return {"shape": self.shape, "tasks": self.tasks, "dropped": self.dropped, "counted": self.counted}
+        return {"shape": self.shape, "tasks": self.tasks, "dropped": self.dropped or {}}
 
 
 class Label(NamedTuple):

@@ -60,7 +60,7 @@ def _rounded(seconds: float) -> str:
 
 
 def _dropped(sweep: Sweep) -> str:
-    if not sweep.run.counted:  # another run over the same observations shows them
+    if sweep.run.dropped is None:  # another run over the same observations shows them
         return _NOTHING
     counts = Counter(sweep.run.dropped)
     for of_task in sweep.dropped.values():

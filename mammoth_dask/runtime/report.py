@@ -62,27 +62,27 @@ class Report:
         done = sum(role != "serial" for _, role, _ in self._done)
         return (done, sum(self._begun.values())) if self._begun else (self.iterations, None)
 
-    def _counted(self) -> list[Event]:
-        """Return the finished tasks whose used and dropped observations count. Those of an extra pass do not."""
-        return [event for event in self._done.values() if "used" in event and event["of"]["counted"]]
+    def _judging(self) -> list[Event]:
+        """Return the finished tasks that give observations their verdicts."""
+        return [event for event in self._done.values() if "used" in event]
 
     @property
     def used(self) -> int:
         """The number of observations that made a transition."""
-        return sum(event["used"] for event in self._counted())
+        return sum(event["used"] for event in self._judging())
 
     @property
     def dropped(self) -> dict[str, int]:
         """The number of observations that were not used, by reason."""
         counts = Counter[str]()
-        for each in [run for run in self._runs.values() if run["counted"]] + self._counted():
+        for each in [*self._runs.values(), *self._judging()]:
             counts.update(each["dropped"])
         return dict(+counts)
 
     @property
     def dropped_transitions(self) -> int:
         """The number of transitions that held a NaN. With `reach`, an observation can lose some and still be used."""
-        return sum(event["dropped_transitions"] for event in self._counted())
+        return sum(event["dropped_transitions"] for event in self._judging())
 
     @property
     def tasks(self) -> pd.DataFrame:
