@@ -14,7 +14,7 @@ from dask.task_spec import GraphNode
 from dask.typing import Key
 from distributed import Client, Future, wait
 
-from ..runtime.preferences import DropPreferences
+from ..runtime.scheduler.preferences import DropPreferences
 from .cache import Entry
 from .loading import LoadedPart, loading_graph, part_key
 from .parts import Part

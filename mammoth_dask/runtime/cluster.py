@@ -19,7 +19,7 @@ from ..grids.blocks import Machine
 from ..settings import setting
 from . import threads
 from .installation import install
-from .splitting import supervise
+from .worker.splitting import supervise
 
 _UNSEEN = Machine(threads=16, memory=16 * 2.0**31, worker_memory=float("inf"), workers=8)
 """What is assumed of a cluster that has no workers yet."""

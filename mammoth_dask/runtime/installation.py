@@ -18,9 +18,9 @@ from ..version import __version__
 from ..warning import warn
 from . import contract, internals
 from .events import NAME, RELAYED, WARNINGS, Event, publish
-from .plugin import PLAIN, Mammoth
-from .preferences import DropPreferences
-from .relay import Relay
+from .scheduler.plugin import PLAIN, Mammoth
+from .scheduler.preferences import DropPreferences
+from .scheduler.relay import Relay
 
 _REPLY_SECONDS = 10.0
 """The longest wait for the workers' replies, since one of them may be frozen."""

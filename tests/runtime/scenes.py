@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 import mammoth_dask as md
-from mammoth_dask.runtime import events, splitting
+from mammoth_dask.runtime import events
+from mammoth_dask.runtime.worker import splitting
 
 SIDE = 10
 

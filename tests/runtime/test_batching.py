@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from mammoth_dask.runtime import splitting
+from mammoth_dask.runtime.worker import splitting
 
 
 def test_batches_with_a_fixed_cost_do_not_shrink_without_end(monkeypatch):

@@ -13,7 +13,7 @@ import xarray as xr
 from distributed import Client, LocalCluster, Status
 
 import mammoth_dask as md
-from mammoth_dask.runtime import splitting
+from mammoth_dask.runtime.worker import splitting
 from tests.runtime import trials
 from tests.runtime.conftest import LOCAL
 from tests.runtime.scenes import answer, assert_nothing_is_left, processing, run, scene, wait_until

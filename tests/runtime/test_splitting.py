@@ -9,7 +9,7 @@ import xarray as xr
 
 import mammoth_dask as md
 from mammoth_dask.runtime import skew
-from mammoth_dask.runtime.splitting import SplittableAttempt
+from mammoth_dask.runtime.worker.splitting import SplittableAttempt
 from tests.methods.cases import model, with_reach
 from tests.runtime import scenes
 from tests.runtime.scenes import answer, assert_nothing_is_left, processing, run, scene, wait_until

@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 import numpy as np
 from dask.typing import Key
 
-from ..graph.tasks import Label, Run
-from .events import Event
-from .skew import SplitRule, Tally
+from ...graph.tasks import Label, Run
+from ..events import Event
+from ..skew import SplitRule, Tally
 
 PHASES = ("trigger", "aggregate")
 STATUSES = ("passes through", "waiting", "trigger", "waits for halos", "aggregate", "done")

@@ -10,10 +10,10 @@ from typing import Any
 
 from distributed import Worker, get_worker
 
-from ..graph.tasks import Run
-from ..kernels.work import Work, in_batches
-from . import internals, ledger
-from .events import NAME, publish
+from ...graph.tasks import Run
+from ...kernels.work import Work, in_batches
+from .. import internals, ledger
+from ..events import NAME, publish
 
 
 class SoloAttempt:

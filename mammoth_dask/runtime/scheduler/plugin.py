@@ -16,10 +16,11 @@ from dask.typing import Key
 from dask.utils import parse_timedelta
 from distributed import Scheduler, SchedulerPlugin
 
-from ..graph.tasks import Label
-from . import internals, placement, skew
-from .events import NAME, WARNINGS, Event
-from .splitting import Origin, run_part
+from ...graph.tasks import Label
+from .. import internals, skew
+from ..events import NAME, WARNINGS, Event
+from ..worker.splitting import Origin, run_part
+from . import placement
 from .sweep import PHASES, Sweep
 
 if TYPE_CHECKING:

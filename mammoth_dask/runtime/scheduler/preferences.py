@@ -9,8 +9,8 @@ from typing import Any
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 
-from . import internals
-from .events import NAME
+from .. import internals
+from ..events import NAME
 
 
 class DropPreferences(SchedulerPlugin):

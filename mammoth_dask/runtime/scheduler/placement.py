@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 
 from distributed import Scheduler
 
-from ..graph.tasks import Label
-from . import internals
+from ...graph.tasks import Label
+from .. import internals
 from .sweep import PHASES, Sweep
 
 if TYPE_CHECKING:

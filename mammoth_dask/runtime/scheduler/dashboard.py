@@ -16,8 +16,8 @@ from bokeh.models.widgets.markups import Div
 from bokeh.plotting import figure
 from distributed import Scheduler
 
+from ..events import NAME
 from . import progress
-from .events import NAME
 from .sweep import DONE, STATUSES, Sweep
 
 _COLOURS = np.array(["#f4f4f4", "#d0d0d0", "#e69f00", "#f7dfa5", "#0072b2", "#b5dccb"])

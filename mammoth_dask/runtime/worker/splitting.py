@@ -26,12 +26,12 @@ from dask.utils import parse_timedelta
 from distributed import Reschedule, Status, Worker, get_worker, secede
 from distributed.protocol import to_serialize
 
-from ..graph.tasks import Label
-from ..kernels.work import Work, advance, in_batches
-from . import contract, internals
+from ...graph.tasks import Label
+from ...kernels.work import Work, advance, in_batches
+from .. import contract, internals
+from ..events import NAME
+from ..skew import Progress
 from .attempts import SoloAttempt, current_worker
-from .events import NAME
-from .skew import Progress
 
 _BATCH_SECONDS = 0.05
 _POLL_SECONDS = 0.5

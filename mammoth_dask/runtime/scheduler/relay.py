@@ -9,9 +9,9 @@ from typing import Any
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 
-from ..planning.losses import Losses
-from . import ledger
-from .events import NAME, RELAYED, WARNINGS, Event
+from ...planning.losses import Losses
+from .. import ledger
+from ..events import NAME, RELAYED, WARNINGS, Event
 
 
 class Relay(SchedulerPlugin):
