@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import re
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-__all__ = ["convert", "is_length", "is_pressure", "is_temperature"]
+__all__ = ["convert", "full_turn", "is_length", "is_pressure", "is_speed", "is_stress", "is_temperature"]
 
 # Spellings that pint lacks or misreads: to it "mb" is a millibarn and "degrees C" a product.
 _DEGREES = r"(?:°|º|o(?=[cfk]$)|deg(?:ree)?s?\.?)[ _]?"
@@ -37,19 +38,49 @@ _SPELLINGS = {
     "DU": r"du|dobson([ _]units?)?s?",
     "knot": r"kts?|knots?",
     "psu": r"psu|pss|pss-?78|practical_salinity_units?",
+    "ppt": r"ppt",
     "dBZ": r"dbz",
     "1": r"1|unitless|dimensionless|none|fraction|\(?0 ?- ?1\)?",
     "": r"|unknown|n/a|-",
 }
 _FACTOR = re.compile(r"(\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+)(?:\s+(?![\s/])(.+))?")
-_SALINITY = {(1.0, "psu"), (1.0, "1"), (1e-3, "1"), (1.0, "ppt")}
-# Units that are a fixed multiple of one that pint knows.
-_MULTIPLES = {"DU": (4.4615e-4, "mol m-2"), "ppm": (1e-6, "mol mol-1"), "ppb": (1e-9, "mol mol-1")}
-_MULTIPLES |= {f"pp{letter}v": (share, "mol mol-1") for letter, share in zip("mbt", (1e-6, 1e-9, 1e-12))}
-_MULTIPLES |= {f"pp{letter}{by}": (share, "kg kg-1") for letter, share in zip("mb", (1e-6, 1e-9)) for by in "mw"}
+# A rate whose period has a number, as in "mm/24h", "mm per 3 hours" and "mm (10 min)-1".
+_NUMBERED = r"(?P<count>\d+(?:\.\d+)?)[ _-]?(?P<per>[A-Za-z]+)"
+_RATES = (
+    re.compile(rf"(?P<amount>.+?)(?: ?/ ?|[ _]per[ _])\(?{_NUMBERED}\)?"),
+    re.compile(rf"(?P<amount>.+?)[ .]?\({_NUMBERED}\)(?:\^|\*\*)?-1"),
+)
+_PERIODS = {"h": r"h|hrs?|hours?", "min": r"mn|mins?|minutes?", "day": r"d|days?", "s": r"s|secs?|seconds?"}
 
-_Unit = tuple[float, str]
-"""A factor and a name: "100 Pa" is (100.0, "Pa")."""
+
+class _Unit(NamedTuple):
+    """A unit as a multiple of a named one: "100 Pa" has the factor 100."""
+
+    factor: float
+    name: str
+
+
+_ONE = _Unit(1.0, "1")
+_THOUSANDTH = _Unit(1e-3, "1")
+_PSU = _Unit(1.0, "psu")
+_PPT = _Unit(1.0, "ppt")
+
+# Units that are a fixed multiple of one that pint knows, in lower case.
+_MULTIPLES = {
+    "du": _Unit(4.4615e-4, "mol m-2"),
+    "ppm": _Unit(1e-6, "mol mol-1"),
+    "ppb": _Unit(1e-9, "mol mol-1"),
+    "ppmv": _Unit(1e-6, "mol mol-1"),
+    "ppbv": _Unit(1e-9, "mol mol-1"),
+    "pptv": _Unit(1e-12, "mol mol-1"),
+    "ppmm": _Unit(1e-6, "kg kg-1"),
+    "ppmw": _Unit(1e-6, "kg kg-1"),
+    "ppbm": _Unit(1e-9, "kg kg-1"),
+    "ppbw": _Unit(1e-9, "kg kg-1"),
+}
+
+_SLOWEST_FLOW = 0.005
+"""In m/s. Winds, currents and ice drift are given in larger units, such as cm/s and km/day, and rain in smaller."""
 
 
 def convert(
@@ -66,7 +97,7 @@ def convert(
     what : str
         The name of the values, for the error message.
     difference : bool
-        True for standard deviations and radii, which are scaled but never offset: 1 °C of error is 1 K.
+        True for standard deviations, radii and anomalies, which are scaled but never offset: 1 °C of error is 1 K.
 
     Returns
     -------
@@ -83,13 +114,11 @@ def convert(
         return array
     old = _parse(source)
     new = _parse(target)
-    if old == new or not old[1] or not new[1]:
+    if old == new or not old.name or not new.name or _are_salinities(old, new):
         return array
-    # Practical salinity is the same number whether a file calls its unit psu, 1e-3 or 1.
-    if {old, new} <= _SALINITY and "psu" in (old[1], new[1]):
-        return array
+
     try:
-        if {old, new} == {(1.0, "1"), (1e-3, "1")}:
+        if {old, new} == {_ONE, _THOUSANDTH}:
             raise ValueError("they are the same for salinity, and a factor of 1000 apart for anything else")
         return _rescale(array.astype(np.float64), old, new, difference)
     except ValueError as error:
@@ -111,12 +140,41 @@ def is_length(unit: str | None) -> bool:
 
 def is_temperature(unit: str | None) -> bool:
     """Tell whether a unit is kelvins, degrees Celsius or degrees Fahrenheit, in any usual spelling."""
-    return _parse(unit or "")[1] in ("K", "degC", "degF")
+    return _parse(unit or "").name in ("K", "degC", "degF")
+
+
+def is_speed(unit: str | None) -> bool:
+    """Tell whether a unit is one of winds and currents, such as m/s or knots. Millimetres an hour are not."""
+    if not _measures(unit, ("m s-1", "cm s-1", "km h-1", "knot")):
+        return False
+    return bool(convert(1.0, unit, "m s-1", what="a speed") > _SLOWEST_FLOW)
+
+
+def is_stress(unit: str | None) -> bool:
+    """Tell whether a unit is written as a force on an area, as a stress's is and a pressure's seldom."""
+    return bool(re.match(r"(N|newtons?|dyn(es?)?)\b", str(unit).strip(), re.IGNORECASE)) and is_pressure(unit)
+
+
+def full_turn(unit: str | None) -> float | None:
+    """Return 360 for degrees of angle and 2π for radians. Return None for any other unit, and those of position."""
+    name = str(unit).strip("\0 \t\n")
+    if re.fullmatch(r"rad(ians?)?", name, re.IGNORECASE):
+        return math.tau
+    reference = r"t|true|magnetic|\(?(clockwise|from|cw|true|relative)\b.*"
+    if re.fullmatch(rf"(arc_?|angular_)?{_DEGREES}({reference})?", name.replace("_from_", " from "), re.IGNORECASE):
+        return 360.0
+    return None
+
+
+def _are_salinities(old: _Unit, new: _Unit) -> bool:
+    """Return whether both are names for practical salinity, which files call psu, ppt, 1e-3 or 1."""
+    both = {old, new}
+    return both == {_PPT, _THOUSANDTH} or (_PSU in both and both <= {_PSU, _PPT, _ONE, _THOUSANDTH})
 
 
 def _measures(unit: str | None, usual: tuple[str, ...]) -> bool:
     """Return whether a unit measures the same as the `usual` ones. Common spellings are answered without pint."""
-    name = _parse(unit or "")[1]
+    name = _parse(unit or "").name
     if name in _SPELLINGS or re.fullmatch(r"(sigma_)?level|layer", name):
         return name in usual
     try:
@@ -127,68 +185,86 @@ def _measures(unit: str | None, usual: tuple[str, ...]) -> bool:
 
 def _parse(unit: str) -> _Unit:
     """Split a unit such as "10000.0 Pa" into its factor and a spelling that pint reads correctly."""
-    factor = 1.0
     name = str(unit).strip("\0 \t\n")
-    name = re.sub(r"^10(?:\^|\*\*)\(?([-+]?\d+)\)?|^10(-\d+)", lambda match: f"1e{match[1] or match[2]}", name)
-    match = _FACTOR.fullmatch(name)
-    if match:
-        factor = float(match[1])
-        name = match[2] or "1"
-    for spelling, pattern in _SPELLINGS.items():
+    for pattern in _RATES:
+        rate = pattern.fullmatch(name)
+        if rate and float(rate["count"]):
+            amount = _parse(rate["amount"])
+            period = _respelt(rate["per"], _PERIODS)
+            return _Unit(amount.factor / float(rate["count"]), _respelt(f"{amount.name} / {period}", _SPELLINGS))
+
+    factor = 1.0
+    name = re.sub(r"^10(?:\^|\*\*)\(?([-+]?\d+)\)?|^10(-\d+)", lambda power: f"1e{power[1] or power[2]}", name)
+    scaled = _FACTOR.fullmatch(name)
+    if scaled:
+        factor = float(scaled[1])
+        name = scaled[2] or "1"
+
+    name = _respelt(name, _SPELLINGS)
+    multiple = _MULTIPLES.get(name.lower(), _Unit(1.0, name))
+    name = multiple.name.replace("_per_", " / ")
+    name = re.sub(r"(?<=[A-Za-z])\+(?=\d)", "", name)  # m+2
+    return _Unit(factor * multiple.factor, name)
+
+
+def _respelt(name: str, spellings: dict[str, str]) -> str:
+    """Return the first of the spellings whose pattern matches the name, or else the name itself."""
+    for spelling, pattern in spellings.items():
         if re.fullmatch(pattern, name, re.IGNORECASE):
-            name = spelling
-            break
-    share, name = _MULTIPLES.get(name if name == "DU" else name.lower(), (1, name))
-    return factor * share, re.sub(r"(?<=[A-Za-z])\+(?=\d)", "", name.replace("_per_", " / "))
+            return spelling
+    return name
 
 
 def _rescale(values: np.ndarray, old: _Unit, new: _Unit, difference: bool) -> np.ndarray:
     """Convert between two parsed units. Raise a ValueError with the reason if that cannot be done safely."""
-    if old[1] == new[1]:
-        return values * (old[0] / new[0])
-    source = _pint_unit(old[1])
-    target = _pint_unit(new[1])
+    if old.name == new.name:
+        return values * (old.factor / new.factor)
+    source = _pint_unit(old.name)
+    target = _pint_unit(new.name)
     registry = _registry()
+
     # Base units, not dimensions: pint's angles are dimensionless, and would turn into percent.
-    bases = [registry.get_base_units(each)[1] for each in (source, target)]
-    if bases[0] != bases[1]:
-        if _is_rain(old[1], new[1]):
-            density = 1000.0 * registry.Unit("kg m-3")
-            for power in (1, -1):
-                water = (1.0 * source) * density**power
-                if water.is_compatible_with(target):
-                    return values * (float(water.m_as(target)) * old[0] / new[0])
-        raise ValueError("they measure different things")
+    if registry.get_base_units(source)[1] != registry.get_base_units(target)[1]:
+        return values * (_water_factor(source, target) * old.factor / new.factor)
+
     _check_ratios(old, new, difference, values)
     if difference:
-        one = registry.Quantity(1.0, source)
-        zero = registry.Quantity(0.0, source)
-        step = (one - zero).m_as((registry.Quantity(1.0, target) - registry.Quantity(0.0, target)).units)
-        return values * (float(step) * old[0] / new[0])
-    return registry.convert(values * old[0], source, target) / new[0]
+        source_step = registry.Quantity(1.0, source) - registry.Quantity(0.0, source)
+        target_step = registry.Quantity(1.0, target) - registry.Quantity(0.0, target)
+        return values * (float(source_step.m_as(target_step.units)) * old.factor / new.factor)
+    return registry.convert(values * old.factor, source, target) / new.factor
 
 
-def _is_rain(*names: str) -> bool:
-    """Return whether one unit is a depth and the other a mass per area, or rates of those. Both then measure water."""
-    powers = [_pint_unit(name).dimensionality for name in names]
-    kinds = {(each["[length]"], each["[mass]"]) for each in powers}
-    return kinds == {(1, 0), (-2, 1)} and all(each["[time]"] in (0, -1) for each in powers)
+def _water_factor(source: Any, target: Any) -> float:
+    """Return the factor between a depth of water and its mass per area, or between rates of those."""
+    powers = [source.dimensionality, target.dimensionality]
+    is_depth_and_mass = {(each["[length]"], each["[mass]"]) for each in powers} == {(1, 0), (-2, 1)}
+    if is_depth_and_mass and all(each["[time]"] in (0, -1) for each in powers):
+        density = 1000.0 * _registry().Unit("kg m-3")
+        for power in (1, -1):
+            water = (1.0 * source) * density**power
+            if water.is_compatible_with(target):
+                return float(water.m_as(target))
+    raise ValueError("they measure different things")
 
 
 def _check_ratios(old: _Unit, new: _Unit, difference: bool, values: np.ndarray) -> None:
     """Refuse conversions between ratios that pint would allow, such as from a share of the moles to one of the mass."""
-    kinds = [_ratio_of(name) for _, name in (old, new)]
-    if set(kinds) == {"mass", "amount"}:
+    old_ratio = _ratio_of(old.name)
+    new_ratio = _ratio_of(new.name)
+    if {old_ratio, new_ratio} == {"mass", "amount"}:
         raise ValueError("a ratio by mass and one by moles or volume differ by the molar masses")
-    if new == (1.0, "1") and old[1] != "1" and kinds[0] == "mass" and not difference and _looks_salty(values, old):
+    if difference:
+        return
+    if new == _ONE and old_ratio == "mass" and _looks_salty(values, old):
         raise ValueError("'1' can mean practical salinity, which is about 35, or a share of the mass")
-    if old == (1.0, "1") and kinds[1] == "mass" and not difference and (abs(values) > 1).any():
+    if old == _ONE and new_ratio == "mass" and (abs(values) > 1).any():
         raise ValueError("a share of the mass cannot exceed 1. If this is practical salinity, declare it as 'psu'")
 
 
 def _looks_salty(values: np.ndarray, unit: _Unit) -> bool:
     """Return whether the median is near 35 g/kg, which is usual for salt in the sea and too high for water in air."""
-    grams = _registry().convert(values[np.isfinite(values)] * unit[0], _pint_unit(unit[1]), "g/kg")
+    grams = _registry().convert(values[np.isfinite(values)] * unit.factor, _pint_unit(unit.name), "g/kg")
     return bool(grams.size and 28 < np.median(grams) < 45)
 
 

@@ -50,6 +50,18 @@ CELSIUS = ["deg_C", "degC", "degree_Celsius", "celsius", "°C", "Degree Celsius"
         ("m of water equivalent", "MM", 2000),
         ("gkg-1", "KG/KG", 0.002),
         ("KPA", "db", 0.2),
+        ("psu", "PPT", 2),
+        ("1e-3", "ppt", 2),
+        *[(name, "mm h-1", 2 / 3) for name in ["mm/3h", "mm / 3 hr", "MM/3HRS", "mm per 3 hours", "mm (3 h)-1"]],
+        ("mm/10min", "mm/h", 12),
+        ("mm/24h", "mm/day", 2),
+        ("mm/h", "mm/6h", 12),
+        ("0.1 mm/12h", "mm/day", 0.4),
+        ("kg m-2/6h", "kg m-2 s-1", 2 / 21600),
+        ("kg/m2/3h", "mm/h", 2 / 3),
+        ("in/24h", "mm/day", 50.8),
+        ("hPa/3h", "Pa s-1", 200 / 10800),
+        ("degC/100m", "K/km", 20),
     ],
 )
 def test_spellings(source, target, expected):
@@ -80,6 +92,8 @@ def test_differences_are_not_offset(source, target, expected):
         ("1", "gram/kilogram"),
         ("gram/kilogram", "1"),
         ("kg m-3", "m"),
+        ("mm/3h", "mm"),
+        ("PPT", "mol mol-1"),
     ],
 )
 def test_refusal_names_the_values_and_both_units(source, target):

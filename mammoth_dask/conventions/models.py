@@ -23,6 +23,8 @@ class Model(NamedTuple):
     """The standard name and `formula_terms` that its vertical coordinates should have."""
     winds: str = ""
     """The names of the wind or current components that follow the grid's axes."""
+    normal_winds: str = ""
+    """The names of those that cross the edges of its mesh."""
 
 
 def _roms(ds: xr.Dataset) -> list[tuple[str, str]]:
@@ -65,6 +67,7 @@ MODELS = (
         {"latCell", "latEdge", "latVertex"},
         angles={"(lat|lon)(Cell|Edge|Vertex)": "radians"},
         levels={"nVertLevels(P1)?": _UP},
+        normal_winds="[uv]|normalVelocity",
     ),
     Model("SCRIP", {"grid_center_lat"}, angles={"grid_center_(lat|lon)": "either"}),
     Model(
