@@ -1,5 +1,6 @@
 """Which loaded parts are kept, and for how long."""
 
+import pickle
 import weakref
 from collections import Counter
 from collections.abc import Hashable
@@ -8,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
-import xxhash
+import numpy as np
 
+from ..memory.hashing import digest_of
 from .parts import Part
 
 
@@ -21,7 +23,7 @@ class Entry:
     """The `LoadedPart` or, on a cluster, its future. None until it is loaded."""
     stamp: str | None = None
     """The stamp of the copy that was last mapped."""
-    fingerprint: bytes | None = None
+    fingerprint: int | None = None
     """A hash of the caller's value when it was copied to a worker, which reveals a later change in place."""
     dealt_among: frozenset[str] = frozenset()
     """The workers that there were when its host was chosen. Empty if it must stay beside data that are persisted."""
@@ -43,21 +45,30 @@ def entries_for(parts: list[Part], place: str, copies: bool) -> list[Entry]:
     for part in parts:
         name = (place, id(part.owner), part.name)
         seen[name] += 1  # an object that is listed twice is two parts, to be mapped side by side
+        is_copied_value = copies and not part.lazy
         # An entry that held the caller's own object would keep its owner, and so itself, for ever.
-        entry = _entry((name, seen[name]), part.owner if copies or part.lazy else None)
-        if copies and not part.lazy:
-            fingerprint = _fingerprint(part.source)
-            if fingerprint != entry.fingerprint:
-                entry.fingerprint = fingerprint
-                entry.held = None
+        owner = part.owner if copies or part.lazy else None
+        entry = _entry((name, seen[name]), owner)
+        if is_copied_value:
+            _drop_if_changed(entry, part.source)
         entries.append(entry)
     return entries
 
 
+def _drop_if_changed(entry: Entry, value: Any) -> None:
+    """Give up the copy of a value that the caller has changed in place."""
+    fingerprint = _fingerprint(value)
+    if fingerprint != entry.fingerprint:
+        entry.fingerprint = fingerprint
+        entry.held = None
+
+
 def _entry(name: Hashable, owner: Any) -> Entry:
+    """Return the entry of this name, or make one that lives as long as `owner`."""
     entry = _entries.get(name)
     if entry is None:
-        entry = _entries[name] = Entry()
+        entry = Entry()
+        _entries[name] = entry
         with suppress(TypeError):  # None, lists, strings and the like: kept for the running jobs only
             weakref.finalize(owner, _forget, name, entry)
     return entry
@@ -71,7 +82,9 @@ def _forget(name: Hashable, entry: Entry) -> None:
     _entries.pop(name, None)
 
 
-def _fingerprint(value: Any) -> bytes:
-    digest = xxhash.xxh3_128()
-    digest.update(cloudpickle.dumps(value, protocol=5, buffer_callback=lambda buffer: digest.update(buffer.raw())))
-    return digest.digest()
+def _fingerprint(value: Any) -> int:
+    """Hash any value by its pickle, without copying the arrays in it."""
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    pieces = [pickled, *(buffer.raw() for buffer in buffers)]
+    return digest_of(np.frombuffer(piece, np.uint8) for piece in pieces)

@@ -4,16 +4,17 @@ Dask's work stealing ignores a loose restriction and would copy parts about, so 
 strictly. A pinned task waits for ever once its worker has gone: the runner watches for that and submits it again.
 """
 
-import asyncio
 import pickle
 from concurrent import futures as concurrent
 from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 import cloudpickle
 import dask
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future
 
+from ..runtime import requests, versions
 from .cache import entries_for
 from .graph import MAX_REDUCERS, STEPS, iteration_graph, step_key
 from .parts import Part
@@ -24,10 +25,18 @@ WATCH_SECONDS = 0.5
 INLINE_BYTES = 8192
 
 
+class _MapTask(NamedTuple):
+    """A part's map task, which the next attempt reuses if the part has kept its host."""
+
+    future: Future
+    worker: str
+
+
 class ClusterRunner:
     """Keeps the parts on the workers as futures, and sends each iteration to them."""
 
     def __init__(self, client: Client, parts: list[Part]) -> None:
+        versions.require_same(client)
         self.client = client
         self.parts = parts
         copies = not client.scheduler.address.startswith("inproc://")
@@ -37,7 +46,8 @@ class ClusterRunner:
         # The scheduler keeps a record whenever a group of tasks empties. A placeholder task keeps each group open,
         # so that the records grow by one for each job, and not by one for each iteration.
         keys = [step_key(step) for step in STEPS]
-        self.placeholders = submit(self.client, {key: Task(key, int) for key in keys}, keys, {}, strict=False)
+        graph = {key: Task(key, int) for key in keys}
+        self.placeholders = submit(self.client, graph, keys, workers={}, strict=False)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -49,8 +59,9 @@ class ClusterRunner:
         # Sent as bytes, the instructions are pickled once for all the workers, and the scheduler never opens them.
         payload = cloudpickle.dumps(job)
         attempts = 1 + dask.config.get("distributed.scheduler.allowed-failures")
-        reducers = min(sum(worker_threads(self.client).values()), MAX_REDUCERS)
-        mapped: dict[int, tuple[Future, str]] = {}
+        threads = sum(worker_threads(self.client).values())
+        reducers = min(threads, MAX_REDUCERS)
+        mapped: dict[int, _MapTask] = {}
         # Futures are released by hand, since a traceback would keep them alive.
         with ExitStack() as cleanup:
             for _ in range(attempts):
@@ -61,34 +72,40 @@ class ClusterRunner:
             "runs out of memory, or raise Dask's distributed.scheduler.allowed-failures"
         )
 
-    def _attempt(
-        self, payload: bytes, reducers: int, mapped: dict[int, tuple[Future, str]], cleanup: ExitStack
-    ) -> list[Reduced]:
-        """Run the iteration, adding to `mapped` each part's map task and worker, for the next attempt to reuse."""
-        hosts = load_parts(self.client, self.parts, self.entries)
+    def _attempt(self, payload: bytes, reducers: int, mapped: dict[int, _MapTask], cleanup: ExitStack) -> list[Reduced]:
+        """Run the iteration, adding each part's map task to `mapped`, for the next attempt to reuse."""
+        holders = load_parts(self.client, self.parts, self.entries)
         threads = worker_threads(self.client)
-        hosts = [entry.moved_to if entry.moved_to in threads else host for entry, host in zip(self.entries, hosts)]
+        hosts = []
+        for entry, holder in zip(self.entries, holders):
+            hosts.append(entry.moved_to if entry.moved_to in threads else holder)
         if not mapped:  # a later attempt moves nothing, so that it can reuse the finished map tasks
             hosts = share_with_newcomers(self.client, self.entries, hosts, threads)
-        for index, (future, worker) in list(mapped.items()):
-            if worker != hosts[index] or future.status not in ("pending", "finished"):
-                mapped.pop(index)[0].release()
+
+        for index, task in list(mapped.items()):
+            if task.worker != hosts[index] or task.future.status not in ("pending", "finished"):
+                task.future.release()
+                del mapped[index]
+
         workers = list(threads)
         graph = iteration_graph(
-            [pickle.loads, self._post(payload, workers, cleanup)],
-            [TaskRef(entry.held.key) for entry in self.entries],
-            hosts,
-            [workers[number % len(workers)] for number in range(reducers)],
-            {index: future.key for index, (future, _) in mapped.items()},
+            job=[pickle.loads, self._post(payload, workers, cleanup)],
+            parts=[TaskRef(entry.held.key) for entry in self.entries],
+            hosts=hosts,
+            reducers=[workers[number % len(workers)] for number in range(reducers)],
+            mapped={index: task.future.key for index, task in mapped.items()},
         )
         futures = submit(self.client, graph.tasks, [*graph.maps.values(), *graph.reduces], graph.workers, strict=True)
         for index, key in graph.maps.items():
-            mapped[index] = (futures[key], hosts[index])
+            mapped[index] = _MapTask(futures[key], hosts[index])
             cleanup.callback(futures[key].release)
-        with ExitStack() as results:
-            for key in graph.reduces:
-                results.callback(futures[key].release)
-            return self._gather([futures[key] for key in graph.reduces], set(graph.workers.values()))
+
+        reduces = [futures[key] for key in graph.reduces]
+        try:
+            return self._gather(reduces, set(graph.workers.values()))
+        finally:
+            for future in reduces:
+                future.release()
 
     def _post(self, payload: bytes, workers: list[str], cleanup: ExitStack) -> bytes | TaskRef:
         """Return a small payload as it is. Upload a large one, since Dask's logs keep the last 1,000 messages."""
@@ -100,8 +117,7 @@ class ClusterRunner:
 
     def _gather(self, futures: list[Future], workers: set[str]) -> list[Reduced]:
         """Fetch the results, or raise `WorkerLost` if one of `workers` leaves first."""
-        fetch = self.client.gather(futures, asynchronous=True)
-        fetching = asyncio.run_coroutine_threadsafe(fetch, self.client.loop.asyncio_loop)  # type: ignore[union-attr]
+        fetching = requests.begin(self.client, lambda: self.client.gather(futures, asynchronous=True))
         while not concurrent.wait([fetching], WATCH_SECONDS).done:
             if not workers <= self.client.nthreads().keys():
                 raise WorkerLost

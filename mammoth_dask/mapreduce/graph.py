@@ -31,6 +31,7 @@ class Iteration:
     reduces: list[Key] = field(default_factory=list)
 
     def add(self, step: str, worker: str, *call: Any) -> Key:
+        """Add a task that calls a function with its arguments on a worker, and return its key."""
         key = step_key(step)
         self.tasks[key] = Task(key, *call)
         self.workers[key] = worker
@@ -46,13 +47,22 @@ def iteration_graph(
     each reducer. `mapped` gives, by part, the map tasks that an interrupted attempt left to be reused.
     """
     graph = Iteration()
-    jobs = {worker: TaskRef(graph.add("broadcast", worker, *job)) for worker in dict.fromkeys([*hosts, *reducers])}
-    outputs = defaultdict(list)
+    instructions = {}
+    for worker in [*hosts, *reducers]:
+        if worker not in instructions:
+            instructions[worker] = TaskRef(graph.add("broadcast", worker, *job))
+
+    outputs_by_host = defaultdict(list)
     for index, (part, host) in enumerate(zip(parts, hosts)):
-        if index not in mapped:
-            graph.maps[index] = graph.add("map", host, map_part, jobs[host], index, part, len(reducers))
-        outputs[host].append(TaskRef(mapped.get(index) or graph.maps[index]))
+        key = mapped.get(index)
+        if key is None:
+            key = graph.add("map", host, map_part, instructions[host], index, part, len(reducers))
+            graph.maps[index] = key
+        outputs_by_host[host].append(TaskRef(key))
+
     for number, worker in enumerate(reducers):
-        shares = [TaskRef(graph.add("shuffle", host, collect, number, *maps)) for host, maps in outputs.items()]
-        graph.reduces.append(graph.add("reduce", worker, reduce_buckets, jobs[worker], *shares))
+        shares = []
+        for host, outputs in outputs_by_host.items():
+            shares.append(TaskRef(graph.add("shuffle", host, collect, number, *outputs)))
+        graph.reduces.append(graph.add("reduce", worker, reduce_buckets, instructions[worker], *shares))
     return graph

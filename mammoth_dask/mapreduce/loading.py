@@ -31,23 +31,29 @@ def part_key() -> Key:
 
 def loading_graph(loaders: Mapping[Key, Delayed]) -> dict[Key, GraphNode]:
     """Build one graph that stores each loader's result, as a `LoadedPart`, under the given key."""
+    distinct_graphs = {id(loader.dask): loader.dask for loader in loaders.values()}  # an array's blocks share one
     merged: dict[Key, Any] = {}
-    for shared in {id(loader.dask): loader.dask for loader in loaders.values()}.values():
-        merged.update(shared)
+    for each in distinct_graphs.values():
+        merged.update(each)
     graph = as_tasks(merged)
-    inputs = {key for node in graph.values() if not isinstance(node, Alias) for key in node.dependencies}
-    inputs.update(key for key, count in Counter(loader.key for loader in loaders.values()).items() if count > 1)
+
+    uses = Counter(loader.key for loader in loaders.values())
+    shared = {key for key, count in uses.items() if count > 1}
+    for node in graph.values():
+        if not isinstance(node, Alias):
+            shared.update(node.dependencies)
+
     for key, loader in loaders.items():
-        graph[key] = Task(key, LoadedPart, _last_step(graph, loader.key, inputs))
+        graph[key] = Task(key, LoadedPart, _last_step(graph, loader.key, shared))
     return graph
 
 
-def _last_step(graph: Mapping[Key, GraphNode], key: Key, inputs: set[Key]) -> GraphNode | TaskRef:
+def _last_step(graph: Mapping[Key, GraphNode], key: Key, shared: set[Key]) -> GraphNode | TaskRef:
     """Return the loader's last task, to be run inside ours so that the part stays where it was read.
 
-    If other tasks need it too, as `inputs` says, return a reference to it instead, or it would run twice.
+    If it is `shared` with other tasks, return a reference to it instead, or it would run twice.
     """
-    while key in graph and key not in inputs:
+    while key in graph and key not in shared:
         node = graph[key]
         if not isinstance(node, Alias):
             return node

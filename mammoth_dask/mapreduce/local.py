@@ -23,18 +23,31 @@ class LocalRunner:
         self.entries = entries_for(parts, HERE, copies=False)
 
     def run(self, job: Instructions) -> list[Reduced]:
+        """Run one iteration, and return each reducer's output."""
         self._load()
-        held = [entry.held for entry in self.entries]
-        graph = iteration_graph([lambda: job], held, [HERE] * len(held), [HERE] * min(CPU_COUNT, MAX_REDUCERS), {})
+        graph = iteration_graph(
+            job=[lambda: job],
+            parts=[entry.held for entry in self.entries],
+            hosts=[HERE] * len(self.entries),
+            reducers=[HERE] * min(CPU_COUNT, MAX_REDUCERS),
+            mapped={},
+        )
         return list(self.get(graph.tasks, graph.reduces))
 
     def _load(self) -> None:
-        missing = [(part, entry) for part, entry in zip(self.parts, self.entries) if entry.held is None]
-        lazy = {part_key(): (part, entry) for part, entry in missing if part.lazy}
-        if lazy:
-            graph = loading_graph({key: part.source for key, (part, _) in lazy.items()})
-            for (_, entry), loaded in zip(lazy.values(), self.get(graph, list(lazy))):
-                entry.held = loaded
-        for part, entry in missing:
-            if not part.lazy:
+        """Fill the entries that hold nothing."""
+        loaders = {}
+        entries = []
+        for part, entry in zip(self.parts, self.entries):
+            if entry.held is not None:
+                continue
+            if part.lazy:
+                loaders[part_key()] = part.source
+                entries.append(entry)
+            else:
                 entry.held = LoadedPart(part.source)
+
+        if loaders:
+            loaded = self.get(loading_graph(loaders), list(loaders))
+            for entry, held in zip(entries, loaded):
+                entry.held = held

@@ -124,14 +124,20 @@ def iterate(
     with _runner(listed) as runner:
         for iteration in range(1, max_iterations + 1):
             start = time.perf_counter()
-            outputs = runner.run(Instructions(mapper, combiner, reducer, broadcast, keys))
+            job = Instructions(mapper=mapper, combiner=combiner, reducer=reducer, broadcast=broadcast, part_keys=keys)
+            outputs = runner.run(job)
             loads = _count_loads(runner.entries, outputs[0].stamps)
             reduced = join(outputs)
             outcome = Done(reduced) if merge is None else merge(reduced, broadcast)
-            seconds = time.perf_counter() - start
-            hits = len(keys) - loads
+
             events.publish(
-                {"kind": "iteration", "iteration": iteration, "seconds": seconds, "cache_hits": hits, "loads": loads}
+                {
+                    "kind": "iteration",
+                    "iteration": iteration,
+                    "seconds": time.perf_counter() - start,
+                    "cache_hits": len(keys) - loads,
+                    "loads": loads,
+                }
             )
             if isinstance(outcome, Done):
                 return outcome.result
@@ -150,7 +156,8 @@ def _runner(parts: list[Part]) -> Iterator[LocalRunner | ClusterRunner]:
         yield LocalRunner(get, parts)
         return
     # Inside a task, give up the thread: map tasks may be bound to this very worker.
-    with worker_client() if _in_task() else nullcontext(), ClusterRunner(client, parts) as runner:
+    outside_the_pool = worker_client() if _in_task() else nullcontext()
+    with outside_the_pool, ClusterRunner(client, parts) as runner:
         yield runner
 
 
@@ -166,11 +173,14 @@ def _count_loads(entries: list[Entry], stamps: list[str]) -> int:
     """Count the parts that were loaded since they were last mapped, by us or by Dask after a lost worker."""
     loads = 0
     for entry, stamp in zip(entries, stamps):
-        loads += entry.stamp != stamp
-        entry.stamp = stamp
+        if entry.stamp != stamp:
+            entry.stamp = stamp
+            loads += 1
     return loads
 
 
 def _check_function(name: str, function: Any, parameters: str, optional: bool = False) -> None:
-    if not callable(function) and not (optional and function is None):
+    if optional and function is None:
+        return
+    if not callable(function):
         raise TypeError(f"{name} must be callable, not {reprlib.repr(function)}: pass a function of ({parameters})")

@@ -1,7 +1,7 @@
 """Reading the `parts` argument, in any of its forms, into a list of `Part`."""
 
 import reprlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,10 +36,11 @@ class Part:
 
 def read_parts(parts: Any) -> list[Part]:
     """List the parts in their order, loading none."""
-    array = parts.data if isinstance(parts, xr.DataArray) and parts.chunks is not None else parts
-    if isinstance(array, da.Array):
-        blocks = np.ndenumerate(array.to_delayed())
-        return [Part(index, block, array.dask, block.key) for index, block in blocks]
+    if isinstance(parts, xr.DataArray) and parts.chunks is not None:
+        parts = parts.data
+    if isinstance(parts, da.Array):
+        blocks = np.ndenumerate(parts.to_delayed())
+        return [Part(key=index, source=block, owner=parts.dask, name=block.key) for index, block in blocks]
     if isinstance(parts, Mapping) and not isinstance(parts, xr.Dataset):
         return [_part(key, value) for key, value in parts.items()]
     if isinstance(parts, np.ndarray) and parts.dtype == object and parts.ndim == 1:
@@ -55,17 +56,29 @@ def read_parts(parts: Any) -> list[Part]:
 def _part(key: Hashable, value: Any) -> Part:
     """Make a part. A future or Dask collection, or a list, tuple or dict that holds one, becomes a loader."""
     if isinstance(value, Delayed):
-        return Part(key, value, _owner(value), value.key)
-    members = value.values() if type(value) is dict else value if type(value) in (list, tuple) else [value]
-    for member in members:
-        if type(member) not in PLAIN and (isinstance(member, Future) or dask.is_dask_collection(member)):
-            return Part(key, dask.delayed(_same)(value), _owner(member), tokenize(value))
-    return Part(key, value, value)
+        return Part(key=key, source=value, owner=_owner(value), name=value.key)
+    for member in _members(value):
+        if type(member) in PLAIN:
+            continue
+        if isinstance(member, Future) or dask.is_dask_collection(member):
+            return Part(key=key, source=dask.delayed(_same)(value), owner=_owner(member), name=tokenize(value))
+    return Part(key=key, source=value, owner=value)
+
+
+def _members(value: Any) -> Iterable[Any]:
+    """Return what a dict, list or tuple holds, or else the value alone."""
+    if type(value) is dict:
+        return value.values()
+    if type(value) in (list, tuple):
+        return value
+    return [value]
 
 
 def _owner(lazy: Any) -> Any:
     """Return an object that lives as long as `lazy`. Dask collections can't be weakly referenced, but graphs can."""
-    keeps_its_graph = isinstance(lazy, Delayed | da.Array) and lazy.dask is lazy.dask  # a delayed value makes new ones
+    if not isinstance(lazy, Delayed | da.Array):
+        return lazy
+    keeps_its_graph = lazy.dask is lazy.dask  # a delayed value makes a new one each time
     return lazy.dask if keeps_its_graph else lazy
 
 

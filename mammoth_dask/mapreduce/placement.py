@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import dask
@@ -24,10 +24,21 @@ class WorkerLost(Exception):
     """A worker has left, so this attempt at an iteration cannot finish."""
 
 
+class _Load(NamedTuple):
+    """A part that is to be loaded on its host, under a new key."""
+
+    key: Key
+    part: Part
+    entry: Entry
+    host: str
+
+
 def worker_threads(client: Client) -> dict[str, int]:
     """Return the number of threads of each worker, waiting until there is a worker."""
-    while not (threads := client.nthreads()):
+    threads = client.nthreads()
+    while not threads:
         _result(client.submit(int, pure=False))  # a waiting task is what makes an adaptive cluster grow
+        threads = client.nthreads()
     return dict(threads)
 
 
@@ -42,8 +53,9 @@ def _result(future: Future) -> Any:
 def submit(
     client: Client, graph: Mapping[Key, GraphNode], keys: list[Key], workers: Mapping[Key, str], strict: bool
 ) -> dict[Key, Future]:
-    """Start a graph and return futures for `keys`. `workers` gives tasks a worker: required if `strict`, else
-    preferred.
+    """Start a graph, and return futures for `keys`.
+
+    `workers` names the worker of some tasks. If `strict` they must run there, and otherwise they only prefer it.
     """
     restrictions = defaultdict(list, {key: [worker] for key, worker in workers.items()})
     with dask.annotate(workers=restrictions.__getitem__, allow_other_workers=not strict):
@@ -52,8 +64,10 @@ def submit(
 
 def scatter(client: Client, values: Mapping[Key, Any], workers: list[str]) -> dict[Key, Future]:
     """Send values to some of the given workers."""
+    if not values:
+        return {}
     try:
-        return dict(client.scatter(values, workers=workers)) if values else {}
+        return dict(client.scatter(values, workers=workers))
     except (OSError, KeyError) as error:
         time.sleep(0.5)  # a connection breaks before the scheduler knows that its worker has gone
         if client.nthreads().keys() >= set(workers):
@@ -84,23 +98,31 @@ def share_with_newcomers(
 
     Nothing is loaded again: Dask copies a part to its new host when the map task there needs it.
     """
-    hosts, counts, present = list(hosts), Counter(hosts), frozenset(threads)
+    hosts = list(hosts)
+    counts = Counter(hosts)
+    present = frozenset(threads)
     for index, entry in enumerate(entries):
-        newcomers = sorted(present - entry.dealt_among)
-        if not entry.dealt_among or not newcomers or hosts[index] not in present:
-            continue
         old = hosts[index]
+        newcomers = sorted(present - entry.dealt_among)
+        if not entry.dealt_among or not newcomers or old not in present:
+            continue
+
         new = _least_busy(newcomers, counts, threads)
-        if (counts[new] + 1) / threads[new] < counts[old] / threads[old]:
-            try:
-                can_travel = _result(client.submit(_can_travel, entry.held, pure=False))
-            except CancelledError as error:  # the part was a value, and was lost with its worker
-                raise WorkerLost from error
-            if can_travel:
-                entry.moved_to = hosts[index] = new
-                counts.update({old: -1, new: 1})
+        evens_the_load = (counts[new] + 1) / threads[new] < counts[old] / threads[old]
+        if evens_the_load and _ask_if_it_can_travel(client, entry):
+            entry.moved_to = new
+            hosts[index] = new
+            counts[old] -= 1
+            counts[new] += 1
         entry.dealt_among = present
     return hosts
+
+
+def _ask_if_it_can_travel(client: Client, entry: Entry) -> bool:
+    try:
+        return bool(_result(client.submit(_can_travel, entry.held, pure=False)))
+    except CancelledError as error:  # the part was a value, and was lost with its worker
+        raise WorkerLost from error
 
 
 def _least_busy(workers: Iterable[str], counts: Counter[str], threads: Mapping[str, int]) -> str:
@@ -138,32 +160,40 @@ def _raise_failure(entries: list[Entry]) -> None:
 def _start_loading(client: Client, parts: list[Part], entries: list[Entry]) -> None:
     """Deal the missing parts to the workers, in proportion to their threads."""
     threads = worker_threads(client)
-    missing = {part_key(): (part, entry) for part, entry in zip(parts, entries) if _missing(entry)}
     holders = client.who_has([entry.held for entry in entries if not _missing(entry)])
     counts = Counter(min(workers) for workers in holders.values() if workers)
-    hosts = {}
-    for key, (_, entry) in missing.items():
-        hosts[key] = _least_busy(threads, counts, threads)
-        counts[hosts[key]] += 1
-        entry.dealt_among = frozenset(threads)
-        entry.moved_to = None
 
-    loaders = {key: part.source for key, (part, _) in missing.items() if part.lazy}
-    if loaders:
-        client.register_plugin(DropPreferences())
-        graph = loading_graph(loaders)
-        workers = _spread(graph, {key: hosts[key] for key in loaders})
-        for key, future in submit(client, graph, list(loaders), workers, strict=False).items():
-            _, entry = missing[key]
-            entry.held = future
-            if key not in workers:
-                entry.dealt_among = frozenset()
+    loads = []
+    for part, entry in zip(parts, entries):
+        if _missing(entry):
+            host = _least_busy(threads, counts, threads)
+            counts[host] += 1
+            entry.dealt_among = frozenset(threads)
+            entry.moved_to = None
+            loads.append(_Load(part_key(), part, entry, host))
+
+    _run_loaders(client, [load for load in loads if load.part.lazy])
     for worker in threads:
-        values = {
-            key: LoadedPart(part.source) for key, (part, _) in missing.items() if not part.lazy and hosts[key] == worker
-        }
-        for key, future in scatter(client, values, [worker]).items():
-            missing[key][1].held = future
+        _send_values(client, [load for load in loads if load.host == worker and not load.part.lazy], worker)
+
+
+def _run_loaders(client: Client, loads: list[_Load]) -> None:
+    if not loads:
+        return
+    client.register_plugin(DropPreferences())
+    graph = loading_graph({load.key: load.part.source for load in loads})
+    workers = _spread(graph, hosts={load.key: load.host for load in loads})
+    futures = submit(client, graph, [load.key for load in loads], workers, strict=False)
+    for load in loads:
+        load.entry.held = futures[load.key]
+        if load.key not in workers:
+            load.entry.dealt_among = frozenset()
+
+
+def _send_values(client: Client, loads: list[_Load], worker: str) -> None:
+    futures = scatter(client, {load.key: LoadedPart(load.part.source) for load in loads}, [worker])
+    for load in loads:
+        load.entry.held = futures[load.key]
 
 
 def _spread(graph: Mapping[Key, GraphNode], hosts: Mapping[Key, str]) -> dict[Key, str]:
@@ -181,7 +211,8 @@ def _spread(graph: Mapping[Key, GraphNode], hosts: Mapping[Key, str]) -> dict[Ke
             if task not in seen:
                 seen.add(task)
                 own.append(task)
-                stack.extend(graph[task].dependencies if task in graph else ())
+                if task in graph:
+                    stack.extend(graph[task].dependencies)
         if all(task in graph for task in own):
             workers.update(dict.fromkeys(own, host))
     return workers

@@ -3,6 +3,8 @@
 import reprlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from .loading import LoadedPart
@@ -34,7 +36,7 @@ class Bucket(NamedTuple):
 
 
 class Reduced(NamedTuple):
-    """One reducer's results, and the stamp of the copy of each part that was mapped."""
+    """One reducer's results, each a key's rank, the key and its value, and the stamps of the parts that were mapped."""
 
     results: list[tuple[Rank, Hashable, Any]]
     stamps: list[str]
@@ -48,7 +50,8 @@ def map_part(job: Instructions, index: int, part: LoadedPart, reducers: int) -> 
         for position, (key, values) in enumerate(groups.items()):
             if job.combiner is not None:
                 values = [_call(job.combiner, "combiner", key, values)]
-            buckets[stable_hash(key) % reducers].groups.append((position, key, values))
+            bucket = buckets[stable_hash(key) % reducers]
+            bucket.groups.append((position, key, values))
     except Exception as error:
         error.add_note(f"while mapping part {job.part_keys[index]!r}")
         raise
@@ -62,22 +65,30 @@ def collect(reducer: int, *mapped: list[Bucket]) -> list[Bucket]:
 
 def reduce_buckets(job: Instructions, *collected: list[Bucket]) -> Reduced:
     """Reduce each key's values, taken in the parts' order."""
-    buckets = sorted((bucket for some in collected for bucket in some), key=lambda bucket: bucket.part)
-    groups: dict[Hashable, tuple[Rank, list[Any]]] = {}
+    buckets = sorted(chain.from_iterable(collected), key=lambda bucket: bucket.part)
+    ranks: dict[Hashable, Rank] = {}
+    groups: dict[Hashable, list[Any]] = {}
     for bucket in buckets:
         for position, key, values in bucket.groups:
-            groups.setdefault(key, ((bucket.part, position), []))[1].extend(values)
+            if key not in groups:
+                ranks[key] = (bucket.part, position)
+                groups[key] = []
+            groups[key].extend(values)
+
     results = []
     for key in in_order(groups):
-        rank, values = groups[key]
-        results.append((rank, key, values if job.reducer is None else _call(job.reducer, "reducer", key, values)))
-    return Reduced(results, [bucket.stamp for bucket in buckets])
+        value = groups[key]
+        if job.reducer is not None:
+            value = _call(job.reducer, "reducer", key, value)
+        results.append((ranks[key], key, value))
+    return Reduced(results, stamps=[bucket.stamp for bucket in buckets])
 
 
 def join(outputs: Sequence[Reduced]) -> dict[Any, Any]:
     """Make the dict that `merge` sees, in an order that does not depend on the number of reducers."""
+    results = chain.from_iterable(output.results for output in outputs)
     reduced: dict[Any, Any] = {}
-    for _, key, value in sorted((result for output in outputs for result in output.results), key=lambda r: r[0]):
+    for _rank, key, value in sorted(results, key=itemgetter(0)):
         if key in reduced:
             raise TypeError(f"mapper yielded the key {key!r} as two unrelated types: convert the keys to one type")
         reduced[key] = value
@@ -85,6 +96,7 @@ def join(outputs: Sequence[Reduced]) -> dict[Any, Any]:
 
 
 def _group(pairs: Any) -> dict[Hashable, list[Any]]:
+    """Return the values of each key that a mapper gave."""
     if pairs is None:
         return {}
     if isinstance(pairs, Mapping):
@@ -95,11 +107,12 @@ def _group(pairs: Any) -> dict[Hashable, list[Any]]:
     for pair in pairs:
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
             raise TypeError(f"mapper gave {reprlib.repr(pair)}, not a (key, value) pair: write `yield key, value`")
+        key, value = pair
         try:
-            groups.setdefault(pair[0], []).append(pair[1])
+            groups.setdefault(key, []).append(value)
         except TypeError as error:
             raise TypeError(
-                f"mapper yielded the key {reprlib.repr(pair[0])}, which is not hashable: use a number, string or tuple"
+                f"mapper yielded the key {reprlib.repr(key)}, which is not hashable: use a number, string or tuple"
             ) from error
     return groups
 

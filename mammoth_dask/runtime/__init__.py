@@ -1,11 +1,13 @@
 """The code that makes a graph run faster, and the code that watches it run. None of it changes a result.
 
-- In the caller: `cluster.py` finds what will run a graph, `installation.py` starts the plugins, `threads.py` orders
-  tasks where there is no cluster, `cycles.py` serves `md.cycle`, and `monitor.py` fills a `report.py`.
-- On the scheduler: `plugin.py` follows each run (`sweep.py`), places its tasks (`placement.py`) and finds the tasks
-  that straggle (`skew.py`). `relay.py` passes `events.py` to clients and adds up dropped observations (`ledger.py`).
-  `preferences.py` frees tasks whose preferred worker is gone. `dashboard.py` draws a page, with `progress.py`.
-- On the workers: `attempts.py` reports each task, and `splitting.py` shares out a straggler's work.
+Begin with `cluster.py`, which finds what will run a graph.
+
+- In the caller: `versions.py` refuses a cluster whose software differs, and `installation.py` starts the plugins. Both
+  use `requests.py`, so that a frozen worker cannot stop them. `threads.py` orders tasks where there is no cluster,
+  `cycles.py` serves `md.cycle`, and `monitor.py` fills a `report.py`, which `plots.py` draws.
+- `scheduler/` follows each run, places its tasks and starts the parts of stragglers.
+- `worker/` reports each task, and shares out a straggler's work.
+- Both sides use `events.py`, the rule for stragglers in `skew.py`, and the count of dropped rows in `ledger.py`.
 
 Whatever relies on Dask's internals belongs in `internals.py`, with a check in `contract.py`.
 """

@@ -1,5 +1,6 @@
 """Finding the cluster or the threads that will run a graph, and uploading large inputs."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from operator import getitem
@@ -17,11 +18,11 @@ from distributed.system import MEMORY_LIMIT
 from ..graph.building import Runtime
 from ..grids.blocks import Machine
 from ..settings import setting
-from . import threads
+from . import threads, versions
 from .installation import install
 from .worker.splitting import supervise
 
-_UNSEEN = Machine(threads=16, memory=16 * 2.0**31, worker_memory=float("inf"), workers=8)
+_NO_WORKERS_YET = Machine(threads=16, memory=32 * 2.0**30, worker_memory=math.inf, workers=8)
 """What is assumed of a cluster that has no workers yet."""
 _BUNDLE_BYTES = 2**18
 """Small inputs are uploaded together, up to this size. Fetching that much costs a worker less than a task does."""
@@ -35,22 +36,39 @@ def active_client() -> Client | None:
         client = getattr(get_scheduler(), "__self__", None)
     except RuntimeError:  # an asynchronous client
         return None
-    return client if isinstance(client, Client) and not client.asynchronous else None
+    if isinstance(client, Client) and not client.asynchronous:
+        return client
+    return None
+
+
+def check_versions() -> None:
+    """Refuse a cluster that has another Python or version of the package. Call this before computing anything on it."""
+    client = active_client()
+    if client:
+        versions.require_same(client)
 
 
 def machine() -> Machine:
     """Return the threads and the memory of the cluster, or without one of this process."""
     client = active_client()
     if client is None:
-        return Machine(dask.config.get("num_workers", None) or CPU_COUNT, MEMORY_LIMIT, MEMORY_LIMIT)
+        local_threads = dask.config.get("num_workers", None) or CPU_COUNT
+        return Machine(threads=local_threads, memory=MEMORY_LIMIT, worker_memory=MEMORY_LIMIT)
+
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    memory = [worker["memory_limit"] or MEMORY_LIMIT for worker in workers]
-    threads = sum(worker["nthreads"] for worker in workers)
-    return Machine(threads, sum(memory), max(memory), len(memory)) if memory else _UNSEEN
+    if not workers:
+        return _NO_WORKERS_YET
+    limits = [worker["memory_limit"] or MEMORY_LIMIT for worker in workers]
+    return Machine(
+        threads=sum(worker["nthreads"] for worker in workers),
+        memory=sum(limits),
+        worker_memory=max(limits),
+        workers=len(workers),
+    )
 
 
 def runtime() -> Runtime:
-    """Make ready whatever will run a graph, and return what the compiler needs to know of it."""
+    """Make ready whatever will run a graph, and return what the graph's builder needs to know of it."""
     threads.install()
     client = active_client()
     if client:
@@ -63,18 +81,27 @@ def ship(name: str, values: Sequence[Any], sizes: Sequence[int]) -> Sequence[Any
 
     They go as tasks, in messages of bounded size. Scattered data would be lost with the worker that holds it.
     """
-    most = parse_bytes(setting("graph-bytes"))
-    if sum(sizes) <= most or (client := active_client()) is None:
+    graph_bytes = parse_bytes(setting("graph-bytes"))
+    if sum(sizes) <= graph_bytes:
         return values
-    bundles = _spans(sizes, min(_BUNDLE_BYTES, most // 2))
-    tasks = [Task((name, number), list, values[span]) for number, span in enumerate(bundles)]
+    client = active_client()
+    if client is None:
+        return values
+
+    message_bytes = graph_bytes // 2
+    bundles = _spans(sizes, min(_BUNDLE_BYTES, message_bytes))
+    bundle_sizes = [sum(sizes[bundle]) for bundle in bundles]
+    tasks = [Task((name, number), list, values[bundle]) for number, bundle in enumerate(bundles)]
+
     futures = []
-    for message in _spans([sum(sizes[span]) for span in bundles], most // 2):
+    for message in _spans(bundle_sizes, message_bytes):
         layer = {task.key: task for task in tasks[message]}
         futures += client.get(HighLevelGraph.from_collections(name, layer), list(layer), sync=False)
-    return [
-        Task(None, getitem, future, at) for future, span in zip(futures, bundles) for at in range(len(values[span]))
-    ]
+
+    stand_ins = []
+    for future, bundle in zip(futures, bundles):
+        stand_ins += [Task(None, getitem, future, index) for index in range(bundle.stop - bundle.start)]
+    return stand_ins
 
 
 def _spans(sizes: Sequence[int], most: int) -> list[slice]:

@@ -69,22 +69,29 @@ def check_scheduler(dask_scheduler: Scheduler) -> list[str]:
 def check_worker(dask_worker: Worker) -> list[str]:
     """Return the internals of a worker that are missing or have changed. A worker is examined only once."""
     if dask_worker not in _workers:
-        owners = {
-            "Worker": dask_worker,
-            "worker_state_machine.WorkerState": getattr(dask_worker, "state", None),
-            "worker_state_machine.TaskState": getattr(distributed.worker_state_machine, "TaskState", None),
-        }
-        broken = _missing(owners)
-        if not broken and not _passes(lambda: "run" in dask_worker.handlers):
-            broken = ["Worker.handlers"]
-        _workers[dask_worker] = broken
+        _workers[dask_worker] = _examine_worker(dask_worker)
     return _workers[dask_worker]
 
 
+def _examine_worker(worker: Worker) -> list[str]:
+    owners = {
+        "Worker": worker,
+        "worker_state_machine.WorkerState": getattr(worker, "state", None),
+        "worker_state_machine.TaskState": getattr(distributed.worker_state_machine, "TaskState", None),
+    }
+    broken = _missing(owners)
+    if not broken and not _passes(lambda: "run" in worker.handlers):
+        return ["Worker.handlers"]
+    return broken
+
+
 def _missing(owners: dict[str, Any]) -> list[str]:
+    """Return the attributes and methods that these objects lack. They are given by their titles in the tables above."""
     broken = []
     for title, owner in owners.items():
-        broken += [f"{title}.{name}" for name in ATTRIBUTES.get(title, "").split() if not hasattr(owner, name)]
+        for name in ATTRIBUTES.get(title, "").split():
+            if not hasattr(owner, name):
+                broken.append(f"{title}.{name}")
         for name, parameters in METHODS.get(title, {}).items():
             if not _accepts(getattr(owner, name, None), parameters):
                 broken.append(f"{title}.{name}")
@@ -115,7 +122,8 @@ def _labels_survive_fusion() -> bool:
         ("labelled", 0): Node(("labelled", 0), int, TaskRef(("first", 0))),
         ("last", 0): Task(("last", 0), int, TaskRef(("labelled", 0))),
     }
-    return type(dask.array.optimize(chain, [("last", 0)]).get(("labelled", 0))) is Node
+    optimised = dask.array.optimize(chain, [("last", 0)])
+    return type(optimised.get(("labelled", 0))) is Node
 
 
 class _Witness(SchedulerPlugin):
@@ -144,9 +152,12 @@ def _tasks_obey(scheduler: Scheduler) -> bool:
         internals.start(scheduler, [task])
         internals.reschedule(scheduler, [task])
         internals.withdraw(scheduler, [key])
+
         states = [state for state, _ in groupby(witness.seen)]
         expected = ["ready", "no-worker", "released", "ready", "no-worker"]
-        return is_labelled and states[:5] == expected and states[-1] == "forgotten" and key not in scheduler.tasks
+        has_started_twice = states[: len(expected)] == expected
+        is_withdrawn = states[-1] == "forgotten" and key not in scheduler.tasks
+        return is_labelled and has_started_twice and is_withdrawn
     finally:
         scheduler.remove_plugin(key)
         internals.forget_resource(scheduler, key)

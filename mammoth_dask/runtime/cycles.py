@@ -11,6 +11,7 @@ from distributed import Client, Worker
 from . import contract, installation, internals
 from .cluster import active_client
 from .events import NAME, Event
+from .requests import run_on_workers
 
 
 class CycleClock:
@@ -29,8 +30,8 @@ class CycleClock:
         """Mark the runs that start inside the block as those of one cycle. The first cycle has the number 0."""
         if not self.cycles_timed:
             self.began = time.monotonic()
-        seconds_each = (time.monotonic() - self.began) / self.cycles_timed if self.cycles_timed else 0.0
-        seconds_after = seconds_each * max((self.total or 0) - number - 1, 0)
+        seconds_after = self._seconds_after(number)
+
         client = active_client()
         if client:
             installation.install(client)
@@ -42,6 +43,14 @@ class CycleClock:
             with suppress(Exception):  # a lost scheduler must not hide the error that ended the cycle
                 _tell_plugin({"kind": "cycle ends"})
 
+    def _seconds_after(self, number: int) -> float:
+        """Estimate the time of the cycles after this one, or return 0 if it cannot be known."""
+        if not self.cycles_timed or not self.total:
+            return 0.0
+        seconds_each = (time.monotonic() - self.began) / self.cycles_timed
+        later_cycles = max(self.total - number - 1, 0)
+        return seconds_each * later_cycles
+
 
 def _tell_plugin(event: Event) -> None:
     client = active_client()
@@ -51,8 +60,11 @@ def _tell_plugin(event: Event) -> None:
 
 def forget_history(client: Client, keys: list[Key]) -> None:
     """Make the cluster forget how these results were made, so that a long loop does not fill its memory."""
-    if not installation.is_plain(client) and client.run_on_scheduler(_forget_on_scheduler, keys):
-        installation.run_on_workers(client, _forget_on_worker)
+    if installation.is_plain(client):
+        return
+    has_forgotten = client.run_on_scheduler(_forget_on_scheduler, keys)
+    if has_forgotten:
+        run_on_workers(client, _forget_on_worker)
 
 
 def _forget_on_scheduler(keys: list[Key], dask_scheduler: Any) -> bool:

@@ -14,6 +14,9 @@ RELAYED = f"{NAME}-relayed"
 WARNINGS = f"{NAME}-warnings"
 """The topic of warnings, which every client hears."""
 
+PHASES = ("trigger", "aggregate")
+"""The roles of the tasks that do a run's work. Tasks of every other role only pass data on, and run at once."""
+
 listeners: list[Callable[[Event], None]] = []
 
 

@@ -42,7 +42,9 @@ def add_handler(server: Any, name: str, handler: Callable[..., Any]) -> None:
 
 def label_of(task: TaskState) -> Label | None:
     """Return the label of one of our tasks, or None for any other task."""
-    return task.run_spec.args[0] if type(task.run_spec) is Node else None
+    if type(task.run_spec) is Node:
+        return task.run_spec.args[0]
+    return None
 
 
 def is_ready(task: TaskState) -> bool:
@@ -50,9 +52,9 @@ def is_ready(task: TaskState) -> bool:
     return task.state == "waiting" and not task.waiting_on
 
 
-def set_priority(task: TaskState, like: tuple[float, ...], order: float) -> None:
-    """Set a task's place in its graph. From `like` it takes the user's priority and the age of the graph."""
-    task.priority = (*like[:2], order)
+def set_priority(task: TaskState, template: tuple[float, ...], order: float) -> None:
+    """Set a task's place in its graph. From `template` it takes the user's priority and the age of the graph."""
+    task.priority = (*template[:2], order)
 
 
 def is_pinned(task: TaskState) -> bool:
@@ -62,10 +64,14 @@ def is_pinned(task: TaskState) -> bool:
 
 def pin(task: TaskState, worker: WorkerState | None) -> None:
     """Restrict a task that is not processing to one worker, or free it. A user's own restrictions stand."""
-    if task.worker_restrictions or task.host_restrictions or (task.resource_restrictions and not is_pinned(task)):
+    if task.worker_restrictions or task.host_restrictions:
         return
-    held = worker is not None and RESOURCE + worker.address in worker.resources
-    task.resource_restrictions = {RESOURCE + worker.address: 1} if worker and held else None
+    if task.resource_restrictions and not is_pinned(task):
+        return
+    if worker and RESOURCE + worker.address in worker.resources:
+        task.resource_restrictions = {RESOURCE + worker.address: 1}
+    else:
+        task.resource_restrictions = None
 
 
 def prefer(task: TaskState, worker: WorkerState) -> None:
@@ -94,8 +100,9 @@ def reschedule(scheduler: Scheduler, tasks: Iterable[TaskState]) -> None:
 
 def start(scheduler: Scheduler, tasks: Iterable[TaskState]) -> None:
     """Start new tasks in this order. Dask has chosen its own by the time that it tells plugins of a graph."""
-    for task in (task for task in tasks if task.state == "released"):
-        scheduler.transitions({task.key: "waiting"}, _stimulus())
+    for task in tasks:
+        if task.state == "released":  # starting an earlier one may have started it too
+            scheduler.transitions({task.key: "waiting"}, _stimulus())
 
 
 def new_task(scheduler: Scheduler, spec: Task, priority: tuple[float, ...]) -> TaskState:
@@ -132,7 +139,8 @@ def raise_adaptive_target(scheduler: Scheduler, wanted: Callable[[Any], int]) ->
     def adaptive_target(target_duration: Any = None) -> int:
         return max(original(target_duration), wanted(target_duration))
 
-    scheduler.adaptive_target = scheduler.handlers["adaptive_target"] = adaptive_target  # type: ignore[method-assign]
+    scheduler.adaptive_target = adaptive_target  # type: ignore[method-assign]
+    add_handler(scheduler, "adaptive_target", adaptive_target)
 
 
 def forget_history(scheduler: Scheduler, results: Iterable[TaskState]) -> None:
@@ -159,10 +167,12 @@ def forget_recipes(dask_worker: Worker) -> None:
             ancestors += task.dependencies
             task.dependencies.clear()
             task.run_spec = None
+
     while ancestors:
         task = ancestors.pop()
         if task.state == "released" and not task.dependents:
-            ancestors += state._transition(task, "forgotten", stimulus_id=_stimulus())[0]
+            recommended, _ = state._transition(task, "forgotten", stimulus_id=_stimulus())
+            ancestors += recommended
 
 
 def add_page(scheduler: Scheduler, name: str, build: Callable[[Scheduler, Any], None]) -> None:
@@ -171,14 +181,15 @@ def add_page(scheduler: Scheduler, name: str, build: Callable[[Scheduler, Any], 
     if not bokeh:
         return
     served = [each for each in scheduler.http_application.applications if isinstance(each, bokeh.BokehTornado)]
-    if not (served):
+    if not served:
         return
     from distributed.dashboard.components.scheduler import env
     from distributed.dashboard.core import BokehApplication
 
     dashboard = next(each for each in served if "/status" in each.app_paths)
     template = env.get_template("simple.html")
-    frame = dashboard.applications["/status"].application.handlers[0]._func.args[1]
+    build_status_page = dashboard.applications["/status"].application.handlers[0]._func
+    frame = build_status_page.args[1]  # the variables of the template that all pages share
 
     def framed(scheduler: Scheduler, _: Any, document: Any) -> None:
         build(scheduler, document)

@@ -1,6 +1,7 @@
 """Adding up the observations that the triggers of a run drop, in order to warn once if they are many."""
 
 import threading
+from itertools import chain
 from weakref import WeakKeyDictionary
 
 from ..planning.losses import Losses, Lost
@@ -8,6 +9,7 @@ from .events import Event
 
 _lock = threading.Lock()
 _reported: WeakKeyDictionary[Losses, dict[int, Lost]] = WeakKeyDictionary()
+"""For each unfinished run, what the trigger of each block has dropped."""
 
 
 def enter(losses: Losses, event: Event) -> str | None:
@@ -18,4 +20,5 @@ def enter(losses: Losses, event: Event) -> str | None:
         if len(by_block) < losses.triggers:
             return None
         del _reported[losses]
-    return losses.warning(entry for block in sorted(by_block) for entry in by_block[block])
+    in_order = [by_block[block] for block in sorted(by_block)]
+    return losses.warning(chain.from_iterable(in_order))

@@ -42,8 +42,9 @@ def monitor(progress: bool = True) -> Iterator[Report]:
             return
         with lock:
             report._record(event)
-            done, bar.total = report._progress()
-            bar.unit = " tasks" if bar.total or not report.iterations else " iterations"
+            done, total = report._progress()
+            bar.total = total
+            bar.unit = " iterations" if report.iterations and not total else " tasks"
             bar.update(done - bar.n)
 
     listeners.append(listen)
@@ -54,6 +55,7 @@ def monitor(progress: bool = True) -> Iterator[Report]:
         listeners.remove(listen)
         bar.close()
         report.seconds = time.monotonic() - began
+
     threads_used = {event["thread"] for event in report._attempts.values()}
     is_synchronous = not client and threads_used == {threading.get_ident()}
     report.threads = 1 if is_synchronous else cluster.machine().threads

@@ -20,6 +20,7 @@ class Tally(NamedTuple):
 
     @property
     def mean(self) -> float:
+        """The mean time of a task, in seconds."""
         return max(self.seconds / max(self.finished, 1), SHORTEST_MEAN)
 
 
@@ -44,9 +45,12 @@ class SplitRule(NamedTuple):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "SplitRule":
-        shortest = parse_timedelta(settings["shortest-part"])
-        bandwidth = parse_bytes(settings["bandwidth"])
-        return cls(float(settings["confidence"]), float(settings["sensitivity"]), shortest, bandwidth)
+        return cls(
+            confidence=float(settings["confidence"]),
+            sensitivity=float(settings["sensitivity"]),
+            shortest=parse_timedelta(settings["shortest-part"]),
+            bandwidth=parse_bytes(settings["bandwidth"]),
+        )
 
 
 def parts(task: Progress, phase: Tally, threads: int, idle: int, rule: SplitRule) -> int:
@@ -61,15 +65,21 @@ def parts(task: Progress, phase: Tally, threads: int, idle: int, rule: SplitRule
     most = math.floor(task.remaining / rule.shortest)
     if task.split_before:  # its parts are longer than the mean by design, so only an idle thread is a reason
         return max(1, min(idle + 1, most))
-    if phase.finished < rule.confidence * min(threads, phase.tasks) and 2 * phase.tasks > threads:
+
+    first_wave = min(threads, phase.tasks)
+    fills_half_the_threads = 2 * phase.tasks > threads
+    if fills_half_the_threads and phase.finished < rule.confidence * first_wave:
         return 1
     if slack(task, phase, threads, rule) >= 0:
         return 1
+
     wanted = max(math.ceil(task.remaining / phase.mean), idle + 1)
     return max(1, min(wanted, threads, most))
 
 
 def slack(task: Progress, phase: Tally, threads: int, rule: SplitRule) -> float:
     """Return how many seconds longer a task could take without straggling. It is negative for a straggler."""
+    if task.split_before:
+        return 0.0
     gamma = rule.sensitivity + phase.unstarted / threads
-    return 0.0 if task.split_before else (1 + gamma) * phase.mean - task.elapsed - task.remaining
+    return (1 + gamma) * phase.mean - task.elapsed - task.remaining

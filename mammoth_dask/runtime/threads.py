@@ -17,6 +17,8 @@ from ..memory import slabs
 from ..warning import warn
 
 _RANKS = "mammoth-ranks"
+_FIRST = -1
+"""The rank of a task that goes before every block."""
 _ASSUMED = {"ready": list, "dependencies": Mapping}
 
 _has_warned = False
@@ -27,15 +29,17 @@ def _start(graph: dict[Any, Any], state: dict[str, Any]) -> None:
     labels = {key: task.args[0] for key, task in graph.items() if type(task) is Node}
     if not labels or not _is_as_assumed(state):
         return
+
     ranks: dict[Any, int] = {}
     for key, label in sorted(labels.items(), key=lambda item: item[1].rank):
-        rank = -1 if label.role == "serial" else label.rank
+        rank = _FIRST if label.role == "serial" else label.rank
         stack = [key]
         while stack:
             needed = stack.pop()
             ranks.setdefault(needed, rank)
             upstream = state["dependencies"].get(needed, ())
             stack += [each for each in upstream if each not in ranks and each not in labels]
+
     state[_RANKS] = ranks
     slabs.hold()
     _sort(state)
@@ -62,7 +66,7 @@ def _sort_after_serial(key: Any, result: Any, graph: dict[Any, Any], state: dict
 
 def _sort(state: dict[str, Any]) -> None:
     ranks = state[_RANKS]
-    state["ready"].sort(key=lambda key: -ranks.get(key, -1))  # it is taken from the end
+    state["ready"].sort(key=lambda key: -ranks.get(key, _FIRST))  # it is taken from the end
 
 
 def _finish(graph: dict[Any, Any], state: dict[str, Any], failed: bool) -> None:

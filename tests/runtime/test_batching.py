@@ -15,8 +15,8 @@ def test_batches_with_a_fixed_cost_do_not_shrink_without_end(monkeypatch):
 
     monkeypatch.setattr(splitting, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     work = SimpleNamespace(cost=np.arange(32_001), ceiling=np.inf, run=run, bytes_to_move=lambda *_: 0)
-    attempt = SimpleNamespace(work=work, steady=True, lock=threading.Lock(), next=0, stop=32_000)
-    attempt.interval, attempt.quiet = np.inf, 0.0
+    attempt = SimpleNamespace(work=work, steady=True, lock=threading.Lock(), front=0, back=32_000)
+    attempt.interval, attempt.quiet_seconds = np.inf, 0.0
     sizes = list(splitting.SplittableAttempt._work_from_the_front(attempt))
     assert sum(sizes) == 32_000
     assert len(sizes) < 64

@@ -3,8 +3,9 @@
 from distributed import Client, LocalCluster
 
 from mammoth_dask.graph.tasks import Label, Run
+from mammoth_dask.runtime.events import PHASES
 from mammoth_dask.runtime.scheduler import progress
-from mammoth_dask.runtime.scheduler.sweep import PHASES, Sweep
+from mammoth_dask.runtime.scheduler.sweep import Sweep
 from tests.runtime.conftest import LOCAL
 from tests.runtime.scenes import run, scene
 

@@ -1,4 +1,5 @@
 import dask
+import pytest
 import xarray as xr
 from distributed import Client
 
@@ -21,6 +22,20 @@ def test_the_synchronous_scheduler_has_one_thread():
     with md.monitor(progress=False) as report:
         analysis().compute(scheduler="sync")
     assert "% of 1 thread" in str(report) and "none ran" not in str(report)
+
+
+def test_a_report_with_a_serial_step_can_be_plotted():
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    with md.monitor(progress=False) as report:
+        analysis().compute(scheduler="sync")
+    first = next(iter(report._attempts.values()))
+    progress = report._progress()
+    report._record(first | {"attempt": "another", "role": "serial"})
+    figure = report.plot()
+    legend = [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
+    pyplot.close(figure)
+    assert legend == ["aggregate", "serial", "trigger"]
+    assert report._progress() == progress == (2, 2)
 
 
 def test_a_monitor_counts_only_its_own_client(threaded):

@@ -6,10 +6,14 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import Client, wait
+from dask.task_spec import Task, TaskRef
+from distributed import Client, get_worker, wait
 
 import mammoth_dask as md
+from mammoth_dask.graph.nodes import Node
+from mammoth_dask.graph.tasks import Label, Run
 from mammoth_dask.runtime import internals
+from mammoth_dask.runtime.installation import install
 from tests.runtime.scenes import BATCHED, answer, assert_nothing_is_left, run, scene
 
 
@@ -105,3 +109,29 @@ def test_dask_has_what_the_runtime_assumes(client):
     future.result()
     nodes = [list(node) for node in client.run_on_scheduler(labelled)]
     assert nodes.count(["trigger", True, True]) == nodes.count(["aggregate", True, True]) == 16
+
+
+@pytest.mark.parametrize("role", ["halo", "tally"])
+def test_a_task_that_only_passes_data_on_goes_first_and_beside_its_anchor(threaded, role):
+    described = Run(f"token-{role}", shape=(4,), tasks=4, dropped={}, placement=True, split=None, movable=False)
+    graph = {}
+    for block in range(4):
+        load, trigger, light = ((f"{name}-{role}", block) for name in ("load", "trigger", "light"))
+        graph[load] = Task(load, int)
+        graph[trigger] = Node(trigger, where, Label(described, "trigger", block, block, load), TaskRef(load))
+        graph[light] = Node(light, where, Label(described, role, block, block, trigger), TaskRef(trigger))
+    keys = [(f"{name}-{role}", block) for name in ("trigger", "light") for block in range(4)]
+
+    install(threaded)
+    futures = threaded.get(graph, keys, sync=False)
+    workers = threaded.gather(futures)
+    tasks = [threaded.cluster.scheduler.tasks[key] for key in keys]
+    assert workers[:4] == workers[4:]
+    assert all(internals.is_pinned(task) for task in tasks)
+    assert max(task.priority for task in tasks[4:]) < min(task.priority for task in tasks[:4])
+    del futures
+    assert_nothing_is_left(threaded)
+
+
+def where(label, *inputs):
+    return get_worker().address

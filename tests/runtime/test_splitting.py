@@ -26,8 +26,8 @@ def eager(monkeypatch):
     ask = SplittableAttempt.ask
 
     def ask_and_pause(attempt, progress):
-        was_whole, alive = not attempt.cut, ask(attempt, progress)
-        if was_whole and attempt.cut:
+        was_whole, alive = not attempt.parts_started, ask(attempt, progress)
+        if was_whole and attempt.parts_started:
             time.sleep(0.1)
         return alive
 

@@ -14,11 +14,13 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from dask.typing import Key
 from distributed import Scheduler
 
 from ...graph.tasks import Label
 from .. import internals
-from .sweep import PHASES, Sweep
+from ..events import PHASES
+from .sweep import Sweep
 
 if TYPE_CHECKING:
     from distributed.scheduler import TaskState, WorkerState
@@ -26,83 +28,123 @@ if TYPE_CHECKING:
 _BASE = 10**9
 """Our tasks are numbered from here, after all that Dask has numbered, so that what consumes a result goes first."""
 _LAST_BLOCKS = 3
-"""`deal` shares out the last blocks of a run when only this many for each thread are left to load."""
+"""The last blocks of a run are shared out when only this many for each thread are left to load."""
 _LONGEST_LOAD = 64
 """A state that takes more tasks than this for one block is a computation, which Dask should place."""
 
 
+def rank_of(node: tuple[TaskState, Label]) -> int:
+    """Return the place of a task's block in the sweep."""
+    _, label = node
+    return label.rank
+
+
 def prioritise(nodes: Sequence[tuple[TaskState, Label]], ahead: int) -> None:
-    """Give the nodes of one run their order: halos first, then triggers by rank, each just before its loaders.
+    """Give the nodes of one run their order: halos and the like first, then triggers by rank, each with its loaders.
 
     An aggregate yields to the next `ahead` triggers after the last one that it needs. A trigger cannot change its
     worker, so one that waited behind aggregates would keep all the other workers waiting.
     """
+    template = _prioritise_loaders(nodes)
+    if template is None:
+        # Where the annotations did arrive, they set the user's priority, which loaders lack.
+        first, _ = nodes[0]
+        user_priority, age, *_ = first.priority  # type: ignore[misc]
+        template = (min(user_priority, 0), age)
+    for task, label in nodes:
+        internals.set_priority(task, template, _BASE + _order(task, label, ahead))
+
+
+def _prioritise_loaders(nodes: Sequence[tuple[TaskState, Label]]) -> tuple[float, ...] | None:
+    """Put each new loader just after the first node that needs it. Return the priority that the first loader had."""
     seen = set()
-    like = None
-    for task, label in sorted(nodes, key=lambda node: node[1].rank):
+    template = None
+    for task, label in sorted(nodes, key=rank_of):
         stack = list(task.dependencies)
         while stack:
             loader = stack.pop()
             is_new = loader not in seen and loader.state == "released"
             if is_new and loader.priority and not internals.label_of(loader):
                 seen.add(loader)
-                like = like or loader.priority
-                internals.set_priority(loader, like, _BASE + label.rank + 0.25)
+                template = template or loader.priority
+                internals.set_priority(loader, template, _BASE + label.rank + 0.25)
                 stack += loader.dependencies
-    for task, label in nodes:
-        order = label.rank if label.role == "trigger" else label.rank - math.prod(label.run.shape)
-        if label.role == "aggregate":
-            needed = filter(None, map(internals.label_of, task.dependencies))
-            order = max((each.rank for each in needed), default=label.rank) + ahead
-        # Where the annotations did arrive, they set the user's priority, which loaders lack.
-        like = like or (min(task.priority[0], 0), task.priority[1])  # type: ignore[index]
-        internals.set_priority(task, like, _BASE + order)
+    return template
+
+
+def _order(task: TaskState, label: Label, ahead: int) -> int:
+    """Return a node's place in its run. The lowest runs first."""
+    if label.role == "trigger":
+        return label.rank
+    if label.role == "aggregate":
+        inputs = map(internals.label_of, task.dependencies)
+        last_needed = max((each.rank for each in inputs if each), default=label.rank)
+        return last_needed + ahead
+    return label.rank - math.prod(label.run.shape)  # before every trigger
 
 
 def bind(scheduler: Scheduler, sweep: Sweep, task: TaskState, label: Label) -> None:
     """Pin a task that has just become ready to a worker that holds its anchor. Without one, Dask chooses."""
-    anchor = scheduler.tasks.get(label.anchor)
-    who_has = anchor.who_has if anchor else None
-    holders = [worker for worker in who_has or () if worker in scheduler.running]
-    worker = min(holders, key=lambda worker: sweep.backlog[worker.address], default=None)
+    holders = _running_holders(scheduler, label.anchor)
+    worker = min(holders, key=lambda holder: sweep.backlog[holder.address], default=None)
     if worker and label.role in PHASES and label.block in sweep.unbound:
         worker = _balanced(scheduler, sweep, worker)
         sweep.bind(label.block, worker.address)
     internals.pin(task, worker)
 
 
+def _running_holders(scheduler: Scheduler, key: Key) -> list[WorkerState]:
+    task = scheduler.tasks.get(key)
+    if task is None or not task.who_has:
+        return []
+    return [worker for worker in task.who_has if worker in scheduler.running]
+
+
 def is_near_the_end(scheduler: Scheduler, sweep: Sweep) -> bool:
-    """Whether so few blocks are left to load that `deal` should share them out."""
+    """Return whether so few blocks are left to load that they should be shared out."""
     return not sweep.run.movable and 0 < len(sweep.unbound) <= _LAST_BLOCKS * scheduler.total_nthreads
 
 
-def deal(scheduler: Scheduler, sweep: Sweep) -> None:
+def share_out_last_blocks(scheduler: Scheduler, sweep: Sweep) -> None:
     """Load the last blocks at once, on the workers with least left to do, so that all finish together."""
     if not scheduler.running:
         return
     queued = []
     for label in sorted(sweep.unbound.values(), key=lambda label: label.rank):
         loaders = _unstarted_loaders(scheduler, label)
-        if loaders is not None:
-            worker = min(scheduler.running, key=lambda worker: sweep.backlog[worker.address] / worker.nthreads)
-            sweep.bind(label.block, worker.address)
-            for task in loaders:
-                internals.prefer(task, worker)
-            queued += [task for task in loaders if task.state == "queued"]
+        if loaders is None:
+            continue
+        worker = _freest(scheduler, sweep)
+        sweep.bind(label.block, worker.address)
+        for task in loaders:
+            internals.prefer(task, worker)
+        queued += [task for task in loaders if task.state == "queued"]
     internals.reschedule(scheduler, queued)
 
 
 def _unstarted_loaders(scheduler: Scheduler, label: Label) -> list[TaskState] | None:
     """Return the tasks that load a block, or None if one has started, is part of a run, or they are too many."""
+    if label.anchor not in scheduler.tasks:
+        return []
     loaders: list[TaskState] = []
-    stack = [anchor] if (anchor := scheduler.tasks.get(label.anchor)) else []
+    stack = [scheduler.tasks[label.anchor]]
     while stack:
         task = stack.pop()
-        if task.state not in ("queued", "waiting") or internals.label_of(task) or len(loaders) > _LONGEST_LOAD:
+        has_started = task.state not in ("queued", "waiting")
+        if has_started or internals.label_of(task) or len(loaders) > _LONGEST_LOAD:
             return None
         loaders.append(task)
         stack += task.dependencies
     return loaders
+
+
+def _backlog_per_thread(sweep: Sweep, worker: WorkerState) -> float:
+    return sweep.backlog[worker.address] / worker.nthreads
+
+
+def _freest(scheduler: Scheduler, sweep: Sweep) -> WorkerState:
+    """Return the running worker that has the fewest unfinished blocks for each thread."""
+    return min(scheduler.running, key=lambda worker: _backlog_per_thread(sweep, worker))
 
 
 def _balanced(scheduler: Scheduler, sweep: Sweep, holder: WorkerState) -> WorkerState:
@@ -110,19 +152,19 @@ def _balanced(scheduler: Scheduler, sweep: Sweep, holder: WorkerState) -> Worker
 
     Dask's queue gives loaders to whichever worker is free at that moment, which can be the same one many times over.
     """
-
-    def behind(worker: WorkerState) -> float:
-        return sweep.backlog[worker.address] / worker.nthreads
-
-    freest = min(scheduler.running, key=behind)
+    freest = _freest(scheduler, sweep)
     fair_share = (len(sweep.bound) + len(sweep.unbound)) / scheduler.total_nthreads
-    return freest if behind(holder) >= max(fair_share, behind(freest) + 1) else holder
+    backlog = _backlog_per_thread(sweep, holder)
+    if backlog >= fair_share and backlog >= _backlog_per_thread(sweep, freest) + 1:
+        return freest
+    return holder
 
 
 def evacuate(scheduler: Scheduler, worker: WorkerState) -> None:
     """Take back what waits on a worker that is paused or retiring: one stalled loader would stall the whole run."""
-    movable = (task for task in worker.processing if task.loose_restrictions or not task.worker_restrictions)
-    internals.reschedule(scheduler, [task for task in movable if task not in worker.executing])
+    waiting = [task for task in worker.processing if task not in worker.executing]
+    movable = [task for task in waiting if task.loose_restrictions or not task.worker_restrictions]
+    internals.reschedule(scheduler, movable)
 
 
 def rescue(scheduler: Scheduler, task: TaskState) -> None:
@@ -140,14 +182,16 @@ def unpin_all(scheduler: Scheduler) -> None:
 
 
 def is_loaded_by_run(scheduler: Scheduler, label: Label) -> bool:
-    """Whether a block is free to go to any worker. A block that was on one before the run, as when persisted, stays."""
+    """Return whether a block is free to go to any worker. One that was on a worker before the run stays there."""
     task = scheduler.tasks.get(label.anchor)
     if task is None or internals.label_of(task):
         return False
     if label.run.movable:
         return True
-    while task:
-        if task.who_wants or task.state == "memory":
-            return False
-        task = None if internals.label_of(task) else next(iter(task.dependencies), None)
-    return True
+
+    # One line of the block's ancestors is enough to find data that were persisted.
+    while not task.who_wants and task.state != "memory":
+        if internals.label_of(task) or not task.dependencies:
+            return True
+        task = next(iter(task.dependencies))
+    return False

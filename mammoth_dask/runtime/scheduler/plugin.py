@@ -11,28 +11,25 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import dask.config
-from dask.task_spec import Task
 from dask.typing import Key
 from dask.utils import parse_timedelta
 from distributed import Scheduler, SchedulerPlugin
 
 from ...graph.tasks import Label
 from .. import internals, skew
-from ..events import NAME, WARNINGS, Event
-from ..worker.splitting import Origin, run_part
-from . import placement
-from .sweep import PHASES, Sweep
+from ..events import NAME, PHASES, WARNINGS, Event
+from ..worker.splitting import Origin
+from . import parts, placement
+from .sweep import Sweep
 
 if TYPE_CHECKING:
-    from distributed.scheduler import TaskState, WorkerState
+    from distributed.scheduler import TaskState
 
 logger = logging.getLogger(__name__)
 
 PLAIN = "Results are the same, but runs go on as plain graphs, without placement and splitting"
 _PAUSE_SECONDS = 1.0
 """A paused worker keeps its tasks for this long, since most pauses end sooner than its blocks could move."""
-_SILENCE_SECONDS = 2.0
-"""A worker is taken to be frozen when its heartbeat is this late."""
 _RUNS_SHOWN = 6
 
 
@@ -102,84 +99,109 @@ class Mammoth(SchedulerPlugin):
     def update_graph(self, scheduler: Scheduler, *, client: str, tasks: list[Key], **_: Any) -> None:
         if not self.is_active:
             return
-        runs: dict[str, list[tuple[TaskState, Label]]] = defaultdict(list)
-        for task in map(scheduler.tasks.__getitem__, tasks):
+        nodes_by_run: dict[str, list[tuple[TaskState, Label]]] = defaultdict(list)
+        for key in tasks:
+            task = scheduler.tasks[key]
             label = internals.label_of(task)
             if label and task.state == "released":
-                runs[label.run.token].append((task, label))
-        first_triggers = [task for nodes in runs.values() for task in self._follow(nodes, client)]
+                nodes_by_run[label.run.token].append((task, label))
+        if not nodes_by_run:
+            return
+
+        first_triggers = []
+        for nodes in nodes_by_run.values():
+            first_triggers += self._follow(nodes, client)
         # After an error upstream, Dask is about to mark these as failed.
-        if runs and not any(scheduler.tasks[key].exception_blame for key in tasks):
+        if not any(scheduler.tasks[key].exception_blame for key in tasks):
             internals.start(scheduler, first_triggers)
 
     def _follow(self, nodes: list[tuple[TaskState, Label]], client: str) -> list[TaskState]:
         """Add new tasks of one run to its sweep and put them in order. Return the triggers that should start first."""
-        run = nodes[0][1].run
-        two_waves = 2 * self.scheduler.total_nthreads
+        _, any_label = nodes[0]
+        run = any_label.run
         if run.token not in self.sweeps:
             self.sweeps[run.token] = Sweep(run, self.cycles.get(client))
             self.recent.append(self.sweeps[run.token])
         sweep = self.sweeps[run.token]
-        triggers = [(task, label) for task, label in nodes if label.role == "trigger" and task.key not in sweep.keys]
+
+        new_triggers = []
         for task, label in nodes:
+            if label.role == "trigger" and task.key not in sweep.keys:
+                new_triggers.append((task, label))
             sweep.add(task.key, label)
             if label.role in PHASES and placement.is_loaded_by_run(self.scheduler, label):
                 sweep.unbound[label.block] = label
+
         # Dask's queue holds back the blocks that a run loads itself. Otherwise all triggers are ready at once, and
         # only their priorities keep them from running far ahead of the aggregates.
-        is_queued = sweep.unbound and not (run.movable or run.shuffled)
-        placement.prioritise(nodes, ahead=len(sweep.status) if is_queued else two_waves)
-        return [task for task, _ in heapq.nsmallest(two_waves, triggers, key=lambda node: node[1].rank)]
+        two_waves = 2 * self.scheduler.total_nthreads
+        is_queued = sweep.unbound and not run.movable and not run.shuffled
+        placement.prioritise(nodes, ahead=sweep.blocks if is_queued else two_waves)
+        return [task for task, _ in heapq.nsmallest(two_waves, new_triggers, key=placement.rank_of)]
 
     @_guarded
     def transition(self, key: Key, start: str, finish: str, *args: Any, **_: Any) -> None:
-        if start == "processing" and key in self.parts:
-            self._soon(internals.withdraw, self.parts.pop(key))
-        if not self.is_active and start == "processing":  # it was pinned, and could not be freed while it ran
-            internals.pin(self.scheduler.tasks[key], None)
+        if start == "processing":
+            if key in self.parts:
+                self._soon(internals.withdraw, self.parts.pop(key))
+            if not self.is_active:  # it was pinned, and could not be freed while it ran
+                internals.pin(self.scheduler.tasks[key], None)
         if not self.sweeps:
             return
+
         task = self.scheduler.tasks[key]
-        if finish in ("memory", "waiting"):
-            for waiter in task.dependents if finish == "memory" else (task,):
-                if internals.is_ready(waiter):
-                    self._bind(waiter)
+        if finish == "memory":
+            for dependent in task.dependents:
+                if internals.is_ready(dependent):
+                    self._bind(dependent)
+        elif finish == "waiting" and internals.is_ready(task):
+            self._bind(task)
+
         found = self._sweep_of(task)
-        if found:
-            sweep, label = found
-            sweep.move(key, label, finish)
-            if finish == "no-worker":
-                self._soon(placement.rescue, task)
-            elif finish == "forgotten":
-                self._let_go(task)
+        if found is None:
+            return
+        sweep, label = found
+        sweep.move(key, label, finish)
+        if finish == "no-worker":
+            self._soon(placement.rescue, task)
+        elif finish == "forgotten":
+            self._let_go(task)
 
     def _bind(self, task: TaskState) -> None:
         """Choose the worker of a task that has just become ready."""
         found = self._sweep_of(task)
-        if found and found[0].run.placement:
-            sweep, label = found
-            was_unbound = label.block in sweep.unbound
-            placement.bind(self.scheduler, sweep, task, label)
-            if was_unbound and placement.is_near_the_end(self.scheduler, sweep):
-                self._soon(placement.deal, sweep)
+        if found is None:
+            return
+        sweep, label = found
+        if not sweep.run.placement:
+            return
+        was_unbound = label.block in sweep.unbound
+        placement.bind(self.scheduler, sweep, task, label)
+        if was_unbound and placement.is_near_the_end(self.scheduler, sweep):
+            self._soon(placement.share_out_last_blocks, sweep)
 
     def _let_go(self, task: TaskState) -> None:
         """Stop following a task and, if it was the last, its run."""
         found = self._sweep_of(task)
-        if found:
-            sweep = found[0]
-            sweep.keys.discard(task.key)
-            if not sweep.keys:
-                del self.sweeps[sweep.run.token]
+        if found is None:
+            return
+        sweep, _ = found
+        sweep.keys.discard(task.key)
+        if not sweep.keys:
+            del self.sweeps[sweep.run.token]
 
     def _sweep_of(self, task: TaskState) -> tuple[Sweep, Label] | None:
+        """Return a task's sweep and label, or None if it belongs to no run that is followed."""
         label = internals.label_of(task)
-        return (sweep, label) if label and (sweep := self.sweeps.get(label.run.token)) else None
+        if label is None or label.run.token not in self.sweeps:
+            return None
+        return self.sweeps[label.run.token], label
 
     @_guarded
     def forget_history(self, keys: list[Key]) -> None:
         """Forget how these results were made."""
-        results = [task for key in keys if (task := self.scheduler.tasks.get(key)) and task.state == "memory"]
+        known = [self.scheduler.tasks[key] for key in keys if key in self.scheduler.tasks]
+        results = [task for task in known if task.state == "memory"]
         for task in results:
             self._let_go(task)
         internals.forget_history(self.scheduler, results)
@@ -187,24 +209,36 @@ class Mammoth(SchedulerPlugin):
     @_guarded
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == NAME:
-            if msg["kind"] == "task" and (sweep := self.sweeps.get(msg["run"])):
-                sweep.finish(msg)
-            elif msg["kind"] == "cycle begins":
-                self.cycles[msg["client"]] = msg
-            elif msg["kind"] == "cycle ends":
-                self.cycles.pop(msg["client"], None)
-        elif isinstance(msg, dict) and msg.get("action") == "worker-status-change" and msg.get("status") != "running":
-            delay = _PAUSE_SECONDS if msg.get("status") == "paused" else 0
-            self.scheduler.loop.call_later(delay, self._evacuate, topic)
+            self._hear(msg)
+        elif isinstance(msg, dict) and msg.get("action") == "worker-status-change":
+            self._note_status(address=topic, status=msg.get("status"))
+
+    def _hear(self, event: Event) -> None:
+        """Note an event from a task or from a client."""
+        if event["kind"] == "task" and event["run"] in self.sweeps:
+            self.sweeps[event["run"]].finish(event)
+        elif event["kind"] == "cycle begins":
+            self.cycles[event["client"]] = event
+        elif event["kind"] == "cycle ends":
+            self.cycles.pop(event["client"], None)
+
+    def _note_status(self, address: str, status: str | None) -> None:
+        """Begin to move tasks off a worker that has stopped running them."""
+        if status != "running":
+            delay = _PAUSE_SECONDS if status == "paused" else 0
+            self.scheduler.loop.call_later(delay, self._evacuate, address)
 
     @_guarded
     def _evacuate(self, address: str) -> None:
         """Move the waiting tasks off a worker, for as long as it is paused or retiring."""
         worker = self.scheduler.workers.get(address)
-        if self.sweeps and worker and worker.processing and worker not in self.scheduler.running:
-            if self.scheduler.running:
-                placement.evacuate(self.scheduler, worker)
-            self.scheduler.loop.call_later(_PAUSE_SECONDS, self._evacuate, address)
+        if worker is None or worker in self.scheduler.running:
+            return
+        if not self.sweeps or not worker.processing:
+            return
+        if self.scheduler.running:
+            placement.evacuate(self.scheduler, worker)
+        self.scheduler.loop.call_later(_PAUSE_SECONDS, self._evacuate, address)
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self.cycles.pop(client, None)
@@ -214,65 +248,41 @@ class Mammoth(SchedulerPlugin):
         internals.forget_resource(scheduler, worker)
 
     @_guarded
-    def answer(self, key: Key, worker: str, attempt: str, origin: Any, progress: Any, cut: int) -> dict[str, Any]:
+    def answer(self, key: Key, worker: str, attempt: str, origin: Any, progress: Any, started: int) -> dict[str, Any]:
         """Tell a running task whether to go on, how many new parts will come for its work, and which are alive.
 
-        `cut` parts have been started for this attempt so far. They are numbered from zero.
+        `started` is the number of parts that this attempt has had so far. Without `progress`, it is waiting for them.
         """
         task = self.scheduler.tasks.get(key)
-        origin = Origin(*origin)
         if task is None or task.processing_on is None or task.processing_on.address != worker:
             return {"abort": True}
         own = task.processing_on
-        group = f"{origin.role}-part-{origin.run}"
-        helpers, slack = self._helpers(own, origin, skew.Progress(*progress)) if progress else ([], 0.0)
-        cut_now = cut + len(helpers)
-        for number, helper in enumerate(helpers, cut):
-            part = Task((group, attempt, number), run_part, worker, attempt, number, cut_now, origin)
-            self.parts.setdefault(key, []).append(part.key)
-            internals.submit(self.scheduler, part, helper, before=task)
-        alive = []
-        for number in range(cut_now):
-            started = self.scheduler.tasks.get((group, attempt, number))
-            if started and started.processing_on and not self._is_frozen(started.processing_on, own):
-                alive.append(number)
-        return {"abort": False, "parts": len(helpers), "slack": slack, "alive": alive}
+        origin = Origin(*origin)
 
-    def _helpers(self, own: WorkerState, origin: Origin, progress: skew.Progress) -> tuple[list[WorkerState], float]:
-        """Return a worker for each part that a task should give away, and how far it is from straggling, in seconds."""
+        decision = parts.LEAVE_WHOLE
         sweep = self.sweeps.get(origin.run)
-        if sweep is None or sweep.rule is None:
-            return [], 0.0
-        free = self._other_threads(own)
-        idle = sum(load < 1 for load, _ in free)
-        threads = len(free) + 1
-        tally = sweep.tally(origin.role)
-        count = skew.parts(progress, tally, threads, idle, sweep.rule) - 1
-        sweep.parts[origin.block] += count
-        return [helper for _, helper in free[:count]], skew.slack(progress, tally, threads, sweep.rule)
+        if progress and sweep:
+            decision = parts.decide(self.scheduler, sweep, own, origin.role, skew.Progress(*progress))
+            sweep.parts[origin.block] += len(decision.helpers)
 
-    def _other_threads(self, own: WorkerState) -> list[tuple[float, WorkerState]]:
-        """Return the load and the worker of every other thread, least loaded first. Below one, a thread is idle."""
-        threads = [
-            ((len(worker.processing) - len(worker.long_running) + slot) / worker.nthreads, worker)
-            for worker in self.scheduler.running
-            if not self._is_frozen(worker, own)
-            for slot in range(worker.nthreads - (worker is own))
-        ]
-        return sorted(threads, key=lambda entry: entry[0])
+        keys = [parts.key_of(origin, attempt, number) for number in range(started + len(decision.helpers))]
+        if decision.helpers:
+            self.parts.setdefault(key, []).extend(keys[started:])
+            parts.start(self.scheduler, task, attempt, origin, range(started, len(keys)), decision.helpers)
 
-    def _is_frozen(self, worker: WorkerState, awake: WorkerState) -> bool:
-        """Whether a worker has fallen silent. It is compared with another, since a busy scheduler hears all late."""
-        heartbeat = 1 + len(self.scheduler.workers) / 50  # no less than Dask's interval
-        return awake.last_seen - worker.last_seen > heartbeat + _SILENCE_SECONDS
+        alive = [number for number, part in enumerate(keys) if parts.is_alive(self.scheduler, part, awake=own)]
+        return {"abort": False, "parts": len(decision.helpers), "slack": decision.slack, "alive": alive}
 
     def workers_wanted(self, target_duration: Any) -> int:
         """Return how many workers would finish the tasks that are not ready yet in Dask's target duration."""
         duration = parse_timedelta(target_duration or dask.config.get("distributed.adaptive.target-duration"))
         seconds = sum(sweep.seconds_unstarted() for sweep in self.sweeps.values())
-        tasks = sum(len(sweep.unstarted["aggregate"]) for sweep in self.sweeps.values())
-        threads_each = self.scheduler.total_nthreads / len(self.scheduler.workers) if self.scheduler.workers else 1
-        return math.ceil(min(seconds / duration, tasks) / threads_each)
+        blocks = sum(len(sweep.unstarted["aggregate"]) for sweep in self.sweeps.values())
+        threads_wanted = min(seconds / duration, blocks)
+
+        workers = len(self.scheduler.workers)
+        threads_each = self.scheduler.total_nthreads / workers if workers else 1
+        return math.ceil(threads_wanted / threads_each)
 
 
 def _build_page(scheduler: Scheduler, document: Any) -> None:

@@ -5,7 +5,9 @@ from collections import Counter
 
 import numpy as np
 
-from .sweep import DONE, PASSES_THROUGH, PHASES, Sweep
+from ...display import by_reason
+from ..events import PHASES
+from .sweep import Status, Sweep
 
 COLUMNS = ("cycle", "layers done", "blocks done", "split", "time left", "dropped observations")
 _NOTHING = "–"
@@ -13,9 +15,14 @@ _NOTHING = "–"
 
 def row(sweep: Sweep, now: float) -> tuple[str, ...]:
     """Return the `COLUMNS` of one run, at the time `now` of the monotonic clock."""
-    blocks = f"{np.count_nonzero(sweep.status == DONE):,} of {np.count_nonzero(sweep.status):,}"
-    split = f"{np.count_nonzero(sweep.parts):,}"
-    return _cycle(sweep), _layers(sweep), blocks, split, _time_left(sweep, now), _dropped(sweep)
+    return (
+        _cycle(sweep),
+        _layers(sweep),
+        f"{sweep.blocks_done:,} of {sweep.blocks_reached:,}",
+        f"{sweep.blocks_split:,}",
+        _time_left(sweep, now),
+        _dropped(sweep),
+    )
 
 
 def _cycle(sweep: Sweep) -> str:
@@ -31,10 +38,13 @@ def _layers(sweep: Sweep) -> str:
     if not sweep.run.layers:
         return _NOTHING
     axes, lengths = zip(*sweep.run.layers)
-    is_finished = np.isin(sweep.status, (PASSES_THROUGH, DONE)).reshape(sweep.run.shape)
-    by_layer = is_finished.all(axis=tuple(axis for axis in range(is_finished.ndim) if axis not in axes))
+    is_finished = np.isin(sweep.status, (Status.PASSES_THROUGH, Status.DONE)).reshape(sweep.run.shape)
+    other_axes = tuple(axis for axis in range(is_finished.ndim) if axis not in axes)
+    by_layer = is_finished.all(axis=other_axes)
+
     total = math.prod(lengths)
-    return f"{total * np.count_nonzero(by_layer) // by_layer.size:,} of {total:,}"
+    done = total * np.count_nonzero(by_layer) // by_layer.size
+    return f"{done:,} of {total:,}"
 
 
 def _time_left(sweep: Sweep, now: float) -> str:
@@ -47,16 +57,20 @@ def _time_left(sweep: Sweep, now: float) -> str:
         return "stopped"
     if not done:
         return "not known yet"
-    text = f"about {_rounded((now - sweep.began) * left / done)}"
-    if sweep.cycle and (later := sweep.cycle["seconds_after"]):
-        text += f", then {_rounded(later)} for later cycles"
+
+    seconds_each = (now - sweep.began) / done
+    text = f"about {_rounded(seconds_each * left)}"
+    if sweep.cycle and sweep.cycle["seconds_after"]:
+        text += f", then {_rounded(sweep.cycle['seconds_after'])} for later cycles"
     return text
 
 
 def _rounded(seconds: float) -> str:
     if seconds < 100:
         return f"{math.ceil(seconds)} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 def _dropped(sweep: Sweep) -> str:
@@ -65,4 +79,4 @@ def _dropped(sweep: Sweep) -> str:
     counts = Counter(sweep.run.dropped)
     for of_task in sweep.dropped.values():
         counts.update(of_task)
-    return ", ".join(f"{count:,} {reason}" for reason, count in (+counts).most_common()) or "none"
+    return by_reason({reason: count for reason, count in counts.most_common() if count > 0})

@@ -33,9 +33,10 @@ class Relay(SchedulerPlugin):
         """The run of each trigger that was the first to finish. When Dask forgets that task, the run is over."""
 
     def update_graph(self, scheduler: Scheduler, *, client: str, tasks: list[Key], **_: Any) -> None:  # type: ignore[override]
-        alone = (client,)
+        alone = (client,)  # one tuple, which most tasks share
         for key in tasks:
-            if client not in (others := self.clients.get(key, ())):
+            others = self.clients.get(key, ())
+            if client not in others:
                 self.clients[key] = others + alone
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **_: Any) -> None:  # type: ignore[override]
@@ -46,9 +47,15 @@ class Relay(SchedulerPlugin):
                 del self.losses[run]
 
     def log_event(self, topic: str, msg: Any) -> None:
-        if topic == NAME and (clients := self.clients.get(msg.get("key"))):
-            self.scheduler.log_event(RELAYED, (clients, msg))
-            if "losses" in msg and (warning := self._add_up_losses(msg)):
+        if topic != NAME:
+            return
+        clients = self.clients.get(msg.get("key"))
+        if not clients:
+            return
+        self.scheduler.log_event(RELAYED, (clients, msg))
+        if "losses" in msg:
+            warning = self._add_up_losses(msg)
+            if warning:
                 self.scheduler.log_event(WARNINGS, (clients, {"kind": "warning", "text": warning}))
 
     def _add_up_losses(self, event: Event) -> str | None:

@@ -3,24 +3,32 @@
 import math
 import time
 from collections import Counter, defaultdict
+from enum import IntEnum
 
 import numpy as np
 from dask.typing import Key
 
 from ...graph.tasks import Label, Run
-from ..events import Event
+from ..events import PHASES, Event
 from ..skew import SplitRule, Tally
 
-PHASES = ("trigger", "aggregate")
-STATUSES = ("passes through", "waiting", "trigger", "waits for halos", "aggregate", "done")
-PASSES_THROUGH = 0
-WAITING = 1
-DONE = 5
+
+class Status(IntEnum):
+    """How far a block has come."""
+
+    PASSES_THROUGH = 0
+    WAITING = 1
+    TRIGGER = 2
+    WAITS_FOR_HALOS = 3
+    AGGREGATE = 4
+    DONE = 5
+
+
 _STATUS_AFTER = {
-    ("trigger", "processing"): 2,
-    ("trigger", "memory"): 3,
-    ("aggregate", "processing"): 4,
-    ("aggregate", "memory"): DONE,
+    ("trigger", "processing"): Status.TRIGGER,
+    ("trigger", "memory"): Status.WAITS_FOR_HALOS,
+    ("aggregate", "processing"): Status.AGGREGATE,
+    ("aggregate", "memory"): Status.DONE,
 }
 
 
@@ -33,18 +41,27 @@ class Sweep:
         self.rule = SplitRule.from_settings(run.split) if run.split else None
         self.keys: set[Key] = set()
         """The labelled tasks that the scheduler still knows."""
+        self.unfinished: set[Key] = set()
+        """The triggers and aggregates that have no result."""
+
+        # By role, the fields of its `Tally`.
         self.tasks = Counter[str]()
         self.finished = Counter[str]()
         self.seconds: dict[str, float] = defaultdict(float)
         self.unstarted: dict[str, set[Key]] = defaultdict(set)
-        """These four make each role's `Tally`."""
-        self.status, self.parts, self.tasks_left = np.zeros((3, math.prod(run.shape)), int)
-        """For each block: its index in `STATUSES`, the parts cut from it, and its unfinished trigger and aggregate."""
-        self.unfinished: set[Key] = set()
+
+        self.blocks = math.prod(run.shape)
+        self.status = np.full(self.blocks, Status.PASSES_THROUGH, int)
+        self.parts = np.zeros(self.blocks, int)
+        """How many parts have been cut from each block."""
+        self.tasks_left = np.zeros(self.blocks, int)
+        """How many of each block's trigger and aggregates are unfinished."""
+
         self.dropped: dict[tuple[str, int], dict[str, int]] = {}
         """The observations that each task dropped, by reason. A task that ran twice counts once."""
         self.began = 0.0
         """When its first trigger or aggregate started, by the monotonic clock."""
+
         self.unbound: dict[int, Label] = {}
         """The blocks that this run loads itself, and that no worker has been given yet."""
         self.bound: dict[int, str] = {}
@@ -54,13 +71,17 @@ class Sweep:
 
     def add(self, key: Key, label: Label) -> None:
         """Begin to follow a task."""
-        if key not in self.keys:
-            self.keys.add(key)
-            self.tasks[label.role] += 1
-            if label.role in PHASES:
-                self.status[label.block] = WAITING
-                self.unfinished.add(key)
-                self.tasks_left[label.block] += 1
+        if key in self.keys:
+            return
+        self.keys.add(key)
+        self.tasks[label.role] += 1
+        if label.role in PHASES:
+            self.status[label.block] = Status.WAITING
+            self._expect(key, label.block)
+
+    def _expect(self, key: Key, block: int) -> None:
+        self.unfinished.add(key)
+        self.tasks_left[block] += 1
 
     def move(self, key: Key, label: Label, state: str) -> None:
         """Note the new state of a task."""
@@ -69,19 +90,18 @@ class Sweep:
         if state == "waiting":
             self.unstarted[label.role].add(key)
             if key not in self.unfinished:  # its result was lost with a worker
-                self.unfinished.add(key)
-                self.tasks_left[label.block] += 1
+                self._expect(key, label.block)
             return
+
         self.unstarted[label.role].discard(key)
-        status = _STATUS_AFTER.get((label.role, state))
-        if status:
-            self.status[label.block] = status
+        if (label.role, state) in _STATUS_AFTER:
+            self.status[label.block] = _STATUS_AFTER[label.role, state]
             self.began = self.began or time.monotonic()
         if state == "memory" and key in self.unfinished:
             self.unfinished.remove(key)
             self.tasks_left[label.block] -= 1
             if not self.tasks_left[label.block]:  # in a run that only observes, a block has no aggregate
-                self.status[label.block] = DONE
+                self.status[label.block] = Status.DONE
                 self.unbind(label.block)
 
     def bind(self, block: int, worker: str) -> None:
@@ -99,7 +119,8 @@ class Sweep:
 
     def finish(self, event: Event) -> None:
         """Note the report of a task that has ended."""
-        if not (event["parts"] or event["part"]):
+        was_whole = not event["parts"] and not event["part"]
+        if was_whole:
             self.finished[event["role"]] += 1
             self.seconds[event["role"]] += event["stop"] - event["start"]
         if event.get("dropped"):
@@ -107,8 +128,31 @@ class Sweep:
 
     def tally(self, role: str) -> Tally:
         """Return the counts of the triggers, or of the aggregates."""
-        return Tally(self.tasks[role], self.finished[role], self.seconds[role], len(self.unstarted[role]))
+        return Tally(
+            tasks=self.tasks[role],
+            finished=self.finished[role],
+            seconds=self.seconds[role],
+            unstarted=len(self.unstarted[role]),
+        )
 
     def seconds_unstarted(self) -> float:
         """Return the work, in seconds of one thread, of the tasks that are not ready yet."""
-        return sum(each.unstarted * each.seconds / max(each.finished, 1) for each in map(self.tally, PHASES))
+        seconds = 0.0
+        for role in PHASES:
+            if self.finished[role]:
+                mean = self.seconds[role] / self.finished[role]
+                seconds += mean * len(self.unstarted[role])
+        return seconds
+
+    @property
+    def blocks_reached(self) -> int:
+        """The number of blocks that have a trigger or an aggregate."""
+        return int(np.count_nonzero(self.status != Status.PASSES_THROUGH))
+
+    @property
+    def blocks_done(self) -> int:
+        return int(np.count_nonzero(self.status == Status.DONE))
+
+    @property
+    def blocks_split(self) -> int:
+        return int(np.count_nonzero(self.parts))

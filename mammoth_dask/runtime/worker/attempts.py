@@ -43,12 +43,16 @@ class SoloAttempt:
     def finish(self, run: Run) -> None:
         """Report the task with what is known of its run, and see that the observations it dropped are added up."""
         self.facts["of"] = run.summary()
-        losses = run.losses if "lost" in self.facts else None
-        if losses and self.worker:
-            self.facts["losses"] = pickle.dumps(losses)  # for the relay, which hears from every worker
-        self.report()
-        if losses and not self.worker and (message := ledger.enter(losses, self.facts)):
-            warnings.warn(message, stacklevel=1)
+        if not run.losses or "lost" not in self.facts:
+            self.report()
+        elif self.worker:
+            self.facts["losses"] = pickle.dumps(run.losses)  # for the relay, which hears from every worker
+            self.report()
+        else:
+            self.report()
+            warning = ledger.enter(run.losses, self.facts)
+            if warning:
+                warnings.warn(warning, stacklevel=1)
 
     def report(self) -> None:
         """Send the facts to the scheduler or, without a cluster, straight to the monitors."""

@@ -17,6 +17,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -32,27 +33,17 @@ from .. import contract, internals
 from ..events import NAME
 from ..skew import Progress
 from .attempts import SoloAttempt, current_worker
+from .batching import Pacer
 
-_BATCH_SECONDS = 0.05
 _POLL_SECONDS = 0.5
 _MOST_INTERVALS = 5
 """A task that is far from straggling reports less often, but must still hear soon that it is cancelled."""
 _CLOSING = (Status.closing, Status.closed, Status.failed)
+_CLAIM = f"{NAME}-claim"
+_DELIVER = f"{NAME}-deliver"
 
 _running: dict[str, "SplittableAttempt"] = {}
-
-
-class _Batching(NamedTuple):
-    """The sizes of batches: the first and the largest as shares of all the work, and the most that one may grow."""
-
-    first: float
-    most: float
-    growth: float
-
-
-_STEADY = _Batching(first=1 / 32, most=1, growth=32)
-_UNSTEADY = _Batching(first=1 / 256, most=1 / 8, growth=4)
-"""Where cost is only a guess, no batch takes so much that a slow stretch could not be shared."""
+"""The attempts in this process that can give work away, by their ids."""
 
 
 class Origin(NamedTuple):
@@ -81,22 +72,27 @@ class SplittableAttempt(SoloAttempt):
 
     def __init__(self, origin: Origin, worker: Worker, interval: float) -> None:
         super().__init__(origin.run, origin.role, origin.block, worker)
-        self.key = self.facts["key"]
-        self.facts["key"] = origin.key
+        self.key = worker.get_current_task()
         self.origin = origin
+        self.facts["key"] = origin.key  # a part's report goes to the clients of its straggler
         self.interval = interval
-        self.quiet = 0.0
-        """The seconds for which no report is needed, since the task is far from straggling."""
-        self.next = self.stop = 0
-        """The range of items that nobody has begun. The lock guards it, and the shares."""
-        self.lock = threading.Lock()
-        self.cut = 0
-        """How many parts the plugin has started."""
-        self.claimed: set[int] = set()
-        self.shares: dict[int, _Share] = {}
+        """The seconds between reports of progress."""
+        self.quiet_seconds = 0.0
+        """For how long no report is needed, since the task is far from straggling."""
         self.has_seceded = False
-        internals.add_handler(worker, f"{NAME}-claim", _claim)
-        internals.add_handler(worker, f"{NAME}-deliver", _deliver)
+
+        self.lock = threading.Lock()
+        """Guards `front`, `back` and the shares."""
+        self.front = 0
+        self.back = 0
+        """Nobody has begun the items from `front` to `back`."""
+        self.parts_started = 0
+        self.claimed: set[int] = set()
+        """The numbers of the parts that have asked for a share."""
+        self.shares: dict[int, _Share] = {}
+
+        internals.add_handler(worker, _CLAIM, _claim)
+        internals.add_handler(worker, _DELIVER, _deliver)
 
     def drive(self, work: Work, steady: bool) -> Iterator[Any]:
         """Get all of the work done, here or by parts, and yield its pieces in order."""
@@ -112,9 +108,13 @@ class SplittableAttempt(SoloAttempt):
     def _get_done(self, start: int, stop: int) -> Iterator[Any]:
         """Yield the pieces of a range in order: first those made here, then those that parts have made."""
         with self.lock:
-            self.next, self.stop, earlier = start, stop, set(self.shares)
+            self.front = start
+            self.back = stop
+            earlier = set(self.shares)
         yield from self._work_from_the_front()
-        for number in sorted(self.shares.keys() - earlier, key=lambda number: self.shares[number].start):
+
+        given_away = self.shares.keys() - earlier
+        for number in sorted(given_away, key=lambda number: self.shares[number].start):
             share = self.shares[number]
             if not self._wait_for(number):  # its worker is lost or frozen
                 yield from self._get_done(share.start, share.stop)
@@ -127,35 +127,32 @@ class SplittableAttempt(SoloAttempt):
     def _work_from_the_front(self) -> Iterator[Any]:
         """Yield a piece for each batch until no item is left, and report progress between batches."""
         cost = self.work.cost
-        first, most, growth = _STEADY if self.steady else _UNSTEADY
-        budget = cost[-1] * first
-        largest = min(cost[-1] * most, self.work.ceiling)
-        # Smaller batches of steady work would gain nothing, and one with a fixed cost would shrink without end.
-        smallest = budget if self.steady else 0
-        began = reported = time.monotonic()
-        previous_pace = 0.0
+        pacer = Pacer(self.work, self.steady)
+        began = time.monotonic()
+        reported = began
         travelling_bytes = 0
         while True:
             with self.lock:
-                start = self.next
-                if start >= self.stop:
+                start = self.front
+                if start >= self.back:
                     return
-                self.next = advance(self.work, start, self.stop, min(budget, largest))
-            before = time.monotonic()
-            piece = self.work.run(start, self.next)
-            travelling_bytes += self.work.bytes_to_move(start, self.next, piece)
+                stop = advance(self.work, start, self.back, pacer.budget)
+                self.front = stop
+
+            batch_began = time.monotonic()
+            piece = self.work.run(start, stop)
+            travelling_bytes += self.work.bytes_to_move(start, stop, piece)
             yield piece
             now = time.monotonic()
-            spent = cost[self.next] - cost[start]
-            pace = max(now - before, 1e-6) / spent
-            budget = max(min(growth * spent, max(_BATCH_SECONDS, self.quiet / 4) / pace), smallest)
-            # Take the faster of two batches, since one may have held a compilation.
-            remaining = float(min(pace, previous_pace) * (cost[self.stop] - cost[self.next]))
-            if now - reported > max(self.interval, self.quiet) and remaining:
-                split_before = bool(self.cut or self.facts["part"])
-                self.ask(Progress(now - began, remaining, split_before, travelling_bytes / (now - began)))
+            pacer.note_batch(cost[stop] - cost[start], now - batch_began, self.quiet_seconds)
+
+            remaining = pacer.seconds_for(cost[self.back] - cost[stop])
+            is_due = now - reported > max(self.interval, self.quiet_seconds)
+            if is_due and remaining:
+                elapsed = now - began
+                split_before = self.parts_started > 0 or self.facts["part"]
+                self.ask(Progress(elapsed, remaining, split_before, traffic=travelling_bytes / elapsed))
                 reported = time.monotonic()
-            previous_pace = pace
 
     def _wait_for(self, number: int) -> bool:
         """Wait for a part for as long as it is alive. Return whether it has ended."""
@@ -164,17 +161,24 @@ class SplittableAttempt(SoloAttempt):
         if not self.has_seceded:
             secede()  # or a part that must be run again could wait for this very thread
             self.has_seceded = True
-        while not ended.wait(_POLL_SECONDS) and number in self.ask(None):
-            pass
+        while not ended.wait(_POLL_SECONDS):
+            if number not in self.ask(None):
+                break
         self.facts["waited"] += time.monotonic() - began
         return ended.is_set()
 
     def ask(self, progress: Progress | None) -> list[int]:
-        """Report to the plugin, and return the numbers of the parts that are alive."""
-        about = {"key": self.key, "worker": self.worker.address, "attempt": self.id, "origin": tuple(self.origin)}
-        about |= {"progress": progress and tuple(progress), "cut": self.cut}
+        """Report to the scheduler plugin, and return the numbers of the parts that are alive."""
+        report = {
+            "key": self.key,
+            "worker": self.worker.address,
+            "attempt": self.id,
+            "origin": tuple(self.origin),
+            "progress": tuple(progress) if progress else None,
+            "started": self.parts_started,
+        }
         try:
-            reply = self.call(lambda: getattr(self.worker.scheduler, NAME)(**about))
+            reply = self.call(lambda: getattr(self.worker.scheduler, NAME)(**report))
         except Reschedule:
             raise
         except Exception:
@@ -183,11 +187,12 @@ class SplittableAttempt(SoloAttempt):
             return []
         if reply["abort"]:
             raise Reschedule  # ignored if the task was cancelled, and right if it has been asked for again since
-        self.cut += reply["parts"]
-        self.quiet = min(reply["slack"] / 2, _MOST_INTERVALS * self.interval)
+
+        self.parts_started += reply["parts"]
+        self.quiet_seconds = min(reply["slack"] / 2, _MOST_INTERVALS * self.interval)
         return list(reply["alive"])
 
-    def call(self, request: Callable[[], Awaitable[Any]], meanwhile: Callable[[], Any] = list) -> Any:
+    def call(self, request: Callable[[], Awaitable[Any]], meanwhile: Callable[[], Any] | None = None) -> Any:
         """Make a request on the worker's event loop and return the reply. Call `meanwhile` while it is slow to come."""
 
         async def send() -> Any:
@@ -198,24 +203,22 @@ class SplittableAttempt(SoloAttempt):
             while not wait([future], _POLL_SECONDS).done:
                 if self.worker.status in _CLOSING:
                     raise Reschedule
-                meanwhile()
+                if meanwhile:
+                    meanwhile()
             return future.result()
         finally:
             future.cancel()
 
     def share_for(self, number: int, among: int) -> bytes | None:
-        """Cut an even share off the back, for one of `among` parts started so far. A part run again gets the same."""
-        cost = self.work.cost
+        """Return the pickled share of one of `among` parts, or None if no work is left. A rerun gets the same share."""
         with self.lock:
             if number not in self.shares:
                 self.claimed.add(number)
-                if self.next >= self.stop:
+                if self.front >= self.back:
                     return None
-                takers = max(among, self.cut) - len(self.claimed) + 2  # with this part and the straggler
-                middle = cost[self.stop] - (cost[self.stop] - cost[self.next]) // takers
-                start = int(np.clip(np.searchsorted(cost, middle, side="right") - 1, self.next, self.stop - 1))
-                self.shares[number] = _Share(start, self.stop)
-                self.stop = start
+                unclaimed = max(among, self.parts_started) - len(self.claimed)
+                self.shares[number] = self._cut_from_the_back(takers=unclaimed + 2)  # with this part and the straggler
+
         share = self.shares[number]
         try:
             return cloudpickle.dumps((self.work.share(share.start, share.stop), self.steady, self.interval))
@@ -223,49 +226,69 @@ class SplittableAttempt(SoloAttempt):
             share.ended.set()
             raise
 
+    def _cut_from_the_back(self, takers: int) -> _Share:
+        """Take one of `takers` even shares from the items that nobody has begun. It has at least one item."""
+        cost = self.work.cost
+        even_share = (cost[self.back] - cost[self.front]) // takers
+        start = np.searchsorted(cost, cost[self.back] - even_share, side="right") - 1
+        share = _Share(start=int(np.clip(start, self.front, self.back - 1)), stop=self.back)
+        self.back = share.start
+        return share
+
 
 async def _claim(attempt: str, number: int, among: int) -> Any:
     """Answer a part's request for its share. This runs on the straggler's worker."""
     straggler = _running.get(attempt)
-    share = await asyncio.to_thread(straggler.share_for, number, among) if straggler else None
+    if straggler is None:
+        return None
+    share = await asyncio.to_thread(straggler.share_for, number, among)
     return to_serialize(share) if share else None
 
 
 async def _deliver(attempt: str, number: int, pieces: bytes) -> None:
     """Receive the pieces of a part. This runs on the straggler's worker."""
     straggler = _running.get(attempt)
-    if straggler and (share := straggler.shares.get(number)):
-        share.pieces = await asyncio.to_thread(pickle.loads, pieces)
-        share.ended.set()
+    if straggler is None or number not in straggler.shares:
+        return
+    share = straggler.shares[number]
+    share.pieces = await asyncio.to_thread(pickle.loads, pieces)
+    share.ended.set()
 
 
 def run_part(address: str, attempt: str, number: int, among: int, origin: Origin) -> None:
     """Claim a share from the straggler on the worker at `address`, do it, and deliver the pieces."""
-    if contract.check_worker(worker := get_worker()):
+    worker = get_worker()
+    if contract.check_worker(worker):
         return
     part = SplittableAttempt(origin, worker, interval=0)
 
-    def call(verb: str, **arguments: Any) -> Any:
-        send = getattr(worker.rpc(address), f"{NAME}-{verb}")
-        # Asking meanwhile ends the wait for a straggler whose worker has died.
-        return part.call(lambda: send(attempt=attempt, number=number, **arguments), lambda: part.ask(None))
+    def call_straggler(handler: str, **arguments: Any) -> Any:
+        request = partial(getattr(worker.rpc(address), handler), attempt=attempt, number=number, **arguments)
+        # Asking the scheduler meanwhile ends the wait for a straggler whose worker has died.
+        return part.call(request, meanwhile=lambda: part.ask(None))
 
     with suppress(OSError):
-        share = call("claim", among=among)
+        share = call_straggler(_CLAIM, among=among)
         if share is None:
             return
-        try:
-            work, steady, part.interval = pickle.loads(share)
-            part.facts["part"] = True
-            pieces = cloudpickle.dumps(list(part.drive(work, steady)))
-        except Reschedule:
-            raise
-        except Exception:  # the straggler then meets the same error, and the user sees it as their own
-            pieces = pickle.dumps(None)
+        pieces = _do_share(part, share)
         if address != worker.address:
             part.facts["bytes"] = len(share) + len(pieces)
         part.report()
-        call("deliver", pieces=to_serialize(pieces))
+        call_straggler(_DELIVER, pieces=to_serialize(pieces))
+
+
+def _do_share(part: SplittableAttempt, share: bytes) -> bytes:
+    """Return the pickled pieces of a pickled share, or a pickled None if the work failed."""
+    try:
+        work, steady, interval = pickle.loads(share)
+        part.interval = interval
+        part.facts["part"] = True
+        return cloudpickle.dumps(list(part.drive(work, steady)))
+    except Reschedule:
+        raise
+    except Exception:  # the straggler then meets the same error, and the user sees it as their own
+        return pickle.dumps(None)
 
 
 @contextmanager
@@ -273,10 +296,15 @@ def supervise(label: Label) -> Iterator[SoloAttempt]:
     """Give a trigger or an aggregate the attempt that drives its work, and report that attempt when it ends."""
     run = label.run
     worker = current_worker()
-    if worker and run.split and not contract.check_worker(worker) and NAME in worker.plugins:
-        origin = Origin(run.token, label.role, label.block, worker.get_current_task())
-        attempt: SoloAttempt = SplittableAttempt(origin, worker, parse_timedelta(run.split["interval"]))
+    attempt: SoloAttempt
+    if worker and run.split and _can_split(worker):
+        origin = Origin(run=run.token, role=label.role, block=label.block, key=worker.get_current_task())
+        attempt = SplittableAttempt(origin, worker, interval=parse_timedelta(run.split["interval"]))
     else:
         attempt = SoloAttempt(run.token, label.role, label.block, worker)
     yield attempt
     attempt.finish(run)
+
+
+def _can_split(worker: Worker) -> bool:
+    return not contract.check_worker(worker) and NAME in worker.plugins
