@@ -2,17 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet --no-compile
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # Modules are compiled on first import. Unless that is kept, each process that a test starts takes four times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-slow lint docs
 
 demo: $(VENV)/.has-plot
 	$(BIN)/python -m mammoth_dask demo
 
+# The two suites together are every test.
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
+	$(PYTEST) -m "not slow" $(TESTS)
+
+test-slow: $(VENV)/.has-test
+	$(PYTEST) -m slow $(TESTS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -18,6 +18,9 @@ FIRST = (
     "tests/geometry/",
 )
 
+# A test that uses one of these, itself or through another fixture, is slow: it starts a browser, a server or processes.
+SLOW_FIXTURES = {"browser", "forked", "gateway", "s3", "s3_options"}
+
 
 @pytest.fixture(autouse=True)
 def _names_for_docstring_examples(doctest_namespace):
@@ -28,11 +31,28 @@ def _names_for_docstring_examples(doctest_namespace):
     doctest_namespace.update(md=mammoth_dask, xr=xarray)
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(items):
-    def turn(item):
-        return next((number for number, start in enumerate(FIRST) if item.nodeid.startswith(start)), len(FIRST))
+    for item in items:
+        if _fixtures_of(item) & SLOW_FIXTURES:
+            item.add_marker(pytest.mark.slow)
+    items.sort(key=_turn)
 
-    items.sort(key=turn)
+
+def _fixtures_of(item):
+    """The fixtures that a test takes, and the one that its `bucket` stands for."""
+    names = set(getattr(item, "fixturenames", ()))
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if "bucket" in parameters:
+        names.add(parameters["bucket"])
+    return names
+
+
+def _turn(item):
+    for number, start in enumerate(FIRST):
+        if item.nodeid.startswith(start):
+            return number
+    return len(FIRST)
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -45,6 +65,9 @@ def pytest_terminal_summary(terminalreporter):
 
 def _reason(report):
     reason = report.longrepr[2].removeprefix("Skipped: ")
-    if missing := re.match(r"could not import '(\w+)", reason):
+    missing = re.match(r"could not import '(\w+)", reason)
+    if missing:
         return f"no {missing[1]}: install the extra 'test'"
-    return "a docstring's example that is not meant to run" if "+SKIP" in reason else reason
+    if "+SKIP" in reason:
+        return "a docstring's example that is not meant to run"
+    return reason

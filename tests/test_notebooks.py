@@ -15,6 +15,7 @@ def test_every_notebook_is_run():
     assert {path.stem for path in (ROOT / "notebooks").glob("*.ipynb")} == set(PICTURES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PICTURES)
 def test_a_notebook_draws_its_pictures_without_a_warning(name, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")

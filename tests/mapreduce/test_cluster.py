@@ -13,6 +13,8 @@ from distributed import Client, LocalCluster, get_worker
 import mammoth_dask as md
 from tests.mapreduce.jobs import Log, add, echo, eventually, loaders, once_each, only, stop_after, traffic
 
+pytestmark = pytest.mark.slow
+
 PROCESSES = True
 
 

@@ -27,6 +27,7 @@ def rng():
     return np.random.default_rng(7)
 
 
+@pytest.mark.slow
 def test_kmeans(rng):
     points = rng.normal(size=(3000, 4))
     expected = cluster.KMeans(7, init=points[:7], n_init=1, tol=0).fit(points)

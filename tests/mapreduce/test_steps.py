@@ -19,6 +19,7 @@ class Name:
     text: str
 
 
+@pytest.mark.slow
 def test_values_come_in_the_parts_order_whichever_finishes_first(anywhere):
     def mapper(key, value, broadcast):
         time.sleep(0.01 * (6 - value))

@@ -94,6 +94,7 @@ def test_this_dask_keeps_the_contract(never_started):
     assert not never_started.scheduler.tasks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("internal", INTERNALS)
 def test_without_one_internal_the_plain_graph_runs(never_started, expected, monkeypatch, internal):
     alter(monkeypatch, internal, removed)
@@ -131,6 +132,7 @@ def test_a_plain_graph_still_cycles_and_warns_of_dropped_observations(never_star
     assert ["lacks" in str(caught[0].message), "dropped 4 of the 10" in str(caught[1].message)] == [True, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", ["submit", "set_priority", "label_of"])
 def test_a_plugin_that_fails_in_mid_run_frees_its_tasks(monkeypatch, use):
     """A worker then leaves, and would take with it any task that was still pinned."""

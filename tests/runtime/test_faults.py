@@ -18,6 +18,8 @@ from tests.runtime import trials
 from tests.runtime.conftest import LOCAL
 from tests.runtime.scenes import answer, assert_nothing_is_left, processing, run, scene, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def forked():

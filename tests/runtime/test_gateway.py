@@ -15,6 +15,8 @@ import mammoth_dask as md
 from tests.conftest import ROOT
 from tests.runtime.scenes import aggregate, answer, assert_nothing_is_left, run, scene, wait_until
 
+pytestmark = pytest.mark.slow
+
 dask_gateway = pytest.importorskip("dask_gateway")
 pytest.importorskip("dask_gateway_server.backends.local")
 dask_gateway.Gateway.__del__ = lambda self: None  # its own closes a closed client again, which raises

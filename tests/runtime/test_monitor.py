@@ -38,6 +38,7 @@ def test_a_report_with_a_serial_step_can_be_plotted():
     assert report._progress() == progress == (2, 2)
 
 
+@pytest.mark.slow
 def test_a_monitor_counts_only_its_own_client(threaded):
     (ds, ours), (_, theirs) = scene(seconds=0.5), scene(seconds=2, seed=1)
     with Client(threaded.scheduler.address, set_as_default=False) as other:
@@ -54,6 +55,7 @@ def test_a_monitor_counts_only_its_own_client(threaded):
     assert report.bytes_moved > 0
 
 
+@pytest.mark.slow
 def test_a_client_hears_of_its_tasks_only_while_a_monitor_is_open(threaded, monkeypatch):
     def compute(seed):
         run(*scene(seconds=0, others=0, seed=seed)).compute()

@@ -39,6 +39,7 @@ def workers_of(report, role):
     return report.tasks.query("role == @role and not part").set_index("block").worker
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("consume", ["compute", "persist", "to_zarr", "slice"])
 def test_aggregates_run_beside_their_triggers(client, consume, tmp_path):
     ds, table = scene(seconds=0.02, blocks=7)
@@ -58,6 +59,7 @@ def test_aggregates_run_beside_their_triggers(client, consume, tmp_path):
     assert_nothing_is_left(client)
 
 
+@pytest.mark.slow
 def test_tasks_go_to_a_persisted_state_and_only_halos_move(client):
     ds, table = scene(seconds=0.02)
     ds = ds.drop_vars("pause").expand_dims(member=400, axis=-1).map(lambda t: t + np.arange(400)).persist()
@@ -69,6 +71,7 @@ def test_tasks_go_to_a_persisted_state_and_only_halos_move(client):
     assert 0 < report.bytes_moved < 0.2 * ds.nbytes
 
 
+@pytest.mark.slow
 def test_blocks_cut_from_one_chunk_spread_over_the_workers(client):
     ds, table = scene("aggregate", seconds=0.05, others=0.05, blocks=6)
     with md.monitor(progress=False) as report:
@@ -77,6 +80,7 @@ def test_blocks_cut_from_one_chunk_spread_over_the_workers(client):
     assert workers_of(report, "aggregate").nunique() == 3
 
 
+@pytest.mark.slow
 def test_the_order_is_enforced_loaders_included(client):
     ds, table = scene(seconds=0.02, blocks=9)
     table["x"] = np.ceil(table["x"])  # no strips, which pull a neighbour's loader forward
@@ -99,6 +103,7 @@ def test_the_order_is_enforced_loaders_included(client):
         assert agreement(order, rank) > 0.6 > 0.4 > abs(agreement("random", rank)), order
 
 
+@pytest.mark.slow
 def test_dask_has_what_the_runtime_assumes(client):
     future = client.compute(run(*scene(seconds=0, others=0), BATCHED).t.data.sum())
 

@@ -37,6 +37,7 @@ def eager(monkeypatch):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("role", "functions"),
     [
@@ -59,6 +60,7 @@ def test_a_hot_block_splits_and_no_bit_changes(threaded, role, functions):
     assert_nothing_is_left(threaded)
 
 
+@pytest.mark.slow
 def test_compiled_functions_split(threaded):
     ds, table = scene("aggregate", seconds=2, others=0)
     functions = numba.njit(lambda state, obs: {"innovation": obs.value - state.t}), scenes.spinning_aggregate
@@ -90,6 +92,7 @@ def test_built_in_methods_split(threaded, eager, name):
     xr.testing.assert_identical(result, whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [
@@ -111,6 +114,7 @@ def test_filters_split_on_a_deep_staggered_state(threaded, eager, method, radius
     xr.testing.assert_identical(result, whole)
 
 
+@pytest.mark.slow
 def test_the_ensrf_loads_a_lazy_state_twice_on_a_cluster(threaded):
     ds, table = model(30, 30)
     call = partial(md.ensrf, observations=table, radius={"horizontal": 4, "level": 2}, blocks={"y": 6, "x": 6})
@@ -120,6 +124,7 @@ def test_the_ensrf_loads_a_lazy_state_twice_on_a_cluster(threaded):
     assert_nothing_is_left(threaded)
 
 
+@pytest.mark.slow
 def test_a_part_that_straggles_splits_again(threaded):
     ds, table = scene(seconds=1.5)
     hot = np.flatnonzero(table["pause"] > 0.01)
@@ -129,6 +134,7 @@ def test_a_part_that_straggles_splits_again(threaded):
     xr.testing.assert_identical(result, answer(ds, table))
 
 
+@pytest.mark.slow
 def test_even_work_does_not_split(threaded):
     assert watched(run(*scene(seconds=0.5, others=0.5)))[1].splits == 0
 
@@ -144,6 +150,7 @@ def test_an_exception_in_a_part_is_the_users_own(threaded):
     assert_nothing_is_left(threaded)
 
 
+@pytest.mark.slow
 def test_cancelling_stops_a_straggler_and_its_parts(threaded):
     future = threaded.compute(run(*scene(seconds=300)).t.data)
     wait_until(lambda: processing(threaded, "trigger-part"))
@@ -151,6 +158,7 @@ def test_cancelling_stops_a_straggler_and_its_parts(threaded):
     assert_nothing_is_left(threaded)
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_and_chained_runs(threaded):
     (ds, first), (_, second) = scene(seconds=2), scene(seconds=2, hot=(3, 0), seed=1)
     one, two, chained = dask.compute(run(ds, first).t, run(ds, second).t, run(run(ds, first), second).t)
@@ -160,6 +168,7 @@ def test_two_runs_at_once_and_chained_runs(threaded):
     assert_nothing_is_left(threaded)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("most", "crowded"), [(20_000, False), (100_000, False), (100_000, True)])
 def test_large_inputs_travel_outside_the_graph_in_bounded_messages(threaded, monkeypatch, most, crowded):
     ds, table = scene(seconds=0, others=0)
