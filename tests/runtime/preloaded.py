@@ -5,8 +5,11 @@ import time
 
 import dask
 import distributed.http.worker.prometheus  # noqa: F401
+import xarray as xr
 import zarr
 
+import mammoth_dask.cycling.loop
+import mammoth_dask.mapreduce  # noqa: F401
 from tests.runtime import scenes, trials  # noqa: F401
 
 _write = zarr.Array.__setitem__
@@ -21,4 +24,5 @@ def write_slowly(*arguments):
 zarr.Array.__setitem__ = write_slowly
 with dask.config.set(scheduler="sync"):
     scenes.run(*scenes.scene(seconds=0, others=0)).compute()
+xr.backends.list_engines()
 gc.freeze()

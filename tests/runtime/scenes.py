@@ -61,7 +61,8 @@ def spinning_aggregate(transitions, state):
 
 def scene(role="trigger", seconds=3.0, blocks=4, others=0.02, hot=(1, 2), seed=0):
     """A state and a table. The block `hot` takes `seconds` in one role, and each other block takes `others`."""
-    rng, size = np.random.default_rng(seed), blocks * SIDE
+    rng = np.random.default_rng(seed)
+    size = blocks * SIDE
     pause = np.full((size, size), others / SIDE**2)
     pause[tuple(slice(at * SIDE, (at + 1) * SIDE) for at in hot)] = seconds / SIDE**2
     y, x = np.indices((size, size)).reshape(2, -1)[:, rng.permutation(size * size)]
@@ -81,7 +82,8 @@ def run(ds, table, functions=(trigger, aggregate), **keywords):
 
 def answer(ds, table, functions=(trigger, aggregate)):
     """With no cluster, no blocks and no sleep."""
-    ds, table = ds.compute(scheduler="sync").assign(pause=lambda ds: 0 * ds.pause), table | {"pause": 0}
+    ds = ds.compute(scheduler="sync").assign(pause=lambda ds: 0 * ds.pause)
+    table = table | {"pause": 0}
     result = md.run(ds, *functions, radius=1.5, observations=table, blocks=dict(ds.sizes))
     return result.t.compute(scheduler="sync")
 
@@ -98,7 +100,8 @@ def leftovers(client):
     """What the scheduler, its plugins and the workers still hold."""
 
     def on_scheduler(dask_scheduler):
-        plugin, relay = dask_scheduler.plugins[events.NAME], dask_scheduler.plugins[events.RELAYED]
+        plugin = dask_scheduler.plugins[events.NAME]
+        relay = dask_scheduler.plugins[events.RELAYED]
         return list(map(str, [*dask_scheduler.tasks, *plugin.sweeps, *plugin.parts, *relay.clients, *relay.losses]))
 
     def on_worker(dask_worker):

@@ -178,8 +178,9 @@ def test_the_contract_lists_all_that_the_runtime_uses(monkeypatch):
 
     for title in {*contract.ATTRIBUTES, *contract.METHODS} - {"Task"}:
         spy_on(title)
-    for check in ("check_scheduler", "check_worker"):  # they touch all that they list
-        monkeypatch.setattr(contract, check, lambda _: [])
+    # The checks touch all that they list.
+    monkeypatch.setattr(contract, "check_scheduler", lambda dask_scheduler: [])
+    monkeypatch.setattr(contract, "check_worker", lambda dask_worker: [])
     ds, table = scene(seconds=1.5)
     with small_cluster() as cluster, Client(cluster):
         assert len(list(md.cycle(ds, [table], lambda state, observations: run(state, observations)))) == 1

@@ -13,7 +13,9 @@ BLOCKS = "Bokeh.documents[0].get_model_by_name('blocks').data"
 
 
 def test_a_row_counts_layers_and_time_and_each_dropped_observation_once():
-    described = Run("token", (2, 2), 8, {"no value": 3}, True, True, None, False, layers=((0, 6),))
+    described = Run(
+        "token", (2, 2), tasks=8, dropped={"no value": 3}, placement=True, split=None, movable=False, layers=((0, 6),)
+    )
     sweep = Sweep(described, {"number": 1, "total": 5, "seconds_after": 600})
     labels = {(role, block): Label(described, role, block, block, "") for block in range(4) for role in PHASES}
 

@@ -17,6 +17,7 @@ import traceback
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import dask
@@ -36,7 +37,8 @@ WORKERS = 3
 MEMORY = 420 * 2**20
 """The limit of each worker. The fault `memory` never fills more than this."""
 HANG_SECONDS = 150
-SAME, DOCUMENTED = "same bits", "documented error"
+SAME = "same bits"
+DOCUMENTED = "documented error"
 SETTINGS = {
     "distributed.worker.multiprocessing-method": "forkserver",
     "distributed.deploy.lost-worker-timeout": "1 h",
@@ -84,9 +86,8 @@ def send(pid, number):
 
 
 def split(variant, pace):
-    ds, table = scenes.scene(
-        ("trigger", "aggregate")[variant % 2], 2.5 * pace, blocks=2, others=0, hot=(0, 1), seed=variant
-    )
+    role = "aggregate" if variant % 2 else "trigger"
+    ds, table = scenes.scene(role, seconds=2.5 * pace, blocks=2, others=0, hot=(0, 1), seed=variant)
     return scenes.run(ds, table).t.values.tobytes()
 
 
@@ -121,7 +122,8 @@ def iterate(variant, pace):
     parts = [dask.delayed(np.copy)(each) for each in values] if variant % 2 else list(values)
 
     def merge(reduced, broadcast):
-        centres, count = np.array([reduced[key] for key in sorted(reduced)]), broadcast[1] + 1
+        centres = np.array([reduced[key] for key in sorted(reduced)])
+        count = broadcast[1] + 1
         return md.Done(centres.tobytes()) if count == 3 else (centres, count, broadcast[2])
 
     return md.iterate(parts, _map, lambda key, values: sum(values), merge, (np.zeros(3), 0, 0.2 * pace))
@@ -160,7 +162,8 @@ async def kill(trial, victim):
 
 async def freeze(trial, victim):
     """Stop a worker for a moment, for long enough that its share is taken back, or until Dask gives it up."""
-    pid, seconds = victim.pid, trial.rng.choice([1, 5, HANG_SECONDS], p=[0.5, 0.35, 0.15])
+    pid = victim.pid
+    seconds = trial.rng.choice([1, 5, HANG_SECONDS], p=[0.5, 0.35, 0.15])
     send(pid, signal.SIGSTOP)
     trial.note_effect()
     with suppress(TimeoutError):
@@ -225,36 +228,49 @@ class Trial(SchedulerPlugin):
     name = "trial"
 
     def __init__(self, client, seed):
-        self.client, self.cluster, self.scheduler = client, client.cluster, client.cluster.scheduler
-        self.seed, self.rng = seed, np.random.default_rng(seed)
-        self.phase, self.variant = phase_of(seed), int(self.rng.integers(4))
-        self.faults = [list(FAULTS)[seed // 3 % 6]]
+        self.client = client
+        self.cluster = client.cluster
+        self.scheduler = client.cluster.scheduler
+        self.seed = seed
+        self.rng = np.random.default_rng(seed)
+        self.phase = phase_of(seed)
+        self.variant = int(self.rng.integers(4))
+        self.faults = [list(FAULTS)[seed // len(WORKLOADS) % len(FAULTS)]]
         if self.rng.random() < 0.3:
             self.faults.append(str(self.rng.choice(list(FAULTS))))
         self.countdown = int(self.rng.integers({"split": 2, "commit": 12, "iterate": 15}[self.phase]))
-        self.unfinished, self.strikes = set(), []
-        self.begun = self.lost = 0
-        self.struck = self.has_restarted_all = False
+        """How many of the phase's tasks start before the first fault."""
+        self.unfinished = set()
+        self.strikes = []
+        self.begun = 0
+        self.lost = 0
+        self.struck = False
+        self.has_restarted_all = False
         self.ended = asyncio.Event()
 
     def transition(self, key, start, finish, *args, **_):
         if not any(name in key_split(key) for name in PHASE_TASKS[self.phase]):
             return
-        (self.unfinished.discard if finish in ("memory", "erred", "forgotten") else self.unfinished.add)(key)
+        if finish in ("memory", "erred", "forgotten"):
+            self.unfinished.discard(key)
+        else:
+            self.unfinished.add(key)
         if finish == "processing":
             self.countdown -= 1
             if self.countdown == -1:
                 self.strikes.append(asyncio.create_task(self.strike(self.scheduler.tasks[key].processing_on.address)))
 
     async def strike(self, busy):
-        for number, fault in enumerate(self.faults):
-            await asyncio.sleep(self.rng.uniform(0, 1.5 if number else 0.3 if self.phase == "split" else 0.05))
+        first_delay = 0.3 if self.phase == "split" else 0.05
+        for fault, longest_delay in zip(self.faults, (first_delay, 1.5)):
+            await asyncio.sleep(self.rng.uniform(0, longest_delay))
             running = {worker.address for worker in self.scheduler.running}
             nannies = [nanny for nanny in self.cluster.workers.values() if nanny.worker_address in running]
             aimed = [nanny for nanny in nannies if nanny.worker_address == busy and self.rng.random() < 0.5]
             if nannies and not self.ended.is_set():
                 self.begun += 1
-                victim = (aimed or nannies)[self.rng.integers(len(aimed or nannies))]
+                candidates = aimed or nannies
+                victim = candidates[self.rng.integers(len(candidates))]
                 self.strikes.append(asyncio.create_task(FAULTS[fault](self, victim)))
 
     def note_effect(self):
@@ -271,7 +287,9 @@ class Trial(SchedulerPlugin):
             self.note_effect()
 
     def run(self):
-        expected, began, result = right_answer(self.phase, self.variant), time.monotonic(), Future()
+        expected = right_answer(self.phase, self.variant)
+        began = time.monotonic()
+        result = Future()
         self.scheduler.add_plugin(self)
         threading.Thread(target=lambda: result.set_result(self.work(expected)), daemon=True).start()
         try:
@@ -315,7 +333,8 @@ class Trial(SchedulerPlugin):
         await asyncio.gather(*self.strikes, return_exceptions=True)
         while True:
             nannies = dict(self.cluster.workers)
-            if closed := [name for name, nanny in nannies.items() if nanny.status == Status.closed]:
+            closed = [name for name, nanny in nannies.items() if nanny.status == Status.closed]
+            if closed:
                 await self.cluster.scale_down(closed)
             await self.cluster.scale(WORKERS)
             await self.cluster
@@ -327,11 +346,12 @@ class Trial(SchedulerPlugin):
 
 def run_trials(seeds):
     """Yield the outcome of each trial. They share one cluster for as long as they pass."""
-    seeds = list(seeds)
-    while seeds:
+    seeds = iter(seeds)
+    for first in seeds:
         with forked_cluster() as client:
             gc.freeze()  # so that a collection is cheap
-            while seeds:
-                yield (outcome := Trial(client, seeds.pop(0)).run())
+            for seed in chain([first], seeds):
+                outcome = Trial(client, seed).run()
+                yield outcome
                 if not outcome.passed:
                     break
