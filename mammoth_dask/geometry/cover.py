@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..simd.jit import helper, kernel
-from ..simd.lanes import ALL, WIDTH, at_most, groups, load, splat, store, store_at, where_at_most
-from .boxes import Candidates, bound, candidates, count_candidates
-from .metric import Space, squared_distance
+from ..simd.lanes import ALL, WIDTH, at_most, groups, load, place_of, splat, store, store_at, where_at_most
+from .boxes import Candidates, bound, candidates, count_candidates, padded
+from .metric import Space, squared_distance, squared_reach, squared_reaches
 from .unlocked import cached_property
 
 TILE = 32
@@ -15,7 +15,7 @@ TILE = 32
 PATCH = TILE * WIDTH
 """The number of consecutive points that share one estimate of their work."""
 
-_BITS = np.arange(ALL + 1)[:, None] >> np.arange(WIDTH) & 1
+_BITS = (np.arange(ALL + 1)[:, None] >> np.arange(WIDTH)) & 1
 _BIT_COUNTS = _BITS.sum(axis=1).astype(np.uint8)
 _SET_BITS = np.argsort(-_BITS, axis=1, kind="stable").astype(float)
 """A row for each mask of eight bits, which begins with the positions of the bits that are set."""
@@ -44,8 +44,7 @@ class Cover:
         self.space = space
         self.sites = sites
         self.most = most
-        self.points = np.full((len(points), groups(points.shape[1]) * WIDTH), np.nan)
-        self.points[:, : points.shape[1]] = points
+        self.points = padded(points)
         self.candidates = candidates(space, bound(self.points, TILE), sites)
         self.covered = np.flatnonzero(_covered(space, self.points, sites, self.candidates))
 
@@ -57,7 +56,10 @@ class Cover:
         """Return the pairs of some points, whose indices should ascend."""
         most = min(self.most or len(self.sites), len(self.sites))
         starts, index, squared = _pairs(self.space, self.points, self.sites, self.candidates, points, most)
-        return Pairs(starts, index, *_distances(squared, index, self.sites, self._shared_radius))
+        distance, scaled_distance = _distances(squared, index, self.sites, self._shared_radius)
+        if self.space.factors:  # those were reaches
+            distance = _true_distances(self.space, self.points, self.sites, points, starts, index)
+        return Pairs(starts, index, distance, scaled_distance)
 
     @cached_property
     def _shared_radius(self) -> float:
@@ -76,7 +78,8 @@ class Cover:
 
 def workload(space: Space, points: np.ndarray, sites: np.ndarray, size: int = PATCH) -> np.ndarray:
     """Return a cheap upper bound on the number of sites that cover each point."""
-    return np.repeat(count_candidates(space, bound(points, size), sites), size)[: points.shape[1]]
+    by_box = count_candidates(space, bound(points, size), sites)
+    return np.repeat(by_box, size)[: points.shape[1]]
 
 
 @kernel
@@ -89,7 +92,8 @@ def _covered(space: Space, points: np.ndarray, sites: np.ndarray, near: Candidat
         mask = 0
         for entry in range(near.starts[tile], near.starts[tile + 1]):
             site = near.index[entry]
-            mask |= at_most(squared_distance(space, points, group, stride, sites, site), splat(sites[site, axes]))
+            squared = squared_reach(space, points, group, stride, sites, site)
+            mask |= at_most(squared, splat(sites[site, axes]))
             if mask == ALL:
                 break
         for lane in range(WIDTH):
@@ -107,7 +111,7 @@ def _reaching(space: Space, points: np.ndarray, sites: np.ndarray, near: Candida
         for entry in range(near.starts[tile], near.starts[tile + 1]):
             site = near.index[entry]
             if not reaching[site]:
-                squared = squared_distance(space, points, group, stride, sites, site)
+                squared = squared_reach(space, points, group, stride, sites, site)
                 reaching[site] = at_most(squared, splat(sites[site, axes])) != 0
     return reaching
 
@@ -121,7 +125,7 @@ def _counts(space: Space, points: np.ndarray, sites: np.ndarray, near: Candidate
         tile = group * WIDTH // TILE
         count = splat(0.0)
         for site in near.index[near.starts[tile] : near.starts[tile + 1]]:
-            squared = squared_distance(space, points, group, stride, sites, site)
+            squared = squared_reach(space, points, group, stride, sites, site)
             count = count + where_at_most(squared, splat(sites[site, axes]), splat(1.0), splat(0.0))
         store(counts, group, count)
     return counts
@@ -131,7 +135,7 @@ def _counts(space: Space, points: np.ndarray, sites: np.ndarray, near: Candidate
 def _pairs(
     space: Space, points: np.ndarray, sites: np.ndarray, near: Candidates, chosen: np.ndarray, most: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the `starts`, `index` and squared distances of the pairs of the chosen points.
+    """Return the `starts`, `index` and squared reaches of the pairs of the chosen points.
 
     The candidates of a tile are copied side by side once, and each of its points is compared with eight of them at a
     time.
@@ -142,16 +146,19 @@ def _pairs(
     for point in chosen:
         size = near.starts[point // TILE + 1] - near.starts[point // TILE]
         longest = max(longest, size)
-        room = room + min(size, most)
+        room += min(size, most)
+
     stride = groups(longest)
-    tile_sites = np.zeros((axes + 2, stride * WIDTH))
-    squared = np.empty(stride * WIDTH)
-    here = np.empty((1, axes))
-    hits = np.empty((stride + 1) * WIDTH)
+    tile_sites = np.zeros((axes + 2, stride * WIDTH))  # a column for each candidate of the current tile
+    here = np.empty((1, axes))  # the current point
+    squared = np.empty(stride * WIDTH)  # the squared reach to it from each candidate
+    hits = np.empty((stride + 1) * WIDTH)  # the candidates that cover it, as floats so that lanes can store them
     scaled = np.empty((2, longest))
+
     starts = np.zeros(len(chosen) + 1, np.int64)
     index = np.empty(room, np.int64)
     distance = np.empty(room)
+
     tile = -1
     nearby = near.index[:0]
     count = np.uint64(0)
@@ -165,15 +172,16 @@ def _pairs(
                 for axis in range(axes + 2):
                     tile_sites[axis, entry] = sites[np.uint32(nearby[entry]), axis]
             for entry in range(len(nearby), groups(len(nearby)) * WIDTH):
-                tile_sites[axes, entry] = -1.0
+                tile_sites[axes, entry] = -1.0  # the padding covers nothing
         for axis in range(axes):
             here[0, axis] = points[axis, point]
+
         # With `most`, first search only the share of the squared radius that was enough for the last point, plus a
         # margin. Widen it until the nearest are certainly inside.
         while True:
             found = 0
             for group in range(groups(len(nearby))):  # without a branch, which would be a coin toss
-                squares = squared_distance(space, tile_sites, group, stride, here, 0)
+                squares = squared_reaches(space, tile_sites, group, stride, here)
                 mask = at_most(squares, load(tile_sites, axes * stride + group) * splat(share))
                 store(squared, group, squares)
                 store_at(hits, found, load(_SET_BITS, mask) + splat(float(group * WIDTH)))
@@ -185,9 +193,11 @@ def _pairs(
                 share = min(1.0, max(1.5 * furthest * furthest, 1e-6))
                 break
             share = min(1.0, 2 * share)
+
         for hit in range(found):
             at = np.uint32(np.int32(hits[hit]))
-            index[count], distance[count] = nearby[at], squared[at]
+            index[count] = nearby[at]
+            distance[count] = squared[at]
             count += np.uint64(1)
         starts[slot + 1] = count
     return starts, index[: starts[-1]], distance[: starts[-1]]
@@ -200,17 +210,21 @@ def _keep_nearest(
     """Move the `most` nearest hits to the front, in their order. Return their number and the largest distance."""
     for hit in range(found):
         at = np.uint32(np.int32(hits[hit]))
-        scaled[0, hit] = scaled[1, hit] = min(np.sqrt(squared[at]), radii[at]) / radii[at]
+        scaled[0, hit] = min(np.sqrt(squared[at]), radii[at]) / radii[at]
+        scaled[1, hit] = scaled[0, hit]  # a copy for `_select` to reorder
     furthest = _select(scaled[1], found, most - 1)
-    ties = most
+
+    # The places that the nearer hits leave go to the first of those that tie. A branch here would be a coin toss.
+    places = most
+    for hit in range(found):
+        places -= int(scaled[0, hit] < furthest)
     kept = 0
     for hit in range(found):
-        ties -= scaled[0, hit] < furthest
-    for hit in range(found):
-        tied = scaled[0, hit] == furthest
+        is_nearer = scaled[0, hit] < furthest
+        is_tied = scaled[0, hit] == furthest
         hits[kept] = hits[hit]
-        kept += (scaled[0, hit] < furthest) | (tied & (ties > 0))
-        ties -= tied
+        kept += int(is_nearer | (is_tied & (places > 0)))
+        places -= int(is_tied)
     return kept, furthest
 
 
@@ -230,10 +244,12 @@ def _select(values: np.ndarray, count: int, rank: int) -> float:
                 j -= 1
             if i <= j:
                 values[i], values[j] = values[j], values[i]
-                i = i + 1
-                j = j - 1
-        low = i if j < rank else low
-        high = j if rank < i else high
+                i += 1
+                j -= 1
+        if j < rank:
+            low = i
+        if rank < i:
+            high = j
     return values[rank]  # type: ignore[no-any-return]
 
 
@@ -247,11 +263,30 @@ def _distances(
     """
     scaled = np.empty(len(distance))
     column = sites.shape[1] - 1
-    for entry in range(0 if shared_radius else len(distance)):
-        scaled[entry] = sites[np.uint64(index[entry]), column]
+    if not shared_radius:
+        for entry in range(len(distance)):
+            scaled[entry] = sites[np.uint64(index[entry]), column]
+
     for entry in range(len(distance)):
         root = np.sqrt(distance[entry])
         radius = shared_radius if shared_radius else scaled[entry]
-        distance[entry] = root = root if root < radius else radius
-        scaled[entry] = root / radius
+        within = root if root < radius else radius
+        distance[entry] = within
+        scaled[entry] = within / radius
     return distance, scaled
+
+
+@kernel
+def _true_distances(
+    space: Space, points: np.ndarray, sites: np.ndarray, chosen: np.ndarray, starts: np.ndarray, index: np.ndarray
+) -> np.ndarray:
+    """Return the distance of each pair of the chosen points, without the sites' factors."""
+    stride = points.shape[1] // WIDTH
+    squared = np.empty(WIDTH)
+    distance = np.empty(len(index))
+    for slot in range(len(chosen)):
+        group, lane = place_of(chosen[slot])
+        for entry in range(starts[slot], starts[slot + 1]):
+            store(squared, 0, squared_distance(space, points, group, stride, sites, index[entry]))
+            distance[entry] = np.sqrt(squared[lane])
+    return distance

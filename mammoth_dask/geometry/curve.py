@@ -27,7 +27,7 @@ def lattice_order(shape: tuple[int, ...], steps: Sequence[float]) -> np.ndarray:
     sides = {dim: step for dim, step in enumerate(steps) if shape[dim] > 1}
     doublings: list[int] = []
     while sides:
-        dim = min(reversed(sides), key=sides.__getitem__)
+        dim = min(reversed(sides), key=lambda dim: sides[dim])
         doublings.append(dim)
         sides[dim] *= 2
         if 2 ** doublings.count(dim) >= shape[dim]:
@@ -41,7 +41,8 @@ def _z_curve(shape: tuple[int, ...], doublings: tuple[int, ...]) -> np.ndarray:
     key = np.zeros(shape, np.int64)
     for dim, index in enumerate(np.indices(shape, sparse=True)):
         bits = [bit for bit, doubled in enumerate(doublings) if doubled == dim]
-        side = 2 ** sum(2**bit < TILE for bit in bits)
+        bits_in_tile = [bit for bit in bits if 2**bit < TILE]
+        side = 2 ** len(bits_in_tile)
         ragged = index >= shape[dim] // side * side  # these go last, so that whole tiles stay aligned
         key |= ragged << len(doublings)
         for own, bit in enumerate(bits):

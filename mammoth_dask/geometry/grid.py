@@ -53,10 +53,15 @@ class Grid:
     @cached_property
     def faces(self) -> int | None:
         """The dimension that numbers the faces of a cube, which is the one with the longest steps."""
-        span = self.spans[self.irregular[0]] if self.irregular else ()
-        return max(span, key=self.steps.__getitem__) if len(span) == 3 else None
+        if not self.irregular:
+            return None
+        span = self.spans[self.irregular[0]]
+        if len(span) != 3:
+            return None
+        return max(span, key=lambda dim: self.steps[dim])
 
     def part(self, window: Sequence[slice]) -> "Grid":
+        """Return the grid of the points in a window."""
         shape = tuple(part.stop - part.start for part in window)
         return Grid(self.metric, shape, tuple(crop(values, window) for values in self.coordinates), self.spans)
 
@@ -80,7 +85,8 @@ class Grid:
             window = [slice(length // 2, length // 2 + 1) for length in self.shape]
             window[dim] = slice(max(size // 2 - 1, 0), size // 2 + 1)
             ends = self.part(window).positions()
-            steps.append(float(np.nan_to_num(np.linalg.norm(ends[:, -1] - ends[:, 0]))))
+            step = np.linalg.norm(ends[:, -1] - ends[:, 0])
+            steps.append(float(np.nan_to_num(step)))
         return steps
 
     def walk(self, by_rows: bool = False) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ time.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..simd.jit import helper, kernel
 from .boxes import nearest
 from .curve import lattice_order
 from .grid import Grid, varying
-from .metric import Metric, Space
+from .metric import Space
 
 _NEIGHBOURS = 8
 """On a mesh, a cell reaches to a point's eighth neighbour: on a lattice, that is the cell's diagonal."""
@@ -33,14 +34,17 @@ def locate_irregular(
     """
     axes = grid.irregular
     span = grid.spans[grid.irregular[0]]
-    metric = Metric(grid.metric.radius, tuple(grid.metric.axes[axis] for axis in axes), grid.metric.sphere)
+    metric = replace(grid.metric, axes=tuple(grid.metric.axes[axis] for axis in axes), shaped=())
     rows = [0, 1, 2] if metric.sphere else axes
     points = np.stack(np.broadcast_arrays(*(grid.embedded[row] for row in rows)), axis=-1)
     sites = np.stack(metric.embed([coordinates[axis] for axis in axes]), axis=-1)
+
     shape = tuple(grid.shape[dim] for dim in span)
     moving = [dim for dim in varying(points[..., 0]) if dim not in span]
     surfaces = np.moveaxis(points, moving, range(len(moving))).reshape(-1, *shape, points.shape[-1])
-    surface_of = np.ravel_multi_index(settled[moving], [grid.shape[dim] for dim in moving]) if moving else None
+    surface_of = None
+    if moving:
+        surface_of = np.ravel_multi_index(settled[moving], [grid.shape[dim] for dim in moving])
 
     find = _on_surface if grid.faces is None else partial(_on_faces, span.index(grid.faces))
     index = np.zeros((len(span), len(sites)), np.int32)
@@ -49,9 +53,12 @@ def locate_irregular(
         own = slice(None) if surface_of is None else np.flatnonzero(surface_of == number)
         if len(sites[own]):
             index[:, own], fraction[:, own] = find(surface, sites[own], metric.space, linear)
-    return {
-        dim: (lower, (lower + 1) % size, between) for dim, size, lower, between in zip(span, shape, index, fraction)
-    }
+
+    brackets = {}
+    for dim, size, lower, between in zip(span, shape, index, fraction):
+        upper = (lower + 1) % size
+        brackets[dim] = (lower, upper, between)
+    return brackets
 
 
 def _on_surface(surface: np.ndarray, sites: np.ndarray, space: Space, linear: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +74,8 @@ def _on_surface(surface: np.ndarray, sites: np.ndarray, space: Space, linear: bo
         index = np.array(np.unravel_index(order[found], shape))
         outside = distance > _cell_sizes(surface, index)
         if linear:
-            outside &= ~_walk_to_cells(surface, _is_closed(surface), sites, index, fraction)
+            in_a_cell = _walk_to_cells(surface, _is_closed(surface), sites, index, fraction)
+            outside &= ~in_a_cell
     fraction[:, outside] = np.nan
     return index, fraction
 
@@ -79,25 +87,33 @@ def _on_faces(
 
     A site lies on the face of its nearest point. In the seam between two faces it takes that point's value.
     """
-    nearest, outside = _on_mesh(cube.reshape(-1, cube.shape[-1]), sites, np.array(space.periods))
-    index = np.array(np.unravel_index(nearest[0], cube.shape[:-1]))
+    found, outside = _on_mesh(cube.reshape(-1, cube.shape[-1]), sites, np.array(space.periods))
+    index = np.array(np.unravel_index(found[0], cube.shape[:-1]))
     fraction = np.zeros((3, len(sites)))
-    for face, surface in enumerate(np.moveaxis(cube, axis, 0) if linear else ()):
-        rows = np.flatnonzero(index[axis] == face)
-        own = np.ix_(np.delete(range(3), axis), rows)
-        cells = np.ascontiguousarray(index[own])
-        between = np.ascontiguousarray(fraction[own])
-        _walk_to_cells(np.ascontiguousarray(surface), False, sites[rows], cells, between)
-        index[own] = cells
-        fraction[own] = between
+    if linear:
+        across_face = np.delete(range(3), axis)
+        for face, surface in enumerate(np.moveaxis(cube, axis, 0)):
+            rows = np.flatnonzero(index[axis] == face)
+            own = np.ix_(across_face, rows)
+            cells = np.ascontiguousarray(index[own])
+            between = np.ascontiguousarray(fraction[own])
+            _walk_to_cells(
+                np.ascontiguousarray(surface), closed=False, sites=sites[rows], index=cells, fraction=between
+            )
+            index[own] = cells
+            fraction[own] = between
     fraction[:, outside] = np.nan
     return index, fraction
 
 
 def _is_closed(surface: np.ndarray) -> bool:
     """True if the last column lies beside the first, as on a global grid, so that there are cells between them."""
-    seam, step = (np.linalg.norm(surface[:, 0] - surface[:, other % surface.shape[1]], axis=1) for other in (-1, 1))
-    return surface.shape[1] > 3 and bool(np.mean((seam > 0.5 * step) & (seam < 1.5 * step)) > 0.5)
+    if surface.shape[1] <= 3:
+        return False
+    seam = np.linalg.norm(surface[:, 0] - surface[:, -1], axis=1)
+    step = np.linalg.norm(surface[:, 0] - surface[:, 1], axis=1)
+    is_one_step = (seam > 0.5 * step) & (seam < 1.5 * step)
+    return bool(is_one_step.mean() > 0.5)
 
 
 def _on_mesh(points: np.ndarray, sites: np.ndarray, periods: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -106,12 +122,18 @@ def _on_mesh(points: np.ndarray, sites: np.ndarray, periods: np.ndarray) -> tupl
     A cell is never taken as smaller than the typical one, since points crowd along the rings near a pole.
     """
     placed = np.flatnonzero(np.isfinite(points.sum(axis=1)))
-    wrapped = np.where(np.isfinite(periods), periods, 0) if np.isfinite(periods).any() else None
+    is_periodic = np.isfinite(periods)
+    wrapped = np.where(is_periodic, periods, 0) if is_periodic.any() else None
     tree = cKDTree(points[placed], balanced_tree=False, compact_nodes=False, boxsize=wrapped)
     distance, found = tree.query(sites)
-    neighbour = [min(_NEIGHBOURS + 1, tree.n)]
-    outside = distance > np.median(tree.query(tree.data[:: tree.n // 1000 + 1], neighbour)[0])
-    outside[outside] = distance[outside] > tree.query(tree.data[found[outside]], neighbour)[0][:, 0]
+
+    def cell_sizes(positions: np.ndarray) -> np.ndarray:
+        sizes, _ = tree.query(positions, k=[min(_NEIGHBOURS + 1, tree.n)])
+        return np.asarray(sizes[:, 0])
+
+    some = tree.data[:: tree.n // 1000 + 1]
+    outside = distance > np.median(cell_sizes(some))
+    outside[outside] = distance[outside] > cell_sizes(tree.data[found[outside]])
     return placed[found][None], outside
 
 
@@ -134,7 +156,8 @@ def _cell_sizes(surface: np.ndarray, index: np.ndarray) -> np.ndarray:
                     squared = 0.0
                     for axis in range(surface.shape[2]):
                         squared += (surface[y, x, axis] - surface[j, i, axis]) ** 2
-                    side = squared if 0 < squared < side else side
+                    if 0 < squared < side:
+                        side = squared
             if side < math.inf:
                 sizes[row] = max(sizes[row], math.sqrt(side))
     return sizes
@@ -157,7 +180,9 @@ def _projected(surface: np.ndarray, j: int, i: int, site: np.ndarray) -> complex
     ring = math.hypot(x, y)
     along = x * px + y * py + z * pz
     north = (ring * pz - z * (x * px + y * py) / ring) / math.hypot(ring, z)
-    return complex((x * py - y * px) / ring, north) * (1 / along if along > 0 else math.nan)
+    east = (x * py - y * px) / ring
+    scale = 1 / along if along > 0 else math.nan  # the far side of the sphere has no projection
+    return complex(east, north) * scale
 
 
 @helper
@@ -168,7 +193,9 @@ def _unmap(surface: np.ndarray, j: int, i: int, site: np.ndarray) -> tuple[float
     down = _projected(surface, j + 1, i, site) - corner
     across = _projected(surface, j, beside, site) - corner
     twist = _projected(surface, j + 1, beside, site) - corner - down - across
-    s = t = 0.5
+
+    s = 0.5
+    t = 0.5
     for _ in range(20):
         miss = corner + s * down + t * across + s * t * twist
         by_s = down + t * twist
@@ -176,8 +203,8 @@ def _unmap(surface: np.ndarray, j: int, i: int, site: np.ndarray) -> tuple[float
         area = (by_s.conjugate() * by_t).imag
         ds = (miss.conjugate() * by_t).imag / area
         dt = (by_s.conjugate() * miss).imag / area
-        s = s - ds
-        t = t - dt
+        s -= ds
+        t -= dt
         if abs(ds) + abs(dt) < 1e-10:
             return s, t
     return math.nan, math.nan
@@ -193,13 +220,17 @@ def _walk_to_cells(
     """
     found = np.zeros(len(sites), np.bool_)
     rows = surface.shape[0] - 1
-    columns = surface.shape[1] - 1 + closed
-    for row in range(len(sites) if rows and columns else 0):
+    columns = surface.shape[1] if closed else surface.shape[1] - 1
+    if rows == 0 or columns == 0:
+        return found
+
+    for row in range(len(sites)):
         for start in range(4):  # from each cell that touches the nearest point
             j = index[0, row] - start // 2
             i = index[1, row] - start % 2
             for _ in range(8):
-                i = i % columns if closed else i
+                if closed:
+                    i %= columns
                 if found[row] or not (0 <= j < rows and 0 <= i < columns):
                     break
                 s, t = _unmap(surface, j, i, sites[row])
@@ -207,12 +238,28 @@ def _walk_to_cells(
                     found[row] = True
                     index[0, row] = j
                     index[1, row] = i
-                    fraction[0, row], fraction[1, row] = _snapped(s), _snapped(t)
-                j = j + (s > 1) - (s < 0)
-                i = i + (t > 1) - (t < 0)
+                    fraction[0, row] = _snapped(s)
+                    fraction[1, row] = _snapped(t)
+                j += _step_towards(s)
+                i += _step_towards(t)
     return found
 
 
 @helper
 def _snapped(fraction: float) -> float:
-    return 0.0 if fraction < 1e-9 else 1.0 if fraction > 1 - 1e-9 else fraction
+    """Put a fraction that is within rounding of a cell's edge on that edge."""
+    if fraction < 1e-9:
+        return 0.0
+    if fraction > 1 - 1e-9:
+        return 1.0
+    return fraction
+
+
+@helper
+def _step_towards(fraction: float) -> int:
+    """Return the step to the neighbouring cell that lies towards a bilinear coordinate, or 0 if it is in this one."""
+    if fraction > 1:
+        return 1
+    if fraction < 0:
+        return -1
+    return 0

@@ -3,20 +3,34 @@
 Each axis is stretched so that its own cut-off equals the radius. Latitude and longitude become three axes, and their
 chord is turned into an arc. Layers become an axis on which neighbours lie four radii apart, so that nothing reaches
 from one to the next.
+
+Along a *shaped* axis, each observation has a cut-off of its own, so it reaches an ellipsoid and not a ball. Its site
+then holds a factor for that axis, which turns the ellipsoid back into a ball of its radius. The factors have columns of
+their own, before those of the layers, in which points hold zero. A *reach* is a distance with the factors applied. It
+decides what is covered, and gives the scaled distance. The *distance* itself never depends on the observation.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import overload
 
 from ..simd.jit import helper, kernel
 from ..simd.lanes import WIDTH, Lanes, absolute, fma, groups, larger, load, smaller, splat, sqrt, store
 
 LAYER_RADIUS = 0.25
+
+UNSHAPED = -1
+HOLDS_FACTOR = -2
+
+# Which side of a comparison holds the factors.
+_NEITHER = 0
+_THE_ONE = 1
+_THE_MANY = 2
 
 # (arc / chord)² as a series in chord², on the unit sphere: exact to rounding for arcs up to 0.4.
 _ARC_SERIES = tuple(2 / (n * n * math.comb(2 * n, n)) for n in range(11, 0, -1))
@@ -53,6 +67,8 @@ class Space(NamedTuple):
     sphere: float
     halvings: int
     """How often an arc must be halved before the series for its length is exact."""
+    factors: tuple[int, ...] = ()
+    """For each column, that of its factor, or `UNSHAPED`, or `HOLDS_FACTOR`. It is empty if no axis is shaped."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +81,8 @@ class Metric:
     radius: float
     axes: tuple[Axis, ...]
     sphere: float = 0.0
+    shaped: tuple[int, ...] = ()
+    """The numbers of the axes along which each site has a cut-off of its own. They are flat, and are no layers."""
 
     @property
     def flat_axes(self) -> tuple[Axis, ...]:
@@ -72,12 +90,32 @@ class Metric:
 
     @cached_property
     def space(self) -> Space:
-        periods = [math.inf] * 3 * bool(self.sphere) + [axis.period * self.stretch(axis) for axis in self.flat_axes]
-        # Twice the radius, since two observations that cover one point can be that far apart.
-        arc = min(2 * self.radius / self.sphere, math.pi) if self.sphere else 0.0
-        return Space(tuple(map(float, periods)), float(self.sphere), math.ceil(math.log2(max(arc / _SERIES_ARC, 1))))
+        periods = [float(axis.period * self.stretch(axis)) for axis in self.flat_axes]
+        halvings = 0
+        if self.sphere:
+            periods = [math.inf, math.inf, math.inf, *periods]
+            # Twice the radius, since two observations that cover one point can be that far apart.
+            arc = min(2 * self.radius / self.sphere, math.pi)
+            halvings = math.ceil(math.log2(max(arc / _SERIES_ARC, 1)))
+
+        factors = [UNSHAPED] * len(periods) if self.shaped else []
+        for column, number in enumerate(self.shaped, self._first_factor):
+            periods.insert(column, math.inf)
+            factors.insert(column, HOLDS_FACTOR)
+            factors[self._column(number)] = column
+        return Space(tuple(periods), float(self.sphere), halvings, tuple(factors))
+
+    def _column(self, number: int) -> int:
+        """Return the column of a flat axis. On a sphere, the first two axes take three columns."""
+        return number + 1 if self.sphere else number
+
+    @property
+    def _first_factor(self) -> int:
+        """The column of the first factor, which comes after all axes but the layers."""
+        return self._column(len([axis for axis in self.axes if not axis.layer]))
 
     def stretch(self, axis: Axis) -> float:
+        """Return the factor that turns an axis's own cut-off into the radius."""
         return self.radius / axis.radius
 
     def embed(self, coordinates: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -91,30 +129,54 @@ class Metric:
             longitude = np.radians(coordinates[1] % 360)
             ring = self.sphere * np.cos(latitude)
             positions = [ring * np.cos(longitude), ring * np.sin(longitude), self.sphere * np.sin(latitude)]
-        for axis, values in zip(self.flat_axes, coordinates[2:] if self.sphere else coordinates):
+            coordinates = coordinates[2:]
+
+        for axis, values in zip(self.flat_axes, coordinates):
             if axis.log:
                 values = np.log(values)
             elif axis.period < math.inf:
                 values = values % axis.period
-            positions.append(values if axis.radius == self.radius else values * self.stretch(axis))
+            if axis.radius != self.radius:
+                values = values * self.stretch(axis)
+            positions.append(values)
+
+        for _ in self.shaped:
+            positions.insert(self._first_factor, np.zeros((1,) * positions[0].ndim))
         return positions
 
-    def sites(self, coordinates: Sequence[np.ndarray], radii: np.ndarray | None = None) -> np.ndarray:
-        """Return each observation's site: a row with its position, the largest squared distance that it covers, and its
-        radius.
+    def sites(
+        self,
+        coordinates: Sequence[np.ndarray],
+        radii: np.ndarray | None = None,
+        cutoffs: Mapping[int, np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """Return each observation's site.
+
+        A site is a row with the position, then the largest squared distance that it covers, and then its radius.
+        `cutoffs` holds the observations' own cut-offs along the shaped axes, by the axis's number and in its unit.
+        None may exceed the axis's. `radii` scales all other axes.
         """
         radius = np.array([self.radius]) if radii is None else radii
         columns = [*self.embed(coordinates), self._limit(radius), radius]
-        sites = np.empty((*np.broadcast_shapes(*(column.shape for column in columns)), len(columns)))
+        for column, number in enumerate(self.shaped, self._first_factor):
+            axis = self.axes[number]
+            cutoff = (cutoffs or {}).get(number, axis.radius)
+            columns[column] = (radius / self.radius) * (axis.radius / cutoff)
+
+        shape = np.broadcast_shapes(*(column.shape for column in columns))
+        sites = np.empty((*shape, len(columns)))
+
         step = 4096 if sites.ndim == 2 else len(sites)  # rows at a time, while they are in the cache
         for start in range(0, len(sites), step):
+            rows = slice(start, start + step)
             for number, column in enumerate(columns):
-                sites[start : start + step, ..., number] = column[start : start + step] if len(column) > 1 else column
+                sites[rows, ..., number] = column[rows] if len(column) > 1 else column
         return sites.reshape(-1, len(columns))
 
     def _limit(self, radius: np.ndarray) -> np.ndarray:
         """Return the largest squared distance that a radius covers."""
-        if self.sphere or any(axis.log or not (axis.layer or axis.radius == self.radius) for axis in self.axes):
+        is_stretched = any(axis.radius != self.radius for axis in self.axes if not axis.layer)
+        if self.sphere or self.shaped or is_stretched or any(axis.log for axis in self.axes):
             # Embedding rounds: a point that lies exactly on the cut-off must still be covered.
             return (radius * (1 + 1e-13) + 4e-15 * self.sphere) ** 2
         limit = radius * radius
@@ -126,18 +188,28 @@ class Metric:
     def offsets(self, points: np.ndarray, sites: np.ndarray) -> dict[str, np.ndarray]:
         """Return point minus observation along each axis, for paired columns of `points` and rows of `sites`."""
         offsets = {}
+        first_flat = 0
         if self.sphere:
+            first_flat = 3
             north, east = self._north_and_east(points[:3], sites.T[:3])
             offsets = {self.axes[0].name: north, self.axes[1].name: east, "north": north, "east": east}
-        for row, axis in enumerate(self.flat_axes, 3 * bool(self.sphere)):
+
+        for row, axis in enumerate(self.flat_axes, first_flat):
+            if axis.layer:
+                continue
             offset = (points[row] - sites[:, row]) / self.stretch(axis)
             if axis.period < math.inf:
                 offset -= axis.period * np.round(offset / axis.period)
-            if not axis.layer:
-                offsets[axis.name] = offset
+            offsets[axis.name] = offset
         return offsets
 
+    def scaled_distance(self, points: np.ndarray, sites: np.ndarray) -> np.ndarray:
+        """Return the reach over the site's radius, at most 1, for paired columns of `points` and rows of `sites`."""
+        radii = sites[:, -1]
+        return np.asarray(np.minimum(np.sqrt(_paired_reach(self.space, sites, points)), radii) / radii)
+
     def _north_and_east(self, points: np.ndarray, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Split the arc from each origin to its point into a northward and an eastward part."""
         x, y, z = origins / self.sphere
         dx, dy, dz = (points - origins) / self.sphere
         ring = np.hypot(x, y)
@@ -163,38 +235,83 @@ def _squared_arc(space: Space, squared_chord: Lanes) -> Lanes:
     return series * u * splat(scale)
 
 
-@helper
-def squared_distance(space: Space, many: np.ndarray, group: int, stride: int, sites: np.ndarray, site: int) -> Lanes:
-    """Return the squared distances from one row of `sites` to the `group`-th eight positions of `many`.
+def factor_column(space: Space, column: int) -> int:
+    """Return the column of a site that holds the factor of this column, or else `UNSHAPED` or `HOLDS_FACTOR`."""
+    return space.factors[column] if space.factors else UNSHAPED
 
-    The axes of those positions lie `stride` vectors apart.
-    """
+
+@overload(factor_column, jit_options={"forceinline": True})
+def _compiled_factor_column(space, column):  # type: ignore[no-untyped-def]
+    """Decide by the type of the space, so that factors cost nothing where no axis is shaped."""
+    if len(space.types[Space._fields.index("factors")]):
+        return lambda space, column: space.factors[column]
+    return lambda space, column: UNSHAPED
+
+
+@helper
+def _squared(space: Space, many: np.ndarray, group: int, stride: int, rows: np.ndarray, one: int, side: int) -> Lanes:
+    """Return the squared distances from the row `one` to eight of `many`, with the factors that `side` holds."""
     squared = splat(0.0)
     for axis in range(len(space.periods)):
-        gap = load(many, group + axis * stride) - splat(sites[site, axis])
+        factor = factor_column(space, axis)
+        if factor == HOLDS_FACTOR:
+            continue
+
+        gap = load(many, group + axis * stride) - splat(rows[one, axis])
         if space.periods[axis] < math.inf:
             gap = absolute(gap)
             gap = smaller(splat(space.periods[axis]) - gap, gap)
+        if factor != UNSHAPED and side == _THE_ONE:
+            gap = gap * splat(rows[one, factor])
+        if factor != UNSHAPED and side == _THE_MANY:
+            gap = gap * load(many, group + factor * stride)
+
         squared = squared + gap * gap
         if axis == 2 and space.sphere:
             squared = _squared_arc(space, squared)
     return squared
 
 
-@kernel
+@helper
+def squared_distance(space: Space, many: np.ndarray, group: int, stride: int, sites: np.ndarray, site: int) -> Lanes:
+    """Return the squared distances from one row of `sites` to the `group`-th eight positions of `many`.
+
+    The axes of those positions lie `stride` vectors apart.
+    """
+    return _squared(space, many, group, stride, sites, site, np.int64(_NEITHER))
+
+
+@helper
+def squared_reach(space: Space, points: np.ndarray, group: int, stride: int, sites: np.ndarray, site: int) -> Lanes:
+    """Do as `squared_distance` does, with the site's factors. The site covers a point if this is within its limit."""
+    return _squared(space, points, group, stride, sites, site, np.int64(_THE_ONE))
+
+
+@helper
+def squared_reaches(space: Space, sites: np.ndarray, group: int, stride: int, point: np.ndarray) -> Lanes:
+    """Return the squared reach from each of eight sites, which are columns, to the one row of `point`."""
+    return _squared(space, sites, group, stride, point, np.int64(0), np.int64(_THE_MANY))
+
+
 def covers(space: Space, sites: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Return whether each row of `sites` covers the same column of `points`."""
-    axes, count = points.shape
-    gaps = np.zeros((axes, WIDTH))
+    return np.asarray(_paired_reach(space, sites, points) <= sites[:, -2])
+
+
+@kernel
+def _paired_reach(space: Space, sites: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return the squared reach from each row of `sites` to the same column of `points`."""
+    axes = len(space.periods)
+    count = points.shape[1]
+    gaps = np.zeros((axes, WIDTH))  # eight sites, each moved so that its point is the origin
     origin = np.zeros((1, axes))
-    squared = np.empty(WIDTH)
-    covered = np.empty(count, np.bool_)
+    squared = np.empty(groups(count) * WIDTH)
     for group in range(groups(count)):
         first = group * WIDTH
         for lane in range(min(WIDTH, count - first)):
             for axis in range(axes):
-                gaps[axis, lane] = points[axis, first + lane] - sites[first + lane, axis]
-        store(squared, 0, squared_distance(space, gaps, 0, 1, origin, 0))
-        for lane in range(min(WIDTH, count - first)):
-            covered[first + lane] = squared[lane] <= sites[first + lane, axes]
-    return covered
+                gaps[axis, lane] = sites[first + lane, axis]
+                if factor_column(space, axis) != HOLDS_FACTOR:
+                    gaps[axis, lane] -= points[axis, first + lane]
+        store(squared, group, squared_reaches(space, gaps, 0, 1, origin))
+    return squared[:count]

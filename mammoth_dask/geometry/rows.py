@@ -18,38 +18,53 @@ class Rows(NamedTuple):
     outer: np.ndarray
     middle: np.ndarray
     inner: np.ndarray
-    columns: tuple[int, int, int]
-    signs: tuple[float, float, float]
+    columns: tuple[int, ...]
+    signs: tuple[float, ...]
 
 
 def is_lattice(grid: Grid) -> bool:
-    """True if each axis is straight, and varies along its own dimension alone."""
-    own = all(set(varying(values)) <= set(span) for values, span in zip(grid.coordinates, grid.spans))
-    return own and not grid.irregular and not grid.metric.sphere
+    """True if each axis is straight and varies along its own dimension alone, and each site reaches a ball."""
+    if grid.irregular or grid.metric.sphere or grid.metric.shaped:
+        return False
+    return all(set(varying(values)) <= set(span) for values, span in zip(grid.coordinates, grid.spans))
 
 
 def row_order(grid: Grid) -> tuple[int, ...] | None:
     """Return the dimensions with the finest last, to fill the lanes, or None if the grid cannot be seen as rows."""
-    if not is_lattice(grid) or len(grid.shape) > 3 or any(axis.period < math.inf for axis in grid.metric.axes):
+    is_periodic = any(axis.period < math.inf for axis in grid.metric.axes)
+    if is_periodic or len(grid.shape) > 3 or not is_lattice(grid):
         return None
     for values in grid.metric.embed(grid.coordinates):
         steps = np.diff(values.ravel())
         if not ((steps > 0).all() or (steps < 0).all()):
             return None
-    per_radius = [min(size, 2 * grid.metric.radius / (step or math.inf)) for size, step in zip(grid.shape, grid.steps)]
-    inner = max(reversed(range(len(grid.shape))), key=per_radius.__getitem__)
-    return (*(dim for dim in range(len(grid.shape)) if dim != inner), inner)
+
+    def points_covered(dim: int) -> float:
+        step = grid.steps[dim] or math.inf
+        return min(grid.shape[dim], 2 * grid.metric.radius / step)
+
+    dims = range(len(grid.shape))
+    inner = max(reversed(dims), key=points_covered)
+    return (*(dim for dim in dims if dim != inner), inner)
 
 
 def as_rows(grid: Grid, order: tuple[int, ...]) -> Rows:
     """Return the axes of a grid, in the order that `row_order` gave."""
     embedded = grid.metric.embed(grid.coordinates)
     padding = 3 - len(order)
-    columns = [grid.spans.index((dim,)) for dim in order]
-    axes = [embedded[column].ravel() for column in columns]
-    signs = [1.0 if axis[0] <= axis[-1] else -1.0 for axis in axes]
-    axes = [np.zeros(1)] * padding + [axis * sign for axis, sign in zip(axes, signs)]
-    return Rows(*axes, (*[0] * padding, *columns), (*[0.0] * padding, *signs))  # type: ignore[call-arg, arg-type]
+    axes = [np.zeros(1)] * padding
+    columns = [0] * padding
+    signs = [0.0] * padding
+    for dim in order:
+        column = grid.spans.index((dim,))
+        axis = embedded[column].ravel()
+        sign = 1.0 if axis[0] <= axis[-1] else -1.0
+        axes.append(axis * sign)
+        columns.append(column)
+        signs.append(sign)
+
+    outer, middle, inner = axes
+    return Rows(outer, middle, inner, tuple(columns), tuple(signs))
 
 
 @helper
@@ -61,11 +76,15 @@ def first_from(axis: np.ndarray, density: float, value: float) -> int:
     at = int(min(max((value - axis[0]) * density + 1, 0.0), len(axis)))
     if (at == 0 or axis[np.uint64(at - 1)] < value) and (at == len(axis) or axis[np.uint64(at)] >= value):
         return at
+
     low = 0
     high = len(axis)
     while low < high:
         at = (low + high) // 2
-        low, high = (at + 1, high) if axis[at] < value else (low, at)
+        if axis[at] < value:
+            low = at + 1
+        else:
+            high = at
     return low
 
 

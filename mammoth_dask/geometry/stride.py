@@ -11,7 +11,9 @@ from .locate import Location
 
 def nodes_around(part: slice, size: int, stride: int) -> np.ndarray:
     """Return the nodes that a range of indices lies between, along a dimension of this size."""
-    return np.minimum(np.arange(part.start - part.start % stride, part.stop - 1 + stride, stride), size - 1)
+    first = part.start - part.start % stride
+    nodes = np.arange(first, part.stop - 1 + stride, stride)
+    return np.minimum(nodes, size - 1)
 
 
 class Lattice(NamedTuple):
@@ -30,7 +32,8 @@ class Lattice(NamedTuple):
 
     def pick(self, array: np.ndarray) -> np.ndarray:
         """Return the values at the nodes, of an array that broadcasts against the whole grid."""
-        return array[np.ix_(*(nodes if size > 1 else [0] for nodes, size in zip(self.nodes, array.shape)))]
+        index = [nodes if size > 1 else [0] for nodes, size in zip(self.nodes, array.shape)]
+        return array[np.ix_(*index)]
 
     def location(self) -> Location:
         """Return the location of each node in the whole grid, in C order."""
@@ -42,7 +45,7 @@ class Lattice(NamedTuple):
 
         The weights do not depend on how the grid is cut into blocks.
         """
-        sides = []
+        sides = []  # for each dimension, the nodes on one or both sides, with their weights
         for part, nodes in zip(self.window, self.nodes):
             index = np.arange(part.start, part.stop)
             lower = np.searchsorted(nodes, index, side="right") - 1
@@ -51,9 +54,11 @@ class Lattice(NamedTuple):
             below = (lower, 1 - fraction)
             above = (upper, fraction)
             sides.append([below, above] if fraction.any() else [below])
+
         corners = []
         weights = []
         for corner in product(*sides):
-            corners.append(np.ravel_multi_index(np.ix_(*(index for index, _ in corner)), self.shape).ravel())
-            weights.append(np.prod(np.meshgrid(*(weight for _, weight in corner), indexing="ij"), axis=0).ravel())
+            indices, shares = zip(*corner)
+            corners.append(np.ravel_multi_index(np.ix_(*indices), self.shape).ravel())
+            weights.append(np.prod(np.meshgrid(*shares, indexing="ij"), axis=0).ravel())
         return np.stack(corners, axis=1), np.stack(weights, axis=1)

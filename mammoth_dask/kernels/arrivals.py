@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -28,12 +27,19 @@ def as_argument(fields: Fields, pairs: Callable[[], Pairs]) -> Argument:
 
     A batched function can avoid that copy by reading `shared` and `index`.
     """
-    makers: dict[str, Callable[[], Any]] = {
-        name: partial(lambda values: take_rows(values, pairs().index), values) for name, values in fields.items()
-    }
-    makers |= {"distance": lambda: pairs().distance, "scaled_distance": lambda: pairs().scaled_distance}
-    extras = {"shared": lambda: Lazy(fields, lambda name: read_only(fields[name])), "index": lambda: pairs().index}
-    return Argument(Lazy.of(makers), lambda: pairs().starts, extras)
+
+    def read(name: str) -> np.ndarray:
+        if name == "distance":
+            return pairs().distance
+        if name == "scaled_distance":
+            return pairs().scaled_distance
+        return take_rows(fields[name], pairs().index)
+
+    def shared_fields() -> Lazy:
+        return Lazy(fields, lambda name: read_only(fields[name]))
+
+    values = Lazy(dict.fromkeys([*fields, *RESERVED]), read)
+    return Argument(values, lambda: pairs().starts, extras={"shared": shared_fields, "index": lambda: pairs().index})
 
 
 @dataclass
@@ -57,7 +63,8 @@ class Shared:
             near = self.transitions
         elif near is None or start < span.start or stop > span.stop:
             span = range(start, start + _BATCHES_AHEAD * (stop - start))
-            self._ahead = span, (near := self.share(span.start, span.stop).transitions)
+            near = self.share(span.start, span.stop).transitions
+            self._ahead = (span, near)
         return Cover(self.space, self.positions[:, start:stop], near.routes["site"], most), near.fields
 
     def batch(self, start: int, stop: int) -> tuple[np.ndarray, Argument]:
@@ -79,8 +86,8 @@ class Shared:
 class PerPoint:
     """Transitions that each go to one point, as a trigger with `reach` makes them.
 
-    They can be large, so they stay in the `groups` in which they arrived. Point `p` has the entries `starts[p]:starts[p
-    + 1]`, in input order, and entry `e` is the row `rows[e]` of the group `in_group[e]`.
+    They can be large, so they stay in the `groups` in which they arrived. Point `p` has the entries
+    `starts[p]:starts[p + 1]`, in input order, and entry `e` is the row `rows[e]` of the group `in_group[e]`.
     """
 
     starts: np.ndarray
@@ -138,17 +145,22 @@ def per_point(groups: Sequence[Transitions], grid: Grid, block: int) -> tuple[np
     Return the points that have transitions, the number at each, and the transitions.
     """
     check_groups(groups)
-    targets, order = (np.concatenate([group.routes[name] for group in groups]) for name in ("target", "row"))
+    targets = np.concatenate([group.routes["target"] for group in groups]) - (block << POINT_BITS)
+    input_rows = np.concatenate([group.routes["row"] for group in groups])
     sizes = np.array([len(group) for group in groups])
-    counts, in_group, rows = _sorted_by_point(targets - (block << POINT_BITS), order, sizes, grid.size)
+    counts, in_group, rows = _sorted_by_point(targets, input_rows, sizes, grid.size)
+
     points = np.flatnonzero(counts)
-    columns = [group.fields | {name: group.routes[name] for name in RESERVED} for group in groups]
+    columns = []
+    for group in groups:
+        distances = {name: group.routes[name] for name in RESERVED}
+        columns.append(group.fields | distances)
     return points, counts[points], PerPoint(cumulative(counts[points]), in_group, rows, columns)
 
 
 @kernel
 def _sorted_by_point(
-    targets: np.ndarray, order: np.ndarray, sizes: np.ndarray, points: int
+    targets: np.ndarray, input_rows: np.ndarray, sizes: np.ndarray, points: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sort transitions by point, and then by input order, leaving out those for other blocks.
 
@@ -156,27 +168,33 @@ def _sorted_by_point(
     observation. Only the runs need a real sort; their entries are then placed by counting.
     """
     counts = np.zeros(points, np.int64)
-    firsts = np.empty((len(targets), 3), np.int64)
+    run_starts = np.empty(len(targets) + 1, np.int64)
+    run_groups = np.empty(len(targets), np.int64)
+    run_rows = np.empty(len(targets), np.int64)
     runs = 0
     entry = 0
     for group in range(len(sizes)):
         for row in range(sizes[group]):
-            if row == 0 or order[entry] != order[entry - 1]:
-                firsts[runs, 0] = entry
-                firsts[runs, 1] = group
-                firsts[runs, 2] = row
+            if row == 0 or input_rows[entry] != input_rows[entry - 1]:
+                run_starts[runs] = entry
+                run_groups[runs] = group
+                run_rows[runs] = row
                 runs += 1
-            if targets[entry] >= 0 and targets[entry] < points:
+            if 0 <= targets[entry] < points:
                 counts[targets[entry]] += 1
             entry += 1
-    cursors = np.cumsum(counts) - counts
+    run_starts[runs] = len(targets)
+
+    cursors = np.cumsum(counts) - counts  # where each point's next entry goes
     in_group = np.empty(counts.sum(), np.int32)
     rows = np.empty(counts.sum(), np.int32)
-    for run in np.argsort(order[firsts[:runs, 0]], kind="mergesort"):
-        first = firsts[run, 0]
-        for entry in range(first, firsts[run + 1, 0] if run + 1 < runs else len(targets)):
+    for run in np.argsort(input_rows[run_starts[:runs]], kind="mergesort"):
+        first = run_starts[run]
+        for entry in range(first, run_starts[run + 1]):
             point = targets[entry]
-            if point >= 0 and point < points:
-                in_group[cursors[point]], rows[cursors[point]] = firsts[run, 1], firsts[run, 2] + entry - first
+            if 0 <= point < points:
+                place = cursors[point]
+                in_group[place] = run_groups[run]
+                rows[place] = run_rows[run] + entry - first
                 cursors[point] += 1
     return counts, in_group, rows

@@ -35,7 +35,8 @@ class Column:
 
     def at(self, groups: np.ndarray, rows: np.ndarray) -> "Scattered":
         """Return the given row of each given group. The rows must exist, since nothing checks them."""
-        return Scattered(self, self.origins.take(groups) + rows * np.int64(self.arrays[0][:1].nbytes))
+        row_bytes = np.int64(self.arrays[0][:1].nbytes)
+        return Scattered(self, self.origins.take(groups) + rows * row_bytes)
 
     def room(self, count: int) -> np.ndarray:
         """Allocate an array for `count` rows."""
@@ -64,8 +65,9 @@ def fetch(addresses: np.ndarray, target: int, size: int) -> None:
         for entry in range(len(addresses)):
             _copy_bytes(target + 8 * entry, addresses[entry], 8)
         return
+
     for entry in range(len(addresses)):
-        if entry + 4 < len(addresses):
+        if entry + 4 < len(addresses):  # ask early for the first cache lines of a later row
             for offset in range(0, min(size, 512), 64):
                 prefetch(addresses[entry + 4] + offset)
         _copy_bytes(target + size * entry, addresses[entry], size)
@@ -74,6 +76,8 @@ def fetch(addresses: np.ndarray, target: int, size: int) -> None:
 @intrinsic
 def _copy_bytes(typing: Any, target: Any, source: Any, size: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        cgutils.raw_memcpy(builder, *(builder.inttoptr(each, cgutils.voidptr_t) for each in args[:2]), args[2], 1)
+        target_pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        source_pointer = builder.inttoptr(args[1], cgutils.voidptr_t)
+        cgutils.raw_memcpy(builder, target_pointer, source_pointer, args[2], itemsize=1)
 
     return types.none(types.int64, types.int64, types.int64), emit

@@ -1,1 +1,8 @@
-"""Vector lanes and tiles for Numba, and the compiling and caching of kernels."""
+"""The tools with which the package's loops are compiled and vectorised. Nothing here knows of grids or filters.
+
+Begin at `jit`, whose `kernel` and `helper` mark every compiled function. `cache` keeps kernels on disk. `lanes` is a
+type that holds eight numbers side by side, and `tiles` multiplies and transposes small matrices of those.
+
+Two habits run through all kernels. An index is cast to `np.uint64` in a hot loop, which spares Numba's test for a
+negative index. And a comparison is sometimes added to a count, where a branch would often be mispredicted.
+"""

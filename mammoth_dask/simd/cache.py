@@ -55,7 +55,8 @@ class _CheckedCache(FunctionCache):
 
     def _index_key(self, signature: Any, codegen: Any) -> str:
         """Return text, since an index that held our types could not be read after one of them is renamed."""
-        sources = b"".join(Path(name).read_bytes() for name in sorted(_INTRINSICS | _files_of(self._py_func)))
+        paths = sorted(_INTRINSICS | _files_of(self._py_func))
+        sources = b"".join(Path(path).read_bytes() for path in paths)
         _, *machine_and_bytecode = super()._index_key(signature, codegen)
         return repr((str(signature), machine_and_bytecode, xxhash.xxh64_hexdigest(sources)))
 
@@ -79,9 +80,12 @@ class _CheckedCache(FunctionCache):
 
 def _files_of(function: Any) -> set[str]:
     """Return the source files of a function and of all the compiled functions that it calls."""
-    used = (function.__globals__.get(name) for name in function.__code__.co_names)
-    called = (each.py_func for each in used if isinstance(each, Dispatcher) and each.py_func is not function)
-    return {function.__code__.co_filename}.union(*map(_files_of, called))
+    paths = {function.__code__.co_filename}
+    for name in function.__code__.co_names:
+        used = function.__globals__.get(name)
+        if isinstance(used, Dispatcher) and used.py_func is not function:
+            paths |= _files_of(used.py_func)
+    return paths
 
 
 def _warn_once(error: Exception) -> None:

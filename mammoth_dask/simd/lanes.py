@@ -49,14 +49,21 @@ def _cast(context: Any, builder: Any, value: Any, dtype: Any) -> Any:
 @intrinsic
 def converted(typing: Any, value: Any, array: Any) -> Any:
     """Convert lanes to the type of an array. LLVM drops needless conversions between this, `load` and `store`."""
-    signature = _LanesType(array.dtype)(value, array)
-    return signature, lambda context, builder, _, args: _cast(context, builder, args[0], array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _cast(context, builder, args[0], array.dtype)
+
+    return _LanesType(array.dtype)(value, array), emit
 
 
 @intrinsic
 def widened(typing: Any, value: Any) -> Any:
     """Convert lanes to float64."""
-    return _lanes(value), lambda context, builder, _, args: _cast(context, builder, args[0], types.float64)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _cast(context, builder, args[0], types.float64)
+
+    return _lanes(value), emit
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
@@ -75,7 +82,8 @@ def load_at(typing: Any, array: Any, index: Any) -> Any:
     """Load the eight values that begin at a flat index of a C-contiguous float32 or float64 array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fpext(builder.load(address(context, builder, array, *args), align=4), _VECTOR)
+        pointer = address(context, builder, array, *args)
+        return builder.fpext(builder.load(pointer, align=4), _VECTOR)
 
     return (_lanes(array, types.int64), emit) if _holds_lanes(array) else None
 
@@ -98,7 +106,9 @@ def prefetch(typing: Any, location: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        to_read, keep, as_data = map(cgutils.int32_t, (0, 3, 1))
+        to_read = cgutils.int32_t(0)
+        keep = cgutils.int32_t(3)
+        as_data = cgutils.int32_t(1)
         pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [pointer, to_read, keep, as_data])
@@ -172,18 +182,21 @@ def _broadcast(builder: Any, value: Any) -> Any:
 
 
 def _at_most(builder: Any, a: Any, b: Any) -> Any:
-    return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(WIDTH)), ir.IntType(64))
+    bits = builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(WIDTH))
+    return builder.zext(bits, ir.IntType(64))
 
 
 def _total(builder: Any, value: Any) -> Any:
     terms = [builder.extract_element(value, ir.IntType(32)(lane)) for lane in range(WIDTH)]
-    while half := len(terms) // 2:
+    while len(terms) > 1:
+        half = len(terms) // 2
         terms = [builder.fadd(a, b) for a, b in zip(terms[:half], terms[half:])]
     return terms[0]
 
 
 def _exponent(builder: Any, value: Any) -> Any:
-    return builder.bitcast(builder.shl(builder.bitcast(value, _INTEGERS), _INTEGERS([52] * WIDTH)), _VECTOR)
+    shifted = builder.shl(builder.bitcast(value, _INTEGERS), _INTEGERS([52] * WIDTH))
+    return builder.bitcast(shifted, _VECTOR)
 
 
 _binary = _lanes(_lanes, _lanes)
@@ -205,12 +218,24 @@ where_at_most = _operation(
 )
 _low_bits_as_exponent = _operation(_lanes(_lanes), _exponent)
 _negate = _operation(_lanes(_lanes), lambda builder, a: builder.fneg(a))
-overload(operator.neg)(lambda a: (lambda a: _negate(a)) if a == _lanes else None)
+
+
+@overload(operator.neg)
+def _minus(a):  # type: ignore[no-untyped-def]  # Numba wants the lambda's signature, annotations included
+    if a == _lanes:
+        return lambda a: _negate(a)
+    return None
 
 
 def _arithmetic(symbol: Any, instruction: str) -> None:
+    """Make an operator, such as +, emit one of LLVM's instructions for two vectors of the same type."""
     apply = _operation(_binary, lambda builder, a, b: getattr(builder, instruction)(a, b))
-    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b and isinstance(a, _LanesType) else None)
+
+    @overload(symbol)
+    def for_lanes(a, b):  # type: ignore[no-untyped-def]
+        if a == b and isinstance(a, _LanesType):
+            return lambda a, b: apply(a, b)
+        return None
 
 
 _arithmetic(operator.add, "fadd")
@@ -219,6 +244,8 @@ _arithmetic(operator.mul, "fmul")
 _arithmetic(operator.truediv, "fdiv")
 
 _TAYLOR = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
+_LOG_2_HIGH = 6.93147180369123816490e-01  # ln 2 in two parts, so that a multiple of the first is exact
+_LOG_2_LOW = 1.90821492927058770002e-10
 _ROUNDER = 1.5 * 2**52 + 1023 + 64  # adding it leaves round(x) + the exponent's bias + 64 in the low bits
 
 
@@ -228,7 +255,8 @@ def exp(x: Lanes) -> Lanes:
     x = larger(x, splat(-750.0))
     rounded = x * splat(1 / math.log(2)) + splat(_ROUNDER)
     twos = rounded - splat(_ROUNDER)
-    rest = fma(twos, splat(-1.90821492927058770002e-10), fma(twos, splat(-6.93147180369123816490e-01), x))
+    rest = fma(twos, splat(-_LOG_2_HIGH), x)
+    rest = fma(twos, splat(-_LOG_2_LOW), rest)
     series = splat(0.0)
     for coefficient in _TAYLOR:
         series = fma(series, rest, splat(coefficient))
@@ -239,3 +267,9 @@ def exp(x: Lanes) -> Lanes:
 def groups(count: int) -> int:
     """Return how many vectors are needed to hold `count` values."""
     return (count + WIDTH - 1) // WIDTH
+
+
+@njit(forceinline=True)
+def place_of(number: int) -> tuple[int, int]:
+    """Return the vector that holds the value of this number, and its lane there."""
+    return number >> 3, number & 7

@@ -16,8 +16,14 @@ from .lanes import WIDTH, address
 MANY_REGISTERS = bool(binding.get_host_cpu_features().get("avx512f"))
 """AVX-512 has 32 registers of 64 bytes. Other processors are taken to have 16 of 32 bytes."""
 
-_SUMS, _REGISTER_BITS = (24, 512) if MANY_REGISTERS else (12, 256)
+_SUMS = 24 if MANY_REGISTERS else 12
+_REGISTER_BITS = 512 if MANY_REGISTERS else 256
 _INDEX = types.int64
+
+# The places of the arrays among the arguments of `multiply`. Each array is followed by its first index.
+_C = 0
+_A = 3
+_B = 7
 
 
 def product(rows: int, columns: int, *, scalars: bool = False, adding: bool = False) -> Any:
@@ -37,7 +43,17 @@ def product(rows: int, columns: int, *, scalars: bool = False, adding: bool = Fa
             order = sorted(offsets, key=lambda offset: offset % WIDTH)
             for first in range(0, len(offsets), most):
                 piece = order[first : first + most]
-                _emit_piece(context, builder, signature, args, rows, piece, lanes, scalars, adding)
+                _emit_piece(
+                    context,
+                    builder,
+                    signature,
+                    args,
+                    rows=rows,
+                    offsets=piece,
+                    lanes=lanes,
+                    scalars=scalars,
+                    adding=adding,
+                )
 
         return types.none(c, _INDEX, _INDEX, a, _INDEX, _INDEX, _INDEX, b, _INDEX, _INDEX, _INDEX), emit
 
@@ -49,6 +65,7 @@ def _emit_piece(
     builder: Any,
     signature: Any,
     args: Any,
+    *,
     rows: int,
     offsets: list[int],
     lanes: int,
@@ -58,37 +75,41 @@ def _emit_piece(
     """Emit the code for the part of a tile that begins at `offsets` in each row, in vectors of `lanes` values."""
     dtype = signature.args[0].dtype
     vector = ir.VectorType(context.get_value_type(dtype), lanes)
-    c = 0
-    a = 3
-    b = 7  # the places of the arrays among the arguments; each is followed by its first index
     _, _, c_row, _, _, a_row, a_step, _, _, b_step, depth = args
 
     def entry(array: int, offset: int, *terms: tuple[Any, Any]) -> Any:
+        """Emit a pointer into an array, at its first index plus `offset` plus the sum of count × step."""
         at = builder.add(args[array + 1], cgutils.intp_t(offset))
         for count, step in terms:
-            at = builder.add(at, builder.mul(cgutils.intp_t(count) if isinstance(count, int) else count, step))
-        return builder.bitcast(address(context, builder, signature.args[array], args[array], at), vector.as_pointer())
+            if isinstance(count, int):
+                count = cgutils.intp_t(count)
+            at = builder.add(at, builder.mul(count, step))
+        pointer = address(context, builder, signature.args[array], args[array], at)
+        return builder.bitcast(pointer, vector.as_pointer())
 
     def left(row: int, k: Any, lane: int) -> Any:
-        pointer = entry(a, 0 if scalars else lane, (row, a_row), (k, a_step))
+        """Emit a[row, k] as a vector."""
         if not scalars:
-            return builder.load(pointer, align=4)
+            return builder.load(entry(_A, lane, (row, a_row), (k, a_step)), align=4)
+        pointer = entry(_A, 0, (row, a_row), (k, a_step))
         value = builder.load(builder.bitcast(pointer, vector.element.as_pointer()))
         first = builder.insert_element(vector(None), value, cgutils.int32_t(0))
         return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, lanes)(None))
 
     kind = ir.FunctionType(vector, [vector] * 3)
     fma = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{lanes}f{dtype.bitwidth}")
-    targets = {(r, offset): entry(c, offset, (r, c_row)) for r in range(rows) for offset in offsets}
-    sums = {
-        at: cgutils.alloca_once_value(builder, builder.load(target, align=4) if adding else vector(None))
-        for at, target in targets.items()
-    }
+    targets = {(r, offset): entry(_C, offset, (r, c_row)) for r in range(rows) for offset in offsets}
+    sums = {}
+    for at, target in targets.items():
+        initial = builder.load(target, align=4) if adding else vector(None)
+        sums[at] = cgutils.alloca_once_value(builder, initial)
+
     with cgutils.for_range(builder, depth) as loop:
-        right = {offset: builder.load(entry(b, offset, (loop.index, b_step)), align=4) for offset in offsets}
+        right = {offset: builder.load(entry(_B, offset, (loop.index, b_step)), align=4) for offset in offsets}
         for (r, offset), total in sums.items():
             terms = [left(r, loop.index, offset % WIDTH), right[offset], builder.load(total)]
             builder.store(builder.call(fma, terms), total)
+
     for at, target in targets.items():
         builder.store(builder.load(sums[at]), target, align=4)
 

@@ -1,5 +1,7 @@
 """Grids on the sphere, and runs that show who covers whom and what is sampled."""
 
+from queue import SimpleQueue
+
 import numpy as np
 import xarray as xr
 
@@ -23,14 +25,15 @@ def distances_on(lat, lon, table):
 
 
 def sampled(ds, table, name="t", **keywords):
-    seen = {}
+    queue = SimpleQueue()
 
     def trigger(state, obs):
-        seen[int(obs.row)] = state[name]
+        queue.put((int(obs.row), state[name]))
         return {}
 
     rows = range(len(next(iter(table.values()))))
     md.run(ds, trigger, lambda t, s: {}, observations=table | {"row": rows}, **keywords).compute()
+    seen = dict(queue.get() for _ in range(queue.qsize()))
     return np.array([seen.get(row, np.nan) for row in rows])
 
 

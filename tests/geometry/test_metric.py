@@ -5,6 +5,9 @@ import pytest
 import xarray as xr
 
 import mammoth_dask as md
+from mammoth_dask.geometry.boxes import bound, near_boxes
+from mammoth_dask.geometry.cover import Cover
+from mammoth_dask.geometry.metric import LAYER_RADIUS, Axis, Metric, covers
 from tests.geometry.cases import census, distances_on, expected_census, globe, scattered
 
 
@@ -57,3 +60,32 @@ def test_real_global_grids(data, file, name, lat, lon, blocks):
     lats, lons = xr.broadcast(ds[lat], ds[lon])
     result = census(ds, table, name, radius="700 km", blocks=blocks)
     np.testing.assert_allclose(result, expected_census(distances_on(lats, lons, table), 700), rtol=1e-10)
+
+
+@pytest.mark.parametrize("period", [np.inf, 30.0])
+def test_a_site_with_a_cutoff_of_its_own_reaches_an_ellipsoid(period):
+    rng = np.random.default_rng(0)
+    axes = Axis("x", 6.0), Axis("z", 12.0, period), Axis("layer", LAYER_RADIUS, layer=True)
+    metric = Metric(6.0, axes, shaped=(1,))
+    x, z, layer = rng.uniform(0, 30, 500), rng.uniform(0, 30, 500), rng.integers(0, 2, 500).astype(float)
+    radii, cutoffs = rng.uniform(1, 6, 60), rng.uniform(1, 12, 60)
+    points = np.stack(np.broadcast_arrays(*metric.embed([x[60:], z[60:], layer[60:]])))
+    sites = metric.sites([x[:60], z[:60], layer[:60]], radii, {1: cutoffs})
+
+    dx, dz = x[60:, None] - x[:60], abs(z[60:, None] - z[:60])
+    dz = np.minimum(dz, period - dz)
+    scaled = np.hypot(dx / radii, dz / cutoffs)
+    inside = (scaled <= 1) & (layer[60:, None] == layer[:60])
+    point, site = np.nonzero(inside)
+
+    cover = Cover(metric.space, points, sites)
+    assert cover.covered.tolist() == np.unique(point).tolist()
+    assert cover.pairs.index.tolist() == site.tolist()
+    assert cover.counts()[:440].tolist() == inside.sum(axis=1).tolist()
+    assert cover.reaching().tolist() == inside.any(axis=0).tolist()
+    np.testing.assert_allclose(cover.pairs.scaled_distance, scaled[inside])
+    np.testing.assert_allclose(cover.pairs.distance, np.hypot(dx, dz / 2)[inside])
+    np.testing.assert_allclose(metric.scaled_distance(points[:, point], sites[site]), scaled[inside])
+    for own in range(60):
+        assert covers(metric.space, sites[[own] * 440], points).tolist() == inside[:, own].tolist()
+        assert set(point[site == own]) <= set(near_boxes(metric.space, bound(points, 1), sites[[own]]))

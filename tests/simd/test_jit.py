@@ -27,6 +27,7 @@ def python(**environment):
     return [float(line) for line in done.stdout.split()]
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing_and_a_processor_without_vectors_agrees():
     python()
     total, misses = python()

@@ -29,8 +29,9 @@ def to_increments(matrices: np.ndarray, factors: np.ndarray) -> None:
             inflated |= factors[group * WIDTH + lane] != 1
         for row in range(size):
             at = (group * size + row) * pitch
-            for column in range(at, at + size if inflated else at):
-                store(matrices, column, load(matrices, column) * factor)
+            if inflated:
+                for column in range(at, at + size):
+                    store(matrices, column, load(matrices, column) * factor)
             store(matrices, at + row, load(matrices, at + row) - splat(1.0))
 
 
@@ -83,6 +84,8 @@ def blend(nodes: np.ndarray, slots: np.ndarray, weights: np.ndarray, buffer: np.
                     before = splat(0.0) if first else load(buffer, lane * length + entry)
                     store(buffer, lane * length + entry, fma(weight, load(nodes, at + entry), before))
                 first = False
+
+        # `buffer` holds the eight matrices one after another. Interleave them.
         for row in range(size):
             for column in range(0, width, WIDTH):
                 to = (group * size + row) * (width + 1) + column

@@ -4,17 +4,18 @@ Working memory holds a few fields of a few hundred points, so that it stays in t
 pitch, lane). A group is eight points, one in each lane. Along the pitch come the members and then some padding.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ...simd.jit import helper, kernel
-from ...simd.lanes import WIDTH, load_at, prefetch, store_at
+from ...simd.lanes import WIDTH, load_at, place_of, prefetch, store_at
 
 
 def pitch_of(size: int) -> int:
     """Return the padded length of a row of members. It is odd, so that rows do not compete for cache lines."""
-    return -(-size // WIDTH) * WIDTH + 1
+    return math.ceil(size / WIDTH) * WIDTH + 1
 
 
 class Addresses(NamedTuple):
@@ -31,16 +32,13 @@ class Addresses(NamedTuple):
 
 
 @helper
-def _mark_runs(points: np.ndarray, runs: np.ndarray) -> bool:
-    """Mark the groups whose eight points are side by side in memory. Return whether there are any."""
-    some = False
+def _mark_runs(points: np.ndarray, runs: np.ndarray) -> None:
+    """Mark the groups whose eight points are side by side in memory."""
     for group in range(len(runs)):
         first = points[group * WIDTH]
         runs[group] = first >= 0
         for lane in range(1, WIDTH):
             runs[group] &= points[group * WIDTH + lane] == first + lane
-        some |= runs[group]
-    return some
 
 
 @helper
@@ -61,14 +59,19 @@ def read(source: Addresses, size: int, x: np.ndarray, row: int) -> None:
     runs = np.empty(count, np.bool_)
     flat = x.reshape(-1)
     _mark_runs(points, runs)
+
     for field in range(len(fields)):
         if step == 1:  # members last
             for point in range(len(points)):
-                at = ((point >> 3) * rows + row + field) * pitch * WIDTH + (point & 7)
                 start = points[point]
-                for member in range(size if start >= 0 else 0):
+                if start < 0:
+                    continue
+                group, lane = place_of(point)
+                at = (group * rows + row + field) * pitch * WIDTH + lane
+                for member in range(size):
                     flat[np.uint64(at + member * WIDTH)] = values[np.uint64(start + fields[field] + member)]
             continue
+
         for member in range(size):
             plane = fields[field] + member * step
             ahead = _ahead(fields, field, member, size, step)
@@ -80,7 +83,8 @@ def read(source: Addresses, size: int, x: np.ndarray, row: int) -> None:
                     store_at(flat, at, load_at(values, plane + start))
                     continue
                 for lane in range(WIDTH):
-                    flat[np.uint64(at + lane)] = values[np.uint64(plane + max(points[group * WIDTH + lane], 0))]
+                    offset = max(points[group * WIDTH + lane], 0)  # a skipped point reads another's values
+                    flat[np.uint64(at + lane)] = values[np.uint64(plane + offset)]
 
 
 @kernel
@@ -93,14 +97,19 @@ def write(target: Addresses, size: int, x: np.ndarray, row: int) -> None:
     runs = np.empty(count, np.bool_)
     flat = x.reshape(-1)
     _mark_runs(points, runs)
+
     for field in range(len(fields)):
-        if step == 1:
+        if step == 1:  # members last
             for point in range(len(points)):
-                at = ((point >> 3) * rows + row + field) * pitch * WIDTH + (point & 7)
                 start = points[point]
-                for member in range(size if start >= 0 else 0):
+                if start < 0:
+                    continue
+                group, lane = place_of(point)
+                at = (group * rows + row + field) * pitch * WIDTH + lane
+                for member in range(size):
                     values[np.uint64(start + fields[field] + member)] = flat[np.uint64(at + member * WIDTH)]
             continue
+
         for member in range(size):
             plane = fields[field] + member * step
             ahead = _ahead(fields, field, member, size, step)
@@ -112,5 +121,6 @@ def write(target: Addresses, size: int, x: np.ndarray, row: int) -> None:
                     store_at(values, plane + start, load_at(flat, at))
                     continue
                 for lane in range(WIDTH):
-                    if points[group * WIDTH + lane] >= 0:
-                        values[np.uint64(plane + points[group * WIDTH + lane])] = flat[np.uint64(at + lane)]
+                    offset = points[group * WIDTH + lane]
+                    if offset >= 0:
+                        values[np.uint64(plane + offset)] = flat[np.uint64(at + lane)]

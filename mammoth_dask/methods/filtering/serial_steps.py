@@ -25,14 +25,17 @@ def assimilate(
     y: np.ndarray,
     steps: np.ndarray,
 ) -> None:
-    """Assimilate the rows from `first` on. Each takes the steps of the earlier ones near it, and makes its own."""
+    """Assimilate the rows from `first` on. Each takes the steps of the earlier ones near it, and makes its own.
+
+    Each row of `spans` holds a range of `index` and `weights`, which list the rows near that one in input order.
+    """
     stride = y.shape[1] // WIDTH
     for row in range(first, first + len(spans)):
         for entry in range(spans[row - first, 0], spans[row - first, 1]):
             other = index[entry]
-            dot = splat(0.0)
             if other >= row:
                 break
+            dot = splat(0.0)
             for group in range(stride):
                 dot = fma(load(y, row * stride + group), load(y, other * stride + group), dot)
             gain = total(dot) * (weights[entry] * steps[other, GAIN])
@@ -41,6 +44,7 @@ def assimilate(
                 at = row * stride + group
                 store(y, at, fma(shrink, load(y, other * stride + group), load(y, at)))
             steps[row, INNOVATION] -= gain * steps[other, INNOVATION]
+
         variance = 0.0
         for member in range(size):
             variance += y[row, member] ** 2 / (size - 1)
@@ -85,21 +89,25 @@ def list_rows(
     marks: np.ndarray,
     listed: np.ndarray,
 ) -> int:
-    """List the rows of eight points in order, put their weights into `table`, and return how many there are."""
+    """List the rows of eight points in order, put their weights into `table`, and return how many there are.
+
+    `marks` has a bit for each row, by which they are sorted. It comes as zeros, and is left so.
+    """
     for lane in range(min(WIDTH, len(starts) - 1 - first)):
         point = first + lane
         for entry in range(np.uint64(starts[point]), np.uint64(starts[point + 1])):
             row = np.uint64(index[entry])
             table[row, np.uint64(lane)] = weights[entry]
             marks[row >> np.uint64(6)] |= np.uint64(1) << (row & np.uint64(63))
+
     length = 0
     for word in range(len(marks)):
         bits = marks[word]
         marks[word] = 0
         while bits:
             listed[length] = 64 * word + np.int64(trailing_zeros(bits))
-            length = length + 1
-            bits &= bits - np.uint64(1)
+            length += 1
+            bits &= bits - np.uint64(1)  # clear the lowest bit
     return length
 
 
@@ -115,9 +123,10 @@ def take_steps(
     table: np.ndarray,
     x: np.ndarray,
 ) -> None:
-    """Eight points go through all of their observations together. A weight of zero changes no bit.
+    """Update the `perturbations` of some points in place, by the steps of the observations that cover them.
 
-    `table` has a vector of zeros for each observation, and is left so.
+    Eight points go through all of their observations together, since a weight of zero changes no bit. `table` has a
+    vector of zeros for each observation, and is left so. `x` is working memory for one field.
     """
     fields = perturbations.shape[1]
     pitch = perturbations.shape[2]
@@ -125,20 +134,29 @@ def take_steps(
     listed = np.empty(len(y), np.int64)
     for group in range(len(perturbations)):
         length = list_rows(starts, index, weights, group * WIDTH, table, marks, listed)
-        for at in range(group * fields * pitch, (group + bool(length)) * fields * pitch, pitch):
+        if length == 0:
+            continue
+
+        for field in range(fields):
+            at = (group * fields + field) * pitch
             for member in range(len(x)):
                 store(x, member, load(perturbations, at + member) if member < size else splat(0.0))
+
+            # Each pass over the members finishes one observation's step and begins the next.
             done = listed[0]
             shrink = splat(0.0)
             shift = splat(0.0)
             for coming in listed[:length]:
                 step = steps[np.uint64(coming)]
-                gain = _advance(x, y, done, shrink, coming) * (load(table, coming) * splat(step[GAIN]))
+                dot = _advance(x, y, done, shrink, coming)
+                gain = dot * (load(table, coming) * splat(step[GAIN]))
                 done = coming
                 shrink = gain * splat(-step[SHRINK])
                 shift = fma(gain, splat(step[INNOVATION]), shift)
             _advance(x, y, done, shrink, done)
+
             for member in range(size):
                 store(perturbations, at + member, load(x, member) + shift)
+
         for coming in listed[:length]:
             store(table, coming, splat(0.0))

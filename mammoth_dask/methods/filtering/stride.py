@@ -49,8 +49,10 @@ class BetweenNodes:
         positions = grid.positions()
         counts = workload(space, positions, transitions.routes["site"], TILE)[corners].max(axis=1)
         points = np.flatnonzero(counts)
+
         between = cls(Shared(space, positions, transitions), block.at_nodes(), corners[points], weights[points])
-        return points, counts[points] * grid.size // len(corners), between
+        work = counts[points] * grid.size // len(corners)  # a node's work is spread over the points around it
+        return points, work, between
 
     def share(self, start: int, stop: int) -> "BetweenNodes":
         """Return only what the points from `start` to `stop` need, for a part of a split task."""
@@ -63,35 +65,44 @@ class BetweenNodes:
         corners = self.corners[start:stop]
         weights = self.weights[start:stop]
         count = stop - start
+
         self.slots[self.last_use < start] = -1
         missing = np.unique(corners[self.slots[corners] < 0])
         if len(missing):
             self._make(weigher, missing, scratch)
-        padding = (0, groups(count) * WIDTH - count), (0, 0)
+
+        spare_lanes = (0, groups(count) * WIDTH - count)
+        padding = (spare_lanes, (0, 0))
         matrices = scratch.lanes("matrices", groups(count), weigher.size, pitch_of(weigher.size))
         buffer = scratch.lanes("blended", self.pool[0].size)
         blend(self.pool, np.pad(self.slots[corners], padding), np.pad(weights, padding), buffer, matrices)
+
         # A node that nothing covers has the identity, so it adds nothing, and it has no outputs.
         weights = np.where(self.factors[corners] > 0, weights, 0)
         inflation = 1 + (weights * (self.factors[corners] - 1)).sum(axis=1)
         factors = np.where(weights.any(axis=1), inflation, 0)
         outputs = {name: _interpolated(values[corners], weights) for name, values in self.outputs.items()}
-        return Weighed(matrices, np.pad(factors, padding[0]), outputs)
+        return Weighed(matrices, np.pad(factors, spare_lanes), outputs)
 
     def _make(self, weigher: Weigher, nodes: np.ndarray, scratch: Scratch) -> None:
         """Make the matrices of these nodes and put them in the pool, which grows if it is full."""
         size = weigher.size
         width = pitch_of(weigher.size) - 1
         cover, fields = self.transitions.at(nodes).search(0, len(nodes), weigher.localisation.most_in_search)
-        made = weigher.weigh(weigher.local(cover, fields, self.state.take(nodes)), scratch)
+        local = weigher.local(cover, fields, self.state.take(nodes))
+        made = weigher.weigh(local, scratch)
+
         free = np.setdiff1d(np.arange(len(self.pool)), self.slots)
         if len(free) < len(nodes):
             free = np.r_[free, len(self.pool) : len(self.pool) + len(nodes)]
             self.pool = np.concatenate([self.pool.reshape(-1, size, width), np.empty((len(nodes), size, width))])
-        self.slots[nodes], self.factors[nodes] = free[: len(nodes)], made.factors[: len(nodes)]
+        self.slots[nodes] = free[: len(nodes)]
+        self.factors[nodes] = made.factors[: len(nodes)]
+
         by_point = scratch.lanes("by point", len(made.factors), size, width // WIDTH).reshape(-1, size, width)
         from_lanes(made.increments, by_point)
         self.pool[self.slots[nodes]] = by_point[: len(nodes)]
+
         self.outputs = self.outputs or unreached(self.slots.shape, weigher.outputs)
         for name, values in made.outputs.items():
             self.outputs[name][nodes] = values
@@ -102,5 +113,7 @@ def _interpolated(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "fc":
         nearest = values[np.arange(len(values)), weights.argmax(axis=1)]
         return np.where(weights.any(axis=1), nearest, 0).astype(values.dtype)
+
     with np.errstate(invalid="ignore"):
-        return np.asarray(np.where(weights > 0, weights * values, 0).sum(axis=1) / weights.sum(axis=1), values.dtype)
+        sums = np.where(weights > 0, weights * values, 0).sum(axis=1)
+        return np.asarray(sums / weights.sum(axis=1), values.dtype)

@@ -19,6 +19,9 @@ from ...kernels.transitions import Transitions
 from ...simd.jit import helper, kernel, read_only
 from .weights import Stations, Systems
 
+_NO_SYSTEM = -1
+_NOT_SEEN = -2
+
 
 def station_numbers(columns: list[np.ndarray]) -> np.ndarray:
     """Number the rows, so that rows that agree in all these columns get the same number."""
@@ -40,10 +43,15 @@ class Reports(NamedTuple):
 
     @classmethod
     def of(cls, rows: np.ndarray, noise_by_row: np.ndarray) -> "Reports":
-        noise = np.where(rows >= 0, np.append(noise_by_row, 0)[rows], -1)
-        ranks = np.where(rows >= 0, rows.argsort(axis=1, kind="stable").argsort(axis=1), -1)
+        reporting = rows >= 0
+        noise = np.full(rows.shape, -1.0)
+        noise[reporting] = noise_by_row[rows[reporting]]
+
+        order = rows.argsort(axis=1, kind="stable")
+        ranks = np.where(reporting, order.argsort(axis=1), -1)
         signatures = [step_noise.tobytes() + step_ranks.tobytes() for step_noise, step_ranks in zip(noise, ranks)]
-        return cls(rows, noise, pd.factorize(np.array(signatures, object))[0])
+        kinds, _ = pd.factorize(np.array(signatures, object))
+        return cls(rows, noise, kinds)
 
 
 def _split_sites(block: Block, layers: list[int], sites: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -54,11 +62,14 @@ def _split_sites(block: Block, layers: list[int], sites: np.ndarray) -> tuple[np
     grid = block.points.grid
     axes = sites.shape[1] - 2 - len(layers)
     shape = [grid.shape[dim] for dim in layers]
-    index = np.rint(sites[:, axes:-2].T / grid.metric.stretch(grid.metric.axes[-1])).astype(np.int64)
+    layer_spacing = grid.metric.stretch(grid.metric.axes[-1])
+    index = np.rint(sites[:, axes:-2].T / layer_spacing).astype(np.int64)
     index -= np.array(block.window.start)[layers, None]
-    own = np.flatnonzero(((index >= 0) & (index < np.array(shape)[:, None])).all(axis=0))
+
+    inside = (index >= 0) & (index < np.array(shape)[:, None])
+    own = np.flatnonzero(inside.all(axis=0))
     steps = np.ravel_multi_index(tuple(index[:, own]), shape)
-    return own, np.asarray(steps), np.delete(sites[own], range(axes, axes + len(layers)), 1)
+    return own, np.asarray(steps), np.delete(sites[own], range(axes, axes + len(layers)), axis=1)
 
 
 @dataclass(frozen=True)
@@ -89,8 +100,9 @@ class Network:
         numbers = station_numbers([*sites.T, heights])
         # A second report at one place and step counts as another station.
         repeats = pd.Series(steps).groupby(numbers * step_count + steps).cumcount().to_numpy()
-        numbers = station_numbers([numbers, repeats]) if repeats.any() else numbers
-        firsts = np.unique(numbers, return_index=True)[1]
+        if repeats.any():
+            numbers = station_numbers([numbers, repeats])
+        _, firsts = np.unique(numbers, return_index=True)
         stations = Stations(sites[firsts], heights[firsts])
 
         rows = np.full((step_count, len(firsts)), -1)
@@ -121,9 +133,8 @@ class Network:
         steps = len(self.reports.rows)
         first = (self.first + start) // steps
         last = (self.first + stop - 1) // steps
-        return replace(
-            self, positions=self.positions[:, first : last + 1].copy(), first=self.first + start - first * steps
-        )
+        positions = self.positions[:, first : last + 1].copy()
+        return replace(self, positions=positions, first=self.first + start - first * steps)
 
     def systems(self, start: int, stop: int, most: int | None) -> tuple[Systems, np.ndarray, np.ndarray, np.ndarray]:
         """Return the distinct systems of a range of items, the items that are covered, and their systems and steps.
@@ -138,8 +149,10 @@ class Network:
         starts, entries, firsts, system_of = _distinct(
             pairs, self.reports, part.first, stop - start, most or len(self.stations.sites)
         )
+
         index = pairs.index[entries]
-        noise = self.reports.noise[np.repeat((part.first + firsts) % steps, np.diff(starts)), index]
+        step_of_system = (part.first + firsts) % steps
+        noise = self.reports.noise[np.repeat(step_of_system, np.diff(starts)), index]
         covered = np.flatnonzero(system_of >= 0)
         systems = Systems(starts, index, pairs.distance[entries], noise, firsts)
         return systems, covered, system_of[covered], (part.first + covered) % steps
@@ -151,19 +164,22 @@ def _reporting(pairs: Pairs, point: int, rows: np.ndarray, most: int, entries: n
     count = 0
     for entry in range(pairs.starts[point], pairs.starts[point + 1]):
         row = rows[pairs.index[entry]]
+        if row < 0:
+            continue
+        # An insertion sort, which seldom moves anything: stations tend to keep their order.
         at = count
-        if row >= 0:
-            while at and rows[pairs.index[entries[at - 1]]] > row:  # seldom: stations tend to keep their order
-                entries[at] = entries[at - 1]
-                at = at - 1
-            entries[at] = entry
-            count = count + 1
+        while at and rows[pairs.index[entries[at - 1]]] > row:
+            entries[at] = entries[at - 1]
+            at -= 1
+        entries[at] = entry
+        count += 1
+
+    # Remove the farthest, and of equals the last, until few enough are left.
     for left in range(count, most, -1):
         farthest = 0
         for at in range(left):
-            farthest = (
-                at if pairs.scaled_distance[entries[at]] >= pairs.scaled_distance[entries[farthest]] else farthest
-            )
+            if pairs.scaled_distance[entries[at]] >= pairs.scaled_distance[entries[farthest]]:
+                farthest = at
         for at in range(farthest, left - 1):
             entries[at] = entries[at + 1]
     return min(count, most)
@@ -182,15 +198,18 @@ def _digest(entries: np.ndarray, stations: np.ndarray, noise_bits: np.ndarray) -
 @helper
 def _is_same(own: np.ndarray, other: np.ndarray, stations: np.ndarray, noise: np.ndarray, theirs: np.ndarray) -> bool:
     """Return whether two systems of one point have the same entries and the same noise."""
-    is_same = len(own) == len(other)
-    for at in range(len(own) if is_same else 0):
-        is_same &= own[at] == other[at] and noise[stations[own[at]]] == theirs[stations[own[at]]]
-    return is_same
+    if len(own) != len(other):
+        return False
+    for at in range(len(own)):
+        station = stations[own[at]]
+        if own[at] != other[at] or noise[station] != theirs[station]:
+            return False
+    return True
 
 
 @kernel
 def _distinct(pairs: Pairs, reports: Reports, first: int, count: int, most: int) -> tuple[np.ndarray, ...]:
-    """Find the distinct systems of `count` items. `slots` is a hash table of the current point's systems.
+    """Find the distinct systems of `count` items.
 
     Return the systems' starts, their entries, each one's first item, and each item's system, or -1 if it has none.
     """
@@ -198,29 +217,37 @@ def _distinct(pairs: Pairs, reports: Reports, first: int, count: int, most: int)
     steps = len(rows)
     made = 0
     bits = noise.view(np.uint64)
-    system_of = np.full(count, -1)
+    system_of = np.full(count, _NO_SYSTEM)
     firsts = np.empty(count, np.int64)
     starts = np.zeros(count + 1, np.int64)
     entries = np.empty(len(pairs.index) * (min(kinds.max() + 1, count) + 1), np.int64)
-    by_kind = np.empty(steps, np.int64)
-    slots = np.empty(2 * steps, np.int64)
+    by_kind = np.empty(steps, np.int64)  # the current point's system for each kind of step
+    slots = np.empty(2 * steps, np.int64)  # a hash table of its systems
+
     for item in range(count):
         point, step = divmod(first + item, steps)
-        if not item or not step:
-            by_kind[:] = -2
-            slots[:] = -1
-        if by_kind[kinds[step]] == -2:
+        if item == 0 or step == 0:
+            by_kind[:] = _NOT_SEEN
+            slots[:] = _NO_SYSTEM
+
+        if by_kind[kinds[step]] == _NOT_SEEN:
             unused = entries[starts[made] :]
-            own = unused[: _reporting(pairs, point, rows[step], most, unused)]
+            reporting = _reporting(pairs, point, rows[step], most, unused)
+            own = unused[:reporting]
+
             slot = _digest(own, pairs.index, bits[step]) % len(slots)
-            while slots[slot] >= 0:
+            while slots[slot] != _NO_SYSTEM:
                 other = slots[slot]
                 theirs = entries[starts[other] : starts[other + 1]]
-                if _is_same(own, theirs, pairs.index, noise[step], noise[(first + firsts[other]) % steps]):
+                their_step = (first + firsts[other]) % steps
+                if _is_same(own, theirs, pairs.index, noise[step], noise[their_step]):
                     break
                 slot = (slot + 1) % len(slots)
-            if slots[slot] < 0 and len(own):
-                slots[slot], firsts[made], starts[made + 1] = made, item, starts[made] + len(own)
+
+            if slots[slot] == _NO_SYSTEM and len(own):
+                slots[slot] = made
+                firsts[made] = item
+                starts[made + 1] = starts[made] + len(own)
                 made += 1
             by_kind[kinds[step]] = slots[slot]
         system_of[item] = by_kind[kinds[step]]

@@ -75,9 +75,13 @@ class _Memo(NamedTuple):
     """A cache of the correlations between observations. Neighbouring points use mostly the same ones."""
 
     slot_of: np.ndarray
+    """The slot of each row of the `Stations`, or -1."""
     rows: np.ndarray
+    """The row in each slot."""
     positions: np.ndarray
+    """A column for each slot, with its position and then its height."""
     table: np.ndarray
+    """The correlation of each two slots."""
 
 
 @helper
@@ -91,9 +95,12 @@ def _remember(
         for slot in range(used):
             memo.slot_of[memo.rows[slot]] = -1
         used = 0
+
     for row in index:
         if memo.slot_of[row] < 0:
-            memo.slot_of[row], memo.rows[used], memo.positions[axes, used] = used, row, stations.heights[row]
+            memo.slot_of[row] = used
+            memo.rows[used] = row
+            memo.positions[axes, used] = stations.heights[row]
             for axis in range(axes):
                 memo.positions[axis, used] = stations.sites[row, axis]
             for group in range(groups(used + 1)):
@@ -112,7 +119,7 @@ def _eliminate(a: np.ndarray, order: int, rows: int, pivots: np.ndarray, w: np.n
     for j in range(order):
         for k in range(j):
             store(w, k, -load(a, j * order + k) * load(pivots, k))
-        for i in range(j, rows, 4):
+        for i in range(j, rows, 4):  # four rows at a time, so `a` has three spare ones
             at = i * order
             d0 = load(a, at + j)
             d1 = load(a, at + order + j)
@@ -143,22 +150,30 @@ def _weights(
     """
     starts, index, distance, noise, heights = systems
     count = len(starts) - 1
+
     capacity = groups(2 * largest + 32) * WIDTH
-    slot_of = np.full(len(stations.sites), -1)
-    positions = np.zeros((len(space.periods) + 1, capacity))
-    memo = _Memo(slot_of, np.zeros(capacity, np.int64), positions, np.empty((capacity, capacity)))
+    memo = _Memo(
+        slot_of=np.full(len(stations.sites), -1),
+        rows=np.zeros(capacity, np.int64),
+        positions=np.zeros((len(space.periods) + 1, capacity)),
+        table=np.empty((capacity, capacity)),
+    )
     used = 0
+
     a = np.zeros(((largest + 4) * largest, WIDTH))
     slots = np.empty(largest, np.uint64)
     pivots = np.empty((largest, WIDTH))
     w = np.empty((largest + 1, WIDTH))
     weights = np.empty(len(index))
     removed = np.empty(count)
+
     for first in range(0, count, WIDTH):
         lanes = min(WIDTH, count - first)
         order = 0
         for lane in range(lanes):
             order = max(order, starts[first + lane + 1] - starts[first + lane])
+
+        # Fill in the lower triangle of C + R, and then c.
         for i in range(order + 4):
             for j in range(min(i + 1, order)):
                 store(a, i * order + j, splat(0.0))
@@ -168,7 +183,8 @@ def _weights(
             own = index[start : starts[first + lane + 1]]
             used = _remember(memo, used, space, stations, own, correlation)
             for i, row in enumerate(own):
-                slots[i] = slot = np.uint64(memo.slot_of[row])
+                slot = np.uint64(memo.slot_of[row])
+                slots[i] = slot
                 for j in range(i):
                     a[np.uint64(i * order + j), lane] = memo.table[slot, slots[j]]
                 a[i * order + i, lane] = 1 + noise[start + i]
@@ -176,6 +192,8 @@ def _weights(
                 a[c + order + i, lane] = heights[first + lane] - stations.heights[row]
         for j in range(order):
             store(a, c + j, _correlations(load(a, c + j), load(a, c + order + j), correlation))
+
+        # Factorise, and substitute backwards. The weights take the place of c.
         _eliminate(a, order, order + 1, pivots, w)
         share = splat(0.0)
         for j in range(order):
@@ -184,9 +202,11 @@ def _weights(
             known = -load(a, c + i)
             for j in range(i):
                 store(a, c + j, fma(load(a, i * order + j), known, load(a, c + j)))
+
         store(w, 0, share)
         for lane in range(lanes):
-            removed[first + lane], start = w[0, lane], starts[first + lane]
+            removed[first + lane] = w[0, lane]
+            start = starts[first + lane]
             for i in range(starts[first + lane + 1] - start):
                 weights[start + i] = a[c + i, lane]
     return weights, removed
@@ -220,5 +240,6 @@ def increments(systems: Systems, weights: np.ndarray, innovations: np.ndarray) -
     """Return the increment of each system and member. `innovations` has a row for each observation."""
     count = len(systems.heights)
     by_member = read_only(innovations.reshape(len(innovations), -1).T[:, None])
-    items = np.arange(count), np.zeros(count, np.int64)
-    return weighted_sums(systems.starts, systems.index, weights, *items, by_member)  # type: ignore[no-any-return]
+    each_system = np.arange(count)
+    only_step = np.zeros(count, np.int64)
+    return np.asarray(weighted_sums(systems.starts, systems.index, weights, each_system, only_step, by_member))

@@ -51,11 +51,17 @@ class Workspace(NamedTuple):
 
 def new_workspace(size: int) -> Workspace:
     """Allocate the working memory for an ensemble of `size` members."""
-    width = -(-size // WIDTH) * WIDTH
+    width = math.ceil(size / WIDTH) * WIDTH
     terms = quadrature().shifts.shape[1]
-    matrices = zeros((width + 2) * (width + 1)), zeros((width + 2) * max(width + 1, CHUNK // WIDTH + 1))
-    grams = zeros(WIDTH, (width + 1) * width // WIDTH | 1)
-    return Workspace(*matrices, grams, zeros(2 * terms * width), zeros(3, terms), zeros(7, 4 * width + 1))
+    gram_vectors = ((width + 1) * width // WIDTH) | 1  # odd, so that the lanes' matrices do not compete for cache lines
+    return Workspace(
+        a=zeros((width + 2) * (width + 1)),
+        s=zeros((width + 2) * max(width + 1, CHUNK // WIDTH + 1)),
+        grams=zeros(WIDTH, gram_vectors),
+        factors=zeros(2 * terms * width),
+        rule=zeros(3, terms),
+        vectors=zeros(7, 4 * width + 1),
+    )
 
 
 @kernel
@@ -69,6 +75,7 @@ def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = len(starts) - 1
     bounds = np.ones(count)
     sizes = np.zeros(count, np.int64)
+
     norms = np.empty(len(errors))
     for row in range(len(errors)):
         squares = splat(0.0)
@@ -76,6 +83,7 @@ def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             squares = fma(load(perturbations, group), load(perturbations, group), squares)
         norms[row] = total(squares)
     precisions = np.where(norms > 0, 1 / (math.sqrt(size - 1) * errors), 0.0)
+
     for entry in range(len(roots)):
         roots[entry] = math.sqrt(roots[entry])
     for point in range(count):
@@ -83,9 +91,11 @@ def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = 0
         for entry in range(np.uint64(starts[point]), np.uint64(starts[point + 1])):
             seen = np.uint64(index[entry])
-            root = roots[entry] = roots[entry] * precisions[seen]
-            bound = bound + root * root * norms[seen]
-            rows = rows + (root > 0)
+            root = roots[entry] * precisions[seen]
+            roots[entry] = root
+            bound += root * root * norms[seen]
+            if root > 0:
+                rows += 1
         bounds[point] = bound
         sizes[point] = rows
     return bounds, sizes
@@ -101,7 +111,9 @@ def _gram(scaled: Scaled, point: int, s: np.ndarray, gram: np.ndarray) -> None:
     for i in range(width + 1):
         for group in range(min(i // WIDTH + 1, stride)):
             store(gram, i * stride + group, splat(0.0))
+
     while entry < stop:
+        # Copy the next rows of S that are not zero into `s`, and add them to Sᵀδ.
         rows = 0
         while rows < CHUNK and entry < stop:
             root = scaled.roots[np.uint64(entry)]
@@ -111,8 +123,11 @@ def _gram(scaled: Scaled, point: int, s: np.ndarray, gram: np.ndarray) -> None:
                 values = splat(root) * load(scaled.perturbations, row * stride + group)
                 store(s, rows * stride + group, values)
                 store(gram, width * stride + group, fma(delta, values, load(gram, width * stride + group)))
-            rows = rows + (root > 0)
-            entry = entry + 1
+            if root > 0:
+                rows += 1
+            entry += 1
+
+        # Add them to SᵀS, tile by tile.
         for i in range(0, scaled.size, _ROWS):
             end = (i // WIDTH + 1) * WIDTH
             wide = end - end % (2 * WIDTH) if MANY_REGISTERS else 0
@@ -148,14 +163,21 @@ def form_b(scaled: Scaled, lanes: np.ndarray, order: int, work: Workspace, strid
     vectors = groups(scaled.size)
     width = vectors * WIDTH
     step = work.grams[0].size
+
+    # Copy each point's rows of S, and then interleave the eight points.
     for lane in range(WIDTH):
         entry = scaled.starts[lanes[lane]]
         stop = scaled.starts[lanes[lane] + 1]
         for slot in range(order):
             while entry < stop and scaled.roots[entry] == 0:
                 entry += 1
-            row, root = (scaled.index[entry], scaled.roots[entry]) if entry < stop else (scaled.index[stop - 1], 0.0)
-            entry += entry < stop
+            if entry < stop:
+                row = scaled.index[entry]
+                root = scaled.roots[entry]
+                entry += 1
+            else:  # a row of zeros, as padding
+                row = scaled.index[stop - 1]
+                root = 0.0
             delta[slot, lane] = root * scaled.innovations[row]
             for group in range(vectors):
                 values = splat(root) * load(scaled.perturbations, row * vectors + group)
@@ -163,6 +185,8 @@ def form_b(scaled: Scaled, lanes: np.ndarray, order: int, work: Workspace, strid
     for slot in range(order):
         for j in range(0, width, WIDTH):
             transpose(work.grams, slot * width + j, step, s, (slot * size + j) * WIDTH, WIDTH)
+
+    # Multiply two rows by two rows at a time.
     for i in range(0, order, 2):
         for j in range(0, i + 1, 2):
             a00 = a01 = a10 = a11 = splat(0.0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ....simd.jit import helper, kernel
-from ....simd.lanes import WIDTH, fma, groups, load, splat, store
+from ....simd.lanes import WIDTH, fma, groups, load, place_of, splat, store
 from .forming import Scaled, Workspace, form_a, side_by_side
 from .quadrature import Rule, choose
 from .tridiagonal import factor, reflect, tridiagonalise, update_entry
@@ -26,7 +26,10 @@ def _root_rows(
                 at = 2 * (term * order + row)
                 lower = load(factors, at + 1)
                 below = load(sums, term) if row < order - 1 else splat(0.0)
-                store(sums, term, fma(lower * lower, below, load(factors, at) * load(weights, term)))
+                own = load(factors, at) * load(weights, term)
+                store(sums, term, fma(lower * lower, below, own))
+
+            # Going left from the diagonal, each entry of a term is the one before times an entry of -L.
             e0 = load(sums, first)
             e1 = load(sums, first + 1)
             e2 = load(sums, first + 2)
@@ -66,8 +69,10 @@ def _times(w: np.ndarray, stride: int, order: int, x: np.ndarray, at: int, out: 
             dot1 = fma(w1, xj, dot1)
             store(out, j, fma(w1, x1, fma(w0, x0, load(out, j))))
         between = load(w, row + stride + i)
-        store(out, i, fma(between, x1, fma(load(w, row + i), x0, dot0)))
-        store(out, i + 1, fma(between, x0, fma(load(w, row + stride + i + 1), x1, dot1)))
+        dot0 = fma(load(w, row + i), x0, dot0)
+        dot1 = fma(load(w, row + stride + i + 1), x1, dot1)
+        store(out, i, fma(between, x1, dot0))
+        store(out, i + 1, fma(between, x0, dot1))
 
 
 @helper
@@ -92,17 +97,22 @@ def _write(w: np.ndarray, stride: int, shift: np.ndarray, lanes: np.ndarray, row
     """Write each lane's T to its point in `out`. T is the symmetric matrix `w`, with `shift[i]` added to row i."""
     size = out.shape[1]
     whole = side_by_side(lanes)
+    first_group, _ = place_of(lanes[0])
     for i in range(size):
-        into = out[lanes[0] >> 3, i] if whole else row
+        into = out[first_group, i] if whole else row
         for j in range(size):
-            store(into, j, load(w, max(i, j) * stride + min(i, j)) + load(shift, i))
-        for lane in range(0 if whole else WIDTH):
-            if lane and lanes[lane] == lanes[lane - 1]:
+            entry = load(w, max(i, j) * stride + min(i, j))
+            store(into, j, entry + load(shift, i))
+        if whole:
+            continue
+
+        for lane in range(WIDTH):
+            if lane and lanes[lane] == lanes[lane - 1]:  # the other lanes only repeat the last point
                 break
-            own = out[lanes[lane] >> 3, i]
-            place = np.uint64(lanes[lane] & 7)
+            group, place = place_of(lanes[lane])
+            own = out[group, i]
             for j in range(size):
-                own[np.uint64(j), place] = row[np.uint64(j), lane]
+                own[np.uint64(j), np.uint64(place)] = row[np.uint64(j), lane]
 
 
 @kernel
@@ -112,7 +122,7 @@ def transform_matrices(
     """Store the matrix T of each of the `points` in `matrices`. `bounds` is the first result of `scale`."""
     size = scaled.size
     a = work.a
-    w = work.s
+    w = work.s  # becomes A^-½
     factors = work.factors
     shifts = work.rule[0]
     weights = work.rule[1]
@@ -120,15 +130,19 @@ def transform_matrices(
     p = work.vectors[0]
     q = work.vectors[1]
     z = work.vectors[2]
-    g = work.vectors[3]
-    beside = work.vectors[4]
+    g = work.vectors[3]  # Sᵀδ
+    beside = work.vectors[4]  # the off-diagonal of the tridiagonal matrix
     lanes = np.zeros(WIDTH, np.int64)
     stride = groups(size) * WIDTH + 1
+
     for first in range(0, len(points), WIDTH):
-        terms = (choose(rule, points[first:], bounds, lanes, shifts, weights) + 3) // 4 * 4
-        form_a(scaled, lanes, min(WIDTH, len(points) - first), work, stride, g)
+        used = min(WIDTH, len(points) - first)
+        terms = choose(rule, points[first:], bounds, lanes, shifts, weights)
+        terms = (terms + 3) // 4 * 4
+        form_a(scaled, lanes, used, work, stride, g)
         tridiagonalise(a, stride, size, beside, p, q)
         factor(a, stride, size, beside, shifts, terms, factors)
+
         # The reflection c acts on the first c rows and columns, so a later row takes it from one side alone.
         for top in range((size - 1) // 4 * 4, -1, -4):
             _root_rows(factors, size, terms, weights, top, sums, z)
@@ -139,6 +153,8 @@ def transform_matrices(
             _keep_row(z, top, min(top + 4, size) - 1, w, stride)
         for c in range(1, size):
             _reflect_both_sides(w, a, stride, c, p)
+
+        # q = A^-1 Sᵀδ shifts the mean.
         _times(w, stride, size, g, 0, p)
         _times(w, stride, size, p, 0, q)
         _write(w, stride, q, lanes, p, matrices)

@@ -21,24 +21,27 @@ def choose_paths(
     precise = np.empty(len(sizes), np.int64)
     is_few = np.zeros(len(sizes), np.bool_)
     starts = np.zeros(size + 2, np.int64)
-    many = hard = 0
+    member_count = 0
+    precise_count = 0
     for point, rows in enumerate(sizes):
         by_observations = rows**2 * (size / 2 + rows) + (vectors + 1) * rows * (2 * size + 2 * rows + 40)
         by_members = size**2 * (rows / 2 + size) + applying
         if not bounds[point] < highest:
-            precise[hard] = point
-            hard = hard + 1
+            precise[precise_count] = point
+            precise_count += 1
         elif 0 < rows <= size and by_observations < by_members:
             is_few[point] = True
             starts[rows + 1] += 1
         elif rows > 0:
-            in_members[many] = point
-            many = many + 1
-    for rows in range(size + 1):  # a counting sort
+            in_members[member_count] = point
+            member_count += 1
+
+    # Sort the points with few observations by their number, with a counting sort.
+    for rows in range(size + 1):
         starts[rows + 1] += starts[rows]
     in_observations = np.empty(starts[-1], np.int64)
     for point, rows in enumerate(sizes):
         if is_few[point]:
             in_observations[starts[rows]] = point
             starts[rows] += 1
-    return in_observations, in_members[:many], precise[:hard]
+    return in_observations, in_members[:member_count], precise[:precise_count]

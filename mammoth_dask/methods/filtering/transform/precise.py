@@ -10,10 +10,12 @@ import math
 import numpy as np
 
 from ....simd.jit import helper, kernel
-from ....simd.lanes import WIDTH, fma, groups, load, splat, store, total
+from ....simd.lanes import WIDTH, fma, groups, load, place_of, splat, store, total
 from .forming import CHUNK, Scaled
 
 _ROUNDING = 2.0**-52
+_BAND = 2.0**-10
+"""Rows are taken from the longest to the shortest, in bands of lengths whose ends have this ratio."""
 
 
 @helper
@@ -63,8 +65,10 @@ def _orthogonalise(rows: np.ndarray, delta: np.ndarray, count: int, norms: np.nd
             for i in range(max(0, span - count + 1), (span + 1) // 2):
                 j = span - i
                 dot = _dot(rows, i, j)
-                if min(norms[i], norms[j]) <= floor or dot * dot <= (8 * _ROUNDING) ** 2 * norms[i] * norms[j]:
+                is_orthogonal = dot * dot <= (8 * _ROUNDING) ** 2 * norms[i] * norms[j]
+                if is_orthogonal or min(norms[i], norms[j]) <= floor:
                     continue
+
                 turned = True
                 gap = (norms[j] - norms[i]) / 2
                 tangent = dot / (gap + math.copysign(math.sqrt(gap * gap + dot * dot), gap))
@@ -75,81 +79,113 @@ def _orthogonalise(rows: np.ndarray, delta: np.ndarray, count: int, norms: np.nd
                     y = load(rows, j * stride + group)
                     store(rows, i * stride + group, fma(splat(-sine), y, splat(cosine) * x))
                     store(rows, j * stride + group, fma(splat(sine), x, splat(cosine) * y))
-                delta[i], delta[j] = cosine * delta[i] - sine * delta[j], sine * delta[i] + cosine * delta[j]
-                norms[i], norms[j] = norms[i] - tangent * dot, norms[j] + tangent * dot
+                old = delta[i]
+                delta[i] = cosine * old - sine * delta[j]
+                delta[j] = sine * old + cosine * delta[j]
+                norms[i] -= tangent * dot
+                norms[j] += tangent * dot
         if not turned:
             return
+
+
+@helper
+def _triangulate(
+    scaled: Scaled, point: int, means: np.ndarray, largest: np.ndarray, columns: np.ndarray, triangle: np.ndarray
+) -> tuple[float, int]:
+    """Reduce one point's S and δ to `triangle`. Return the number that they were divided by, and the count of rows.
+
+    `means` and `largest` have the mean and the largest size of each observation's perturbations. Rows are scaled to at
+    most one, and the longest go first, which keeps the short ones accurate.
+    """
+    size = scaled.size
+    first = scaled.starts[point]
+    last = scaled.starts[point + 1]
+    longest = 0.0
+    for entry in range(first, last):
+        longest = max(longest, scaled.roots[entry] * largest[scaled.index[entry]])
+
+    triangle[:] = 0.0
+    count = 0
+    upper = math.inf
+    while upper > 0:
+        lower = min(upper, longest) * _BAND
+        if not lower > longest * _ROUNDING:
+            lower = 0.0
+        filled = 0
+        for entry in range(first, last):
+            row = scaled.index[entry]
+            if lower < scaled.roots[entry] * largest[row] <= upper:
+                root = scaled.roots[entry] / longest
+                for member in range(size):
+                    columns[member, filled] = root * (scaled.perturbations[row, member] - means[row])
+                columns[size, filled] = root * scaled.innovations[row]
+                count += 1
+                filled += 1
+            if filled == CHUNK or (filled and entry == last - 1):
+                columns[:, filled:] = 0.0
+                _absorb(triangle, columns, size)
+                filled = 0
+        upper = lower
+    return longest, count
+
+
+@helper
+def _update(
+    field: np.ndarray, lane: int, rows: np.ndarray, shrink: np.ndarray, shift: np.ndarray, change: np.ndarray
+) -> None:
+    """Update one point's perturbations of a field along each of the orthogonal `rows`. The last row is spare."""
+    size = len(change)
+    for member in range(size):
+        rows[size, member] = field[member, lane]
+        change[member] = 0.0
+    for i in range(size):
+        dot = _dot(rows, i, size)
+        for member in range(size):
+            change[member] += dot * (shrink[i] * rows[i, member] + shift[i])
+    for member in range(size):
+        field[member, lane] += change[member]
 
 
 @kernel
 def transform_precisely(scaled: Scaled, points: np.ndarray, members: np.ndarray) -> None:
     """Update in place the perturbations in `members` at each of the `points`, one point at a time."""
     size = scaled.size
-    stride = groups(scaled.size)
     triangle = np.zeros((size, size + 1))
     columns = np.zeros((size + 1, CHUNK))
-    rows = np.zeros((size + 1, stride * WIDTH))
+    rows = np.zeros((size + 1, groups(size) * WIDTH))
     delta = np.zeros(size)
     norms = np.zeros(size)
     shrink = np.zeros(size)
     shift = np.zeros(size)
     change = np.zeros(size)
+
     means = np.zeros(len(scaled.innovations))
     largest = np.zeros(len(scaled.innovations))
     for row in range(len(means)):
         for member in range(size):
             means[row] += scaled.perturbations[row, member] / size  # what rounding left must not look like a direction
             largest[row] = max(largest[row], abs(scaled.perturbations[row, member]))
+
     for point in points:
-        # Rows are scaled to at most one, and the longest go first, which keeps the short ones accurate.
-        first = scaled.starts[point]
-        last = scaled.starts[point + 1]
-        longest = 0.0
-        for entry in range(first, last):
-            longest = max(longest, scaled.roots[entry] * largest[scaled.index[entry]])
-        triangle[:] = 0.0
-        count = 0
-        below = math.inf
-        while below > 0:
-            above = longest * 2.0**-10 if below > longest else below * 2.0**-10
-            filled = 0
-            above = above if above > longest * _ROUNDING else 0.0
-            for entry in range(first, last):
-                row = scaled.index[entry]
-                if above < scaled.roots[entry] * largest[row] <= below:
-                    root = scaled.roots[entry] / longest
-                    for member in range(size):
-                        columns[member, filled] = root * (scaled.perturbations[row, member] - means[row])
-                    columns[size, filled] = root * scaled.innovations[row]
-                    count = count + 1
-                    filled = filled + 1
-                if filled == CHUNK or (filled and entry == last - 1):
-                    columns[:, filled:] = 0.0
-                    _absorb(triangle, columns, size)
-                    filled = 0
-            below = above
+        longest, count = _triangulate(scaled, point, means, largest, columns, triangle)
         for i in range(size):
             for member in range(size):
                 rows[i, member] = triangle[i, member]
             delta[i] = triangle[i, size]
+
         floor = 0.0
         for i in range(size):
             floor += _dot(rows, i, i) * (min(size, count) * _ROUNDING) ** 2
         _orthogonalise(rows, delta, size, norms, floor)
+
+        # With σ² = longest² × norm, these are 1/√(1 + σ²) - 1 and σ δ / (1 + σ²), for a row of length one.
         for i in range(size):
-            # With σ² = longest² × norm, these are 1/√(1 + σ²) - 1 and σ δ / (1 + σ²), for a row of length one.
-            kept = norms[i] > floor
-            shrink[i] = (1 / math.hypot(1, longest * math.sqrt(norms[i])) - 1) / norms[i] if kept else 0.0
-            shift[i] = delta[i] / (norms[i] + (1 / longest) ** 2) if kept else 0.0
+            shrink[i] = 0.0
+            shift[i] = 0.0
+            if norms[i] > floor:
+                shrink[i] = (1 / math.hypot(1, longest * math.sqrt(norms[i])) - 1) / norms[i]
+                shift[i] = delta[i] / (norms[i] + (1 / longest) ** 2)
+
+        group, lane = place_of(point)
         for field in range(members.shape[1]):
-            own = members[point >> 3, field]
-            lane = point & 7
-            for member in range(size):
-                rows[size, member] = own[member, lane]
-                change[member] = 0.0
-            for i in range(size):
-                dot = _dot(rows, i, size)
-                for member in range(size):
-                    change[member] += dot * (shrink[i] * rows[i, member] + shift[i])
-            for member in range(size):
-                own[member, lane] += change[member]
+            _update(members[group, field], lane, rows, shrink, shift, change)

@@ -26,16 +26,21 @@ class Rule(NamedTuple):
 def quadrature() -> Rule:
     """Return the table of rules, which come from Jacobi's elliptic functions (Hale, Higham and Trefethen 2008)."""
     terms = np.array([math.ceil(5 + 3.9 * math.log10(2 ** (octave + 1))) for octave in range(OCTAVES)])
-    shifts, weights = np.zeros((2, OCTAVES, -(-terms.max() // 4) * 4))
+    width = math.ceil(terms.max() / 4) * 4  # `matrix.py` takes four terms at a time
+    shifts = np.zeros((OCTAVES, width))
+    weights = np.zeros((OCTAVES, width))
     for octave, count in enumerate(terms):
         ratio = 2.0 ** -(octave + 1)
         period = ellipkm1(ratio)
-        sn, cn, dn, _ = ellipj((np.arange((count + 1) // 2) + 0.5) * period / count, 1 - ratio)
+        midpoints = (np.arange((count + 1) // 2) + 0.5) * period / count
+        sn, cn, dn, _ = ellipj(midpoints, 1 - ratio)
+
         # cn loses digits towards the end of the period, so the second half is the first one's mirror image.
-        lower = (sn / cn) ** 2, dn / cn**2
-        upper = (cn / sn) ** 2 / ratio, dn / sn**2 / math.sqrt(ratio)
-        for table, first_half, second_half in zip((shifts, weights), lower, upper):
-            table[octave, :count] = np.r_[first_half[: count // 2], second_half[::-1]]
+        half = count // 2
+        shifts[octave, :half] = ((sn / cn) ** 2)[:half]
+        weights[octave, :half] = (dn / cn**2)[:half]
+        shifts[octave, half:count] = ((cn / sn) ** 2 / ratio)[::-1]
+        weights[octave, half:count] = (dn / sn**2 / math.sqrt(ratio))[::-1]
         weights[octave] *= 2 * period / (math.pi * count)
     return Rule(terms, shifts, weights)
 
@@ -50,9 +55,11 @@ def choose(
     """
     terms = 0
     for lane in range(WIDTH):
-        point = lanes[lane] = points[min(lane, len(points) - 1)]
+        point = points[min(lane, len(points) - 1)]
+        lanes[lane] = point
         octave = min(int(math.log2(bounds[point])), OCTAVES - 1)
         terms = max(terms, rule.terms[octave])
         for term in range(len(shifts)):
-            shifts[term, lane], weights[term, lane] = rule.shifts[octave, term], rule.weights[octave, term]
+            shifts[term, lane] = rule.shifts[octave, term]
+            weights[term, lane] = rule.weights[octave, term]
     return terms

@@ -26,9 +26,12 @@ def tridiagonalise(a: np.ndarray, stride: int, order: int, beside: np.ndarray, p
     for j in range(order):
         store(p, j, zero)
         store(a, order * stride + j, zero)
+
     for c in range(order - 1, -1, -1):
-        u = (c + 1) * stride
+        u = (c + 1) * stride  # where the vectors u and v begin in `a`
         v = c * stride
+
+        # Finish row c.
         squares = zero
         uc = load(a, u + c)
         pc = load(p, c)
@@ -38,6 +41,8 @@ def tridiagonalise(a: np.ndarray, stride: int, order: int, beside: np.ndarray, p
         update_entry(a, v + c, uc, pc, uc, pc)
         if c == 0:
             break
+
+        # Turn it into v, which reflects all of it onto the entry beside the diagonal.
         last = load(a, v + c - 1)
         alpha = -copysign(sqrt(squares), last)
         half = squares - alpha * last
@@ -46,8 +51,11 @@ def tridiagonalise(a: np.ndarray, stride: int, order: int, beside: np.ndarray, p
         unit = where_at_most(half, splat(1e-280), zero, splat(1.0) / sqrt(half))
         for j in range(c):
             store(a, v + j, load(a, v + j) * unit)
+
+        # Finish the rows above it, two at a time, and multiply them by v.
         if c % 2:
-            store(q, 0, update_entry(a, 0, load(a, u), load(p, 0), load(a, u), load(p, 0)) * load(a, v))
+            corner = update_entry(a, 0, load(a, u), load(p, 0), load(a, u), load(p, 0))
+            store(q, 0, corner * load(a, v))
         for i in range(c % 2, c, 2):
             u0 = load(a, u + i)
             p0 = load(p, i)
@@ -68,8 +76,12 @@ def tridiagonalise(a: np.ndarray, stride: int, order: int, beside: np.ndarray, p
                 dot1 = fma(a1, vj, dot1)
                 store(q, j, fma(a1, v1, fma(a0, v0, load(q, j))))
             between = update_entry(a, at + stride + i, u1, p1, u0, p0)
-            store(q, i, fma(between, v1, fma(update_entry(a, at + i, u0, p0, u0, p0), v0, dot0)))
-            store(q, i + 1, fma(between, v0, fma(update_entry(a, at + stride + i + 1, u1, p1, u1, p1), v1, dot1)))
+            diagonal0 = update_entry(a, at + i, u0, p0, u0, p0)
+            diagonal1 = update_entry(a, at + stride + i + 1, u1, p1, u1, p1)
+            store(q, i, fma(between, v1, fma(diagonal0, v0, dot0)))
+            store(q, i + 1, fma(between, v0, fma(diagonal1, v1, dot1)))
+
+        # The next pass needs p = (q·v / 2) v - q.
         dot = zero
         for j in range(c):
             dot = fma(load(q, j), load(a, v + j), dot)
@@ -88,9 +100,8 @@ def factor(
         after = load(beside, i) if i < order - 1 else splat(0.0)
         for term in range(terms):
             at = 2 * (term * order + i)
-            inverse = splat(1.0) / fma(
-                before, load(factors, at - 1) if i else splat(0.0), diagonal + load(shifts, term)
-            )
+            lower = load(factors, at - 1) if i else splat(0.0)
+            inverse = splat(1.0) / fma(before, lower, diagonal + load(shifts, term))
             store(factors, at, inverse)
             store(factors, at + 1, -after * inverse)
 

@@ -6,7 +6,7 @@ The vectors are done four at a time, interleaved in memory, to keep the processo
 import numpy as np
 
 from ....simd.jit import helper, kernel
-from ....simd.lanes import WIDTH, fma, groups, load, splat, store
+from ....simd.lanes import WIDTH, fma, groups, load, place_of, splat, store
 from .forming import Scaled, Workspace, form_a, form_b, side_by_side
 from .quadrature import Rule, choose
 from .tridiagonal import dot4, factor, reflect, tridiagonalise
@@ -30,7 +30,9 @@ def _solve(
     for slot in range(4 * order):
         store(out, slot, splat(0.0))
     for term in range(terms):
-        y0 = y1 = y2 = y3 = lower = splat(0.0)
+        # Substitute forwards through L, and divide by D.
+        y0 = y1 = y2 = y3 = splat(0.0)
+        lower = splat(0.0)
         for i in range(order):
             y0 = fma(lower, y0, load(z, 4 * i))
             y1 = fma(lower, y1, load(z, 4 * i + 1))
@@ -40,6 +42,8 @@ def _solve(
             lower = load(factors, 2 * (term * order + i) + 1)
             for v, value in enumerate((y0, y1, y2, y3)):
                 store(y, 4 * i + v, value * inverse)
+
+        # Substitute backwards through Lᵀ, and add the term to the sum.
         for i in range(order - 1, -1, -1):
             lower = load(factors, 2 * (term * order + i) + 1)
             y0 = fma(lower, y0, load(y, 4 * i))
@@ -47,26 +51,31 @@ def _solve(
             y2 = fma(lower, y2, load(y, 4 * i + 2))
             y3 = fma(lower, y3, load(y, 4 * i + 3))
             for v, value in enumerate((y0, y1, y2, y3)):
-                store(out, 4 * i + v, fma(load(others if v else first, term), value, load(out, 4 * i + v)))
+                weight = load(others if v else first, term)
+                store(out, 4 * i + v, fma(weight, value, load(out, 4 * i + v)))
 
 
 @helper
 def _read_vectors(members: np.ndarray, lanes: np.ndarray, whole: bool, first: int, size: int, x: np.ndarray) -> None:
     """Copy four fields from `first` on into `x`, interleaved. Fields that do not exist are read as zero."""
-    rows = members.shape[1]
+    fields = members.shape[1]
     pitch = members.shape[2]
     for v in range(4):
-        present = 0 <= first + v < rows
-        if whole or not present:
-            at = ((lanes[0] >> 3) * rows + first + v) * pitch
+        field = first + v
+        if not 0 <= field < fields:
             for member in range(size):
-                store(x, 4 * member + v, load(members, at + member) if present else splat(0.0))
-            continue
-        for lane in range(WIDTH):
-            own = members[lanes[lane] >> 3, first + v]
-            place = np.uint64(lanes[lane] & 7)
+                store(x, 4 * member + v, splat(0.0))
+        elif whole:
+            group, _ = place_of(lanes[0])
+            at = (group * fields + field) * pitch
             for member in range(size):
-                x[np.uint64(4 * member + v), lane] = own[np.uint64(member), place]
+                store(x, 4 * member + v, load(members, at + member))
+        else:
+            for lane in range(WIDTH):
+                group, place = place_of(lanes[lane])
+                own = members[group, field]
+                for member in range(size):
+                    x[np.uint64(4 * member + v), lane] = own[np.uint64(member), np.uint64(place)]
 
 
 @helper
@@ -74,24 +83,27 @@ def _write_vectors(
     members: np.ndarray, lanes: np.ndarray, whole: bool, first: int, size: int, x: np.ndarray, shift: np.ndarray
 ) -> None:
     """Copy four interleaved fields from `x` back to `members`, adding to each its dot product with `shift`."""
-    rows = members.shape[1]
+    fields = members.shape[1]
     pitch = members.shape[2]
     dots = dot4(shift, 0, 1, size, x)
-    for v in range(max(0, -first), min(4, rows - first)):
-        at = ((lanes[0] >> 3) * rows + first + v) * pitch
-        for member in range(size):
-            value = load(x, 4 * member + v) + dots[v]
-            if whole:
-                store(members, at + member, value)
-            else:
-                store(x, 4 * member + v, value)
-        for lane in range(0 if whole else WIDTH):
-            if lane and lanes[lane] == lanes[lane - 1]:
-                break
-            own = members[lanes[lane] >> 3, first + v]
-            place = np.uint64(lanes[lane] & 7)
+    for v in range(max(0, -first), min(4, fields - first)):
+        field = first + v
+        if whole:
+            group, _ = place_of(lanes[0])
+            at = (group * fields + field) * pitch
             for member in range(size):
-                own[np.uint64(member), place] = x[np.uint64(4 * member + v), lane]
+                store(members, at + member, load(x, 4 * member + v) + dots[v])
+            continue
+
+        for member in range(size):
+            store(x, 4 * member + v, load(x, 4 * member + v) + dots[v])
+        for lane in range(WIDTH):
+            if lane and lanes[lane] == lanes[lane - 1]:  # the other lanes only repeat the last point
+                break
+            group, place = place_of(lanes[lane])
+            own = members[group, field]
+            for member in range(size):
+                own[np.uint64(member), np.uint64(place)] = x[np.uint64(4 * member + v), lane]
 
 
 @kernel
@@ -116,21 +128,23 @@ def transform_lanes(
     factors = work.factors
     shifts = work.rule[0]
     weights = work.rule[1]
-    damped = work.rule[2]
-    x = work.vectors[0]
-    z = work.vectors[1]
-    y = work.vectors[2]
-    out = work.vectors[3]
-    g = work.vectors[4]
-    shift = work.vectors[5]
-    beside = work.vectors[6]
+    damped = work.rule[2]  # -w / (1 + s)
+    x = work.vectors[0]  # four vectors of perturbations
+    z = work.vectors[1]  # the four vectors that A^-½ or its stand-in is applied to
+    y = work.vectors[2]  # working memory
+    out = work.vectors[3]  # what they become
+    g = work.vectors[4]  # Sᵀδ, or δ
+    shift = work.vectors[5]  # A^-½ Sᵀδ
+    beside = work.vectors[6]  # the off-diagonal of the tridiagonal matrix
     lanes = np.zeros(WIDTH, np.int64)
+
     for group in range(groups(len(points))):
         used = min(WIDTH, len(points) - group * WIDTH)
         terms = choose(rule, points[group * WIDTH :], bounds, lanes, shifts, weights)
         whole = side_by_side(lanes)
         order = sizes[lanes[WIDTH - 1]] if in_observation_space else size
         stride = groups(order) * WIDTH + 1
+
         if in_observation_space:
             for term in range(terms):
                 store(damped, term, -load(weights, term) / (load(shifts, term) + splat(1.0)))
@@ -141,22 +155,30 @@ def transform_lanes(
         factor(a, stride, order, beside, shifts, terms, factors)
 
         for first in range(-1, members.shape[1], 4):  # vector -1 is the one that shifts the mean
+            has_shift = first < 0
             _read_vectors(members, lanes, whole, first, size, x if in_observation_space else z)
-            for i in range(order if in_observation_space else 0):
-                for v, value in enumerate(dot4(s, i * size, 1, size, x)):
-                    store(z, 4 * i + v, value)
-            for i in range(order if first < 0 else 0):
-                store(z, 4 * i, load(g, i))
+            if in_observation_space:  # z = S x
+                for i in range(order):
+                    for v, value in enumerate(dot4(s, i * size, 1, size, x)):
+                        store(z, 4 * i + v, value)
+            if has_shift:
+                for i in range(order):
+                    store(z, 4 * i, load(g, i))
+
+            # Reflect into the basis in which the matrix is tridiagonal, solve there, and reflect back.
             for c in range(order - 1, 0, -1):
                 reflect(a, stride, c, z)
             others = damped if in_observation_space else weights
-            _solve(factors, order, terms, weights if first < 0 else others, others, z, y, out)
+            _solve(factors, order, terms, weights if has_shift else others, others, z, y, out)
             for c in range(1, order):
                 reflect(a, stride, c, out)
-            for member in range(size if in_observation_space else 0):
-                for v, value in enumerate(dot4(s, member, size, order, out)):
-                    store(x, 4 * member + v, load(x, 4 * member + v) + value)
+
+            if in_observation_space:  # x += Sᵀ out
+                for member in range(size):
+                    for v, value in enumerate(dot4(s, member, size, order, out)):
+                        store(x, 4 * member + v, load(x, 4 * member + v) + value)
             new = x if in_observation_space else out
-            for member in range(size if first < 0 else 0):
-                store(shift, member, load(new, 4 * member))
+            if has_shift:
+                for member in range(size):
+                    store(shift, member, load(new, 4 * member))
             _write_vectors(members, lanes, whole, first, size, new, shift)
