@@ -11,6 +11,10 @@ from ..memory.scattered import Scattered
 Fields = dict[str, np.ndarray]
 
 
+class Doubt(ValueError):
+    """The refusal of one variable. It stops a call only if the user's function reads or changes that variable."""
+
+
 class Record(SimpleNamespace):
     """Values by name, as attributes or, for names that are no identifiers, as items."""
 
@@ -22,6 +26,23 @@ class Record(SimpleNamespace):
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"there is no {name!r} here; the names are {', '.join(vars(self)) or 'none'}")
+
+
+class DoubtfulRecord(Record):
+    """A record that lacks some values, and raises the doubt about one when it is read."""
+
+    __slots__ = ("_doubts",)
+
+    def __init__(self, doubts: Mapping[str, Doubt]) -> None:
+        self._doubts = doubts
+
+    def __contains__(self, name: str) -> bool:
+        return name in vars(self) or name in self._doubts
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "_doubts" and name in self._doubts:
+            raise self._doubts[name]
+        return super().__getattr__(name)
 
 
 class Lazy:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from .arguments import Argument, Batch, Lazy, Outcome, Record
+from .arguments import Argument, Batch, Doubt, DoubtfulRecord, Lazy, Outcome, Record
 from .checks import (
     as_mapping,
     as_numbers,
@@ -161,7 +161,6 @@ class Plain:
 
 def items(values: Lazy, starts: Callable[[], np.ndarray] | None, count: int) -> Iterator[Record]:
     """Yield an argument as a plain function sees it, for each item in turn."""
-    names = dir(values)
     spans = [slice(*span) for span in pairwise(starts().tolist())] if starts else None
 
     def by_item(column: Any) -> Iterator[Any]:
@@ -169,9 +168,18 @@ def items(values: Lazy, starts: Callable[[], np.ndarray] | None, count: int) -> 
             return items(column, starts, count)
         return iter(column) if spans is None else map(column.__getitem__, spans)
 
-    columns = [by_item(values[name]) for name in names]
-    for row in zip(*columns) if columns else repeat((), count):
-        record = Record()
+    columns = {}
+    doubts = {}
+    for name in dir(values):
+        try:
+            columns[name] = by_item(values[name])
+        except Doubt as doubt:
+            doubts[name] = doubt
+
+    names = tuple(columns)
+    rows = zip(*columns.values()) if columns else repeat((), count)
+    for row in rows:
+        record = DoubtfulRecord(doubts) if doubts else Record()
         vars(record).update(zip(names, row))
         yield record
 

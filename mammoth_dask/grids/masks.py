@@ -1,8 +1,8 @@
-"""Read `mask=`, which says which points of each variable are valid."""
+"""Find which points of each variable are valid, from `mask=` or else from the dataset's own masks."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -10,53 +10,133 @@ import xarray as xr
 from ..conventions.dimensions import is_time_dim
 from ..conventions.meaning import Meaning
 from ..conventions.sphere import Place
+from ..kernels.coasts import Watch
+from ..kernels.state import Mask, Variable
+from .classes import holds_classes
 from .frames import Frame
+from .land import Land
 from .outputs import INFLATION
 
-Masking: TypeAlias = xr.DataArray | str | Mapping[str, xr.DataArray | str | None]
+Masking: TypeAlias = xr.DataArray | str | Mapping[str, xr.DataArray | str | None] | Literal[False]
+
+_ALL = None
+"""The key of a mask that serves every variable."""
 
 
 class Masks:
-    """One mask for all variables, or a mapping of masks by variable."""
+    """The masks of a state's variables: those that `mask=` gives, or else the dataset's own."""
 
     def __init__(self, meaning: Meaning, given: Masking | None) -> None:
         self.meaning = meaning
-        ds = meaning.ds
-        by_variable: Mapping[Any, Any] = given if isinstance(given, Mapping) else {} if given is None else {None: given}
-        unknown = by_variable.keys() - ds.data_vars.keys() - {None}
-        if unknown:
-            raise ValueError(
-                f"mask has an entry for {min(unknown)!r}, which ds lacks: use some of {list(ds.data_vars)}"
-            )
-        self._listed = set(by_variable)
-        by_variable = {name: mask for name, mask in by_variable.items() if mask is not None}
-        # A mask that several variables share is read once. `_numbers` gives each variable's place in `_masks`.
-        distinct = {each if isinstance(each, str) else id(each): each for each in by_variable.values()}
-        self._masks = [_read(ds, each) for each in distinct.values()]
-        self._numbers = {k: list(distinct).index(v if isinstance(v, str) else id(v)) for k, v in by_variable.items()}
-        self.names = {each for each in distinct if isinstance(each, str)}
-        self._laid = cache(self._lay)
+        self._land = Land(meaning)
+        self._given = _by_variable(meaning.ds, given)
+        self.names = {mask for mask in self._given.values() if isinstance(mask, str)}
+        """The variables that `mask=` names."""
 
-    def omission(self, name: str) -> str:
-        """Return a warning if the mapping of masks has no entry for this variable, or else ""."""
-        if not self._listed or not self._listed.isdisjoint((name.removesuffix(INFLATION), None)):
+        # A mask that several variables share is read once, and is known by its place in this list.
+        self._masks: list[xr.Variable] = []
+        self._places: dict[Hashable, int] = {}
+        for mask in self._given.values():
+            if mask is not None and _identity(mask) not in self._places:
+                self._add(_identity(mask), _read(meaning.ds, mask))
+
+        self._laid = cache(self._lay)
+        self._watches: dict[str, Watch | None] = {}
+
+    def applied(self, variable: Variable, name: str, frame: Frame, masks: dict[str, xr.Variable]) -> Variable:
+        """Return a variable's description with its mask, and with all else that bears on which values can be used.
+
+        Its mask is added to `masks`, under the key to load it by.
+        """
+        values = self.meaning.ds.variables[name]
+        variable = variable._replace(classes=holds_classes(values), doubt=self._omission(name))
+
+        mask = None
+        found = self.of(name, frame)
+        if found:
+            key, mask = found
+            masks[key] = mask
+            variable = variable._replace(mask=Mask(key, tuple(dim in mask.dims for dim in values.dims)))
+
+        if self._given or variable.classes:
+            return variable
+        if name not in self._watches:
+            self._watches[name] = self._watch(name, mask)
+        return variable._replace(watch=self._watches[name])
+
+    def require(self, name: str) -> None:
+        """Refuse now, and not only when a task uses it, a variable that a mapping of masks leaves out."""
+        omission = self._omission(name)
+        if omission:
+            raise ValueError(omission)
+
+    omission = require
+
+    def _omission(self, name: str) -> str:
+        """Return the error for a variable that a mapping of masks leaves out, or else ""."""
+        name = name.removesuffix(INFLATION)
+        if not self._given or name in self._given or _ALL in self._given:
             return ""
-        return f"mask has no entry for {name!r}, so all of its points count as valid. Give it a mask, or None for that"
+        return (
+            f"mask has no entry for {name!r}, which the call uses, so its land would count as sea. Give it a mask, or "
+            f"write mask={{..., {name!r}: None}} if all of its points are valid"
+        )
 
     def of(self, name: str, frame: Frame) -> tuple[str, xr.Variable] | None:
         """Return a variable's mask, on its own dimensions and in their order, with a key to load it under."""
-        number = self._numbers.get(name.removesuffix(INFLATION), self._numbers.get(None))
-        if number is None:
-            return None
-        horizontal = frozenset(dim for axis in frame.axes if axis.kind not in ("vertical", "time") for dim in axis.span)
         dims = self.meaning.ds.variables[name].dims
-        mask = self._laid(number, dims, horizontal, frame.place)
-        if mask is None:
-            raise ValueError(
-                f"the mask has the dimensions {self._masks[number].dims}, which do not fit those of {name!r}, {dims}: "
-                f"rename them, or give each variable its own, as in mask={{{name!r}: ...}}"
-            )
-        return f"_mask {number} {mask.dims} {sorted(set(self._masks[number].dims) - set(dims), key=str)}", mask
+        horizontal = frozenset(dim for axis in frame.axes if axis.kind not in ("vertical", "time") for dim in axis.span)
+        for number in self._candidates(name.removesuffix(INFLATION), dims, horizontal):
+            own_dims = self._masks[number].dims
+            mask = self._laid(number, dims, horizontal, frame.place)
+            if mask is not None:
+                lost = sorted(set(own_dims) - set(dims), key=str)
+                return f"_mask {number} {mask.dims} {lost}", mask
+            if self._given:
+                raise ValueError(
+                    f"the mask has the dimensions {own_dims}, which do not fit those of {name!r}, {dims}: "
+                    f"rename them, or give each variable its own, as in mask={{{name!r}: ...}}"
+                )
+        return None
+
+    def _candidates(self, name: str, dims: tuple[Hashable, ...], horizontal: frozenset[str]) -> Iterator[int]:
+        """Yield the places of the masks that may serve a variable: the one that was given, or the dataset's own."""
+        ds = self.meaning.ds
+        if self._given:
+            mask = self._given.get(name, self._given.get(_ALL))
+            if mask is not None:
+                yield self._places[_identity(mask)]
+        elif name in ds.variables:
+            for own in self._land.mask_names(name):
+                if not horizontal <= set(ds.variables[own].dims):
+                    continue
+                mask = self._land.mask(own, dims)
+                if (own, mask.dims) not in self._places:
+                    self._add((own, mask.dims), mask)
+                yield self._places[own, mask.dims]
+
+    def _add(self, identity: Hashable, mask: xr.Variable) -> None:
+        self._places[identity] = len(self._masks)
+        self._masks.append(mask)
+
+    def _watch(self, name: str, mask: xr.Variable | None) -> Watch | None:
+        """Return how the tasks are to look for land that is stored as 0, or None if they need not."""
+        limits = self._land.limits(name)
+        if limits is None:
+            return None
+        values = self.meaning.ds.variables[name]
+        member = self.meaning.member
+        refusal = (
+            f"{name!r} is exactly 0 beside values far from 0, which looks like land stored as 0, and the call would "
+            f"sample or change those points. Pass mask= with the valid points, as in mask=ds[{name!r}] != 0. If the "
+            f"zeros are real values, pass mask=False"
+        )
+        watch = Watch(limits, values.dims.index(member) if member in values.dims else None, refusal)
+        if not (values._in_memory and (mask is None or mask._in_memory)):
+            return watch
+
+        valid = None if mask is None else mask.set_dims(values.dims).values
+        return watch._replace(found=True) if watch.has_coast(values.values, valid) else None
 
     def _lay(
         self, number: int, dims: tuple[Hashable, ...], horizontal: frozenset[str], place: Place | None
@@ -66,21 +146,47 @@ class Masks:
         A staggered point is valid if the points on both sides are. A surface point is valid if any level below it is.
         """
         meaning = self.meaning
-        sizes = self.meaning.ds.sizes
+        sizes = meaning.ds.sizes
         mask = self._masks[number]
         mask = mask.squeeze([dim for dim, size in mask.sizes.items() if size == 1 and dim not in dims])
         if not set(mask.dims) <= set(sizes):
             return None
+
         if not set(mask.dims) <= set(dims):
             shares = xr.Variable(mask.dims, mask.data.astype(np.float32), {"units": "share"})
-            mask = mask if (moved := meaning.moved(shares, dims, place)) is shares else moved > 0.999
-        lacking = [dim for dim in mask.dims if dim not in dims]
-        others = [str(dim) for dim in dims if dim not in mask.dims and dim not in meaning.members]
-        others = [dim for dim in others if not is_time_dim(meaning.ds, dim)]
-        if any(other in horizontal or sizes[other] == sizes[dim] for dim in lacking for other in others):
-            return None
-        mask = mask.any(lacking) if lacking else mask
+            moved = meaning.moved(shares, dims, place)
+            if moved is not shares:
+                mask = moved > 0.999
+
+        # A dimension of the mask alone is merged away, unless it may be one of the variable's under another name.
+        merged = [dim for dim in mask.dims if dim not in dims]
+        unmasked = [str(dim) for dim in dims if dim not in mask.dims and dim not in meaning.members]
+        unmasked = [dim for dim in unmasked if not is_time_dim(meaning.ds, dim)]
+        for dim in merged:
+            if any(other in horizontal or sizes[other] == sizes[dim] for other in unmasked):
+                return None
+        if merged:
+            mask = mask.any(merged)
         return mask.transpose(*(dim for dim in dims if dim in mask.dims))
+
+
+def _by_variable(ds: xr.Dataset, given: Masking | None) -> dict[str | None, Any]:
+    """Return `mask=` as a mapping from variables, or from `_ALL`, to a mask or None."""
+    if given is None:
+        return {}
+    if given is False:
+        return {_ALL: None}
+    if not isinstance(given, Mapping):
+        return {_ALL: given}
+
+    unknown = given.keys() - ds.data_vars.keys() - {_ALL}
+    if unknown:
+        raise ValueError(f"mask has an entry for {min(unknown)!r}, which ds lacks: use some of {list(ds.data_vars)}")
+    return dict(given.items())
+
+
+def _identity(mask: Any) -> Hashable:
+    return mask if isinstance(mask, str) else id(mask)
 
 
 def _read(ds: xr.Dataset, mask: Any) -> xr.Variable:
@@ -94,7 +200,8 @@ def _read(ds: xr.Dataset, mask: Any) -> xr.Variable:
             f"mask must be a boolean DataArray or a variable's name, not {type(mask).__name__}: "
             f"for example mask=ds.tmask == 1. True is valid"
         )
-    for dim in (dim for dim in mask.dims if dim in ds.dims):
+
+    for dim in [dim for dim in mask.dims if dim in ds.dims]:
         own = mask.indexes.get(dim)
         wanted = ds.indexes.get(dim)
         if mask.sizes[dim] == 1 and is_time_dim(ds, str(dim)):
@@ -105,10 +212,12 @@ def _read(ds: xr.Dataset, mask: Any) -> xr.Variable:
             raise ValueError(
                 f"the mask has {mask.sizes[dim]} points along {dim!r}, and ds has {ds.sizes[dim]}: select the same ones"
             )
+
     values = mask.variable.to_base_variable()
     if values.chunks is None:
         return xr.Variable(values.dims, _valid(values.values))
-    return xr.Variable(values.dims, values.data.map_blocks(_valid, dtype=bool, meta=np.empty((0,) * values.ndim, bool)))
+    meta = np.empty((0,) * values.ndim, bool)
+    return xr.Variable(values.dims, values.data.map_blocks(_valid, dtype=bool, meta=meta))
 
 
 def _matching(own: Any, wanted: Any, dim: Hashable) -> np.ndarray:
@@ -116,17 +225,19 @@ def _matching(own: Any, wanted: Any, dim: Hashable) -> np.ndarray:
     if own.dtype.kind == "f":
         own = own.astype(np.float32)
         wanted = wanted.astype(np.float32)
-    if not own.is_unique or (index := own.get_indexer(wanted)).min() < 0:
+    if not own.is_unique or not wanted.isin(own).all():
         raise ValueError(
             f"the mask's labels along {dim!r} are not those of ds. If its points are the same all the same, "
             f"pass mask.drop_vars({dim!r})"
         )
-    return np.asarray(index)
+    return np.asarray(own.get_indexer(wanted))
 
 
 def _valid(values: np.ndarray) -> np.ndarray:
+    """Return a mask of ones and zeros as booleans. NaN is not valid, and any other number is refused."""
     valid = values == 1
-    if values.dtype != bool and (odd := ~valid & (values != 0) & (values == values)).any():
+    odd = ~valid & (values != 0) & (values == values)
+    if odd.any():
         raise ValueError(
             f"the mask holds {values[odd][0]}, but must hold only True and False, or 1 and 0: "
             f"say which points are valid, as in mask=ds.KMT > 0"

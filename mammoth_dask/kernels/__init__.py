@@ -1,6 +1,7 @@
 """The work that is done inside one block, with NumPy and Numba but neither Dask nor xarray.
 
-`trigger` turns a block's observations into transitions, `transitions` picks those that reach other blocks, and
-`aggregate` turns the ones that arrive into the new state. Both kinds of task are done in batches (`work`). `speeds` and
-`compiled` call a user's function for a batch, whether it is plain Python, batched or compiled with Numba.
+Begin at `work`: both kinds of task are rows of items, which are done in batches. `trigger` turns a block's observations
+into transitions, with the state that `state` samples and `blending` interpolates. `reach` finds the points for a
+trigger that asks for them. `transitions` picks those that reach other blocks, `arrivals` looks them up by point, and
+`aggregate` turns them into the new state of a `block`. `coasts` notices land that is stored as 0.
 """

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from ..functions.arguments import Argument, Batch, Fields
+from ..functions.arguments import Argument, Batch, Doubt, Fields
 from ..functions.checks import cast
 from ..functions.speeds import Speed
 from ..memory.moves import scatter
@@ -41,7 +41,9 @@ class AggregateWork:
     ceiling: float = BATCH_BYTES
 
     def bytes_to_move(self, start: int, stop: int, piece: Aggregated) -> int:
-        return int(self.cost[stop] - self.cost[start]) if isinstance(self.arrivals, PerPoint) else 0
+        if not isinstance(self.arrivals, PerPoint):
+            return 0
+        return int(self.cost[stop] - self.cost[start])
 
     def share(self, start: int, stop: int) -> "AggregateWork":
         cost = self.cost[start : stop + 1] - self.cost[start]
@@ -87,9 +89,12 @@ class UsersAggregate:
         else:
             points, counts, arrivals = per_point(incoming, grid, block.number)
             cost = costs(counts * (48 + size), block)  # with its distances, and the indices that find it
+
         streamed = not is_shared and self.function.compiled
-        values = int(counts.sum()) * size
-        ceiling = batch_bytes(streamed, values, max(cost[-1] - values, 1))
+        transition_bytes = int(counts.sum()) * size
+        other_bytes = max(cost[-1] - transition_bytes, 1)
+        ceiling = batch_bytes(streamed, transition_bytes, other_bytes)
+
         writable = tuple(name for name, each in block.variables.items() if each.writable)
         update = _Calling(self.function, writable)
         return AggregateWork(update, arrivals, block.at(points), cost, ceiling), {}
@@ -108,25 +113,30 @@ class _Calling:
         points = state.points
         if not len(points):
             return Aggregated(points, {})
-        shapes = {name: state.views[name].shape[len(state.shape) :] for name in self.writable}
-        arguments = transitions, Argument(state.lazy())
-        # `current` reads afresh, since the function may have scribbled on its own copy.
-        fields, skipped, _ = self.function(
-            Batch("aggregate", len(points), arguments, state.describe, current=state.lazy(), shapes=shapes)
+
+        batch = Batch(
+            role="aggregate",
+            size=len(points),
+            arguments=(transitions, Argument(state.lazy())),
+            describe=state.describe,
+            current=state.lazy(),  # read afresh, since the function may have scribbled on its own copy
+            shapes={name: state.views[name].shape[len(state.shape) :] for name in self.writable},
         )
-        for mask in skipped.values():
+        outcome = self.function(batch)
+
+        fields = outcome.fields
+        for mask in outcome.dropped.values():
             if mask.any():
                 points = points[~mask]
                 fields = {name: values[~mask] for name, values in fields.items()}
-        return Aggregated(
-            points, {name: cast(values, state.views[name].dtype, name, "aggregate") for name, values in fields.items()}
-        )
+        fields = {name: cast(values, state.views[name].dtype, name, "aggregate") for name, values in fields.items()}
+        return Aggregated(points, fields)
 
 
 def point_bytes(block: Block) -> int:
     """Return the size of the state at one point."""
-    views = (each.on_grid(block.state[name]) for name, each in block.variables.items())
-    return sum(view[(0,) * len(block.window.shape)].nbytes for view in views)
+    first_point = (0,) * len(block.window.shape)
+    return sum(variable.on_grid(block.state[name])[first_point].nbytes for name, variable in block.variables.items())
 
 
 def costs(entry_bytes: np.ndarray, block: Block) -> np.ndarray:
@@ -161,8 +171,18 @@ def assemble(pieces: Iterable[Aggregated], block: Block, filled: Fields) -> Fiel
             if name not in changed:
                 changed[name] = np.array(block.state[name], order="C")
             scatter(variable.on_grid(changed[name]), window.shape, points, values)
-    for name, values in changed.items():
-        mask = block.variables[name].mask
-        if mask:
-            np.copyto(values, block.state[name], where=~mask.valid(block.state))
-    return block.state | {name: values.astype(block.state[name].dtype, copy=False) for name, values in changed.items()}
+    return block.state | {name: _finished(name, values, block) for name, values in changed.items()}
+
+
+def _finished(name: str, new: np.ndarray, block: Block) -> np.ndarray:
+    """Return a variable's new values in its own type, with the old ones where it is masked. Refuse what is in doubt."""
+    variable = block.variables[name]
+    old = block.state[name]
+    valid = variable.valid(block.state)
+    if variable.doubt:
+        raise Doubt(variable.doubt)
+    if valid is not None:
+        np.copyto(new, old, where=~valid)
+    if variable.watch and variable.watch.changes_land(old, new, valid):
+        raise Doubt(variable.watch.refusal)
+    return new.astype(old.dtype, copy=False)

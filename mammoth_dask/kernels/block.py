@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..functions.arguments import Fields, Lazy
+from ..functions.arguments import Doubt, Fields, Lazy
 from ..geometry.grid import Grid
 from ..geometry.stride import Lattice
 from ..memory.moves import gather
@@ -29,12 +29,19 @@ class PointState:
     located_by: tuple[str, ...]
     valid: Fields = field(default_factory=dict)
     """Views of the masks of some variables, which are read as NaN elsewhere."""
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    """The variables that must not be read, each with the reason."""
 
     def take(self, index: np.ndarray | slice) -> "PointState":
-        return PointState(self.points[index], self.views, self.shape, self.slots[index], self.located_by, self.valid)
+        return replace(self, points=self.points[index], slots=self.slots[index])
 
     def read(self, name: str) -> np.ndarray:
         """Return a copy of one variable at the points, with NaN where it is masked."""
+        if name in self.doubts:
+            raise Doubt(self.doubts[name])
+        return self._copy(name)
+
+    def _copy(self, name: str) -> np.ndarray:
         values = gather(self.views[name], self.shape, self.slots)
         if name in self.valid and values.dtype.kind in "fc":
             return np.where(gather(self.valid[name], self.shape, self.slots), values, np.nan)
@@ -45,12 +52,12 @@ class PointState:
 
     def describe(self, item: int) -> str:
         """Name one point by its coordinates, for an error message."""
-        return "the point at " + ", ".join(f"{name}={self.read(name)[item]}" for name in self.located_by)
+        return "the point at " + ", ".join(f"{name}={self._copy(name)[item]}" for name in self.located_by)
 
     def share(self, start: int, stop: int) -> "PointState":
         """Return a range of the points, with a copy of only their values."""
         part = self.take(slice(start, stop))
-        views = {name: part.read(name) for name in self.views}
+        views = {name: part._copy(name) for name in self.views}
         return replace(part, views=views, shape=(stop - start,), slots=np.arange(stop - start), valid={})
 
 
@@ -87,16 +94,37 @@ class Block(NamedTuple):
 
     def at(self, points: np.ndarray) -> PointState:
         """Return the state at some points, given by their flat indices in the block."""
-        views = self.points.coordinates | {k: each.on_grid(self.state[k]) for k, each in self.variables.items()}
-        valid = {k: each.on_grid(each.mask.valid(self.state)) for k, each in self.variables.items() if each.mask}
-        return PointState(points, views, self.window.shape, points, self.points.located_by, valid)
+        views = dict(self.points.coordinates)
+        valid = {}
+        doubts = {}
+        for name, variable in self.variables.items():
+            views[name] = variable.on_grid(self.state[name])
+            if variable.mask:
+                valid[name] = variable.on_grid(variable.mask.valid(self.state))
+            if variable.doubt:
+                doubts[name] = variable.doubt
+        return PointState(
+            points,
+            views,
+            self.window.shape,
+            slots=points,
+            located_by=self.points.located_by,
+            valid=valid,
+            doubts=doubts,
+        )
 
     def at_nodes(self) -> PointState:
         """Return the state at the nodes of a stride."""
         assert self.nodes
-        lattice, (grid, views, located_by), names = self.nodes
-        sampler = Sampler(self.state, self.variables, self.window, self.strips, lattice.location())
-        for name in names:
-            values = sampler.at_points(name, list(sampler.location.lower))
-            views = views | {name: values.reshape(*grid.shape, *values.shape[1:])}
-        return PointState(np.arange(grid.size), views, grid.shape, np.arange(grid.size), located_by)
+        grid = self.nodes.points.grid
+        location = self.nodes.lattice.location()
+        sampler = Sampler(self.state, self.variables, self.window, self.strips, location)
+
+        views = dict(self.nodes.points.coordinates)
+        for name in self.nodes.variables:
+            values = sampler.at_points(name, list(location.lower))
+            views[name] = values.reshape(*grid.shape, *values.shape[1:])
+
+        every = np.arange(grid.size)
+        doubts = {name: variable.doubt for name, variable in self.variables.items() if variable.doubt}
+        return PointState(every, views, grid.shape, slots=every, located_by=self.nodes.points.located_by, doubts=doubts)

@@ -1,16 +1,16 @@
 """Read one block's state: at its points for an aggregate, and between them for a trigger."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ..functions.arguments import Fields
+from ..functions.arguments import Doubt, Fields
 from ..geometry.locate import Location
 from ..memory.moves import gather
-
-_NETCDF_FILL = 9.969209968386869e36
+from .blending import mean, nearest
+from .coasts import Watch, is_zero
 
 
 class Mask(NamedTuple):
@@ -35,6 +35,16 @@ class Variable(NamedTuple):
     member: int | None = None
     """The place of the members among the variable's dimensions that are not the grid's."""
     mask: Mask | None = None
+    classes: bool = False
+    """Whether its numbers are labels, such as kinds of land cover, which must not be interpolated."""
+    watch: Watch | None = None
+    """For a variable that may hold land stored as 0, how to notice that."""
+    doubt: str = ""
+    """Why the variable must be neither read nor changed, if that is so. A call that does neither may go on."""
+
+    def valid(self, state: Fields) -> np.ndarray | None:
+        """Return a view of the variable's mask that broadcasts against it, or None if it has no mask."""
+        return self.mask.valid(state) if self.mask else None
 
     def on_grid(self, values: np.ndarray) -> np.ndarray:
         """Return a view with the grid's dimensions first, and then the variable's others.
@@ -42,7 +52,8 @@ class Variable(NamedTuple):
         A dimension of the grid that the variable lacks has the size one.
         """
         own = [axis for axis in self.axes if axis is not None]
-        view = values.transpose([*own, *(axis for axis in range(values.ndim) if axis not in own)])
+        others = [axis for axis in range(values.ndim) if axis not in own]
+        view = values.transpose([*own, *others])
         return view[tuple(None if axis is None else slice(None) for axis in self.axes)]
 
     def read(self, state: Fields, name: str, shape: tuple[int, ...], points: np.ndarray) -> np.ndarray:
@@ -50,13 +61,15 @@ class Variable(NamedTuple):
         values = gather(self.on_grid(state[name]), shape, points)
         if self.mask is None:
             return values
-        return np.where(gather(self.on_grid(self.mask.valid(state)), shape, points), values, np.nan)
+        valid = gather(self.on_grid(self.mask.valid(state)), shape, points)
+        return np.where(valid, values, np.nan)
 
     def at_surface(self, points: np.ndarray, window: "Window") -> np.ndarray:
         """Return which of a block's points update this variable, which has no vertical dimension."""
         assert self.surface
         dim, level = self.surface
-        return np.asarray(np.unravel_index(points, window.shape)[dim] == level - window.start[dim])
+        levels = np.unravel_index(points, window.shape)[dim] + window.start[dim]
+        return np.asarray(levels == level)
 
 
 class Strip(NamedTuple):
@@ -108,15 +121,23 @@ class Sampler:
         self.window = window
         self.strips = strips
         self.location = at
+        self._zeros: dict[str, bool] = {}
+        self._coasts: dict[str, bool] = {}
 
     def sample(self, name: str, rows: slice) -> np.ndarray:
         """Interpolate a variable to some observations: across each level, and then between the levels.
 
         Both times, the weights of NaN values go to the other values. The result is NaN outside the grid, and where the
-        nearest level has no value, as below the sea floor.
+        nearest level has no value, as below the sea floor. Classes take the nearest value instead.
         """
         variable = self.variables[name]
         location = self.location.take(rows)
+        if variable.doubt:
+            raise Doubt(variable.doubt)
+        if variable.watch and self._samples_land(name, variable.watch, location):
+            raise Doubt(variable.watch.refusal)
+
+        blend = nearest if variable.classes else mean
         dtype = np.result_type(self.state[name].dtype, np.float64)
         vertical = location.vertical
         dims = [dim for dim, axis in enumerate(variable.axes) if axis is not None and dim != vertical]
@@ -128,9 +149,37 @@ class Sampler:
                 yield self.at_points(name, index).astype(dtype, copy=False), weight
 
         if vertical is None or variable.axes[vertical] is None:
-            return _mean(across(None))
+            return blend(across(None))
         levels = location.levels(by_member=variable.member is not None)
-        return _mean(((_mean(across(level)), weight) for level, weight in levels), variable.member, least=0.5)
+        on_levels = ((blend(across(level)), weight) for level, weight in levels)
+        return blend(on_levels, variable.member, least=0.5)
+
+    def _samples_land(self, name: str, watch: Watch, location: Location) -> bool:
+        """Tell whether any observation would be sampled from land that is stored as 0."""
+        variable = self.variables[name]
+        valid = variable.valid(self.state)
+        if name not in self._zeros:
+            in_strips = not all(each.values[name].all() for each in self.strips)
+            self._zeros[name] = in_strips or watch.zeros(self.state[name], valid) is not None
+        if not self._zeros[name]:
+            return False
+
+        member = None if variable.member is None else 1 + variable.member
+        location = location.take(np.flatnonzero(location.inside()))
+        on_zero = np.array(False)
+        on_far = np.array(False)
+        for index in location.touched():
+            values = self.at_points(name, index)
+            on_zero = on_zero | is_zero(values, member)
+            on_far = on_far | watch.is_far(values, member)
+        if not on_zero.any():
+            return False
+        if watch.found or (on_zero & on_far).any():
+            return True
+
+        if name not in self._coasts:
+            self._coasts[name] = watch.has_coast(self.state[name], valid)
+        return self._coasts[name]
 
     def at_points(self, name: str, index: list[np.ndarray]) -> np.ndarray:
         """Read a variable at some indices of the whole grid, from the block or else from the strips."""
@@ -144,27 +193,6 @@ class Sampler:
                 held = each.points[slots] == wanted
                 values[rows[held]] = each.values[name][slots[held]]
         return values
-
-
-def _mean(weighted: Iterable[tuple[np.ndarray, np.ndarray]], member: int | None = None, least: float = 0) -> np.ndarray:
-    """Return the weighted mean of the values that are not missing, or NaN if their weights come to under `least`.
-
-    Each member may have weights of its own.
-    """
-    sums = 0.0
-    weights = 0.0
-    for values, weight in weighted:
-        axes = (0, 1 + (member or 0))[: weight.ndim]
-        weight = np.expand_dims(weight, [axis for axis in range(values.ndim) if axis not in axes])
-        if not ((abs(values) < _NETCDF_FILL).all() and weight.all()):
-            unused = np.isnan(values) | (values == _NETCDF_FILL) | (weight == 0)
-            values = np.where(unused, 0, values)
-            weight = np.where(unused, weight * 0, weight)
-        sums = sums + weight * values
-        weights = weights + weight
-    with np.errstate(invalid="ignore"):
-        mean = np.asarray(sums / weights)
-    return np.where(np.less(weights, least - 1e-12), np.nan, mean) if least else mean
 
 
 class Samplers:
@@ -181,9 +209,24 @@ class Samplers:
 class Presampled:
     """Values that are interpolated already. A part of a split trigger carries these instead of the block."""
 
-    def __init__(self, values: Fields) -> None:
+    def __init__(self, values: Fields, doubts: Mapping[str, str] | None = None) -> None:
         self.values = values
-        self.names = tuple(values)
+        self.doubts = doubts or {}
+        self.names = (*values, *self.doubts)
+
+    @classmethod
+    def of(cls, source: "Samplers | Presampled", rows: slice) -> "Presampled":
+        """Sample every variable. A doubt about one is raised only when that one is read."""
+        values = {}
+        doubts = {}
+        for name in source.names:
+            try:
+                values[name] = source.sample(name, rows)
+            except Doubt as doubt:
+                doubts[name] = str(doubt)
+        return cls(values, doubts)
 
     def sample(self, name: str, rows: slice) -> np.ndarray:
+        if name in self.doubts:
+            raise Doubt(self.doubts[name])
         return self.values[name][rows].copy()

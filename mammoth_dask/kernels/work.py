@@ -42,7 +42,10 @@ def batch_bytes(streamed: bool, transitions: float, rest: float) -> float:
     Only the ratio of those two matters. Per-point transitions in a compiled loop are `streamed`: only one item's are in
     the cache at a time, so they count for little and the batch can be larger.
     """
-    return 3 * BATCH_BYTES * (transitions + rest) / (transitions / 8 + rest) if streamed else BATCH_BYTES
+    if not streamed:
+        return BATCH_BYTES
+    in_cache = transitions / 8 + rest
+    return 3 * BATCH_BYTES * (transitions + rest) / in_cache
 
 
 def cumulative(costs: np.ndarray) -> np.ndarray:
@@ -57,12 +60,15 @@ def advance(work: Work, start: int, stop: int, budget: float) -> int:
     end = int(np.searchsorted(work.cost, work.cost[start] + int(budget), side="right")) - 1
     if end >= stop:
         return stop
-    return end - end % PATCH if end - start > 4 * PATCH else max(end, start + 1)
+    if end - start > 4 * PATCH:  # end with a whole patch, so that the next batch's search has compact boxes
+        return end - end % PATCH
+    return max(end, start + 1)
 
 
 def in_batches(work: Work, start: int = 0, stop: int | None = None) -> Iterator[Any]:
     """Do work that nobody will split, in batches as large as memory allows, and yield the pieces."""
-    stop = len(work.cost) - 1 if stop is None else stop
+    if stop is None:
+        stop = len(work.cost) - 1
     while start < stop:
         end = advance(work, start, stop, work.ceiling)
         yield work.run(start, end)

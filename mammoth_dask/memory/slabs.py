@@ -16,7 +16,8 @@ _SPARE = 2**28
 
 _lock = threading.RLock()  # a slab can come back inside `_lend`, from the garbage collector
 _spare: list[np.ndarray] = []
-_lent = _most_lent = 0
+_lent = 0
+_most_lent = 0
 _holds = 0
 
 
@@ -48,7 +49,8 @@ def release() -> None:
     global _holds, _most_lent
     with _lock:
         _holds -= 1
-        _most_lent = _most_lent if _holds else 0
+        if not _holds:
+            _most_lent = 0
         _trim()
 
 
@@ -59,7 +61,8 @@ def _lend(size: int) -> np.ndarray:
         slab = fitting[-1] if fitting else np.empty(size + size // 16, np.uint8)
         _spare[:] = [each for each in _spare if each is not slab]
         _lent += len(slab)
-        _most_lent = max(_most_lent, _lent) if _holds else 0
+        if _holds:
+            _most_lent = max(_most_lent, _lent)
         _trim()
         return slab
 
@@ -75,6 +78,10 @@ def _take_back(slab: np.ndarray) -> None:
 
 def _trim() -> None:
     """Free the oldest spare slabs. Without a hold, no more is kept than is in use, so nothing stays after a run."""
-    limit = _most_lent - _lent + min(_SPARE, _most_lent // 4) if _holds else min(_SPARE + _lent // 4, _lent)
+    if _holds:
+        limit = _most_lent - _lent + min(_SPARE, _most_lent // 4)
+    else:
+        limit = min(_SPARE + _lent // 4, _lent)
+
     while _spare and sum(map(len, _spare)) > limit:
         del _spare[0]
