@@ -153,12 +153,15 @@ class Land:
 
     @cached_property
     def _has_a_sea(self) -> bool:
-        """Whether anything in the dataset suggests that a temperature of no stated kind is the sea's."""
+        """Whether the dataset has a mask or a salinity, which suggest that its temperature is the sea's."""
         if self._declared_masks or any(name in self.ds.variables for name in _TRACER_MASKS):
             return True
-        for name, values in self.ds.variables.items():
-            is_depth = values.attrs.get("standard_name") == "depth" or str(name).lower().startswith("depth")
-            if is_depth or Quantity(str(name), values).kind is Kind.SALINITY:
+        return any(Quantity(str(name), values).kind is Kind.SALINITY for name, values in self.ds.variables.items())
+
+    @cached_property
+    def _has_depths(self) -> bool:
+        for name, values in self.ds.coords.variables.items():
+            if values.attrs.get("standard_name") == "depth" or str(name).lower().startswith("depth"):
                 return True
         return False
 
@@ -224,6 +227,7 @@ class Land:
         if has_members:
             return Limits(beside_one=0, beside_two=0) if quantity.is_of_the_sea else _BY_SPREAD
         # The sea may be at exactly 0 °C, where its values are rounded, but it is then cold all around.
-        if quantity.is_of_the_sea or (self._has_a_sea and not quantity.is_not_of_the_sea):
+        is_suggested = self._has_a_sea or (self._has_depths and bool(quantity.unit))
+        if quantity.is_of_the_sea or (is_suggested and not quantity.is_not_of_the_sea):
             return Limits(beside_one=10, beside_two=2)
         return None

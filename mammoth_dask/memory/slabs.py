@@ -79,7 +79,8 @@ def _take_back(slab: np.ndarray) -> None:
 def _trim() -> None:
     """Free the oldest spare slabs. Without a hold, no more is kept than is in use, so nothing stays after a run."""
     if _holds:
-        limit = _most_lent - _lent + min(_SPARE, _most_lent // 4)
+        returned = _most_lent - _lent
+        limit = returned + min(_SPARE, _most_lent // 4)
     else:
         limit = min(_SPARE + _lent // 4, _lent)
 

@@ -57,8 +57,9 @@ def test_one_mask_serves_staggered_and_surface_variables():
     np.testing.assert_array_equal(moved.t, sea)
     np.testing.assert_array_equal(moved.ps, sea.any("level"))
     np.testing.assert_array_equal(moved.u[..., 1:-1], sea.values[..., 1:] & sea.values[..., :-1])
-    with pytest.warns(UserWarning, match="no entry for 'u'"):
-        moved = (call(mask={"t": sea, "v": None, "ps": None}) != ds).any("member")
+    with pytest.raises(ValueError, match="no entry for 'u'"):
+        call(mask={"t": sea, "v": None, "ps": None})
+    moved = (call(mask={"t": sea, "u": None, "v": None, "ps": None}) != ds).any("member")
     assert moved.u.all() and not moved.t.all()
 
 
