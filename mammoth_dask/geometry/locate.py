@@ -14,6 +14,8 @@ from .metric import Axis
 
 _ROUNDING = 1e-11
 """An observation within this share of a cell from a point lies on it. Else rounding would decide if it is on land."""
+_ROWS = 2**16
+"""How many observations' profiles are held at once."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,18 @@ class Location:
     """Where members have their own levels, a row for each: the observation's fractional index among them."""
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Location":
-        parts = map(change, (self.lower, self.upper, self.fraction))
-        return Location(*parts, self.vertical, None if self.by_member is None else change(self.by_member))  # type: ignore[call-arg,arg-type]
+        """Return the location with a change made to each of its arrays."""
+        by_member = None if self.by_member is None else change(self.by_member)
+        return Location(change(self.lower), change(self.upper), change(self.fraction), self.vertical, by_member)
 
     def take(self, rows: np.ndarray | slice) -> "Location":
-        return self.map(lambda part: part[:, rows] if isinstance(rows, slice) else part.take(rows, axis=1))
+        if isinstance(rows, slice):
+            return self.map(lambda part: part[:, rows])
+        return self.map(lambda part: part.take(rows, axis=1))
+
+    def along(self, dim: int) -> Bracket:
+        """Return views of the arrays for one dimension."""
+        return self.lower[dim], self.upper[dim], self.fraction[dim]
 
     def nearest(self) -> np.ndarray:
         return np.where(self.fraction > 0.5, self.upper, self.lower)
@@ -51,9 +60,12 @@ class Location:
         for sides in product((False, True), repeat=len(split)):
             index = list(self.lower)
             weight = np.ones(self.lower.shape[1])
-            for dim, high in zip(split, sides):
-                index[dim] = self.upper[dim] if high else self.lower[dim]
-                weight *= self.fraction[dim] if high else 1 - self.fraction[dim]
+            for dim, is_upper in zip(split, sides):
+                if is_upper:
+                    index[dim] = self.upper[dim]
+                    weight *= self.fraction[dim]
+                else:
+                    weight *= 1 - self.fraction[dim]
             yield index, weight
 
     def levels(self, by_member: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -63,13 +75,17 @@ class Location:
         """
         assert self.vertical is not None
         if not by_member or self.by_member is None:
-            yield from ((index[self.vertical], weight) for index, weight in self.corners([self.vertical]))
+            for index, weight in self.corners([self.vertical]):
+                yield index[self.vertical], weight
             return
+
         known = np.nan_to_num(self.by_member)
         first = np.floor(known.min(axis=0)).astype(np.int32)
         last = np.ceil(known.max(axis=0)).astype(np.int32)
         for step in range((last - first).max(initial=0) + 1):
-            yield np.minimum(first + step, last), np.maximum(1 - abs(self.by_member - (first + step)), 0).T
+            level = first + step
+            weights = np.maximum(1 - abs(self.by_member - level), 0)
+            yield np.minimum(level, last), weights.T
 
     def touched(self) -> Iterator[list[np.ndarray]]:
         """Yield the indices of all points that any variable is interpolated from."""
@@ -77,7 +93,7 @@ class Location:
             yield index
         if self.vertical is not None and self.by_member is not None:
             across = self.corners([dim for dim in range(len(self.lower)) if dim != self.vertical])
-            for (index, _), (level, _) in product(across, self.levels(True)):
+            for (index, _), (level, _) in product(across, self.levels(by_member=True)):
                 yield [level if dim == self.vertical else along for dim, along in enumerate(index)]
 
 
@@ -87,45 +103,56 @@ def locate(grid: Grid, coordinates: Sequence[np.ndarray], sample: str | None) ->
     By default they are interpolated linearly, but across an irregular grid they take the nearest point. `sample`
     overrides that.
     """
+    axes = grid.metric.axes
     shape = len(grid.shape), len(coordinates[0])
-    linear = sample == "linear" if sample else not grid.irregular
-    vertical = next((span[0] for axis, span in zip(grid.metric.axes, grid.spans) if axis.upright), None)
-    across = {
-        dim for axis, span in zip(grid.metric.axes, grid.spans) if not (axis.upright or axis.timed) for dim in span
-    }
+    vertical = next((span[0] for axis, span in zip(axes, grid.spans) if axis.upright), None)
     location = Location(np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape), vertical)
+    is_linear_across = sample == "linear" if sample else not grid.irregular
 
-    def along(dim: int) -> Bracket:
-        return location.lower[dim], location.upper[dim], location.fraction[dim]
+    def settle(axis: Axis, dim: int) -> None:
+        is_across = not (axis.upright or axis.timed)
+        _settle(location.along(dim), is_linear_across if is_across else sample != "nearest")
 
-    def settle(dim: int, *bracket: np.ndarray) -> None:
-        for target, values in zip(along(dim), bracket):
+    def put(dim: int, bracket: Bracket) -> None:
+        for target, values in zip(location.along(dim), bracket):
             target[:] = values
-        _settle(along(dim), linear if dim in across else sample != "nearest")
 
-    columns = []  # axes that differ from column to column, which must wait until the others are located
-    for number, (axis, (dim, *_)) in enumerate(zip(grid.metric.axes, grid.spans)):
+    by_column = []  # axes that differ from column to column, which must wait until the others are located
+    for number, axis in enumerate(axes):
+        dim = grid.spans[number][0]
         if number in grid.irregular:
             continue
-        points = grid.coordinates[number]
-        values = coordinates[number]
-        if set(varying(points)) - {dim}:
-            columns.append((axis, points, dim, values))
+        if set(varying(grid.coordinates[number])) - {dim}:
+            by_column.append(number)
             continue
-        points, values, period = *_scaled(axis, points.ravel(), values), axis.period
-        if grid.metric.sphere and number == 1:
-            points, values, period = _unrolled(points, values)
-        _on_axis(points, values, period, along(dim))
-        if axis.upright and (ends := axis.upright.ends):
-            in_a_cell = (ends[0] <= coordinates[number]) & (coordinates[number] <= ends[1])
-            location.fraction[dim, in_a_cell & np.isnan(location.fraction[dim])] = 0
-        settle(dim)
+        _on_straight_axis(grid, number, coordinates[number], location.along(dim))
+        settle(axis, dim)
+
     if grid.irregular:
-        for dim, bracket in locate_irregular(grid, coordinates, location.lower, linear).items():
-            settle(dim, *bracket)
-    for axis, points, dim, values in columns:
-        settle(dim, *_in_columns(axis, points, dim, values, location))
+        for dim, bracket in locate_irregular(grid, coordinates, location.lower, is_linear_across).items():
+            put(dim, bracket)
+            settle(axes[grid.irregular[0]], dim)
+
+    for number in by_column:
+        dim = grid.spans[number][0]
+        put(dim, _in_columns(axes[number], grid.coordinates[number], dim, coordinates[number], location))
+        settle(axes[number], dim)
     return location
+
+
+def _on_straight_axis(grid: Grid, number: int, given: np.ndarray, bracket: Bracket) -> None:
+    """Fill in the bracket of each value along an axis that varies along its own dimension alone."""
+    axis = grid.metric.axes[number]
+    points, values = _scaled(axis, grid.coordinates[number].ravel(), given)
+    period = axis.period
+    if grid.metric.sphere and number == 1:  # the longitude
+        points, values, period = _unrolled(points, values)
+    _on_axis(points, values, period, bracket)
+
+    if axis.upright and axis.upright.ends:  # within the outermost cells, a row takes their levels' values
+        low, high = axis.upright.ends
+        _, _, fraction = bracket
+        fraction[np.isnan(fraction) & (low <= given) & (given <= high)] = 0
 
 
 def among_members(
@@ -140,7 +167,8 @@ def among_members(
         number = next(number for number, axis in enumerate(grid.metric.axes) if axis.upright)
         bracket = _in_columns(grid.metric.axes[number], points, grid.spans[number][0], coordinates[number], location)
         _settle(bracket, sample != "nearest")
-        found.append(bracket[0] + bracket[2])
+        lower, _, fraction = bracket
+        found.append(lower + fraction)
     if not found:
         return location
     by_member = np.stack(found)
@@ -161,7 +189,8 @@ def _on_axis(points: np.ndarray, values: np.ndarray, period: float, bracket: Bra
         points = points % period
         values = values % period
     ordered, index = np.unique(points, return_index=True)
-    ordered, index = ordered[np.isfinite(ordered)], index[np.isfinite(ordered)]
+    index = index[np.isfinite(ordered)]
+    ordered = ordered[np.isfinite(ordered)]
     if period < math.inf:
         ordered = np.r_[ordered[-1] - period, ordered, ordered[0] + period]
         index = np.r_[index[-1], index, index[0]]
@@ -172,8 +201,10 @@ def _edge(ordered: np.ndarray) -> float:
     """Return how far beyond the outermost point still counts as on it. Coordinates are rounded, often to float32."""
     ends = ordered[[0, -1]]
     step = (ends[1] - ends[0]) / max(len(ordered) - 1, 1)
-    single = np.abs(ends).max() * 2.0**-23 if (ends.astype(np.float32) == ends).all() else 0.0
-    return max(step * 1e-9, min(single, step * 1e-3))
+    rounding = 0.0
+    if (ends.astype(np.float32) == ends).all():
+        rounding = np.abs(ends).max() * np.finfo(np.float32).eps
+    return float(np.clip(rounding, step * 1e-9, step * 1e-3))
 
 
 def _unrolled(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -207,7 +238,8 @@ def _bracket(ordered: np.ndarray, index: np.ndarray, values: np.ndarray, edge: f
         cell = min(int((value - ordered[0]) * density), last - 1)  # right at once on an even grid
         if not ordered[cell] <= value < ordered[cell + 1]:
             cell = np.searchsorted(ordered, value, side="right") - 1  # type: ignore[assignment]
-        lower[row], upper[row] = index[cell], index[cell + 1]
+        lower[row] = index[cell]
+        upper[row] = index[cell + 1]
         fraction[row] = (value - ordered[cell]) / (ordered[cell + 1] - ordered[cell])
 
 
@@ -219,12 +251,13 @@ def _in_columns(axis: Axis, points: np.ndarray, dim: int, values: np.ndarray, lo
     to_zero = bool(axis.upright and axis.upright.ocean and not axis.log)
     columns = np.moveaxis(points, dim, -1)
     brackets = []
-    for start in range(0, max(len(values), 1), 2**16):
-        rows = slice(start, start + 2**16)
+    varied = [other for other in others if points.shape[other] > 1]
+    for start in range(0, max(len(values), 1), _ROWS):
+        rows = slice(start, start + _ROWS)
         near = location.take(rows)
         near = Location(near.lower, near.upper, np.nan_to_num(near.fraction))
         profiles, weights = np.zeros((2, len(values[rows]), points.shape[dim]))
-        for index, weight in near.corners([other for other in others if points.shape[other] > 1]):
+        for index, weight in near.corners(varied):
             profile = columns[tuple(index[other] % points.shape[other] for other in others)]
             profiles += weight[:, None] * np.nan_to_num(profile)
             weights += weight[:, None] * ~np.isnan(profile)
@@ -251,7 +284,9 @@ def _in_profiles(profiles: np.ndarray, values: np.ndarray, margin: float, to_zer
             here = profiles[row, level]
             after = profiles[row, min(level + 1, profiles.shape[1] - 1)]
             if abs(here - value) < closest:
-                lower[row], upper[row], closest = level, level, abs(here - value)
+                lower[row] = level
+                upper[row] = level
+                closest = abs(here - value)
             if closest <= 1e-12 * abs(value):
                 fraction[row] = 0.0
                 break
@@ -263,8 +298,10 @@ def _in_profiles(profiles: np.ndarray, values: np.ndarray, margin: float, to_zer
         if np.isnan(fraction[row]):
             end = profiles[row, lower[row]]
             for beside in profiles[row, max(lower[row] - 1, 0) : lower[row] + 2]:
-                if closest <= margin * abs(beside - end) or (to_zero and min(end, 0) <= value <= max(end, 0)):
-                    fraction[row] = 0.0 if closest < math.inf else np.nan
+                is_in_the_cell = closest <= margin * abs(beside - end)
+                is_below_the_surface = to_zero and min(end, 0) <= value <= max(end, 0)
+                if closest < math.inf and (is_in_the_cell or is_below_the_surface):
+                    fraction[row] = 0.0
     return lower, upper, fraction
 
 
@@ -276,5 +313,7 @@ def _settle(bracket: Bracket, linear: bool) -> None:
         if np.isnan(fraction[row]):
             upper[row] = lower[row]
         elif not (linear and _ROUNDING < fraction[row] < 1 - _ROUNDING):
-            lower[row] = upper[row] = upper[row] if fraction[row] > 0.5 else lower[row]
+            if fraction[row] > 0.5:
+                lower[row] = upper[row]
+            upper[row] = lower[row]
             fraction[row] = 0.0

@@ -1,7 +1,7 @@
 """Choose the size of the blocks, and cut a grid into them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from ..conventions.dimensions import twins
 from ..kernels.state import Window
@@ -16,6 +17,11 @@ from ..settings import setting
 from .layout import Layout
 
 _LARGEST_BYTES = 2**27
+_SMALL_BYTES = 2**22
+"""Chunks that are smaller are joined."""
+_SEARCH_BYTES = 64
+_SUM_BYTES = 16
+"""What an aggregate holds for each point beside the state: if it searches for its pairs, and if it only sums."""
 _LARGEST_POINTS = 2**18
 """In a larger block, the positions of the points and observations no longer fit the processor's cache."""
 _SMALLEST_POINTS = 512
@@ -81,49 +87,69 @@ def choose_blocks(layout: Layout, given: Mapping[str, int] | None, machine: Mach
 
     Pass `searching` if the aggregate searches for its pairs, since it then holds the position of every point.
     """
-    # One thread gains nothing from cutting a state that is in memory, and whole arrays are copied least.
-    alone = machine.threads == 1 and all(layout.ds.variables[name]._in_memory for name in layout.variables)
-    largest = machine.memory / 5 if alone else min(_LARGEST_BYTES, machine.memory / machine.threads / 10)
-    most = largest / (layout.point_bytes() + (64 if searching else 16))
-    most = min(most, _LARGEST_POINTS) if searching else most
+    most = _most_points(layout, machine, searching)
     given = _checked(layout, given)
     stored = stored_chunks(layout)
     sizes = [given.get(dim, max(chunks)) for dim, chunks in zip(layout.dims, stored)]
     if not given:
-        # Whole chunks are joined, so that each is still read once.
-        sizes = [
-            min(math.ceil(_LAYERS / size) * size, length) if layout.keeps_layers and dim not in layout.spatial else size
-            for dim, size, length in zip(layout.dims, sizes, layout.grid.shape)
-        ]
-        sizes = _tuned(layout, sizes, machine, most)
+        sizes = _tuned(layout, _with_shared_layers(layout, sizes), machine, most)
     elif any(dim in given for dim in layout.spatial):
-        sizes = _fitted(layout, sizes, most, [dim not in given for dim in layout.dims])
+        sizes = _fitted(layout, sizes, most, free=[dim not in given for dim in layout.dims])
+
     count = _count(layout.grid.shape, sizes)
-    if count > (limit := setting("limits.blocks")):
+    limit = setting("limits.blocks")
+    if count > limit:
         raise ValueError(
             f"blocks={dict(zip(layout.dims, sizes))} makes {count:,} blocks, past the limit of {limit:,} that a "
             f"scheduler handles: choose larger blocks, or raise mammoth.limits.blocks"
         )
-    return Blocks(
-        tuple(
-            chunks if size == max(chunks) and dim not in given else _even(sum(chunks), size)
-            for dim, size, chunks in zip(layout.dims, sizes, stored)
-        )
-    )
+
+    cuts = []
+    for dim, size, chunks in zip(layout.dims, sizes, stored):
+        is_as_stored = size == max(chunks) and dim not in given
+        cuts.append(chunks if is_as_stored else _even(sum(chunks), size))
+    return Blocks(tuple(cuts))
+
+
+def _most_points(layout: Layout, machine: Machine, searching: bool) -> float:
+    """Return the most points that a block should have."""
+    is_in_memory = all(layout.ds.variables[name]._in_memory for name in layout.variables)
+    if machine.threads == 1 and is_in_memory:
+        # One thread gains nothing from cutting a state that is in memory, and whole arrays are copied least.
+        most_bytes = machine.memory / 5
+    else:
+        most_bytes = min(_LARGEST_BYTES, machine.memory / machine.threads / 10)
+
+    if searching:
+        return min(most_bytes / (layout.point_bytes() + _SEARCH_BYTES), _LARGEST_POINTS)
+    return most_bytes / (layout.point_bytes() + _SUM_BYTES)
+
+
+def _with_shared_layers(layout: Layout, sizes: Sequence[int]) -> list[int]:
+    """Give a block many layers, if they share work. Whole chunks are joined, so that each is still read once."""
+    sizes = list(sizes)
+    for number, dim in enumerate(layout.dims):
+        if layout.keeps_layers and dim not in layout.spatial:
+            chunks = math.ceil(_LAYERS / sizes[number])
+            sizes[number] = min(chunks * sizes[number], layout.grid.shape[number])
+    return sizes
 
 
 def stored_chunks(layout: Layout) -> list[tuple[int, ...]]:
     """Return the chunks of the largest variable that has any, in Dask or in the file that it will be read from."""
-    for values in sorted((layout.ds.variables[name] for name in layout.variables), key=lambda v: -v.size):
-        on_disk = {} if values._in_memory else values.encoding.get("preferred_chunks", {})
-        chunks = dict(values.chunksizes) or {
-            dim: _even(values.sizes[dim], on_disk[dim]) for dim in values.dims if dim in on_disk
-        }
-        if chunks:
-            return [
-                tuple(n for n in chunks.get(dim, (size,)) if n) for dim, size in zip(layout.dims, layout.grid.shape)
-            ]
-    return [(size,) for size in layout.grid.shape]
+    variables = [layout.ds.variables[name] for name in layout.variables]
+    largest_first = sorted(variables, key=lambda values: -values.size)
+    chunks = next(filter(None, map(_chunks_of, largest_first)), {})
+
+    by_dim = [chunks.get(dim, (size,)) for dim, size in zip(layout.dims, layout.grid.shape)]
+    return [tuple(filter(None, sizes)) for sizes in by_dim]  # Dask allows empty chunks
+
+
+def _chunks_of(values: xr.Variable) -> dict[Hashable, tuple[int, ...]]:
+    if values.chunksizes or values._in_memory:
+        return dict(values.chunksizes)
+    on_disk = values.encoding.get("preferred_chunks", {})
+    return {dim: _even(size, on_disk[dim]) for dim, size in values.sizes.items() if dim in on_disk}
 
 
 def _checked(layout: Layout, given: Mapping[str, int] | None) -> dict[str, int]:
@@ -131,18 +157,23 @@ def _checked(layout: Layout, given: Mapping[str, int] | None) -> dict[str, int]:
     example = dict.fromkeys(layout.spatial, 128)
     if not isinstance(given, Mapping | None):
         raise TypeError(f"blocks={given!r} must map dimensions to block sizes, such as {example}")
-    for dim, size in (given or {}).items():
-        if dim not in layout.ds.dims or (dim in layout.extra_dims() and size not in (-1, layout.ds.sizes[dim])):
-            why = "never cut: it rides along" if dim in layout.ds.dims else "not in ds"
-            raise ValueError(f"blocks names {dim!r}, which is {why}. Use some of {list(layout.dims)}")
+    given = given or {}
+    for dim, size in given.items():
+        if dim not in layout.ds.dims:
+            raise ValueError(f"blocks names {dim!r}, which is not in ds. Use some of {list(layout.dims)}")
+        if dim in layout.extra_dims() and size not in (-1, layout.ds.sizes[dim]):
+            raise ValueError(f"blocks names {dim!r}, which is never cut: it rides along. Use some of {list(layout.dims)}")
         if not isinstance(size, Integral) or isinstance(size, bool) or (int(size) < 1 and size != -1):
             raise ValueError(f"blocks[{dim!r}]={size!r} must be a positive whole number of points, as in {example}")
-    # A staggered grid is cut like its twin.
-    sizes = {dim: size for dim in layout.dims for name, size in (given or {}).items() if _is_twin(layout, dim, name)}
-    sizes |= {dim: size for dim, size in (given or {}).items() if dim in layout.dims}
-    return {
-        dim: layout.ds.sizes[dim] if size == -1 else min(int(size), layout.ds.sizes[dim]) for dim, size in sizes.items()
-    }
+
+    sizes = {}
+    for dim, length in zip(layout.dims, layout.grid.shape):
+        # A staggered grid is cut like its twin.
+        names = [dim] if dim in given else [name for name in given if _is_twin(layout, dim, name)]
+        if names:
+            size = int(given[names[-1]])
+            sizes[dim] = length if size == -1 else min(size, length)
+    return sizes
 
 
 def _is_twin(layout: Layout, dim: str, name: str) -> bool:
@@ -152,12 +183,14 @@ def _is_twin(layout: Layout, dim: str, name: str) -> bool:
 
 def _even(length: int, size: int) -> tuple[int, ...]:
     """Cut a length into pieces of `size`, and a shorter last one."""
-    return (size,) * (length // size) + ((length % size,) if length % size else ())
+    whole, rest = divmod(length, size)
+    pieces = (size,) * whole
+    return (*pieces, rest) if rest else pieces
 
 
 def _count(shape: Sequence[int], sizes: Sequence[int]) -> int:
     """Return the number of blocks that these sizes make."""
-    return math.prod(-(-length // size) for length, size in zip(shape, sizes))
+    return math.prod(math.ceil(length / size) for length, size in zip(shape, sizes))
 
 
 def _widths(layout: Layout, sizes: Sequence[int]) -> list[float]:
@@ -183,47 +216,66 @@ def _halved(layout: Layout, sizes: list[int], free: Sequence[bool], narrowest: f
     if not choices:
         return None
     widest = max(choices, key=widths.__getitem__)
-    return [-(-size // 2) if dim == widest else size for dim, size in enumerate(sizes)]
+    halved = list(sizes)
+    halved[widest] = math.ceil(sizes[widest] / 2)
+    return halved
 
 
 def _fitted(layout: Layout, sizes: list[int], most: float, free: Sequence[bool]) -> list[int]:
     """Halve the `free` dimensions until a block has at most `most` points."""
-    while math.prod(sizes) > most and (smaller := _halved(layout, sizes, free)):
+    while math.prod(sizes) > most:
+        smaller = _halved(layout, sizes, free)
+        if not smaller:
+            break
         sizes = smaller
     return sizes
 
 
 def _tuned(layout: Layout, sizes: list[int], machine: Machine, most: float) -> list[int]:
     """Turn the sizes of the stored chunks into block sizes that suit the machine's memory and threads."""
-    shape = layout.grid.shape
     free = [True] * len(sizes)
-    point_bytes = layout.point_bytes() + 64
-    # Small chunks are joined, and only in whole numbers, so that each is still read once.
-    while math.prod(sizes) * point_bytes < 2**22 and math.prod(sizes) < _BALANCED_POINTS:
-        if _count(shape, sizes) <= 8 * machine.threads:
-            break
-        widths = _widths(layout, sizes)
-        dim = min((dim for dim in range(len(sizes)) if sizes[dim] < shape[dim]), key=widths.__getitem__)
-        sizes[dim] = min(2 * sizes[dim], shape[dim])
-    uncut = sizes == list(shape)
+    sizes = _joined(layout, sizes, machine)
+    is_uncut = sizes == list(layout.grid.shape)
     sizes = _fitted(layout, sizes, most, free)
-    while uncut and _front_bytes(layout, sizes) > machine.memory / 4 and math.prod(sizes) > 2 * _SMALLEST_POINTS:
+    while is_uncut and _front_bytes(layout, sizes) > machine.memory / 4 and math.prod(sizes) > 2 * _SMALLEST_POINTS:
         sizes = _halved(layout, sizes, free) or sizes
-    # First give each thread one block. Then give it four, while blocks stay more than two radii wide.
-    for each, smallest, narrowest in ((1, _SMALLEST_POINTS, -1), (4, _BALANCED_POINTS, 2)):
-        while (
-            machine.threads > 1 and _count(shape, sizes) < each * machine.threads and math.prod(sizes) >= 2 * smallest
-        ):
-            smaller = _halved(layout, sizes, free, narrowest)
-            if not smaller:
-                break
-            sizes = smaller
+
+    if machine.threads > 1:
+        # First give each thread one block. Then give it four, while blocks stay more than two radii wide.
+        sizes = _shared_out(layout, sizes, count=machine.threads, smallest=_SMALLEST_POINTS, narrowest=-1)
+        sizes = _shared_out(layout, sizes, count=4 * machine.threads, smallest=_BALANCED_POINTS, narrowest=2)
+    return sizes
+
+
+def _joined(layout: Layout, sizes: list[int], machine: Machine) -> list[int]:
+    """Join small chunks, and only in whole numbers, so that each is still read once."""
+    shape = layout.grid.shape
+    point_bytes = layout.point_bytes() + _SEARCH_BYTES
+    enough_points = min(_SMALL_BYTES / point_bytes, _BALANCED_POINTS)
+    sizes = list(sizes)
+    while math.prod(sizes) < enough_points and _count(shape, sizes) > 8 * machine.threads:
+        widths = _widths(layout, sizes)
+        cut = [dim for dim, size in enumerate(sizes) if size < shape[dim]]
+        narrowest = min(cut, key=widths.__getitem__)
+        sizes[narrowest] = min(2 * sizes[narrowest], shape[narrowest])
+    return sizes
+
+
+def _shared_out(layout: Layout, sizes: list[int], count: int, smallest: int, narrowest: float) -> list[int]:
+    """Halve the blocks until there are `count`, while they keep `smallest` points and are wider than `narrowest`."""
+    while _count(layout.grid.shape, sizes) < count and math.prod(sizes) >= 2 * smallest:
+        smaller = _halved(layout, sizes, [True] * len(sizes), narrowest)
+        if not smaller:
+            break
+        sizes = smaller
     return sizes
 
 
 def _front_bytes(layout: Layout, sizes: Sequence[int]) -> float:
     """Estimate the memory of the sweep's front, which is about three anti-diagonals of blocks."""
-    counts = [
-        _count([n], [size]) for dim, n, size in zip(layout.dims, layout.grid.shape, sizes) if dim in layout.spatial
-    ]
-    return min(3 / max(counts), 1) * math.prod(counts) * math.prod(sizes) * layout.point_bytes()
+    counts = []
+    for dim, length, size in zip(layout.dims, layout.grid.shape, sizes):
+        if dim in layout.spatial:
+            counts.append(math.ceil(length / size))
+    share = min(3 / max(counts), 1)
+    return share * math.prod(counts) * math.prod(sizes) * layout.point_bytes()

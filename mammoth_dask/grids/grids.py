@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -11,19 +12,28 @@ import xarray as xr
 
 from ..conventions.meaning import Meaning
 from ..kernels.state import Mask, Variable
+from ..observations.cells import WINDOWS
 from ..observations.sparse import observation_names
 from ..observations.table import Table
-from ..observations.times import WINDOWS
 from ..warning import Warnings
-from .frames import Frame, Frames
+from .account import Account
+from .axes import Frame
+from .frames import Frames
 from .layers import Layer, find_layer
 from .layout import Layout, grid_of, placing
 from .masks import Masking, Masks
-from .radius import Radius, parse_radius
+from .matching import Matching
+from .radius import DURATIONS, Radius, parse_length, parse_radius
+from .row_radii import RowRadii, refuse_unused_radii
 
 
 class Grids:
-    """The grids of a state, as one radius and one table of observations see them."""
+    """The grids of a state, as one radius and one table of observations see them.
+
+    `whole` names a time dimension that is no layer, because each observation acts on all of it. `measured` names the
+    columns that hold values, errors and the like, and so are no positions. With `caps_radii`, a row's radius that is
+    above the call's is cut down to it.
+    """
 
     def __init__(
         self,
@@ -32,60 +42,87 @@ class Grids:
         radius: Radius,
         periodic: Mapping[str, float] | None,
         mask: Masking | None = None,
-        window: str | None = None,
+        window: Any = None,
         member: str | None = None,
         whole: str | None = None,
+        *,
+        measured: Iterable[object] = (),
+        caps_radii: bool = False,
     ) -> None:
-        """Pass `whole` to name a time dimension that is no layer, because each observation acts on all of it."""
-        if window not in WINDOWS:
-            raise ValueError(f"window={window!r} must be 'ending' or 'starting', or None if labels are cells' centres")
         self.ds = ds
         self.cutoffs = parse_radius(radius)
         self.periodic = _checked_periods(ds, periodic)
         self.meaning = Meaning(ds, member, lambda dim: bool(self._layer(dim)), whole)
+        self.masks = Masks(self.meaning, mask)
         self.warn = Warnings()
-        self.masks, self._frames = Masks(self.meaning, mask), Frames(self.meaning, self.cutoffs, self.periodic, table)
-        self._table, self._layer, self.frame_of = table, cache(self._find_layer), cache(self._find_frame)
+        self.frame_of = cache(self._find_frame)
+
+        names = [name for name in measured if isinstance(name, str)]
+        length = _window_length(window)
+        self._table = table
+        self._window = None if length else window
+        self._caps_radii = caps_radii
+        self._layer = cache(self._find_layer)
+        self._matching = Matching(self.meaning, table, names, length, self._layer)
+        self._frames = Frames(self.meaning, self.cutoffs, self.periodic, table, self._matching.levels)
         self._loads: dict[Any, Any] = {}
-        self._window = window
-        self._given = (radius, periodic, mask, window, member, whole)
-        if window and len(table) and not self._has_time_layer():
+        self._is_first = True
+        self._like = partial(
+            Grids,
+            table=table,
+            radius=radius,
+            periodic=periodic,
+            mask=mask,
+            window=window,
+            member=member,
+            whole=whole,
+            measured=names,
+            caps_radii=caps_radii,
+        )
+        if window and len(table):
+            self._check_window(window)
+
+    def on(self, ds: xr.Dataset) -> "Grids":
+        """Return the grids of another state of the same call. The table's times and levels are not held to that one."""
+        grids = self._like(ds)
+        grids.warn = self.warn
+        grids._is_first = False
+        return grids
+
+    def _check_window(self, window: Any) -> None:
+        layers = [self._layer(str(dim)) for dim in self.ds.dims]
+        has_time_layer = not self._frames.timed and any(layer and layer.clock for layer in layers)
+        if self._window and not has_time_layer:
             raise ValueError(
                 f"window={window!r} says how a time layer takes its observations, but there is none: ds and the "
                 f"observations must both have times, which the radius does not span and at= does not choose from"
             )
 
-    def on(self, ds: xr.Dataset) -> "Grids":
-        """Return the grids of another state, for the same radius and table."""
-        grids = Grids(ds, self._table, *self._given)
-        grids.warn = self.warn
-        return grids
-
-    def _has_time_layer(self) -> bool:
-        layers = (self._layer(str(dim)) for dim in self.ds.dims)
-        return not self._frames.timed and any(layer and layer.clock for layer in layers)
-
     def _find_layer(self, dim: str) -> Layer | None:
-        is_extra = dim in self.meaning.members or dim == self.meaning.whole
-        return None if is_extra else find_layer(self.ds, dim, self._table, self._window)
+        if dim in self.meaning.members or dim == self.meaning.whole:
+            return None
+        return find_layer(self.meaning, dim, self._table, self._window, self._matching.levels)
 
     def _find_frame(self, name: str) -> Frame | None:
         return self._frames.of(name, self.ds.variables[name].dims)
 
     def variables(self) -> list[str]:
         """Return the names of the numeric variables that lie on some horizontal grid."""
-        bounds = {v.attrs.get("bounds", v.encoding.get("bounds")) for v in self.ds.variables.values()}
-        excluded = bounds | observation_names(self.ds).keys() | self.masks.names
-        names = [k for k in self.ds.data_vars if isinstance(k, str) and k not in excluded]
-        frames = {name: self.frame_of(name) for name in names if _is_numeric(self.ds.variables[name])}
-        positions = {
-            axis.name
-            for frame in frames.values()
-            if frame
-            for axis in frame.axes
-            if axis.kind not in ("vertical", "time")
-        }
-        return [name for name, frame in frames.items() if frame and name not in positions]
+        return list(self._on_grids)
+
+    @cached_property
+    def _on_grids(self) -> list[str]:
+        excluded = self._matching.bounds | observation_names(self.ds).keys() | self.masks.names
+        found = []
+        positions = set()
+        for name in self.ds.data_vars:
+            if not isinstance(name, str) or name in excluded or not _is_numeric(self.ds.variables[name]):
+                continue
+            frame = self.frame_of(name)
+            if frame:
+                found.append(name)
+                positions |= {axis.name for axis in frame.axes if axis.is_horizontal}
+        return [name for name in found if name not in positions]
 
     def refuse_doubtful(self, name: str) -> None:
         """Refuse a variable whose latitudes and longitudes are not its true positions."""
@@ -103,68 +140,127 @@ class Grids:
         """Return a variable's ride-along dimensions, which stay whole at each point."""
         return [dim for dim in self._not_spatial(name) if not self._layer(dim)]
 
-    def _signature(self, name: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
-        frame = self.frame_of(name)
-        return frame.signature if frame else ()
-
     def _not_spatial(self, name: str) -> list[str]:
-        spatial = {dim for _, span in self._signature(name) for dim in span}
+        frame = self.frame_of(name)
+        spatial = frame.dims if frame else []
         return [dim for dim in map(str, self.ds.variables[name].dims) if dim not in spatial]
 
     def split(self, names: Iterable[str], by_layers: bool = False) -> list[list[str]]:
-        """Group the variables by grid. The grid with the most variables comes first."""
+        """Group the variables by grid, and perhaps by their layers too. The largest group comes first."""
         groups: dict[object, list[str]] = {}
         for name in names:
-            groups.setdefault((self._signature(name), by_layers and self.layer_dims(name)), []).append(name)
+            frame = self.frame_of(name)
+            layers = self.layer_dims(name) if by_layers else None
+            groups.setdefault((frame and frame.signature, layers), []).append(name)
         return sorted(groups.values(), key=lambda group: (-len(group), self.ds.variables[group[0]].size))
 
-    def layout(self, names: Sequence[str] = (), written: Sequence[str] | None = None) -> Layout:
+    def main(self) -> Layout:
+        """Return the layout that `md.run` works on: the grid with the most variables."""
+        groups = self.split(self.variables())
+        if not groups:
+            return self.layout()
+        return self.layout(groups[0], also=self._matching.unused_layers())
+
+    def layout(self, names: Sequence[str] = (), written: Sequence[str] | None = None, also: Sequence[str] = ()) -> Layout:
         """Return the layout of variables that share a grid, or with no `names` that of the bare grid.
 
-        Only those in `written` may be changed. By default, all may.
+        Only those in `written` may be changed. By default, all may. `also` are layers that none of them has.
         """
-        deepest = sorted(names, key=lambda name: -self.ds.variables[name].ndim)
-        seen = [dim for name in deepest for dim in self.ds.variables[name].dims] if names else list(self.ds.dims)
-        frame = self.frame_of(deepest[0]) if names else self._frames.of(None, tuple(seen))
+        if names:
+            deepest = sorted(names, key=lambda name: -self.ds.variables[name].ndim)
+            seen = [*also, *(dim for name in deepest for dim in self.ds.variables[name].dims)]
+            frame = self.frame_of(deepest[0])
+        else:
+            seen = list(self.ds.dims)
+            frame = self._frames.of(None, tuple(seen))
         if frame is None:
             raise ValueError(f"ds has no grid that the radius spans; its dimensions are {list(self.ds.dims)}")
         _refuse_doubtful(frame, *map(self.frame_of, names))
-        self.warn(frame.place.caution if frame.place else "")
-        spatial = [dim for axis in frame.axes for dim in axis.span]
-        order = list(dict.fromkeys(map(str, [*seen, *spatial])))
-        layers = tuple(layer for dim in order if dim not in spatial and (layer := self._layer(dim)))
-        dims = tuple(dim for dim in order if dim in spatial or any(layer.dim == dim for layer in layers))
-        unused = set(self.periodic) - {name for axis in frame.axes for name in (*axis.columns, *axis.span)}
+        self._refuse_unused_periods(frame)
+
+        order = list(dict.fromkeys(map(str, [*seen, *frame.dims])))
+        layers = tuple(filter(None, (self._layer(dim) for dim in order if dim not in frame.dims)))
+        layered = [layer.dim for layer in layers]
+        dims = tuple(dim for dim in order if dim in frame.dims or dim in layered)
+
+        row_radii = RowRadii.of(frame, self.cutoffs, self._table, self._caps_radii)
+        grid = grid_of(self.ds, dims, frame, layers, row_radii)
+        account = Account()
+        if self._is_first and len(self._table):
+            refuse_unused_radii(self._table, row_radii, {*self.ds.dims, *self.ds.coords})
+            account = self._matching.account(frame, layers, names, is_written=written is None or bool(written))
+
+        masks: dict[str, xr.Variable] = {}
+        variables = {}
+        for name in names:
+            variables[name] = self._variable(name, dims, frame, written is None or name in written, masks)
+        return Layout(
+            meaning=self.meaning,
+            dims=dims,
+            frame=frame,
+            layers=layers,
+            grid=grid,
+            variables=variables,
+            masks=masks,
+            warn=self.warn,
+            loads=self._loads,
+            account=account,
+            row_radii=row_radii,
+        )
+
+    def account(self, layout: Layout) -> dict[str, str]:
+        """Say what becomes of each of the table's positions, times and levels, as rows of text for the plan."""
+        uses: dict[str, str] = {}
+        for axis in layout.frame.axes:
+            if axis.mapped and axis.mapped.angles:
+                uses |= dict.fromkeys(axis.mapped.angles, "the position, projected onto the grid's map")
+                continue
+            column = axis.column_in(self._table)
+            if column:
+                uses[column] = f"the position along {axis.name}"
+
+        for layer in layout.layers:
+            uses[layer.column] = f"the layer along {layer.dim}"
+            if layer.is_interpolated:
+                uses[layer.column] += "; the state is sampled between the levels"
+        for column, entry in layout.row_radii.columns.items():
+            uses[column] = f"each row's own radius, for the entry {entry}"
+
+        uses |= layout.account.described()
+        for column in self._matching.positions():
+            uses.setdefault(column, "not used for this grid")
+        return {f"column {column}": use for column, use in uses.items()}
+
+    def _refuse_unused_periods(self, frame: Frame) -> None:
+        spanned = {name for axis in frame.axes for name in (*axis.columns, *axis.span)}
+        unused = sorted(set(self.periodic) - spanned)
         if unused:
-            raise ValueError(f"periodic names {sorted(unused)}, which the radius does not span: use some of {spatial}")
-        grid = grid_of(self.ds, dims, frame, layers)
-        masks = dict[str, xr.Variable]()
-        variables = {k: self._variable(k, dims, frame, written is None or k in written, masks) for k in names}
-        return Layout(self.meaning, dims, frame, layers, grid, variables, masks, self.warn, self._loads)
+            raise ValueError(f"periodic names {unused}, which the radius does not span: use some of {frame.dims}")
 
     def _variable(
         self, name: str, dims: tuple[str, ...], frame: Frame, written: bool, masks: dict[str, xr.Variable]
     ) -> Variable:
         """Describe how one variable lies on the grid, and add its mask to `masks`."""
         values = self.ds.variables[name]
-        last = frame.axes[-1]
-        member = self.meaning.member
-        lacking = set(dims) - set(values.dims)
+        variable = placing(values, dims)
         extra = [dim for dim in values.dims if dim not in dims]
-        variable = placing(values, dims)._replace(member=extra.index(member) if member in extra else None)
+        if self.meaning.member in extra:
+            variable = variable._replace(member=extra.index(self.meaning.member))
+
         found = self.masks.of(name, frame)
         if found:
             key, masks[key] = found
             variable = variable._replace(mask=Mask(key, tuple(dim in masks[key].dims for dim in values.dims)))
+
+        lacking = set(dims) - set(values.dims)
+        last = frame.axes[-1]
         if not (last.levels and last.kind == "vertical" and lacking == set(last.span)):
             return variable._replace(writable=written and not lacking)
-        level, caution = self.meaning.surface(last.levels, last.span[0])
-        self.warn(caution * written)
-        return variable._replace(writable=written, surface=(dims.index(last.span[0]), level))
 
-    def main(self) -> Layout:
-        """Return the layout that `md.run` works on: the grid with the most variables."""
-        return self.layout(next(iter(self.split(self.variables())), []))
+        level, doubt = self.meaning.surface(last.levels, last.span[0])
+        if doubt and written:
+            raise ValueError(doubt)
+        return variable._replace(writable=written, surface=(dims.index(last.span[0]), level))
 
 
 def _refuse_doubtful(*frames: Frame | None) -> None:
@@ -175,6 +271,20 @@ def _refuse_doubtful(*frames: Frame | None) -> None:
 
 def _is_numeric(values: xr.Variable) -> bool:
     return isinstance(values.dtype, np.dtype) and values.dtype.kind in "biufc"
+
+
+def _window_length(window: Any) -> float | None:
+    """Check `window=`. Return its seconds if it is a duration, and otherwise None."""
+    if window is None or (isinstance(window, str) and window in WINDOWS):
+        return None
+    with suppress(TypeError, ValueError):
+        size, unit = parse_length(window, "window")
+        if unit in DURATIONS:
+            return size * DURATIONS[unit]
+    raise ValueError(
+        f"window={window!r} must be 'ending' or 'starting' if the labels of time end or start their cells, or "
+        f"'centred'. For a state with one time, it may be the length of the analysis window, such as '10 days'"
+    )
 
 
 def _checked_periods(ds: xr.Dataset, periodic: Mapping[str, float] | None) -> Mapping[str, float]:

@@ -18,8 +18,10 @@ from ..geometry.metric import LAYER_RADIUS, Axis, Metric, Upright
 from ..kernels.state import Variable
 from ..observations.sparse import observation_names
 from ..warning import Warnings
-from .frames import Frame, Spatial
+from .account import Account
+from .axes import Frame, Spatial
 from .layers import Layer
+from .row_radii import RowRadii
 
 _LEVEL_BYTES = 2**28
 """The most of the members' own vertical coordinates that is held at once."""
@@ -40,6 +42,9 @@ class Layout:
     warn: Warnings
     loads: dict[Any, Any]
     """Shared by the layouts of one call, so that its passes copy and hash a state in memory only once."""
+    account: Account
+    """The table's times and levels that this grid has no axis for."""
+    row_radii: RowRadii
     keeps_layers: bool = False
     """Whether a block should hold many layers, since they share work."""
 
@@ -49,11 +54,12 @@ class Layout:
 
     @property
     def spatial(self) -> tuple[str, ...]:
-        return tuple(dim for dim in self.dims if all(dim != layer.dim for layer in self.layers))
+        layered = {layer.dim for layer in self.layers}
+        return tuple(dim for dim in self.dims if dim not in layered)
 
     @property
     def horizontal(self) -> tuple[str, ...]:
-        spans = {dim for axis in self.frame.axes if axis.kind not in ("vertical", "time") for dim in axis.span}
+        spans = {dim for axis in self.frame.axes if axis.is_horizontal for dim in axis.span}
         return tuple(dim for number, dim in enumerate(self.dims) if dim in spans and number != self.grid.faces)
 
     def only(self, names: Iterable[str]) -> "Layout":
@@ -61,24 +67,32 @@ class Layout:
         return replace(self, variables={name: self.variables[name] for name in names})
 
     def extra_dims(self, names: Iterable[str] | None = None) -> tuple[str, ...]:
+        """Return the ride-along dimensions of these variables, by default of all."""
         dims = (str(dim) for name in names or self.variables for dim in self.ds.variables[name].dims)
         return tuple(dict.fromkeys(dim for dim in dims if dim not in self.dims))
 
     def point_bytes(self, names: Iterable[str] | None = None) -> int:
         """Return the bytes that these variables, by default all, take at one point."""
-        arrays = [self.ds.variables[name] for name in (self.variables if names is None else names)]
-        return sum(v.dtype.itemsize * math.prod(n for d, n in v.sizes.items() if d not in self.dims) for v in arrays)
+        total = 0
+        for name in self.variables if names is None else names:
+            values = self.ds.variables[name]
+            entries = math.prod(size for dim, size in values.sizes.items() if dim not in self.dims)
+            total += entries * values.dtype.itemsize
+        return total
 
     def coordinates(self) -> Fields:
         """Return the coordinates that an aggregate's `state` offers, as arrays that broadcast against the grid."""
         seen = {*self.dims, *self.extra_dims()}
         found = {dim: named(self.ds, dim) for dim in self.dims}
-        found |= {str(k): self.ds.variables[k] for k in self.ds.coords if set(self.ds.variables[k].dims) <= seen}
+        for name in self.ds.coords:
+            if set(self.ds.variables[name].dims) <= seen:
+                found[str(name)] = self.ds.variables[name]
         for axis in self.frame.axes:
             if axis.name not in found or set(found[axis.name].dims) != set(axis.values.dims):
                 found[axis.name] = axis.values
+
         hidden = self.variables.keys() | observation_names(self.ds).keys()
-        return {name: placing(v, self.dims).on_grid(v.values) for name, v in found.items() if name not in hidden}
+        return {name: _on_grid(values, self.dims) for name, values in found.items() if name not in hidden}
 
     def loaded(self) -> dict[str, xr.Variable]:
         """Return what a block holds: the variables and their masks."""
@@ -88,12 +102,14 @@ class Layout:
     def levels_by_member(self) -> Iterator[np.ndarray]:
         """Yield each member's own vertical coordinate, shaped to broadcast. Yield nothing if they share one."""
         axis = self.frame.axes[-1]
+        if not (axis.levels and axis.levels.of_members):
+            return
         member = str(self.meaning.member)
-        if axis.levels and axis.levels.of_members:
-            step = max(_LEVEL_BYTES // axis.values.nbytes, 1)
-            for start in range(0, self.ds.sizes[member], step):
-                for values in axis.levels.of_members(slice(start, start + step)).transpose(member, ...):
-                    yield _values(axis, values, self.dims)
+        step = max(_LEVEL_BYTES // axis.values.nbytes, 1)
+        for start in range(0, self.ds.sizes[member], step):
+            some = axis.levels.of_members(slice(start, start + step))
+            for values in some.transpose(member, ...):
+                yield _values(axis, values, self.dims)
 
 
 def placing(values: xr.Variable, dims: Sequence[str]) -> Variable:
@@ -101,22 +117,36 @@ def placing(values: xr.Variable, dims: Sequence[str]) -> Variable:
     return Variable(tuple(values.dims.index(dim) if dim in values.dims else None for dim in dims))
 
 
-def grid_of(ds: xr.Dataset, dims: tuple[str, ...], frame: Frame, layers: Sequence[Layer]) -> Grid:
+def _on_grid(values: xr.Variable, dims: Sequence[str]) -> np.ndarray:
+    return placing(values, dims).on_grid(values.values)
+
+
+def grid_of(
+    ds: xr.Dataset, dims: tuple[str, ...], frame: Frame, layers: Sequence[Layer], row_radii: RowRadii
+) -> Grid:
     """Return the plain geometry of a frame and its layers, as the kernels take it."""
     shape = tuple(ds.sizes[dim] for dim in dims)
     if 0 in shape:
         raise ValueError(f"ds has no points along {dims[shape.index(0)]!r}: check how it was selected")
-    coordinates = [_values(axis, axis.angle.degrees if axis.angle else axis.values, dims) for axis in frame.axes]
-    axes = [
-        Axis(axis.name, axis.radius, axis.period, axis.log, False, _upright(ds, axis, frame), bool(axis.clock))
-        for axis in frame.axes
-    ]
-    axes += [Axis(layer.dim, LAYER_RADIUS, layer=True) for layer in layers]
+
+    axes = []
+    coordinates = []
+    spans = []
+    for axis in frame.axes:
+        coordinates.append(_values(axis, axis.angle.degrees if axis.angle else axis.values, dims))
+        upright = _upright(ds, axis, frame)
+        axes.append(Axis(axis.name, axis.radius, axis.period, log=axis.log, upright=upright, timed=bool(axis.clock)))
+        spans.append(tuple(sorted(map(dims.index, axis.span))))
+
     indices = np.indices(shape, float, sparse=True)
-    coordinates += [indices[dims.index(each.dim)] for each in layers]
-    spans = [axis.span for axis in frame.axes] + [(layer.dim,) for layer in layers]
-    numbered = tuple(tuple(sorted(map(dims.index, span))) for span in spans)
-    return Grid(Metric(frame.radius, tuple(axes), frame.sphere), shape, tuple(coordinates), numbered)
+    for layer in layers:
+        number = dims.index(layer.dim)
+        axes.append(Axis(layer.dim, LAYER_RADIUS, layer=True))
+        coordinates.append(indices[number])
+        spans.append((number,))
+
+    metric = Metric(frame.radius, tuple(axes), frame.sphere, shaped=row_radii.shaped)
+    return Grid(metric, shape, tuple(coordinates), tuple(spans))
 
 
 def _upright(ds: xr.Dataset, axis: Spatial, frame: Frame) -> Upright | None:
@@ -129,9 +159,10 @@ def _upright(ds: xr.Dataset, axis: Spatial, frame: Frame) -> Upright | None:
         return None
     vertical = axis.levels.vertical
     others = [dim for dim in axis.values.dims if dim not in axis.span]
-    is_shared = all(axis.values.sizes[dim] == 1 for dim in others)
-    ends = extent(ds, axis.values.isel(dict.fromkeys(others, 0)), vertical, axis.log) if is_shared else None
-    return Upright(ends, vertical.ocean and vertical.measure is not None)
+    ends = None
+    if all(axis.values.sizes[dim] == 1 for dim in others):  # every column has the same levels
+        ends = extent(ds, axis.values.isel(dict.fromkeys(others, 0)), vertical, axis.log)
+    return Upright(ends, ocean=vertical.ocean and vertical.measure is not None)
 
 
 def _values(axis: Spatial, values: xr.Variable, dims: tuple[str, ...]) -> np.ndarray:
@@ -144,12 +175,15 @@ def _values(axis: Spatial, values: xr.Variable, dims: tuple[str, ...]) -> np.nda
                 f"add that column, or select one with ds.isel({dim}=0)"
             )
         values = values.isel({dim: 0})
-    array = placing(values, dims).on_grid(values.values)
+
+    array = _on_grid(values, dims)
     array = np.ascontiguousarray(array) if axis.angle else without_fills(array)
     if values.ndim == 1 and not np.isfinite(array).any():
         raise ValueError(f"the coordinate {axis.name!r} of ds holds no finite number: give it the points' positions")
-    if axis.kind == "latitude" and (beyond := np.abs(array) > 90.001).any():
-        raise ValueError(f"ds has the latitude {array[beyond][0]:g} in {axis.name!r}: latitudes lie from -90 to 90")
+    if axis.kind == "latitude":
+        beyond = array[np.abs(array) > 90.001]
+        if len(beyond):
+            raise ValueError(f"ds has the latitude {beyond[0]:g} in {axis.name!r}: latitudes lie from -90 to 90")
     if axis.log and (array <= 0).any():
         raise ValueError(f"{axis.name!r} has the value {np.nanmin(array):g}: scale heights need a positive pressure")
     return array

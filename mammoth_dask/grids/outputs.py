@@ -43,5 +43,6 @@ def check_free(ds: xr.Dataset, names: Iterable[str]) -> None:
 
 def cleared(ds: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
     """Return the state without any outputs of these names that an earlier call made."""
-    check_free(ds, names := list(names))
+    names = list(names)
+    check_free(ds, names)
     return ds.drop_vars(names, errors="ignore") if names else ds

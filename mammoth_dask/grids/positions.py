@@ -1,53 +1,79 @@
-"""Reading each observation's position from its table, in the units of the grid."""
+"""Read each observation's position from its table, in the units of the grid."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from ..conventions.angles import PLAIN_NAMES, in_degrees
-from ..conventions.vertical import Vertical, direction, vertical_of
+from ..conventions.angles import PLAIN_NAMES
 from ..functions.arguments import Fields
 from ..geometry.grid import Grid
 from ..geometry.locate import Location, locate
 from ..observations.polls import Summary
+from ..observations.schema import angle_unit, degrees
 from ..observations.table import Table
-from ..observations.times import comparable, loaded, time_column
+from ..observations.times import comparable, loaded
 from ..units import convert
-from ..warning import Warnings
-from .frames import Spatial
+from .account import Account
+from .axes import Mapped, Spatial
 from .layers import BEYOND, MISSING, Layer, layer_of
 from .layout import Layout
+from .levels import read_levels
+from .row_radii import RowRadii
 
 _OFF_THE_MAP = 1e12
+_TURN = 6.284
+"""Just over a whole turn, in radians."""
 OUTSIDE_LAYERS = "outside the layers"
 SURFACE = "_surface"
 """A column with the vertical position of rows that give none, in the state's own terms."""
 
 
-class Placed(NamedTuple):
+@dataclass(frozen=True)
+class Placed:
     """Observations along each axis of one grid, and those that have no place on it."""
 
     coordinates: list[np.ndarray]
     radii: np.ndarray | None
     missing: np.ndarray
+    """Those that lack a coordinate."""
     beyond: np.ndarray
+    """Those that lie in no layer."""
     untimely: np.ndarray
     """Those that are lost to a layer of time."""
+    cutoffs: dict[int, np.ndarray] = field(default_factory=dict)
+    """Their own cut-offs, by the number of the axis."""
+    between: dict[int, np.ndarray] = field(default_factory=dict)
+    """For each axis of layers that are true levels, their `InLayers.between`."""
 
     def as_columns(self) -> Fields:
-        named = {name: values for name, values in self._asdict().items() if isinstance(values, np.ndarray)}
-        return named | {f"axis {number}": values for number, values in enumerate(self.coordinates)}
+        columns = {"missing": self.missing, "beyond": self.beyond, "untimely": self.untimely}
+        if self.radii is not None:
+            columns["radii"] = self.radii
+        numbered = {"axis": dict(enumerate(self.coordinates)), "cutoff": self.cutoffs, "between": self.between}
+        for kind, arrays in numbered.items():
+            columns |= {f"{kind} {number}": values for number, values in arrays.items()}
+        return columns
 
     @classmethod
     def from_columns(cls, columns: Fields) -> "Placed":
-        coordinates = [values for name, values in columns.items() if name.startswith("axis ")]
-        return cls(coordinates, columns.get("radii"), columns["missing"], columns["beyond"], columns["untimely"])
+        def numbered(kind: str) -> dict[int, np.ndarray]:
+            return {int(name.split()[1]): values for name, values in columns.items() if name.startswith(f"{kind} ")}
+
+        return cls(
+            coordinates=list(numbered("axis").values()),
+            radii=columns.get("radii"),
+            missing=columns["missing"],
+            beyond=columns["beyond"],
+            untimely=columns["untimely"],
+            cutoffs=numbered("cutoff"),
+            between=numbered("between"),
+        )
 
     def take(self, index: np.ndarray | slice) -> "Placed":
-        radii = None if self.radii is None else self.radii[index]
-        return Placed([each[index] for each in self.coordinates], radii, *(each[index] for each in self[2:]))
+        return Placed.from_columns({name: values[index] for name, values in self.as_columns().items()})
 
     @property
     def lost(self) -> np.ndarray:
@@ -58,23 +84,48 @@ class Placed(NamedTuple):
 
         One that is lost covers no point and lies outside, as near as can be told.
         """
-        coordinates = self.coordinates
         lost = self.lost
-        across = [n for n, axis in enumerate(grid.metric.axes) if not (axis.layer or (axis.upright and n))]
+        across = [number for number, axis in enumerate(grid.metric.axes) if not axis.layer]
+        if len(across) > 1 and grid.metric.axes[across[-1]].upright:
+            across.pop()
+
         within = ~self.untimely
+        coordinates = self.coordinates
         if lost.any():
             within &= np.isfinite([coordinates[number] for number in across]).all(axis=0)
-            firsts = [values.flat[np.isfinite(values).argmax()] for values in grid.coordinates]
-            coordinates = [np.where(np.isfinite(each), each, first) for each, first in zip(coordinates, firsts)]
-        sites = grid.metric.sites(coordinates, self.radii)
+            coordinates = list(map(_filled, coordinates, grid.coordinates))
+
+        sites = grid.metric.sites(coordinates, self.radii, self.cutoffs)
         location = locate(grid, coordinates, sample)
         for dim in {dim for number in across for dim in grid.spans[number]}:
             within &= ~np.isnan(location.fraction[dim])
+        if sample != "nearest":
+            location = self._between_levels(grid, location)
+
         if lost.any():
             sites[lost, :-2] = np.nan
             sites[lost, -2] = -1
             location.fraction[:, lost] = np.nan
         return sites, location, within
+
+    def _between_levels(self, grid: Grid, location: Location) -> Location:
+        """Move each row from its layer to its own vertical position. That is where it is sampled, not where it acts."""
+        for number, between in self.between.items():
+            other, share = between.T
+            if not share.any():
+                continue
+            (dim,) = grid.spans[number]
+            location.upper[dim] = other
+            location.fraction[dim] = share
+            if location.vertical is None:
+                location = replace(location, vertical=dim)
+        return location
+
+
+def _filled(values: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Put the rows that lack a coordinate at the grid's first point."""
+    first = points.flat[np.isfinite(points).argmax()]
+    return np.where(np.isfinite(values), values, first)
 
 
 class Placer(NamedTuple):
@@ -82,30 +133,39 @@ class Placer(NamedTuple):
 
     axes: tuple[Spatial, ...]
     layers: tuple[Layer, ...]
-    verticals: tuple[Vertical | None, ...]
-    """For each layer, what its labels measure if they are levels."""
     grid: Grid
-    warn: Warnings
+    account: Account
+    row_radii: RowRadii
 
     @classmethod
     def of(cls, layout: Layout) -> "Placer":
+        axes = tuple(map(_detached, layout.frame.axes))
         layers = tuple(layer.loaded() for layer in layout.layers)
-        verticals = tuple(_vertical_of(layout, layer) for layer in layers)
-        return cls(tuple(map(_detached, layout.frame.axes)), layers, verticals, layout.grid, layout.warn)
+        return cls(axes, layers, layout.grid, layout.account, layout.row_radii)
 
     def place(self, table: Table) -> Placed:
-        coordinates = [_along(self, axis, table) for axis in self.axes]
-        none = np.zeros(len(table), bool)
-        layers = [
-            layer_of(layer, _facing(self, layer, vertical, table), self.warn) if len(table) else np.empty(0)
-            for layer, vertical in zip(self.layers, self.verticals)
-        ]
-        unknown = [~np.isfinite(each) for each in coordinates] + [each == MISSING for each in layers]
-        beyond = [each == BEYOND for each in layers]
-        untimely = [index < 0 for index, layer in zip(layers, self.layers) if layer.clock]
-        coordinates += [np.where(each < 0, np.nan, each) for each in layers]
-        marks = (np.logical_or.reduce([none, *each]) for each in (unknown, beyond, untimely))
-        return Placed(coordinates, _radii(table, self.grid.metric.radius), *marks)
+        """Return the rows' positions. Raise if the table has times or levels that the grid would blend."""
+        coordinates = [_along(axis, table) for axis in self.axes]
+        missing = np.zeros(len(table), bool)
+        for values in coordinates:
+            missing |= ~np.isfinite(values)
+
+        beyond = np.zeros(len(table), bool)
+        untimely = np.zeros(len(table), bool)
+        between = {}
+        for layer in self.layers:
+            found = layer_of(layer, table)
+            missing |= found.index == MISSING
+            beyond |= found.index == BEYOND
+            if layer.clock:
+                untimely |= found.index < 0
+            if found.between is not None:
+                between[len(coordinates)] = found.between
+            coordinates.append(np.where(found.index < 0, np.nan, found.index))
+
+        self.account.check(table, coordinates, missing | beyond)
+        radii, cutoffs = self.row_radii.read(table)
+        return Placed(coordinates, radii, missing, beyond, untimely, cutoffs, between)
 
 
 def place(layout: Layout, table: Table) -> Placed:
@@ -125,151 +185,107 @@ def _detached(axis: Spatial) -> Spatial:
     )
 
 
-def _vertical_of(layout: Layout, layer: Layer) -> Vertical | None:
-    if layer.labels.dtype.kind not in "iuf" or not layout.meaning.is_vertical(layer.name):
-        return None
-    return vertical_of(layout.ds, layer.name, layer.labels, layout.meaning.models)
-
-
-def geographic(table: Table) -> list[np.ndarray] | None:
-    """Return the latitudes and longitudes, if the table has them under their plain names."""
-    columns = [table.find(*names) for names in PLAIN_NAMES.values()]
-    return [_angle(table, str(column), kind) for column, kind in zip(columns, PLAIN_NAMES)] if all(columns) else None
-
-
-def _along(placer: Placer, axis: Spatial, table: Table) -> np.ndarray:
-    if axis.clock and len(table):
+def _along(axis: Spatial, table: Table) -> np.ndarray:
+    """Return the rows' positions along one axis."""
+    if not len(table):
+        return np.empty(0)
+    if axis.clock:
         clock, step = axis.clock
-        column = time_column(table, clock) or table.require(axis.columns, f"for the time along {clock.dim!r}")
+        column = table.require(axis.columns, f"for the time along {clock.dim!r}")
         return comparable(clock.labels, column, table)[1] / step
-    if axis.mapped and (places := geographic(table)):
-        return _projected(placer, axis, table, places)
-    if axis.angle and axis.angle.rotated and not axis.mapped and len(table) and not table.find(*axis.columns):
-        raise ValueError(
-            f"{axis.name!r} is a rotated {axis.kind}, but ds has no grid mapping that says where the pole is: "
-            f"keep that variable when you select from the file, or add true latitudes and longitudes"
-        )
-    wanted = (*axis.columns, *(PLAIN_NAMES.get(axis.kind, ("latitude and longitude",)) if axis.mapped else ()))
+    if axis.mapped and axis.mapped.angles:
+        return _projected(axis, axis.mapped, table)
+
     surface = table.columns.get(SURFACE) if axis.kind == "vertical" else None
-    if surface is not None and not table.find(*wanted) and not np.isnan(surface).any():
+    if surface is not None and not axis.column_in(table) and not np.isnan(surface).any():
         return surface
-    values = _given(placer, axis, table, table.require(wanted, f"for the position along {axis.name!r}"))
-    values = values if surface is None else np.where(np.isnan(values), surface, values)
+
+    values = _given(axis, table, _required_column(axis, table))
+    if surface is not None:
+        values = np.where(np.isnan(values), surface, values)
     if axis.log:
         table.refuse(values <= 0, axis.name, values, "a radius in scale heights needs a positive pressure")
     return np.ascontiguousarray(values)
 
 
-def _given(placer: Placer, axis: Spatial, table: Table, column: str) -> np.ndarray:
-    if axis.angle:
-        is_open = column not in table.units and column.casefold() not in PLAIN_NAMES[axis.kind]
-        values = _angle(table, column, axis.kind)
-        if is_open and str(axis.angle.unit).startswith("rad") and len(values) and not (abs(values) > 6.284).any():
-            raise ValueError(
-                f"the column {column!r} declares no unit, and could be in degrees or, like ds, in radians: "
-                f"name it {axis.kind!r} for degrees, or set table.attrs['units'] = {{{column!r}: 'radians'}}"
-            )
-        return values
-    unit = axis.values.attrs.get("units")
-    what = f"the column {column!r}"
-    given = table.units.get(column)
-    if (
-        not given
-        and axis.levels
-        and axis.levels.vertical.measure == "length"
-        and column.casefold() != axis.levels.name.casefold()
-    ):
-        given = "m"
-        if convert(1.0, given, unit, what=what) != 1:
-            placer.warn(
-                f"{what} declares no unit, and is taken to be in metres, though {axis.levels.name!r} is in {unit}. "
-                f"To say, set table.attrs['units'] = {{{column!r}: 'm'}}"
-            )
-    values = convert(table.numbers(column), given, unit, what=what)
-    is_opposite = axis.levels and _is_opposite(placer, axis.levels.vertical, axis.values.values, table, column)
-    return -values if is_opposite else values
+def _required_column(axis: Spatial, table: Table) -> str:
+    if axis.angle and axis.angle.rotated and not axis.mapped and not axis.column_in(table):
+        raise ValueError(
+            f"{axis.name!r} is a rotated {axis.kind}, but ds has no grid mapping that says where the pole is: "
+            f"keep that variable when you select from the file, or add true latitudes and longitudes"
+        )
+    names = axis.columns
+    if axis.mapped and not axis.column_in(table):
+        names += ("latitude and longitude",)
+    return table.require(names, f"for the position along {axis.name!r}")
 
 
-def _angle(table: Table, column: str, kind: str) -> np.ndarray:
-    values = in_degrees(table.numbers(column), table.units.get(column), f"the column {column!r}")
-    if kind == "latitude":
-        rule = "latitudes lie from -90 to 90. Are latitude and longitude swapped, or is it a fill value?"
-        table.refuse(np.isfinite(values) & (np.abs(values) > 90), "the latitude", values, rule)
+def _given(axis: Spatial, table: Table, column: str) -> np.ndarray:
+    """Return a column in the unit and the direction of its axis."""
+    if axis.levels:
+        return read_levels(table, column, axis.levels.name, axis.values, axis.levels.vertical)
+    if not axis.angle:
+        what = f"the column {column!r}"
+        return convert(table.numbers(column), table.units.get(column), axis.values.attrs.get("units"), what=what)
+
+    values = degrees(table, column, axis.kind)
+    is_like_the_states = column.casefold() == axis.name.casefold() and column.casefold() not in PLAIN_NAMES[axis.kind]
+    if is_like_the_states and not angle_unit(table, column) and str(axis.angle.unit).startswith("rad"):
+        table.demand(f"{column} is in degrees", partial(_could_be_radians, column, axis.kind), values)
     return values
 
 
-def _projected(placer: Placer, axis: Spatial, table: Table, places: list[np.ndarray]) -> np.ndarray:
-    """Project latitudes and longitudes onto an axis. The table's own x and y serve only the rows that lack them."""
-    assert axis.mapped
-    projection, letter = axis.mapped
-    placed = np.isfinite(places).all(axis=0)
-    values = projection.forward(places[0], places[1], None if axis.angle else axis.values.attrs.get("units"))[
-        "yx".index(letter)
-    ]
-    values = np.where(placed, np.where(np.isfinite(values), values, _OFF_THE_MAP), np.nan)
-    points = axis.values.values
-    if not axis.angle and (inside := (values >= np.nanmin(points)) & (values <= np.nanmax(points))).any():
-        scale = projection.scale(*(float(each[inside][0]) for each in places)) if letter == "y" else 1
-        if not 0.8 < scale < 1.25:
-            placer.warn(
-                f"distances are measured on the map {projection.name!r}, where they are {scale:.1f} times the true "
-                f"ones: for true distances, give ds latitudes and longitudes in two dimensions"
-            )
-    column = table.find(*axis.columns)
+def _could_be_radians(column: str, kind: str, values: Summary) -> str | None:
+    if not values.size or max(-values.least, values.most) > _TURN:
+        return None
+    return (
+        f"the column {column!r} declares no unit, and could be in degrees or, like ds, in radians: "
+        f"name it {kind!r} for degrees, or set table.attrs['units'] = {{{column!r}: 'radians'}}"
+    )
+
+
+def _projected(axis: Spatial, mapped: Mapped, table: Table) -> np.ndarray:
+    """Project latitudes and longitudes onto an axis.
+
+    The table's own x and y serve only the rows that lack them, and only if they agree with them in the other rows.
+    Otherwise they belong to another map, such as a radar's or a satellite product's.
+    """
+    assert mapped.angles
+    latitudes, longitudes = (degrees(table, column, kind) for column, kind in zip(mapped.angles, PLAIN_NAMES))
+    unit = None if axis.angle else axis.values.attrs.get("units")
+    values = mapped.projection.forward(latitudes, longitudes, unit)["yx".index(mapped.letter)]
+    is_placed = np.isfinite(latitudes) & np.isfinite(longitudes)
+    values = np.where(np.isfinite(values), values, _OFF_THE_MAP)
+    values = np.where(is_placed, values, np.nan)
+
+    column = axis.column_in(table)
     if column is None:
         return values
-    own = _given(placer, axis, table, column)
-    gaps = abs((own - values + 180) % 360 - 180) if axis.angle else abs(own - values)
-    half_a_step = (np.nanmax(points) - np.nanmin(points)) / (2 * max(points.shape))
-    if table.decide(f"{column} disagrees with {axis.name} on {points.shape}", _is_any, gaps > half_a_step):
-        placer.warn(
-            "the observations' own x and y disagree with their latitudes and longitudes, which are used instead. "
-            "Drop the pair of columns that does not belong to this grid"
-        )
+    try:
+        own = _given(axis, table, column)
+    except ValueError:  # its unit is not one of this map, as a scan angle's is not
         return values
-    return np.where(placed, values, own)
+
+    gaps = abs((own - values + 180) % 360 - 180) if axis.angle else abs(own - values)
+    points = axis.values.values
+    half_a_step = (np.nanmax(points) - np.nanmin(points)) / (2 * max(points.shape))
+    question = f"{column} along {axis.name} on {points.shape}"
+    placed_own = np.where(is_placed, own, np.nan)
+    table.demand(f"{question} is a position", partial(_only_a_site, column, half_a_step), values, placed_own)
+    if table.decide(f"{question} disagrees", _is_any, gaps > half_a_step):
+        return values
+    return np.where(is_placed, values, own)
+
+
+def _only_a_site(column: str, half_a_step: float, projected: Summary, own: Summary) -> str | None:
+    """Object if the latitudes and longitudes are those of one instrument, while x or y tell the rows apart."""
+    if not (projected.least == projected.most and own.most - own.least > 2 * half_a_step):
+        return None
+    return (
+        f"every row has the same latitude and longitude, but the column {column!r} varies, so they disagree: "
+        f"drop the pair of columns that is not the rows' position on this grid"
+    )
 
 
 def _is_any(marks: Summary) -> bool:
     return marks.total > 0
-
-
-def _majority(signs: Summary) -> float:
-    return float(np.sign(signs.total))
-
-
-def _facing(placer: Placer, layer: Layer, vertical: Vertical | None, table: Table) -> Table:
-    """Return the table with a vertical layer's column counting the way that the layer's labels do."""
-    if vertical is None or not _is_opposite(placer, vertical, layer.labels.values, table, layer.column):
-        return table
-    return replace(table, columns=table.columns | {layer.column: -table.numbers(layer.column)})
-
-
-def _is_opposite(placer: Placer, vertical: Vertical, levels: np.ndarray, table: Table, column: str) -> bool:
-    """Tell whether a column counts up where the state counts down, or the reverse. In the sea, its sign can tell."""
-    if vertical.measure == "pressure" or not len(table):
-        return False
-    declared = table.declared.get("positive", {}).get(column, "").lower()
-    if declared and vertical.positive and (vertical.measure or (levels < 0).any() or (table.numbers(column) < 0).any()):
-        return declared != vertical.positive
-    if not (vertical.ocean and vertical.measure):
-        return False
-    theirs = table.decide(f"the sign of {column}", _majority, np.sign(table.numbers(column)))
-    ours = np.sign(np.nansum(np.sign(levels)))
-    if theirs * ours < 0 and (theirs > 0) != (direction(column, {}, np.ones(1)) == "down"):
-        way = "down" if theirs > 0 else "up"
-        placer.warn(
-            f"the column {column!r} is taken to count {way} from the sea's surface, since most of it would lie in the "
-            f"air otherwise. To say, set table.attrs['positive'] = {{{column!r}: {way!r}}}"
-        )
-    return bool(theirs * ours < 0)
-
-
-def _radii(table: Table, radius: float) -> np.ndarray | None:
-    column = table.find("radius")
-    if column is None:
-        return None
-    radii = table.numbers(column)
-    rule = f"a row's radius must be positive and at most the call's, {radius:g}, and in the same unit; or NaN for that"
-    table.refuse((radii <= 0) | (radii > radius), "the radius", radii, rule)
-    return np.where(np.isnan(radii), radius, radii)

@@ -1,4 +1,4 @@
-"""Reading `radius=`."""
+"""Read `radius=`."""
 
 import math
 import re
@@ -31,21 +31,27 @@ _UNITS = {
     "day": r"d|days?",
     "week": r"w|weeks?",
 }
+_LENGTH = re.compile(r"\s*(?P<number>[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)\s*(?P<unit>[^\d,.\s].*?)?\s*")
 _LARGEST = 1e100
 
 
 class Cutoff(NamedTuple):
+    """One entry of a radius. A radius that is no mapping has one, called `HORIZONTAL`."""
+
     name: str
     size: float
     unit: str | None
 
 
 def parse_radius(radius: Radius, argument: str = "radius") -> list[Cutoff]:
+    """Return the entries of a radius. `argument` is the keyword that gave it, for the error messages."""
     if not isinstance(radius, Mapping):
         return [Cutoff(HORIZONTAL, *parse_length(radius, argument))]
+
     cutoffs = [Cutoff(name, *parse_length(length, f"{argument}[{name!r}]")) for name, length in radius.items()]
-    spatial = [each for each in cutoffs if each.unit not in DURATIONS and "time" not in str(each.name).casefold()]
-    if not cutoffs or len(spatial) > (2 if HORIZONTAL in radius else 3) or len(cutoffs) > len(spatial) + 1:
+    timed = [each for each in cutoffs if each.unit in DURATIONS or "time" in str(each.name).casefold()]
+    most_spatial = 2 if HORIZONTAL in radius else 3
+    if not cutoffs or len(timed) > 1 or len(cutoffs) - len(timed) > most_spatial:
         raise ValueError(
             f"{argument}={dict(radius)!r} must name one to three dimensions, or 'horizontal' and a vertical "
             f"coordinate, and may add time: such as {{'row': 5, 'col': 5}} or {{'horizontal': '300 km', 'level': 200}}"
@@ -56,25 +62,35 @@ def parse_radius(radius: Radius, argument: str = "radius") -> list[Cutoff]:
 
 def parse_length(length: Any, argument: str) -> tuple[float, str | None]:
     """Return a positive number, and its unit if it has one."""
-    unit = None
     if isinstance(length, timedelta | np.timedelta64):
         length = f"{pd.Timedelta(length).total_seconds()!r} s"
     if getattr(length, "shape", None) == ():  # such as 3 * ds.x.diff("x").mean()
         length = np.asarray(length).item()
-    if isinstance(length, str) and (
-        parts := re.fullmatch(r"\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)\s*([^\d,.].*?)?\s*", length)
-    ):
-        number, unit = parts.groups()
-        size = float(number) if number.count(".") < 2 and number.strip("+-.") else math.nan
-        unit = next((name for name, form in _UNITS.items() if re.fullmatch(form, unit or "", re.I)), unit)
+
+    advice = f"{argument}={length!r} is no distance: give a number, or one with a unit such as '300 km'"
+    if isinstance(length, str):
+        parts = _LENGTH.fullmatch(length)
+        if not parts:
+            raise ValueError(advice)
+        size = float(parts["number"])
+        unit = unit_name(parts["unit"])
     elif isinstance(length, Real) and not isinstance(length, bool):
         size = float(length)
+        unit = None
     else:
-        kind = ValueError if isinstance(length, str) else TypeError
-        raise kind(f"{argument}={length!r} is no distance: give a number, or one with a unit such as '300 km'")
+        raise TypeError(advice)
+
     if not 0 < size < _LARGEST:
         raise ValueError(f"{argument}={length!r} must be positive and finite, such as 10 or '300 km'")
     return size, unit
+
+
+def unit_name(unit: str | None) -> str | None:
+    """Return the one spelling that is used for a unit of a radius. An unknown unit stays as it is."""
+    for name, form in _UNITS.items():
+        if unit and re.fullmatch(form, unit, re.IGNORECASE):
+            return name
+    return unit
 
 
 def in_unit_of(length: Any, cutoff: Cutoff, argument: str) -> float:

@@ -8,6 +8,7 @@ that a worker reads. So the caller and all workers decide alike, and as they wou
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +16,10 @@ import pandas as pd
 
 from ..functions.arguments import Fields
 from .columns import as_column
-from .table import thinned_in
+from .table import DECLARED, named_columns, thinned_in
 
 _MOST_KINDS = 10_000
-_KIND = re.compile(r"variable|units|rejected|.+_units(_\w+)?", re.IGNORECASE)
+_KIND = re.compile(r"variable|system|monitored|units|rejected|.+_units(_\w+)?", re.IGNORECASE)
 """The columns whose every distinct value matters to a call."""
 
 
@@ -41,12 +42,15 @@ def joined(surveys: Sequence[Survey], attrs: dict[str, Any]) -> Survey:
     """Return the survey of a whole table from those of its partitions. `attrs` are the user's own, which win."""
     starts = np.cumsum([0, *(each.size for each in surveys)])
     rows = np.concatenate([each.rows + start for each, start in zip(surveys, starts)])
+
     filled = [each for each in surveys if each.size] or surveys[:1]
     examples = concatenate([each.examples for each in filled], {})
     examples.attrs = _shared_attrs([each.examples for each in filled], attrs)
     # A number in `attrs` is copied to every partition of a table, but True stands for each one's own counts.
-    is_own = examples.attrs.pop("thinned", 0) is True
-    thinned = sum(each.thinned for each in filled) if is_own else filled[0].thinned
+    thinned = filled[0].thinned
+    if examples.attrs.pop("thinned", 0) is True:
+        thinned = sum(each.thinned for each in filled)
+
     kept = _example_rows(examples)
     return Survey(int(starts[-1]), examples.take(kept), rows[kept], thinned)
 
@@ -55,7 +59,8 @@ def concatenate(frames: Sequence[pd.DataFrame], attrs: dict[str, Any]) -> pd.Dat
     """Join frames as Dask does when it computes a table, which keeps categorical columns so."""
     from dask.dataframe.dispatch import concat
 
-    frame = concat([each for each in frames if len(each)] or list(frames[:1]), uniform=True).copy(deep=False)
+    filled = [each for each in frames if len(each)] or list(frames[:1])
+    frame = concat(filled, uniform=True).copy(deep=False)
     frame.attrs = attrs
     return frame  # type: ignore[no-any-return]
 
@@ -63,15 +68,15 @@ def concatenate(frames: Sequence[pd.DataFrame], attrs: dict[str, Any]) -> pd.Dat
 def _shared_attrs(frames: Sequence[pd.DataFrame], given: dict[str, Any]) -> dict[str, Any]:
     """Return what all partitions declare. Where their units differ, columns such as `value_units` must tell them."""
     attrs = dict(frames[0].attrs)
-    for key in ("units", "positive", "standard_name"):
+    for key in ("units", *DECLARED):
         declared = [dict(frame.attrs.get(key, {})) | given.get(key, {}) for frame in frames]
         attrs[key] = {}
-        for name in dict.fromkeys(name for each in declared for name in each):
+        for name in dict.fromkeys(chain(*declared)):
             values = list(dict.fromkeys(each.get(name) for each in declared))
-            measured = "value" if name == "error" else name.removesuffix("_error")
+            is_told_by_row = key == "units" and _has_unit_column(frames[0], name)
             if len(values) == 1:
                 attrs[key][name] = values[0]
-            elif name in frames[0] and (key != "units" or not {f"{name}_units", f"{measured}_units"} & set(frames[0])):
+            elif name in frames[0] and not is_told_by_row:
                 raise ValueError(
                     f"the partitions of observations declare different {key} for the column {name!r}: {values}. "
                     f"Make them alike, or declare one for all, as in table.attrs = {{{key!r}: {{{name!r}: ...}}}}"
@@ -79,27 +84,40 @@ def _shared_attrs(frames: Sequence[pd.DataFrame], given: dict[str, Any]) -> dict
     return attrs
 
 
+def _has_unit_column(frame: pd.DataFrame, name: str) -> bool:
+    """Tell whether a column's unit stands in each row. An error may share that of its value."""
+    measured = "value" if name == "error" else name.removesuffix("_error")
+    return f"{name}_units" in frame or f"{measured}_units" in frame
+
+
 def _example_rows(frame: pd.DataFrame) -> np.ndarray:
     """Return, in order, the places of the rows that stand for a frame."""
     if not len(frame):
         return np.arange(0)
-    levels = {name: frame.index.get_level_values(name) for name in frame.index.names if name is not None}
-    given = {str(name): values for name, values in (levels | dict(frame.items())).items()}
+    given = {str(name): values for name, values in named_columns(frame).items()}
     kinds = _kinds([values for name, values in given.items() if _KIND.fullmatch(name)], len(frame))
     columns = {name: as_column(values) for name, values in given.items() if not _KIND.fullmatch(name)}
-    gaps = [each for each in _gaps(columns) if each.any()]
+
     chosen = [_first_of_each(kinds)]
+    gaps = [each for each in _gaps(columns) if each.any()]
     for missing in gaps:
-        chosen.append(_first_of_each(2 * kinds + missing))
+        chosen.append(_first_of_each(np.where(missing, -1 - kinds, kinds)))
     if gaps:  # the fullest row of each kind is the likeliest to be used
-        chosen.append(pd.Series(np.sum(gaps, axis=0)).groupby(kinds).idxmin().to_numpy())
+        gaps_by_row = pd.Series(np.sum(gaps, axis=0))
+        chosen.append(gaps_by_row.groupby(kinds).idxmin().to_numpy())
     for values in columns.values():
         if values.ndim == 1 and values.dtype.kind in "iufMm":
-            known = np.isfinite(values)
-            rows = np.arange(len(values)) if known.all() else np.flatnonzero(known)
-            finite = values if len(rows) == len(values) else values[rows]
-            chosen.append(rows[[finite.argmin(), finite.argmax()]] if len(rows) else rows)
+            chosen.append(_extremes(values))
     return np.unique(np.concatenate(chosen))
+
+
+def _extremes(values: np.ndarray) -> np.ndarray:
+    """Return the places of the least and the greatest finite value, if there is any."""
+    is_finite = np.isfinite(values)
+    if is_finite.all():
+        return np.array([values.argmin(), values.argmax()])
+    rows = np.flatnonzero(is_finite)
+    return rows[_extremes(values[rows])] if len(rows) else rows
 
 
 def _kinds(labels: list[Any], count: int) -> np.ndarray:
@@ -122,7 +140,8 @@ def _gaps(columns: Fields) -> Iterator[np.ndarray]:
     families = defaultdict(list)
     for name, values in columns.items():
         missing = ~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)
-        missing = np.asarray(missing.reshape(len(values), -1).all(axis=1)) if missing.ndim > 1 else missing
+        if missing.ndim > 1:
+            missing = np.asarray(missing.reshape(len(values), -1).all(axis=1))
         yield missing
         numbered = re.fullmatch(r"(.+)_\d+", name)
         if numbered:
@@ -131,4 +150,7 @@ def _gaps(columns: Fields) -> Iterator[np.ndarray]:
 
 
 def _first_of_each(numbers: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(~pd.Series(numbers).duplicated().to_numpy()) if numbers.any() else np.arange(1)
+    """Return the place at which each number first appears."""
+    if not numbers.any():
+        return np.arange(1)
+    return np.flatnonzero(~pd.Series(numbers).duplicated().to_numpy())

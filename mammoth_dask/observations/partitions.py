@@ -47,11 +47,15 @@ class Reader:
     settled: Mapping[Hashable, Any] = field(default_factory=dict)
 
     def read(self, first_row: int, frames: Sequence[pd.DataFrame]) -> TableBatch:
+        """Return the batch that these partitions make. `first_row` is the number of its first in the whole table."""
         ahead = self.whole.examples
-        poll = Poll(self.settled)
         frame = examples.concatenate([ahead, *frames], ahead.attrs)
-        numbers = np.concatenate([self.whole.rows, np.arange(first_row, first_row + len(frame) - len(ahead))])
-        given = table = replace(from_frame(frame), examples=len(ahead), row_numbers=numbers, poll=poll)
+        own_numbers = first_row + np.arange(len(frame) - len(ahead))
+        numbers = np.concatenate([self.whole.rows, own_numbers])
+
+        poll = Poll(self.settled)
+        given = replace(from_frame(frame), examples=len(ahead), row_numbers=numbers, poll=poll)
+        table = given
         for step in self.steps:
             table = step(table)
             poll.step += 1
@@ -59,6 +63,8 @@ class Reader:
 
 
 class _Outcome(NamedTuple):
+    """What one batch of an inspection sends back."""
+
     result: Any
     votes: Mapping[Hashable, Vote]
     warnings: list[str]
@@ -104,12 +110,16 @@ class Partitions:
             name = f"merge-{keys[0][0]}"
             graph = with_layer(graph, name, {name: Task(name, _merge, Sealed(merge), *map(TaskRef, keys))})
             result, votes, messages = Delayed(name, graph).compute()
-            answers, were_followed = count_votes(votes)
-            settled = replace(self, reader=replace(self.reader, settled=answers))
-            if were_followed:
-                for message in messages:
-                    self.warn(message)
-                return result, settled
+            verdict = count_votes(votes)
+            settled = replace(self, reader=replace(self.reader, settled=verdict.answers))
+            if verdict.were_followed:
+                break
+
+        if verdict.objections:
+            raise ValueError(verdict.objections[0])
+        for message in messages:
+            self.warn(message)
+        return result, settled
 
     def frame(
         self,
@@ -139,10 +149,14 @@ class Partitions:
         sent = sent_ahead(f"reader-{name}", (self.reader, shared), self.ship)
         layer: dict[Key, Task] = {}
         for number, (keys, first_row) in enumerate(zip(self.batches, self.first_rows)):
-            arguments = function, sent.ref(), first_row, len(keys), *map(TaskRef, keys), *(own[number] if own else ())
-            layer[name, number] = Task((name, number), _on_batch, *arguments)
+            inputs = [TaskRef(key) for key in keys]
+            if own:
+                inputs += own[number]
+            layer[name, number] = Task((name, number), _on_batch, function, sent.ref(), first_row, len(keys), *inputs)
+
         graph = self.graph if upstream is None else HighLevelGraph.merge(self.graph, upstream)
-        return with_layer(with_layer(graph, str(sent.key), {sent.key: sent}), name, layer), list(layer), sent.ref()
+        graph = with_layer(graph, str(sent.key), {sent.key: sent})
+        return with_layer(graph, name, layer), list(layer), sent.ref()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,20 +193,39 @@ def _fields_of(table: Table) -> dict[str, Any]:
 
 def from_dask(frame: Any, ship: Ship) -> LazyTable:
     """Read a Dask DataFrame once, for its size and its example rows, and return the lazy table that stands for it."""
+    graph, keys = _graph_of(frame)
+    surveys = _surveys(graph, keys)
+    whole = examples.joined(surveys, vars(frame).get("attrs", {}))
+
+    batches, first_rows = _batches(keys, [each.size for each in surveys])
+    partitions = Partitions(graph, batches, first_rows, Reader(whole), ship, Warnings())
+    table = replace(
+        from_frame(whole.examples),
+        examples=len(whole.rows),
+        row_numbers=whole.rows,
+        thinned=whole.thinned,
+        poll=Poll(),
+    )
+    return LazyTable.of(table, partitions)
+
+
+def _graph_of(frame: Any) -> tuple[HighLevelGraph, list[Any]]:
+    """Return the optimised graph of a Dask DataFrame, and the keys of its partitions."""
     parts = frame.to_delayed()
     keys = [part.key for part in parts]
     # Some of Dask's aliases lack their own key, and a further optimisation would then lose them.
     tasks = {key: Alias(key, task.target) if isinstance(task, Alias) else task for key, task in parts[0].dask.items()}
-    graph = HighLevelGraph.from_collections(keys[0][0], tasks)
+    return HighLevelGraph.from_collections(keys[0][0], tasks), keys
+
+
+def _surveys(graph: HighLevelGraph, keys: Sequence[Key]) -> list[Survey]:
+    """Compute the survey of each partition."""
     name = f"survey-{uuid.uuid4().hex}"
-    layer: dict[Key, Task] = {(name, n): Task((name, n), examples.survey, TaskRef(key)) for n, key in enumerate(keys)}
+    layer: dict[Key, Task] = {}
+    for number, key in enumerate(keys):
+        layer[name, number] = Task((name, number), examples.survey, TaskRef(key))
     layer[name] = Task(name, _listed, *map(TaskRef, layer))
-    surveys = Delayed(name, with_layer(graph, name, layer)).compute()
-    whole = examples.joined(surveys, vars(frame).get("attrs", {}))
-    batches, first_rows = _batches(keys, [each.size for each in surveys])
-    table = replace(from_frame(whole.examples), examples=len(whole.rows), row_numbers=whole.rows, thinned=whole.thinned)
-    partitions = Partitions(graph, batches, first_rows, Reader(whole), ship, Warnings())
-    return LazyTable.of(replace(table, poll=Poll()), partitions)
+    return Delayed(name, with_layer(graph, name, layer)).compute()  # type: ignore[no-any-return]
 
 
 def as_dask(graph: HighLevelGraph, keys: Sequence[Any], like: pd.DataFrame) -> Any:
@@ -210,7 +243,8 @@ def _batches(keys: list[Key], sizes: list[int]) -> tuple[list[list[Key]], list[i
     row = sizes[0]
     most = setting("rows-per-task")
     for key, size in zip(keys[1:], sizes[1:]):
-        if size and row > first_rows[-1] and row + size - first_rows[-1] > most:
+        held = row - first_rows[-1]
+        if size and held and held + size > most:
             batches.append([])
             first_rows.append(row)
         batches[-1].append(key)
@@ -219,6 +253,7 @@ def _batches(keys: list[Key], sizes: list[int]) -> tuple[list[list[Key]], list[i
 
 
 def _on_batch(function: Callable[..., Any], sent: Sealed, first_row: int, count: int, *inputs: Any) -> Any:
+    """Read a batch from the first `count` inputs, and call a function on it. Any other inputs are passed on."""
     reader, shared = sent.contents
     with collected_warnings() as messages:
         result = function(reader.read(first_row, inputs[:count]), shared, *inputs[count:])

@@ -2,13 +2,13 @@
 
 Some decisions, such as whether most depths are negative, need every row. Each batch of a lazy table first answers from
 its own rows and reports a summary of them. If any answer differs from the one that the joined summaries give, the pass
-runs again with that answer settled.
+runs again with that answer settled. A refusal is never raised from one batch's summary, only from the joined ones.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -23,8 +23,16 @@ class Summary(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Summary":
-        known = values[~np.isnan(values)] if values.dtype.kind == "f" else values.astype(float)
-        return cls(len(known), float(known.sum()), float(known.min(initial=np.inf)), float(known.max(initial=-np.inf)))
+        known = values.astype(float, copy=False)
+        is_missing = np.isnan(known)
+        if is_missing.any():
+            known = known[~is_missing]
+        return cls(
+            size=len(known),
+            total=float(known.sum()),
+            least=float(known.min(initial=np.inf)),
+            most=float(known.max(initial=-np.inf)),
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Summary"]) -> "Summary":
@@ -32,12 +40,21 @@ class Summary(NamedTuple):
         return cls(sum(sizes), sum(totals), min(least), max(most))
 
 
+class Joinable(Protocol):
+    """A small summary of some rows, such as a `Summary`. Those of all batches together give that of the whole table."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Any]) -> Self: ...
+
+
 class Vote(NamedTuple):
     """One batch's summaries for a question, the rule that decides it, and the answer that the batch went on with."""
 
     rule: Callable[..., Any]
-    summaries: list[Summary]
-    answer: Any
+    summaries: Sequence[Joinable]
+    answer: Any = None
+    is_demand: bool = False
+    """Whether the rule gives a reason to refuse the table, or None. No batch acts on that by itself."""
 
 
 @dataclass
@@ -48,21 +65,42 @@ class Poll:
     step: int = 0
     votes: dict[Hashable, Vote] = field(default_factory=dict)
 
-    def answer(self, question: str, rule: Callable[..., Any], summaries: list[Summary]) -> Any:
+    def answer(self, question: str, rule: Callable[..., Any], summaries: Sequence[Joinable]) -> Any:
+        """Return the whole table's answer if an earlier pass settled it, and otherwise this batch's."""
         key = self.step, question
         answer = self.settled[key] if key in self.settled else rule(*summaries)
         self.votes[key] = Vote(rule, summaries, answer)
         return answer
 
+    def demand(self, question: str, rule: Callable[..., str | None], summaries: Sequence[Joinable]) -> None:
+        self.votes[self.step, question] = Vote(rule, summaries, is_demand=True)
 
-def count_votes(batches: Iterable[Mapping[Hashable, Vote]]) -> tuple[dict[Hashable, Any], bool]:
-    """Return the answers for the whole table, and whether every batch went on with those."""
+
+class Verdict(NamedTuple):
+    """What the votes of all batches come to."""
+
+    answers: dict[Hashable, Any]
+    were_followed: bool
+    """Whether every batch went on with those answers."""
+    objections: list[str]
+    """The reasons to refuse the table."""
+
+
+def count_votes(batches: Iterable[Mapping[Hashable, Vote]]) -> Verdict:
     by_question = defaultdict(list)
-    for votes in batches:
-        for key, vote in votes.items():
+    for own in batches:
+        for key, vote in own.items():
             by_question[key].append(vote)
-    answers = {
-        key: votes[0].rule(*map(Summary.joined, zip(*(vote.summaries for vote in votes))))
-        for key, votes in by_question.items()
-    }
-    return answers, all(vote.answer == answers[key] for key, votes in by_question.items() for vote in votes)
+
+    answers = {}
+    were_followed = True
+    objections = []
+    for key, votes in by_question.items():
+        by_argument = zip(*(vote.summaries for vote in votes))
+        answer = votes[0].rule(*(parts[0].joined(parts) for parts in by_argument))
+        if not votes[0].is_demand:
+            answers[key] = answer
+            were_followed &= all(vote.answer == answer for vote in votes)
+        elif answer:
+            objections.append(answer)
+    return Verdict(answers, were_followed, objections)

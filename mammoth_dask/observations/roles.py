@@ -15,71 +15,28 @@ VERTICAL = re.compile(r"n?_?(z|lev(el)?s?|plev|depth|height|alt(itude)?|pres(sur
 """The usual names of a vertical dimension."""
 
 _USUAL_NAMES = {
-    "latitude": ["latitude", "lat", "lats", "latitudes", "nav_lat", "xlat", "lat_deg", "lat_degrees"],
-    "longitude": [
-        "longitude",
-        "lon",
-        "long",
-        "lng",
-        "lons",
-        "longitudes",
-        "nav_lon",
-        "xlong",
-        "lon_deg",
-        "lon_degrees",
-    ],
-    "time": ["time", "datetime", "date_time", "valid_time", "timestamp", "obs_time", "date"],
+    "latitude": ("latitude", "lat", "lats", "latitudes", "nav_lat", "xlat", "lat_deg", "lat_degrees"),
+    "longitude": ("longitude", "lon", "long", "lng", "lons", "longitudes", "nav_lon", "xlong", "lon_deg", "lon_degrees"),
+    "time": ("time", "datetime", "date_time", "valid_time", "timestamp", "obs_time", "date"),
 }
 _UNITS = {
     "latitude": re.compile(r"degrees?_?(n(orth)?|south)", re.IGNORECASE),
     "longitude": re.compile(r"degrees?_?(e(ast)?|west)", re.IGNORECASE),
     "time": re.compile(r"\w+ since .+", re.IGNORECASE),
 }
-_WORDS = {
+WORDS = {
     "latitude": {"lat", "lats", "latitude", "latitudes"},
     "longitude": {"lon", "lons", "long", "lng", "longitude", "longitudes"},
     "time": {"time", "times", "datetime", "timestamp", "date", "dates"},
 }
-_ABOUT_ANOTHER = frozenset(
-    [
-        "error",
-        "err",
-        "sd",
-        "std",
-        "sigma",
-        "uncertainty",
-        "accuracy",
-        "qc",
-        "flag",
-        "quality",
-        "unit",
-        "units",
-        "min",
-        "max",
-        "bnds",
-        "bounds",
-        "index",
-        "idx",
-        "offset",
-        "displacement",
-        "increment",
-        "delta",
-        "diff",
-        "dir",
-        "direction",
-        "hemisphere",
-        "ref",
-        "sign",
-        "minutes",
-        "sec",
-        "seconds",
-        "name",
-        "id",
-    ]
+_ABOUT_ANOTHER = re.compile(
+    r"err(or)?|sd|std|sigma|uncertainty|accuracy|qc|flag|quality|units?|min|max|bnds|bounds|index|idx|name|id"
+    r"|offset|displacement|increment|delta|diff|dir(ection)?|hemisphere|ref|sign|minutes|sec(onds)?"
+    r"|grid|rot(ated)?|(geo)?magnetic|solar|sat(ellite)?"
 )
-"""Words that make a column a remark on another one, as in `lat_error`."""
+"""Words that make a column something other than the row's own position, as in `lat_error` and `grid_latitude`."""
 _TIME_PARTS = {
-    "year": r"years?|yr|yyyy",
+    "year": r"years?|yr|yy|yyyy",
     "month": r"months?|mon?|mm",
     "day": r"days?|dy|dd|day_?of_?month",
     "day of year": r"doy|day_?of_?year|yday|jday|julian_?day",
@@ -126,7 +83,7 @@ def is_horizontal(name: Hashable, attrs: Attributes) -> bool:
 
 
 def time_parts(names: Iterable[Any]) -> dict[str, Any]:
-    """Return the names that hold a "year", "month", "day", "day of year", "hour", "minute" or "second", by that part."""
+    """Return the names that hold a part of a time, by that part: "year", "day of year", "hour" and so on."""
     found: dict[str, Any] = {}
     for name in names:
         part = _time_part(str(name))
@@ -144,10 +101,11 @@ def words(name: str) -> tuple[str, ...]:
     return tuple(part.lower() for part in parts)
 
 
+@lru_cache(maxsize=4096)
 def is_about_another(name: str) -> bool:
     """Tell whether a name marks a remark on another column, such as its error or its flag."""
     own = words(name)
-    return len(own) > 1 and not _ABOUT_ANOTHER.isdisjoint(own)
+    return len(own) > 1 and any(map(_ABOUT_ANOTHER.fullmatch, own))
 
 
 @lru_cache(maxsize=4096)
@@ -172,6 +130,6 @@ def _rank(role: str, name: Hashable, attrs: Attributes) -> tuple[Evidence, int] 
         return Evidence.USUAL_NAME, _USUAL_NAMES[role].index(text.lower())
     if _UNITS[role].fullmatch(str(attrs.get("units", ""))):
         return Evidence.UNIT, 0
-    if not standard_name and not _WORDS[role].isdisjoint(words(text)) and not is_about_another(text):
+    if not standard_name and not WORDS[role].isdisjoint(words(text)) and not is_about_another(text):
         return Evidence.WORD, 0
     return None

@@ -1,6 +1,8 @@
 """Read observations from xarray: a table along one dimension, or a sparse grid whose empty cells are NaN."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import dask
 import numpy as np
@@ -8,15 +10,19 @@ import xarray as xr
 
 from ..conventions.dimensions import is_time
 from .columns import as_column
+from .roles import is_horizontal
 from .table import Table, described, from_columns
-
-_POSITIONS = {"x", "y", "lat", "lon", "latitude", "longitude"}
 
 
 def observation_names(ds: xr.Dataset) -> dict[str, str]:
     """Return the variables of a state that hold its observations, each with the column that it becomes."""
-    names = [str(name) for name in ds.variables if name not in ds.dims or name != "obs"]
-    return {name: name[4:] or "value" for name in names if name == "obs" or (name.startswith("obs_") and name[4:])}
+    columns = {}
+    for name in map(str, ds.variables):
+        if name == "obs" and name not in ds.dims:
+            columns[name] = "value"
+        elif name.startswith("obs_") and name != "obs_":
+            columns[name] = name.removeprefix("obs_")
+    return columns
 
 
 def inside(ds: xr.Dataset) -> Table:
@@ -28,7 +34,8 @@ def inside(ds: xr.Dataset) -> Table:
             f"which has {list(ds.data_vars)}"
         )
     fields = {field: ds.variables[name] for name, field in names.items()}
-    return _from_variables(fields, {str(k): v.variable for k, v in ds.coords.items() if k not in names}, ds)
+    coordinates = {str(name): values.variable for name, values in ds.coords.items() if name not in names}
+    return _from_variables(fields, coordinates, ds)
 
 
 def from_xarray(observations: xr.Dataset | xr.DataArray, ds: xr.Dataset) -> Table:
@@ -36,35 +43,49 @@ def from_xarray(observations: xr.Dataset | xr.DataArray, ds: xr.Dataset) -> Tabl
     shared = [dim for dim, size in observations.sizes.items() if dim in ds.coords and ds.sizes.get(dim) == size]
     coordinates = {str(dim): ds.variables[dim] for dim in shared}
     coordinates |= {str(name): values.variable for name, values in observations.coords.items()}
+
     if isinstance(observations, xr.DataArray):
-        own = {} if observations.name is None else {str(observations.name): observations.variable}
-        return _from_variables({"value": observations.variable} | own, coordinates, ds)
+        fields = {"value": observations.variable}
+        if observations.name is not None:
+            fields[str(observations.name)] = observations.variable
+        return _from_variables(fields, coordinates, ds)
+
     names = observation_names(observations)
-    fields = {names.get(str(k), str(k)): values.variable for k, values in observations.data_vars.items()}
+    fields = {names.get(str(name), str(name)): values.variable for name, values in observations.data_vars.items()}
     return _from_variables(fields, coordinates, ds) if fields else from_columns(coordinates)
 
 
 def _from_variables(fields: dict[str, xr.Variable], coordinates: dict[str, xr.Variable], ds: xr.Dataset) -> Table:
     everything = coordinates | fields
-    positions = [values for name, values in everything.items() if name.casefold() in _POSITIONS and values.ndim]
+    positions = [values for name, values in everything.items() if values.ndim and _is_position(name, values.attrs)]
     lead = fields["value"] if "value" in fields else _leading_field(fields, coordinates, positions)
     dims = tuple(map(str, lead.dims))
+
     # In a table every row is an observation, and one without a value is reported. In a grid it is an empty cell.
-    labelled = "value" in fields and not positions and set(dims) <= coordinates.keys()
-    if len(dims) == 1 and not (labelled or dims[0].casefold() in _POSITIONS or _is_of_state(dims[0], lead.size, ds)):
+    is_labelled = "value" in fields and not positions and set(dims) <= coordinates.keys()
+    is_grid = len(dims) != 1 or is_labelled or _is_position(dims[0], {}) or _is_of_state(dims[0], lead.size, ds)
+    if not is_grid:
         index: tuple[np.ndarray, ...] = (np.arange(lead.size),)
+    elif "value" in fields:
+        index = _occupied([lead])
     else:
-        deciding = [lead] if "value" in fields else [v for v in fields.values() if set(v.dims) == set(dims)]
-        index = _occupied([values.transpose(*dims) for values in deciding])
-    wanted = {
-        name: values
-        for name, values in everything.items()
-        if (name in fields and (set(values.dims) & set(dims) or not values.ndim)) or set(values.dims) <= set(dims)
-    }
+        index = _occupied([values.transpose(*dims) for values in fields.values() if set(values.dims) == set(dims)])
+
+    wanted = {}
+    for name, values in everything.items():
+        is_array_a_row = name in fields and not set(values.dims).isdisjoint(dims)
+        if is_array_a_row or set(values.dims) <= set(dims):
+            wanted[name] = values
+
     along = dict(zip(dims, index))
     (picked,) = dask.compute({name: _pick(values, along) for name, values in wanted.items()})
-    columns = {dim: at for dim, at in along.items()} | {name: as_column(values) for name, values in picked.items()}
-    return replace(described(from_columns(columns), {name: each.attrs for name, each in wanted.items()}), dims=dims)
+    table = from_columns(along | {name: as_column(values) for name, values in picked.items()})
+    table = described(table, {name: values.attrs for name, values in wanted.items()})
+    return replace(table, dims=dims)
+
+
+def _is_position(name: str, attrs: Mapping[Any, Any]) -> bool:
+    return name.casefold() in ("x", "y") or is_horizontal(name, attrs)
 
 
 def _leading_field(
@@ -72,15 +93,16 @@ def _leading_field(
 ) -> xr.Variable:
     """Choose the variable whose dimensions are those of the observations, where none is called `value`."""
     placed = {dim for values in positions for dim in values.dims}
-    listed = [values for values in fields.values() if len(placed) == 1 and set(values.dims) == placed]
+    listed = [values for values in fields.values() if set(values.dims) == placed]
+    if len(placed) != 1 or not listed:
+        return max(fields.values(), key=lambda values: values.ndim)
+
     # Stations through time have a row for each time and station, whatever else is known of each station.
     times = {dim for dim, values in coordinates.items() if values.dims == (dim,) and is_time(values)} | {"time"}
-    series = [
-        values
-        for values in fields.values()
-        if listed and values.ndim == 2 and placed < set(values.dims) <= placed | times
-    ]
-    return max(series or listed or fields.values(), key=lambda values: values.ndim)
+    for values in fields.values():
+        if values.ndim == 2 and placed < set(values.dims) <= placed | times:
+            return values
+    return listed[0]
 
 
 def _is_of_state(dim: str, size: int, ds: xr.Dataset) -> bool:
@@ -99,10 +121,11 @@ def _occupied(variables: list[xr.Variable]) -> tuple[np.ndarray, ...]:
     starts = [np.cumsum((0, *sizes)) for sizes in held.chunks]
     chunks = held.data.to_delayed()
     found = dask.compute(*(dask.delayed(np.nonzero)(chunk) for chunk in chunks.ravel()))
-    flat = [
-        np.ravel_multi_index([at + start[number] for at, start, number in zip(index, starts, chunk)], held.shape)
-        for chunk, index in zip(np.ndindex(chunks.shape), found)
-    ]
+
+    flat = []
+    for chunk, index in zip(np.ndindex(chunks.shape), found):
+        in_whole = [at + start[number] for at, start, number in zip(index, starts, chunk)]
+        flat.append(np.ravel_multi_index(in_whole, held.shape))
     return np.unravel_index(np.sort(np.concatenate(flat)), held.shape)
 
 

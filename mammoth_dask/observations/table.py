@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from ..functions.arguments import Fields
-from .columns import as_column
-from .polls import Poll, Summary
+from .columns import as_column, holds_dates
+from .polls import Joinable, Poll, Summary
 from .unit_columns import gathered_units
 
 T = TypeVar("T")
@@ -21,6 +22,10 @@ NO_VALUE = "no value"
 NO_ERROR = "no error"
 DECLARED = ("positive", "standard_name")
 """The CF attributes of a column that are obeyed, beside its unit."""
+INDIRECT = "_indirect"
+"""A column that marks the rows whose priors are given, or come from an operator."""
+_YES = ("true", "1", "1.0", "yes")
+_NO = ("false", "0", "0.0", "no", "")
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Table:
     """Observations as columns of NumPy arrays.
 
     The columns of a `LazyTable` hold only example rows. Code that must work for both kinds changes
-    a table through `apply`, and learns of all its rows through `collect` or `decide`.
+    a table through `apply`, and learns of all its rows through `collect`, `decide` or `demand`.
     """
 
     columns: Fields
@@ -64,6 +69,11 @@ class Table:
             counts[reason] += len(rows)
         return +counts
 
+    @cached_property
+    def checked(self) -> set[object]:
+        """The checks that these very rows have been through. A table that is made from this one starts afresh."""
+        return set()
+
     @property
     def names(self) -> list[str]:
         """The user's columns, without those that a method added."""
@@ -71,7 +81,15 @@ class Table:
 
     @property
     def fields(self) -> Fields:
-        return self.columns if self.carried is None else {name: self.columns[name] for name in self.carried}
+        """The columns that go into the graph."""
+        if self.carried is None:
+            return self.columns
+        return {name: self.columns[name] for name in self.carried}
+
+    def attrs_of(self, column: str) -> dict[str, str]:
+        """Return the CF attributes that a column declares, with its unit."""
+        by_key = {"units": self.units, **self.declared}
+        return {key: values[column] for key, values in by_key.items() if column in values}
 
     def find(self, *names: str) -> str | None:
         """Return the first of these columns that the table has. An exact match wins over one in another letter case."""
@@ -86,6 +104,7 @@ class Table:
         return None
 
     def require(self, names: Iterable[str], purpose: str) -> str:
+        """Like `find`, but raise if the table has rows and none of these columns. `purpose` says what it is for."""
         names = list(dict.fromkeys(names))
         found = self.find(*names)
         if found is None and len(self):
@@ -95,6 +114,7 @@ class Table:
         return found or names[0]
 
     def numbers(self, name: str) -> np.ndarray:
+        """Return a column as float64, or raise if it holds anything but one number a row."""
         if not len(self):
             return np.empty(0)
         values = self.columns[name]
@@ -120,10 +140,32 @@ class Table:
         """Return the rows that this process holds: all of them, or a lazy table's example rows."""
         return self
 
-    def decide(self, question: str, rule: Callable[..., T], *values: np.ndarray) -> T:
-        """Return `rule` of a `Summary` of each array, which has a number for each row, over the whole table."""
-        summaries = [Summary.of(each[self.first_own :]) for each in values]
-        return rule(*summaries) if self.poll is None else self.poll.answer(question, rule, summaries)  # type: ignore[no-any-return]
+    def decide(self, question: str, rule: Callable[..., T], *values: np.ndarray | Joinable) -> T:
+        """Return `rule` of a `Summary` of each array, which has a number for each row, over the whole table.
+
+        In place of an array, you may pass a summary of the rows from `first_own` on.
+        """
+        summaries = self._summaries(values)
+        if self.poll is None:
+            return rule(*summaries)
+        return self.poll.answer(question, rule, summaries)  # type: ignore[no-any-return]
+
+    def demand(self, question: str, rule: Callable[..., str | None], *values: np.ndarray | Joinable) -> None:
+        """Like `decide`, for a rule that returns a reason to refuse the whole table, or None.
+
+        A table in memory raises the ValueError at once, and a lazy one when the pass over its batches ends.
+        """
+        summaries = self._summaries(values)
+        if self.poll is not None:
+            self.poll.demand(question, rule, summaries)
+            return
+        objection = rule(*summaries)
+        if objection:
+            raise ValueError(objection)
+
+    def _summaries(self, values: Iterable[np.ndarray | Joinable]) -> list[Joinable]:
+        own = slice(self.first_own, None)
+        return [Summary.of(each[own]) if isinstance(each, np.ndarray) else each for each in values]
 
     @property
     def first_own(self) -> int:
@@ -151,9 +193,11 @@ class Table:
         return replace(self, columns=columns, rows=self.rows.take(index))
 
     def without(self, mask: np.ndarray, reason: str) -> "Table":
+        """Return the table without the marked rows, which are recorded as rejected for this reason."""
         if not mask.any():
             return self
-        return replace(self.take(np.flatnonzero(~mask)), rejected=(*self.rejected, (reason, self.rows[mask])))
+        kept = self.take(np.flatnonzero(~mask))
+        return replace(kept, rejected=(*self.rejected, (reason, self.rows[mask])))
 
     def with_values(self) -> "Table":
         """Return the table without the rows whose `value`, if that is a column of numbers, is NaN."""
@@ -167,27 +211,64 @@ class Table:
 
     def refuse(self, bad: np.ndarray, name: str, values: np.ndarray, rule: str) -> None:
         """Raise an error that names the first `bad` row, if there is one."""
-        if bad.any():
-            first = int(bad.argmax())
-            row = self.rows[first] if self.row_numbers is None else self.row_numbers[self.rows[first]]
-            others = int(bad.sum()) - 1 if self.row_numbers is None else 0
-            raise ValueError(
-                f"observations has {name} {values[first]:g} in row {row}"
-                f"{f' and {others} more like it' if others else ''}: {rule}"
-            )
+        if not bad.any():
+            return
+        first = int(bad.argmax())
+        row = self.rows[first]
+        others = ""
+        if self.row_numbers is not None:  # one batch cannot count the others
+            row = self.row_numbers[row]
+        elif bad.sum() > 1:
+            others = f" and {bad.sum() - 1} more like it"
+        raise ValueError(f"observations has {name} {values[first]:g} in row {row}{others}: {rule}")
+
+
+def flags(table: Table, column: str) -> np.ndarray:
+    """Read a column of yes and no. An empty cell, which `concat` leaves, is no."""
+    codes, kinds = pd.factorize(table.columns[column])
+    is_set = []
+    for kind in kinds:
+        word = str(kind).strip().lower()
+        if word not in _YES + _NO:
+            raise ValueError(f"the column {column!r} holds {word!r}: write True for rows that are only scored")
+        is_set.append(word in _YES)
+    return np.array([*is_set, False])[codes]
 
 
 def from_frame(frame: pd.DataFrame) -> Table:
     if not frame.columns.is_unique:
         twice = list(frame.columns[frame.columns.duplicated()])
         raise ValueError(f"observations has more than one column called {twice[0]!r}: rename or drop one")
-    levels = {name: frame.index.get_level_values(name) for name in frame.index.names if name is not None}
-    columns, units = gathered_units(levels | dict(frame.items()), frame.attrs.get("units", {}))
-    table = from_columns(columns)
+
     attrs = frame.attrs
-    declared = {key: attrs[key] for key in DECLARED if isinstance(attrs.get(key), Mapping)}
-    table = replace(table, has_unit_columns=not columns.keys() >= set(frame.columns))
-    return replace(table, units=units, thinned=thinned_in(frame), declared=declared)
+    columns, units = gathered_units(named_columns(frame), attrs.get("units", {}))
+    table = replace(
+        from_columns(columns),
+        units=units,
+        thinned=thinned_in(frame),
+        declared={key: attrs[key] for key in DECLARED if isinstance(attrs.get(key), Mapping)},
+        has_unit_columns=not columns.keys() >= set(frame.columns),
+    )
+    return _with_dates_of_index(table, frame.index)
+
+
+def named_columns(frame: pd.DataFrame) -> dict[Any, Any]:
+    """Return a frame's columns, after the levels of its index that have names."""
+    levels = {name: frame.index.get_level_values(name) for name in frame.index.names if name is not None}
+    return levels | dict(frame.items())
+
+
+def _with_dates_of_index(table: Table, index: pd.Index) -> Table:
+    """Add a level of the index that holds dates but has no name, as a column. `original` stays without it."""
+    for number, name in enumerate(index.names):
+        level = index.get_level_values(number)
+        if name is not None or not (level.dtype.kind in "MO" and holds_dates(as_column(level[:1]))):
+            continue
+        has_dates = any(map(holds_dates, table.columns.values()))
+        column = "index" if has_dates or table.find("time") else "time"
+        if column not in table.columns:
+            return table.assign(**{column: as_column(level)})
+    return table
 
 
 def thinned_in(frame: pd.DataFrame) -> int:
@@ -203,19 +284,24 @@ def from_columns(given: Mapping[Any, Any]) -> Table:
     lengths = {name: len(values) for name, values in columns.items() if values.ndim}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"the columns of observations differ in length: {lengths}. Give one entry a row in each")
-    count = next(iter(lengths.values()), 1 if columns else 0)
+
+    count = min(len(columns), 1)  # single numbers alone make one row
+    if lengths:
+        count = max(lengths.values())
     columns = {name: values if values.ndim else np.full(count, values) for name, values in columns.items()}
+
     attrs = {str(name): getattr(values, "attrs", {}) for name, values in given.items()}
     return described(Table(columns, np.arange(count), original=columns), attrs)
 
 
 def described(table: Table, attrs: Mapping[str, Mapping[Any, Any]]) -> Table:
     """Return the table with the units and other CF attributes that `attrs` declares for each column."""
-    found = {
-        key: {name: own[key] for name, own in attrs.items() if own.get(key) and isinstance(own[key], str)}
-        for key in ("units", *DECLARED)
-    }
-    return replace(table, units=found.pop("units"), declared={key: each for key, each in found.items() if each})
+
+    def by_column(key: str) -> dict[str, str]:
+        return {name: own[key] for name, own in attrs.items() if isinstance(own.get(key), str) and own[key]}
+
+    declared = {key: by_column(key) for key in DECLARED if by_column(key)}
+    return replace(table, units=by_column("units"), declared=declared)
 
 
 def as_frame(columns: Fields) -> pd.DataFrame:

@@ -1,7 +1,8 @@
 """Units in columns, such as `t2m_units` beside `t2m`. Unlike `attrs`, these survive `merge` and `concat`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,22 @@ def with_unit_columns(frame: pd.DataFrame) -> pd.DataFrame:
     units = frame.attrs.get("units", {})
     added = {}
     for name, unit in units.items():
-        is_implied = (
-            name.endswith("error") and units.get(name.removesuffix("_error") if name != "error" else "value") == unit
-        )
-        if name in frame and name not in _ANGLES and not is_implied and not re.fullmatch(r"prior_(?!1$)\d+", name):
+        if name in frame and f"{name}_units" not in frame and not _is_implied(name, units):
             added[f"{name}_units"] = pd.Categorical.from_codes(np.zeros(len(frame), np.int8), [unit])
-    added = {name: values for name, values in added.items() if name not in frame}
-    result = pd.concat([frame, pd.DataFrame(added, frame.index)], axis=1) if added else frame
+    if not added:
+        return frame
+
+    result = pd.concat([frame, pd.DataFrame(added, frame.index)], axis=1)
     result.attrs = frame.attrs
     return result
+
+
+def _is_implied(name: str, units: Mapping[str, str]) -> bool:
+    """Tell whether a column's unit goes without saying: that of an angle, a later prior, or an error like its value."""
+    if name in _ANGLES or re.fullmatch(r"prior_(?!1$)\d+", name):
+        return True
+    measured = "value" if name == "error" else name.removesuffix("_error")
+    return name.endswith("error") and units.get(measured) == units[name]
 
 
 def gathered_units(columns: Mapping[Any, Any], declared: Mapping[str, str]) -> tuple[dict[Any, Any], dict[str, str]]:
@@ -34,8 +42,12 @@ def gathered_units(columns: Mapping[Any, Any], declared: Mapping[str, str]) -> t
     units = dict(declared)
     for label in list(columns):
         match = re.fullmatch(r"(.+)_units(_\w+)?", str(label))  # `merge` may have added a suffix to both
-        if not match or (name := match[1] + (match[2] or "")) not in columns or columns[label].dtype.kind not in "OUT":
+        if not match:
             continue
+        name = match[1] + (match[2] or "")
+        if name not in columns or columns[label].dtype.kind not in "OUT":
+            continue
+
         if name not in units and columns[name].dtype.kind in "iuf":
             _gather(columns, units, name, columns[label])
         if isinstance(columns[label].dtype, pd.CategoricalDtype) or name == "value":
@@ -44,24 +56,38 @@ def gathered_units(columns: Mapping[Any, Any], declared: Mapping[str, str]) -> t
 
 
 def _gather(columns: dict[Any, Any], units: dict[str, str], name: str, labels: pd.Series) -> None:
-    """Rows of several units are converted to the first. If they cannot be, the column gets a unit that is refused."""
+    """Record in `units` the unit of the column `name`, from the `labels` of its rows.
+
+    Rows of several units are converted to the first. If they cannot be, the column gets a unit that is refused. Only
+    `value` keeps a unit for each row.
+    """
     codes, kinds = pd.factorize(labels)
-    present = [str(kinds[code]) if code >= 0 else "none" for code in pd.unique(codes[columns[name].notna()])]
+    used_codes = pd.unique(codes[columns[name].notna()])
+    present = [str(kinds[code]) if code >= 0 else "none" for code in used_codes]
     if present in ([], ["none"]):
         return
-    units[name] = " or ".join(present)
     if len(present) > 1 and name == "value":
         columns["units"] = columns["units"].fillna(labels.astype(object)) if "units" in columns else labels
-        del units[name]
-    elif len(present) > 1 and "none" not in present:
-        errors = [each for each in (f"{name}_error",) if each in columns and f"{each}_units" not in columns]
-        converted = {each: columns[each].to_numpy(float, copy=True) for each in (name, *errors)}
-        try:
-            for each, values in converted.items():
-                for code, kind in enumerate(kinds):
-                    rows = codes == code
-                    values[rows] = convert(values[rows], kind, present[0], what=name, difference=each != name)
-        except ValueError:
-            return
-        columns |= converted
-        units[name] = present[0]
+        return
+
+    units[name] = " or ".join(present)
+    if len(present) > 1 and "none" not in present:
+        with suppress(ValueError):
+            columns |= _converted(columns, name, codes, kinds, target=present[0])
+            units[name] = present[0]
+
+
+def _converted(
+    columns: Mapping[Any, Any], name: str, codes: np.ndarray, kinds: Sequence[str], target: str
+) -> dict[str, np.ndarray]:
+    """Return a column in one unit, with its errors unless they have their own. Row i is in `kinds[codes[i]]`."""
+    names = [name]
+    if f"{name}_error" in columns and f"{name}_error_units" not in columns:
+        names.append(f"{name}_error")
+
+    converted = {each: columns[each].to_numpy(float, copy=True) for each in names}
+    for each, values in converted.items():
+        for code, kind in enumerate(kinds):
+            rows = codes == code
+            values[rows] = convert(values[rows], kind, target, what=name, difference=each != name)
+    return converted

@@ -1,0 +1,122 @@
+"""Tell whether a table's rows spread over times or levels, or are one map's worth.
+
+Stations report again within an analysis window, ships and floats roam for a month, and stations stand at many heights.
+Those rows all belong in one map. A time series or a profile does not: it has many times or levels at each place.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..units import convert
+from .polls import Summary
+from .schema import LevelColumn, Upward
+from .times import DAY
+
+WINDOW = DAY / 2
+"""The longest analysis window, in seconds."""
+SEASON = 45 * DAY
+"""The longest that platforms roam for one map."""
+_PLACES = 256
+"""The size of a sample of places."""
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_HIGHEST_GROUND = 6000
+_LOWEST_GROUND = -50
+_MIXED_LAYER = 20
+"""In metres, or decibars: rows that differ by less in depth see the same water."""
+
+
+class Places(NamedTuple):
+    """A sample of the places in a table: how many rows each has, and the extremes of some number there.
+
+    The places with the least hashes are kept, so the sample is the same however the table is cut into batches.
+    """
+
+    hashes: np.ndarray
+    rows: np.ndarray
+    least: np.ndarray
+    most: np.ndarray
+
+    @classmethod
+    def of(cls, hashes: np.ndarray, values: np.ndarray) -> "Places":
+        """Sample the rows, given the hash of each one's place. Those whose value is not finite are left out."""
+        is_known = np.isfinite(values)
+        share = 4 * _PLACES / max(len(hashes), 1)
+        while share < 1:  # a few rows usually hold enough places
+            rows = np.flatnonzero(is_known & (hashes < np.uint64(share * 2**64)))
+            if len(pd.unique(hashes[rows])) >= _PLACES:
+                break
+            share *= 16
+        else:
+            rows = np.flatnonzero(is_known)
+        return cls(hashes[rows], np.ones(len(rows)), values[rows], values[rows]).merged()
+
+    @classmethod
+    def joined(cls, parts: Sequence["Places"]) -> "Places":
+        return cls(*map(np.concatenate, zip(*parts))).merged()
+
+    def merged(self) -> "Places":
+        """Merge the entries of each place, and keep the first places."""
+        place, hashes = pd.factorize(self.hashes, sort=True)
+        rows = np.bincount(place, self.rows, len(hashes))
+        least = np.full(len(hashes), np.inf)
+        most = np.full(len(hashes), -np.inf)
+        np.minimum.at(least, place, self.least)
+        np.maximum.at(most, place, self.most)
+        return Places(hashes[:_PLACES], rows[:_PLACES], least[:_PLACES], most[:_PLACES])
+
+    def mostly_spread(self, beyond: float | np.ndarray) -> bool:
+        """Tell whether most rows are at places whose numbers differ by more than this."""
+        return bool(self.rows[self.most - self.least > beyond].sum() > self.rows.sum() / 2)
+
+    def usual_range(self) -> tuple[float, float]:
+        """Return the range of the numbers, without the few that may be fill values."""
+        low = np.quantile(self.least, 0.1, method="lower")
+        high = np.quantile(self.most, 0.9, method="higher")
+        return float(low), float(high)
+
+
+def hashed(keys: Sequence[np.ndarray]) -> np.ndarray:
+    """Return a hash of each row's entries in some columns. A number has the same hash in any type."""
+    hashes = np.zeros(len(keys[0]), np.uint64)
+    for values in keys:
+        hashes ^= _bits(values)
+        hashes ^= hashes >> np.uint64(32)
+        hashes *= _ODD
+    return hashes
+
+
+def _bits(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind in "Mm":
+        return values.astype(f"{values.dtype.kind}8[us]").view(np.uint64)
+    if values.dtype.kind in "biuf":
+        return values.astype(np.float64, copy=False).view(np.uint64)
+    codes, labels = pd.factorize(values)
+    texts = np.array([*map(str, labels), ""], object)
+    return np.asarray(pd.util.hash_array(texts)[codes])
+
+
+def is_series(times: Summary, places: Places) -> bool:
+    """Tell whether some times, in seconds, are too far apart for one map."""
+    return times.most - times.least > SEASON or places.mostly_spread(WINDOW)
+
+
+def are_levels(column: LevelColumn, places: Places) -> bool:
+    """Tell whether a column puts the rows on several levels, rather than on the ground or in the sea's top layer."""
+    if not len(places.rows):
+        return False
+    share = 0.1 if column.kind is Upward.PRESSURE else 0.02
+    if places.mostly_spread(share * np.maximum(abs(places.least), abs(places.most))):
+        return True
+
+    low, high = places.usual_range()
+    if column.kind is Upward.PRESSURE:
+        return 0 <= low < high / 2 and high - low > _MIXED_LAYER
+    if column.kind in (None, Upward.NUMBER) or (column.kind is Upward.LENGTH and not column.unit):
+        return False
+
+    low, high = convert([low, high], column.unit, "m", what=f"the column {column.name!r}")
+    is_off_the_ground = column.kind is Upward.DEPTH or low < _LOWEST_GROUND or high > _HIGHEST_GROUND
+    return bool(is_off_the_ground and high - low > _MIXED_LAYER)
