@@ -143,8 +143,8 @@ def _about_times(account: Account, column: str, lasting: float, times: Summary, 
         return None
     if account.undated:
         return (
-            f"the column {column!r} holds times, but the dimension {account.undated!r} of ds has no dates to match them "
-            f"to. Give it dates, or give the table a column {account.undated!r} with the same kind of labels"
+            f"the column {column!r} holds times, but the dimension {account.undated!r} of ds has no dates to match "
+            f"them to. Give it dates, or give the table a column {account.undated!r} with the same kind of labels"
         )
 
     moment = account.moment
@@ -209,7 +209,9 @@ def _check_label(table: Table, label: Label, exempt: np.ndarray) -> None:
         if label.vertical and table.columns[label.column].dtype.kind in "iuf":
             raise
         return  # it only shares a name
-    table.demand(f"{label.column} agrees with {label.name}", partial(_about_label, label, own), _without(values, exempt))
+    table.demand(
+        f"{label.column} agrees with {label.name}", partial(_about_label, label, own), _without(values, exempt)
+    )
 
 
 def _about_label(label: Label, own: float, values: Summary) -> str | None:

@@ -162,7 +162,9 @@ def _checked(layout: Layout, given: Mapping[str, int] | None) -> dict[str, int]:
         if dim not in layout.ds.dims:
             raise ValueError(f"blocks names {dim!r}, which is not in ds. Use some of {list(layout.dims)}")
         if dim in layout.extra_dims() and size not in (-1, layout.ds.sizes[dim]):
-            raise ValueError(f"blocks names {dim!r}, which is never cut: it rides along. Use some of {list(layout.dims)}")
+            raise ValueError(
+                f"blocks names {dim!r}, which is never cut: it rides along. Use some of {list(layout.dims)}"
+            )
         if not isinstance(size, Integral) or isinstance(size, bool) or (int(size) < 1 and size != -1):
             raise ValueError(f"blocks[{dim!r}]={size!r} must be a positive whole number of points, as in {example}")
 

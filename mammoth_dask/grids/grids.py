@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from ..conventions.meaning import Meaning
-from ..kernels.state import Mask, Variable
+from ..kernels.state import Variable
 from ..observations.cells import WINDOWS
 from ..observations.sparse import observation_names
 from ..observations.table import Table
@@ -161,7 +161,9 @@ class Grids:
             return self.layout()
         return self.layout(groups[0], also=self._matching.unused_layers())
 
-    def layout(self, names: Sequence[str] = (), written: Sequence[str] | None = None, also: Sequence[str] = ()) -> Layout:
+    def layout(
+        self, names: Sequence[str] = (), written: Sequence[str] | None = None, also: Sequence[str] = ()
+    ) -> Layout:
         """Return the layout of variables that share a grid, or with no `names` that of the bare grid.
 
         Only those in `written` may be changed. By default, all may. `also` are layers that none of them has.
@@ -246,11 +248,7 @@ class Grids:
         extra = [dim for dim in values.dims if dim not in dims]
         if self.meaning.member in extra:
             variable = variable._replace(member=extra.index(self.meaning.member))
-
-        found = self.masks.of(name, frame)
-        if found:
-            key, masks[key] = found
-            variable = variable._replace(mask=Mask(key, tuple(dim in masks[key].dims for dim in values.dims)))
+        variable = self.masks.applied(variable, name, frame, masks)
 
         lacking = set(dims) - set(values.dims)
         last = frame.axes[-1]

@@ -121,9 +121,7 @@ def _on_grid(values: xr.Variable, dims: Sequence[str]) -> np.ndarray:
     return placing(values, dims).on_grid(values.values)
 
 
-def grid_of(
-    ds: xr.Dataset, dims: tuple[str, ...], frame: Frame, layers: Sequence[Layer], row_radii: RowRadii
-) -> Grid:
+def grid_of(ds: xr.Dataset, dims: tuple[str, ...], frame: Frame, layers: Sequence[Layer], row_radii: RowRadii) -> Grid:
     """Return the plain geometry of a frame and its layers, as the kernels take it."""
     shape = tuple(ds.sizes[dim] for dim in dims)
     if 0 in shape:

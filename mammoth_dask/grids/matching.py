@@ -151,7 +151,7 @@ class Matching:
                 )
 
     def _is_of_the_grid(self, dim: str) -> bool:
-        """Tell whether a dimension is one more of a bare grid's, and not that of a list, of bounds or of another map."""
+        """Tell whether a dimension belongs to a bare grid, and not to a list, to bounds or to another map."""
         having = {name: values for name, values in self.ds.variables.items() if dim in values.dims}
         if any(is_horizontal(name, values.attrs) for name, values in having.items()):
             return False

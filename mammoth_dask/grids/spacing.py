@@ -161,7 +161,7 @@ def _on_sphere(table: Table, columns: Sequence[str], step: float) -> list[np.nda
 def _seconds(table: Table, column: str) -> np.ndarray:
     """Return a column of dates or durations in seconds. Plain numbers without a unit are refused."""
     values = table.columns[column]
-    if values.dtype.kind == "m" or column not in date_columns(table) and values.dtype.kind in "iuf":
+    if values.dtype.kind == "m" or (column not in date_columns(table) and values.dtype.kind in "iuf"):
         return durations(values, table.units.get(column), f"the column {column!r}")
     if values.dtype.kind == "O" and isinstance(values[0], str) and "-" not in values[0][4:5]:
         as_dates(values, column)  # refuses text in which the day or the month may come first

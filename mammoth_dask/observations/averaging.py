@@ -1,15 +1,14 @@
 """Average the rows of each cell into one, which is called a super-observation."""
 
-import math
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-from ..conventions.quantities import period_of
+from ..conventions.quantities import full_turn, period_of
 from .errors import check_errors
-from .roles import Evidence, best, time_parts
-from .schema import angle_unit, date_columns
+from .roles import time_parts
+from .schema import angle_column, angle_columns, angle_unit, date_columns
 from .table import Table
 
 
@@ -26,6 +25,8 @@ def cell_means(
     cells = _Cells(cell, chosen, weights=errors**-2.0)
     date_numbers = [name for name in date_columns(table) if table.columns[name].dtype.kind != "M"]
     fixed = {*fixed, *time_parts(table.names).values(), *(name for name in date_numbers if name not in table.units)}
+    angles = angle_columns(table, loosely=not table.find("x"))
+    longitude = angles[1] if angles else angle_column(table, "longitude")
 
     means = {}
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -34,6 +35,9 @@ def cell_means(
                 continue
             if values.dtype.kind == "M":
                 means[name] = cells.mean_date(values)
+            elif name == longitude:
+                turn = full_turn(angle_unit(table, name)) or 360
+                means[name] = cells.mean_longitude(table.numbers(name), turn)
             elif values.dtype.kind in "iuf":
                 means[name] = _mean_number(cells, table, name)
         if error:
@@ -45,19 +49,8 @@ def _mean_number(cells: "_Cells", table: Table, name: str) -> np.ndarray:
     values = table.columns[name].astype(float)
     if values.ndim > 1:
         return np.apply_along_axis(cells.mean, 0, values)
-    if best("longitude", {name: table.attrs_of(name)}, Evidence.WORD) and _turn(angle_unit(table, name) or "deg"):
-        return cells.mean_longitude(values, _turn(angle_unit(table, name) or "deg"))
-
     periods = _periods(table, name)
     return cells.mean(values) if np.isnan(periods).all() else cells.mean_angle(values, periods)
-
-
-def _turn(unit: str) -> float:
-    """Return a whole turn in a unit of angle, or 0 for any other unit."""
-    unit = unit.strip().casefold()
-    if unit.startswith("rad"):
-        return 2 * math.pi
-    return 360.0 if unit.startswith(("deg", "°")) else 0.0
 
 
 def _periods(table: Table, name: str) -> np.ndarray:

@@ -155,7 +155,7 @@ def _far_from_midnight(name: str, gaps: Summary) -> str | None:
         return None
     return (
         f"the labels of {name!r} are at midnight and have no bounds, so each could start a period, end it or be its "
-        f"centre, and {gaps.size:,} rows lie up to {gaps.most / 3600:.3g} hours from the nearest. Say which, with "
+        f"centre, and the rows lie up to {gaps.most / 3600:.3g} hours from the nearest. Say which, with "
         f"window='starting', window='ending' or window='centred'"
     )
 

@@ -16,7 +16,18 @@ VERTICAL = re.compile(r"n?_?(z|lev(el)?s?|plev|depth|height|alt(itude)?|pres(sur
 
 _USUAL_NAMES = {
     "latitude": ("latitude", "lat", "lats", "latitudes", "nav_lat", "xlat", "lat_deg", "lat_degrees"),
-    "longitude": ("longitude", "lon", "long", "lng", "lons", "longitudes", "nav_lon", "xlong", "lon_deg", "lon_degrees"),
+    "longitude": (
+        "longitude",
+        "lon",
+        "long",
+        "lng",
+        "lons",
+        "longitudes",
+        "nav_lon",
+        "xlong",
+        "lon_deg",
+        "lon_degrees",
+    ),
     "time": ("time", "datetime", "date_time", "valid_time", "timestamp", "obs_time", "date"),
 }
 _UNITS = {
