@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 MEMBER_NAMES = ("member", "number", "realization", "ensemble", "ens")
 _FACES = r"nf|n?_?(faces?|tiles?|panels?|patch(es)?)|cube_?faces?"
+_UNLIKE_TWINS = ({"pfull", "phalf"}, {"Layer", "Interface"}, {"siglay", "siglev"})
+"""The levels and their interfaces in FV3, MOM6 and FVCOM."""
 
 
 def members_of(ds: xr.Dataset) -> dict[str, str]:
@@ -23,13 +26,16 @@ def is_time(values: xr.Variable | np.ndarray) -> bool:
     """Return whether these values are dates, of NumPy's type or of cftime's."""
     if values.dtype != object or not values.size:
         return values.dtype.kind == "M"
-    return hasattr(next((each for each in np.asarray(values).flat if each is not None), None), "calendar")
+    present = (each for each in np.asarray(values).flat if each is not None)
+    return hasattr(next(present, None), "calendar")
 
 
 def is_time_dim(ds: xr.Dataset, dim: str) -> bool:
     """Return whether a dimension is named like a time, or has a coordinate of dates."""
-    along = (ds.variables[name] for name in ds.coords if ds.variables[name].dims == (dim,))
-    return bool(re.fullmatch(r"(\w+_)?time(_\w+)?", dim, re.I)) or any(map(is_time, along))
+    if re.fullmatch(r"(\w+_)?time(_\w+)?", dim, re.I):
+        return True
+    coordinates = (ds.variables[name] for name in ds.coords)
+    return any(values.dims == (dim,) and is_time(values) for values in coordinates)
 
 
 def is_face_name(dim: str) -> bool:
@@ -39,7 +45,14 @@ def is_face_name(dim: str) -> bool:
 
 def named(ds: xr.Dataset, name: str) -> xr.Variable:
     """Return the variable of this name, or the indices if it is a dimension without coordinates."""
-    return ds.variables[name] if name in ds.variables else xr.Variable(name, np.arange(ds.sizes[name]))
+    if name in ds.variables:
+        return ds.variables[name]
+    return xr.Variable(name, np.arange(ds.sizes[name]))
+
+
+def link(values: xr.Variable, attribute: str) -> Any:
+    """Return an attribute that names other variables, such as `bounds`. xarray may have moved it to the encoding."""
+    return values.attrs.get(attribute, values.encoding.get(attribute))
 
 
 def twins(ds: xr.Dataset, dim: str, other: str) -> bool:
@@ -50,7 +63,7 @@ def twins(ds: xr.Dataset, dim: str, other: str) -> bool:
         or short in (long[1:], long[:-1], long.removesuffix("P1"))  # lev, ilev; nVertLevels, nVertLevelsP1
         or short[:-1] == long[:-1] != ""  # deptht, depthw
         or ("_" in short and short.rpartition("_")[0] == long.rpartition("_")[0])  # s_w, s_rho
-        or {dim, other} == {"pfull", "phalf"}
+        or {dim, other} in _UNLIKE_TWINS
     )
     return alike and other not in MEMBER_NAMES and abs(ds.sizes[dim] - ds.sizes[other]) <= 1
 
@@ -68,14 +81,22 @@ def staggered(ds: xr.Dataset, values: xr.Variable, dims: Sequence[Hashable]) -> 
         twin = alike[0]
         if values.ndim == 1 and twin in ds.variables and ds[twin].attrs.get("units") == values.attrs.get("units"):
             return ds.variables[twin]
-        if ds.sizes[twin] == ds.sizes[dim] and values.ndim == 1:
-            continue
-        data = np.moveaxis(values.values.astype(float), values.get_axis_num(dim), 0)
-        if ds.sizes[twin] > ds.sizes[dim]:  # extrapolate one point at each end
-            data = np.pad(data, [(1, 1)] + [(0, 0)] * (data.ndim - 1), "reflect", reflect_type="odd")
-        if ds.sizes[twin] != ds.sizes[dim]:
-            data = (data[1:] + data[:-1]) / 2
-        moved = [twin if each == dim else each for each in values.dims]
-        attrs = {key: value for key, value in values.attrs.items() if key != "bounds"}
-        values = xr.Variable(moved, np.moveaxis(data, 0, values.get_axis_num(dim)), attrs)
+        if values.ndim > 1 or ds.sizes[twin] != ds.sizes[dim]:
+            values = _midway(values, dim, twin, ds.sizes[twin])
     return values
+
+
+def _midway(values: xr.Variable, dim: str, twin: str, size: int) -> xr.Variable:
+    """Move values from `dim` to its `twin`, which has this `size`: one more, one less or the same."""
+    axis = values.get_axis_num(dim)
+    data = np.moveaxis(values.values.astype(float), axis, 0)
+    if size > len(data):  # extrapolate one point at each end
+        widths = [(1, 1)] + [(0, 0)] * (data.ndim - 1)
+        data = np.pad(data, widths, "reflect", reflect_type="odd")
+    if size < len(data):
+        data = (data[1:] + data[:-1]) / 2
+
+    dims = list(values.dims)
+    dims[axis] = twin
+    attrs = {key: value for key, value in values.attrs.items() if key != "bounds"}
+    return xr.Variable(dims, np.moveaxis(data, 0, axis), attrs)

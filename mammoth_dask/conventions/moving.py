@@ -7,11 +7,12 @@ import numpy as np
 import xarray as xr
 from scipy.spatial import cKDTree
 
-from .meshes import unit_vectors
-from .sphere import Place
+from .angles import unit_vectors
+from .place import Place
 
 _TIE = 1.2
 """Points up to this many times as far as the nearest count too: an edge lies between two cells."""
+_MOST_NEIGHBOURS = 4
 
 
 class Move(NamedTuple):
@@ -27,31 +28,47 @@ class Move(NamedTuple):
     used: np.ndarray
 
     @classmethod
-    def between(cls, source: Place, target: Place, spans: Sequence[Sequence[Hashable]]) -> "Move":
-        """Find the nearest points. `spans` has the horizontal dimensions of the source and of the target."""
-        (points, _), (wanted, sizes) = (_points(*each) for each in zip((source, target), spans))
+    def between(
+        cls, source: Place, source_dims: Sequence[Hashable], target: Place, target_dims: Sequence[Hashable]
+    ) -> "Move":
+        """Find the nearest points between two grids that have these horizontal dimensions."""
+        points = _points(source, source_dims)
         placed = np.flatnonzero(np.isfinite(points).all(axis=1))
-        distance, found = cKDTree(points[placed]).query(np.nan_to_num(wanted), range(1, min(4, len(placed)) + 1))
-        return cls(tuple(spans[0]), sizes, placed[found], distance <= _TIE * distance[:, :1])
+        wanted = np.nan_to_num(_points(target, target_dims))
+
+        ranks = range(1, min(_MOST_NEIGHBOURS, len(placed)) + 1)
+        distance, found = cKDTree(points[placed]).query(wanted, ranks)
+        used = distance <= _TIE * distance[:, :1]
+        return cls(tuple(source_dims), _sizes(target, target_dims), nearest=placed[found], used=used)
 
     def __call__(self, values: xr.Variable) -> xr.Variable:
         values = values.transpose(..., *self.source)
-        others = values.dims[: values.ndim - len(self.source)]
-        flat = values.values.reshape(*values.shape[: len(others)], -1)
-        sums, counts = np.zeros((2, *flat.shape[:-1], len(self.nearest)))
+        other_dims = values.dims[: values.ndim - len(self.source)]
+        other_shape = values.shape[: len(other_dims)]
+        flat = values.values.reshape(*other_shape, -1)
+
+        sums = np.zeros((*other_shape, len(self.nearest)))
+        counts = np.zeros_like(sums)
         for nearest, used in zip(self.nearest.T, self.used.T):
             taken = flat[..., nearest]
-            known = used & np.isfinite(taken)
-            sums = sums + np.where(known, taken, 0)
-            counts = counts + known
+            is_known = used & np.isfinite(taken)
+            sums += np.where(is_known, taken, 0)
+            counts[is_known] += 1
+
         with np.errstate(invalid="ignore"):
-            means = np.reshape(sums / counts, (*flat.shape[:-1], *self.target.values()))
-        return xr.Variable((*others, *self.target), means, values.attrs)
+            means = np.reshape(sums / counts, (*other_shape, *self.target.values()))
+        return xr.Variable((*other_dims, *self.target), means, values.attrs)
 
 
-def _points(place: Place, span: Sequence[Hashable]) -> tuple[np.ndarray, dict[Hashable, int]]:
-    """Return a grid's points as unit vectors, and its sizes. A moving nest is taken at its first time."""
-    angles = [each.degrees for each in place[:2]]
-    angles = [each.isel({dim: 0 for dim in each.dims if dim not in span}) for each in angles]
-    sizes = {dim: size for dim in span for each in angles if (size := each.sizes.get(dim))}
-    return unit_vectors(*(each.set_dims(sizes).values.ravel() for each in angles)).T, sizes
+def _sizes(place: Place, dims: Sequence[Hashable]) -> dict[Hashable, int]:
+    sizes = {**place.latitude.values.sizes, **place.longitude.values.sizes}
+    return {dim: sizes[dim] for dim in dims}
+
+
+def _points(place: Place, dims: Sequence[Hashable]) -> np.ndarray:
+    """Return a grid's points as rows of unit vectors. A moving nest is taken at its first time."""
+    flat = []
+    for angle in place.angles:
+        first = angle.degrees.isel({dim: 0 for dim in angle.values.dims if dim not in dims})
+        flat.append(first.set_dims(_sizes(place, dims)).values.ravel())
+    return unit_vectors(*flat).T

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import mammoth_dask as md
+from mammoth_dask.conventions.angles import is_reversed
 from tests.conventions.cases import EAST, NOISE, NORTH, assert_changes, changed, columns, ensemble_of, priors
 
 AT = {"lat": [73.0], "lon": [12.0]}
@@ -30,13 +31,15 @@ def test_meshes(north, east, attrs, scale):
     assert_changes(changed(ds, "t", AT, "250 km"), lat, lon, 73, 12, 250)
 
 
-def test_a_globe_in_radians_without_a_unit_warns():
+def test_a_globe_in_radians_without_a_unit_is_refused():
     rng = np.random.default_rng(0)
     ds = xr.Dataset(
         {"t": ("n", np.zeros(300))}, {"lat": ("n", rng.uniform(-1.5, 1.5, 300)), "lon": ("n", rng.uniform(0, 6.2, 300))}
     )
-    with pytest.warns(UserWarning, match="taken as radians.*attribute units"):
-        assert_changes(changed(ds, "t", AT, "2000 km"), np.degrees(ds.lat), np.degrees(ds.lon), 73, 12, 2000)
+    with pytest.raises(ValueError, match="suggests radians.*attribute units"):
+        changed(ds, "t", AT, "2000 km")
+    ds.lat.attrs["units"] = ds.lon.attrs["units"] = "radians"
+    assert_changes(changed(ds, "t", AT, "2000 km"), np.degrees(ds.lat), np.degrees(ds.lon), 73, 12, 2000)
 
 
 def test_ugrid_faces_lie_amid_their_nodes():
@@ -97,8 +100,31 @@ def test_true_positions_win_over_nominal_ones():
     with pytest.raises(ValueError, match="'xq yh' are only nominal"):
         changed(ds, "u", AT, "250 km", "t")
     ds.yh.attrs["long_name"] = "h point nominal latitude"
-    with pytest.warns(UserWarning, match="call themselves nominal"):
+    with pytest.raises(ValueError, match="call themselves nominal.*remove their attribute long_name"):
         changed(ds[["t"]], "t", AT, "250 km")
+
+
+def test_true_positions_beside_a_rotated_pole():
+    pole = {"grid_mapping_name": "rotated_latitude_longitude", "grid_north_pole_latitude": 40}
+    ds = xr.Dataset({"t": 0 * LAT, "pole": ((), 0, pole | {"grid_north_pole_longitude": -170})})
+    ds = ds.assign_coords(y=("y", LAT.values[:, 0], NORTH), x=("x", LON.values[0], EAST))
+    with pytest.raises(ValueError, match="declare that they are true positions, but 'pole' has a rotated pole"):
+        changed(ds, "t", AT, "250 km")
+    ds.y.attrs["standard_name"] = "latitude"  # as after regridding, which leaves the old mapping behind
+    assert_changes(changed(ds, "t", AT, "250 km"), ds.y, ds.x, 73, 12, 250)
+    ds.t.attrs["grid_mapping"] = "pole"
+    with pytest.raises(ValueError, match="has a rotated pole"):
+        changed(ds, "t", AT, "250 km")
+
+
+@pytest.mark.parametrize("unit", ["degrees_west", "degW", "W", "deg S", "W+/E-", "degrees (west positive)"])
+def test_units_that_count_the_other_way(unit):
+    assert is_reversed(unit)
+
+
+@pytest.mark.parametrize("unit", [None, "degrees_east", "N+/S-", "deg N/S", "degE/W", "deg, west is negative", "S-"])
+def test_units_that_count_the_usual_way(unit):
+    assert not is_reversed(unit)
 
 
 def test_repeating_a_regular_grids_coordinates_keeps_it_regular():
@@ -138,13 +164,6 @@ def test_a_geographic_crs_makes_x_and_y_angles():
     ds = xr.Dataset({"t": 0 * LAT}, {"y": LAT.values[:, 0], "x": LON.values[0]})
     ds.coords["spatial_ref"] = (), 0, {"spatial_ref": pyproj.CRS.from_epsg(4326).to_wkt()}
     assert_changes(changed(ds, "t", AT | {"x": [0], "y": [0]}, "250 km"), ds.y, ds.x, 73, 12, 250)
-
-
-def test_a_map_that_stretches_distances_warns():
-    ds = xr.Dataset({"t": (("y", "x"), np.zeros((2, 2)))}, {"y": [1e7, 1.4e7], "x": [0, 2e6]})
-    ds.coords["crs"] = (), 0, pyproj.CRS.from_epsg(3857).to_cf()
-    with pytest.warns(UserWarning, match="3.4 times the true"):
-        md.plan(ds, radius=3e6, observations=AT)
 
 
 @pytest.mark.parametrize(

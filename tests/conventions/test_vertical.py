@@ -55,11 +55,13 @@ def test_wrfs_eta_starts_at_the_ground():
     assert [moves_the_surface(ds, "ZNU", at) for at in (0.99, 0.1)] == [True, False]
 
 
-@pytest.mark.parametrize(("levels", "ground"), [([100, 500, 1000], 1000), ([1, 2, 3], 1)])
-def test_where_nothing_says_a_guess_is_warned_of(levels, ground):
-    with pytest.warns(UserWarning, match=f"level={ground}.*positive='up'") as caught:
-        assert moves_the_surface(columns("level", levels, {}), "level", ground)
-    assert len(caught) == 1
+@pytest.mark.parametrize("levels", [[100, 500, 1000], [1, 2, 3]])
+def test_where_nothing_says_a_surface_variable_is_refused(levels):
+    unlabelled, row = columns("level", levels, {}), {"lat": [2], "lon": 2, "level": levels[0], "value": 1, "error": 1}
+    with pytest.raises(ValueError, match="at which end of 'level' the surface is.*positive='up'"):
+        moves_the_surface(unlabelled, "level", levels[0])
+    result = md.letkf(unlabelled, row, variable="T", update=["T"], radius={"horizontal": "300 km", "level": 1})
+    assert (result["T"] != unlabelled["T"]).any()
     ds = columns("level", levels, {}).assign_coords(p=("level", [300, 900, 1000], {"units": "hPa"}))
     assert moves_the_surface(ds, "level", levels[-1])
 
@@ -184,6 +186,38 @@ def test_s_levels_run_from_the_floor_to_the_surface(standard):
         {name: TERMS[name] for name in ("eta", "depth", "a", "b", "hc")}
     )
     assert at(ds, "depth", [100, 49, -1]) == pytest.approx([0, 51, 101])
+
+
+@pytest.mark.parametrize(
+    ("terms", "a", "a_unit", "p0", "p0_unit", "ps", "ps_unit"),
+    [
+        ("a: hyam b: hybm p0: P0 ps: PS", 100, "hPa", 1000, "hPa", 1000, "hPa"),
+        ("a: hyam b: hybm p0: P0 ps: PS", 1e4, "Pa", 1e5, "Pa", 1000, "mb"),
+        ("a: hyam b: hybm p0: P0 ps: PS", 0.1, "1", 1e5, None, 1000, "hPa"),
+        ("a: hyam b: hybm p0: P0 ps: PS", 0.1, None, 1000, None, 1e5, "Pa"),
+        ("ap: hyam b: hybm ps: PS", 1e4, None, 0, None, 1000, "hPa"),
+        ("ap: hyam b: hybm ps: PS", 10, "kPa", 0, None, 1e5, None),
+        ("", 100, "hPa", 1000, "hPa", 1e5, "Pa"),
+    ],
+)
+def test_a_terms_unit_is_obeyed(terms, a, a_unit, p0, p0_unit, ps, ps_unit):
+    ds = columns("lev", [0.99, 0.5], HYBRID | {"formula_terms": terms}, [1, 2])
+    ds = ds.assign(hyam=("lev", [0.0, a]), hybm=("lev", [0.99, 0.4]), P0=p0, PS=ps + 0.0 * ds.lat * ds.lon)
+    for name, unit in (("hyam", a_unit), ("P0", p0_unit), ("PS", ps_unit)):
+        ds[name].attrs = {"units": unit} if unit else {}
+    assert at(ds, "pressure", [990, 745, 500], units={"pressure": "hPa"}) == pytest.approx([1, 1.5, 2])
+
+
+def test_cdos_coefficients_lie_along_a_dimension_of_their_own():
+    ds = columns("lev", [1, 2], HYBRID | {"formula_terms": "ap: hyam b: hybm ps: aps"}, [2, 1])
+    ds = ds.assign(hyam=("nhym", [1e4, 0]), hybm=("nhym", [0.4, 0.99]), aps=1e5 + 0 * ds.lat * ds.lon)
+    assert at(ds, "pressure", [99000, 74500]) == pytest.approx([1, 1.5])
+
+
+def test_fields_on_pressure_levels_keep_them_beside_hybrid_coefficients():
+    ds = columns("plev", [1000, 500], {"units": "hPa"}, [1, 2])
+    ds = ds.assign(hyam=("lev", [0, 0.1, 0.1]), hybm=("lev", [1, 0.4, 0]), P0=1e5, PS=8e4 + 0 * ds.lat * ds.lon)
+    assert at(ds, "pressure", [750], units={"pressure": "hPa"}) == pytest.approx([1.5])
 
 
 def test_nominal_levels_never_stand_in_for_a_formula():

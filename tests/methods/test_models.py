@@ -139,6 +139,7 @@ def lazy_model(size, members=8, levels=2):
     return ds, pd.DataFrame(table)
 
 
+@pytest.mark.slow
 @both
 def test_a_staggered_state_streams(method):
     ds, table = lazy_model(320)
