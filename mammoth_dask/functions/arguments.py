@@ -10,6 +10,8 @@ from ..memory.scattered import Scattered
 
 Fields = dict[str, np.ndarray]
 
+NO_TRANSITION = "no transition"
+
 
 class Doubt(ValueError):
     """The refusal of one variable. It stops a call only if the user's function reads or changes that variable."""
@@ -65,7 +67,8 @@ class Lazy:
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("_names", ()):
             raise AttributeError(f"there is no {name!r} here; the names are {', '.join(self._names) or 'none'}")
-        value = vars(self)[name] = self._make(name)
+        value = self._make(name)
+        vars(self)[name] = value
         return value
 
     def __dir__(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Calling a user's operator or taper from inside a built-in method, whether it is plain, njit or batched."""
+"""Call a user's operator or taper from inside a built-in method, whether it is plain, njit or batched."""
 
 import numpy as np
 
@@ -11,10 +11,12 @@ def call(function: Function, batch: Batch, shape: tuple[int, ...], why: str) -> 
 
     The result for each entry must have `shape`. If it has not, the error gives `why` as the reason.
     """
-    fields, silent, _ = function.speed(batch._replace(arguments=batch.arguments[: function.arguments]))
-    if fields.keys() != {batch.role} or any(mask.any() for mask in silent.values()):
+    outcome = function.speed(batch._replace(arguments=batch.arguments[: function.arguments]))
+    fields = outcome.fields
+    if fields.keys() != {batch.role} or any(mask.any() for mask in outcome.dropped.values()):
         came = f"the names {list(fields)}" if fields.keys() - {batch.role} else "None"
         raise TypeError(f"{batch.role} returned {came}; expected a number or an array of numbers: {why}")
+
     result = fields[batch.role]
     if result.shape[1:] != shape and _without_ones(result.shape[1:]) != shape:
         raise ValueError(f"{batch.role} returned the shape {result.shape[1:]} for each entry; expected {shape}, {why}")

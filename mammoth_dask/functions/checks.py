@@ -30,8 +30,10 @@ def say_where(error: Exception, where: str) -> None:
 
 def as_mapping(result: Any, role: str) -> Mapping[str, Any]:
     """Return a function's result as a mapping from names to values."""
+    if isinstance(result, Mapping):
+        return result
     if is_named(result):
-        return result if isinstance(result, Mapping) else dict(zip(result._fields, result))
+        return dict(zip(result._fields, result))
     if role in BARE:
         return {role: result}
     raise TypeError(
@@ -46,9 +48,12 @@ def as_numbers(value: Any, name: str, role: str) -> np.ndarray:
         raise TypeError(f"{role} returned the key {name!r}; expected names that are strings")
     if role == "trigger" and name in RESERVED:
         raise ValueError(f"trigger returned {name!r}, which transitions already have: give the field another name")
+
     try:
-        array = np.asarray(np.ma.filled(value.astype(float), np.nan) if isinstance(value, np.ma.MaskedArray) else value)
-    except ValueError:
+        if isinstance(value, np.ma.MaskedArray):
+            value = value.astype(float).filled(np.nan)
+        array = np.asarray(value)
+    except ValueError:  # such as lists of several lengths
         array = np.array(None)
     if array.dtype.kind not in "biufc":
         raise TypeError(
@@ -63,8 +68,12 @@ def check_shape(shape: tuple[int, ...], expected: tuple[int, ...], name: str, ro
         raise ValueError(f"{role} returned {name!r} with shape {shape}; expected {expected}, {why}")
 
 
-def check_entries(array: np.ndarray, count: int, name: str, role: str, of: str) -> None:
-    check_shape(array.shape, (count, *array.shape[1:]), name, role, f"one entry for each {of}")
+def check_entries(array: np.ndarray, count: int, name: str, role: str, *, per_point: bool) -> None:
+    """Check that a result has `count` entries: one for each observation, or else for each pair with a point."""
+    entry = "observation"
+    if per_point:
+        entry = "covered point" if role == "trigger" else "transition"
+    check_shape(array.shape, (count, *array.shape[1:]), name, role, f"one entry for each {entry}")
 
 
 def check_alike(shapes: Mapping[str, tuple[int, ...]], earlier: Mapping[str, tuple[int, ...]]) -> None:
@@ -80,11 +89,17 @@ def check_alike(shapes: Mapping[str, tuple[int, ...]], earlier: Mapping[str, tup
 
 def check_point_shape(shape: tuple[int, ...], batch: Batch, name: str, stacked: bool = False) -> None:
     """Check what an aggregate or a transform returned for one point or, if `stacked`, for all of a batch."""
-    why = "its shape in state" if stacked else "its shape at one point"
-    if batch.role == "transform":
+    expected = expected_shape(batch, name)
+    if stacked:
+        expected = (batch.size, *expected)
+
+    if batch.role != "transform":
+        why = "its shape in state" if stacked else "its shape at one point"
+    else:
         why = "a row and a column for each member" if name == "transform" else "one number"
-        why += " at each point of the batch" * stacked
-    check_shape(shape, (batch.size,) * stacked + expected_shape(batch, name), name, batch.role, why)
+        if stacked:
+            why += " at each point of the batch"
+    check_shape(shape, expected, name, batch.role, why)
 
 
 def check_names(result: Mapping[str, Any], batch: Batch) -> None:

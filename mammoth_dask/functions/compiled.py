@@ -12,11 +12,11 @@ from numba.core.errors import NumbaError
 
 from ..memory.scattered import Scattered
 from ..memory.slabs import room
-from .arguments import Argument, Batch, Fields, Lazy, Outcome, Record
+from .arguments import NO_TRANSITION, Argument, Batch, Fields, Lazy, Outcome, Record
 from .checks import as_mapping, as_numbers, check_names, check_point_shape
 from .literals import TuplePipeline
 from .loops import LoopWriter, as_tuple, loop_around
-from .speeds import NO_TRANSITION, Plain
+from .plain import Plain
 
 _lock = threading.Lock()  # so that threads which start together compile once
 _ONE_TYPE = (
@@ -73,8 +73,10 @@ class Compiled:
         """Keep only the fields that the function's code names, in types that Numba knows."""
 
         def make(name: str) -> Any:
-            if name in scattered and (rows := scattered[name]()).column.arrays[0].dtype != np.float16:
-                return rows
+            if name in scattered:
+                rows = scattered[name]()
+                if rows.column.arrays[0].dtype != np.float16:
+                    return rows
             value = values[name]
             return self._mentioned(value, {}) if isinstance(value, Lazy) else _typed(value)
 
@@ -95,9 +97,13 @@ class Compiled:
         """
         call = LoopWriter(batch)
         examples = _examples(self)
-        kind = batch.role, tuple(call.layouts), tuple((each.dtype, each.shape[1:]) for each in call.inputs)
-        if kind in examples and (outcome := self._looped(batch, call, examples[kind])):
-            return outcome
+        input_types = tuple((each.dtype, each.shape[1:]) for each in call.inputs)
+        kind = (batch.role, tuple(call.layouts), input_types)
+        if kind in examples:
+            outcome = self._looped(batch, call, examples[kind])
+            if outcome:
+                return outcome
+
         example = self._first_result(batch)
         if example is None:
             return Outcome({}, {NO_TRANSITION: np.ones(batch.size, bool)})
@@ -112,8 +118,10 @@ class Compiled:
             return None
         silent = np.ones(batch.size, bool)  # the items that return None
         flags = np.zeros(2, np.int64)  # the item that the loop has reached, and whether it has seen a NaN
+        source = call.source(example, literal=self.literal is not None)
         with _lock:
-            loop = _loop(self, call.source(example, self.literal is not None), tuple(call.layouts))
+            loop = _loop(self, source, tuple(call.layouts))
+
         try:
             if not loop(silent, flags, *call.inputs, *outputs.values()):
                 return None
@@ -150,10 +158,10 @@ def _outputs(batch: Batch, example: Any) -> Fields:
             check_point_shape(value.shape, batch, name)
         if batch.starts is None:
             outputs[name] = np.zeros((batch.size, *value.shape), value.dtype)
-        else:
-            if not value.ndim:
-                raise ValueError("one entry is needed for each covered point")
+        elif value.ndim:
             outputs[name] = room((int(batch.starts[-1]), *value.shape[1:]), value.dtype)
+        else:
+            raise ValueError("one entry is needed for each covered point")
     return outputs
 
 
@@ -170,8 +178,11 @@ def _typed(values: np.ndarray) -> np.ndarray:
 def _item(values: Lazy, starts: Any, item: int) -> Record:
     """Return one item of a batch's argument."""
     index = item if starts is None else slice(starts[item], starts[item + 1])
-    columns = {name: values[name] for name in dir(values)}
-    return Record(**{k: _item(v, starts, item) if isinstance(v, Lazy) else v[index] for k, v in columns.items()})
+    fields = {}
+    for name in dir(values):
+        column = values[name]
+        fields[name] = _item(column, starts, item) if isinstance(column, Lazy) else column[index]
+    return Record(**fields)
 
 
 @lru_cache(maxsize=64)

@@ -26,13 +26,18 @@ from .inspection import (
     only_added_to,
     operands,
     surroundings,
+    wrapped_by,
 )
 from .speeds import batched
 
 
 def fingerprint(function: Any, *, logs: bool = True) -> str:
-    """Return a hash of a function. With `logs=False`, it ignores containers that the function only adds to."""
-    return xxhash.xxh3_128_hexdigest(repr(_describe(function, {}, (), logs)).encode())
+    """Return a hash of a function.
+
+    With `logs=False`, it ignores the lists that the function only appends to. They cannot change its result.
+    """
+    description = _describe(function, seen={}, attributes=(), logs=logs)
+    return xxhash.xxh3_128_hexdigest(repr(description).encode())
 
 
 def _describe(value: Any, seen: dict[int, int], attributes: tuple[str, ...], logs: bool) -> Any:
@@ -71,8 +76,10 @@ def _describe(value: Any, seen: dict[int, int], attributes: tuple[str, ...], log
             return describe(value.__func__)
         case property():
             return describe(value.fget)
+        case ModuleType() if is_users(value):
+            return value.__name__, describe(contents(value, attributes))
         case ModuleType():
-            return (value.__name__, describe(contents(value, attributes))) if is_users(value) else value.__name__
+            return value.__name__
         case type() if is_users(value):
             return value.__qualname__, getattr(value, "_fields", ()), describe((_members(value), value.__bases__))
         case _lru_cache_wrapper():
@@ -84,7 +91,13 @@ def _describe(value: Any, seen: dict[int, int], attributes: tuple[str, ...], log
         case _ if is_plain_object(value):
             # `tokenize` pickles and loads it, which cuts the methods of a class in __main__ off from their globals.
             return describe((type(value), attributes_of(value)))
-    return tokenize(value), is_users(type(value)) and describe(type(value))
+
+    # `tokenize` knows the user's code only by name, in a class of theirs as in a wrapper such as `numpy.vectorize`.
+    own_class = describe(type(value)) if is_users(type(value)) else False
+    wrapped = wrapped_by(value)
+    if wrapped:
+        return tokenize(value), own_class, describe(wrapped)
+    return tokenize(value), own_class
 
 
 def _used(function: FunctionType, logs: bool) -> dict[str, Any]:
@@ -92,7 +105,8 @@ def _used(function: FunctionType, logs: bool) -> dict[str, Any]:
     code = function.__code__
     skipped = () if logs else only_added_to(code)
     used = {name: each for name, each in surroundings(function).items() if name not in skipped}
-    for name in operands(code, "IMPORT_NAME") if is_users(code) else ():
+    imported = operands(code, "IMPORT_NAME") if is_users(code) else ()
+    for name in imported:
         with suppress(ImportError, ValueError):  # it may be only on the workers, or relative
             used[f"import {name}"] = import_module(name)
     return used | {name: each for name, each in vars(function).items() if name in names_in(code)}
@@ -100,9 +114,15 @@ def _used(function: FunctionType, logs: bool) -> dict[str, Any]:
 
 def _members(kind: type) -> dict[str, Any]:
     """Return a class's methods, properties and public constants. Slots and a NamedTuple's fields are left out."""
-    members = {k: v for k, v in vars(kind).items() if callable(v) or not k.startswith("_")}
-    return {k: v for k, v in members.items() if not hasattr(v, "__set__") or isinstance(v, property)}
+    members = {}
+    for name, member in vars(kind).items():
+        is_field = hasattr(member, "__set__") and not isinstance(member, property)
+        if not is_field and (callable(member) or not name.startswith("_")):
+            members[name] = member
+    return members
 
 
 def _constant(value: Any) -> str:
-    return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
+    if isinstance(value, frozenset):  # its order differs between processes
+        value = sorted(map(repr, value))
+    return repr(value)

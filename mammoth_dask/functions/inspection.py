@@ -1,14 +1,15 @@
-"""Inspect a user's function: what it accepts, which names it uses, and what it reads and writes outside itself."""
+"""Inspect a user's function: what it accepts, which names it uses, and what it reads outside itself."""
 
 import dis
+import gc
 import inspect
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from numba.extending import is_jitted
@@ -17,7 +18,9 @@ from ..warning import PACKAGE
 
 ATOMS = (str, int, float, bool, bytes, type(None))
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), PACKAGE, "<frozen")
-_WRITERS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"}
+_MOST_STEPS = 6
+_MOST_PARTS = 1000
+"""How deep and how wide a library's object is searched for the user's code."""
 _ADDERS = ("append", "appendleft", "extend")
 _SPECIAL_METHODS = ("__del__", "__getstate__", "__reduce__", "__reduce_ex__", "__dask_tokenize__")
 """A class with one of these holds a resource, or has its own way to copy or hash an object."""
@@ -34,10 +37,7 @@ def is_users(value: CodeType | ModuleType | type) -> bool:
 
 def is_plain_object(value: Any) -> bool:
     """Tell whether this is an object of a user's class that its attributes describe in full."""
-    return is_plain_class(type(value))
-
-
-def is_plain_class(kind: type) -> bool:
+    kind = type(value)
     if kind.__new__ is not object.__new__ or not is_users(kind):
         return False
     return not any(name in vars(base) for base in kind.__mro__[:-1] for name in _SPECIAL_METHODS)
@@ -46,7 +46,9 @@ def is_plain_class(kind: type) -> bool:
 def attributes_of(value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return a plain object's attributes as two mappings: those in its `__dict__`, and those in its slots."""
     state: Any = object.__getstate__(value)
-    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if not isinstance(state, tuple):
+        return state or {}, {}
+    attributes, slots = state
     return attributes or {}, slots
 
 
@@ -78,38 +80,81 @@ def names_in(code: CodeType) -> tuple[str, ...]:
     return tuple(name for each in _nested(code) for name in each.co_names)
 
 
-def writes(code: CodeType) -> bool:
-    """Guess whether the code keeps a log or a count outside itself. The guess must never decide what it reads."""
-    stores = any(operands(code, operation) for operation in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR"))
-    rebinds = operands(code, "STORE_GLOBAL") or set(operands(code, "STORE_DEREF")) & set(code.co_freevars)
-    return stores or bool(rebinds) or not _WRITERS.isdisjoint(names_in(code))
+def words_in(code: CodeType) -> set[str]:
+    """Return every name and every string in the code, since `getattr` and `state["t"]` take names as strings."""
+    words = set(names_in(code))
+    for each in _nested(code):
+        words.update(constant for constant in each.co_consts if isinstance(constant, str))
+    return words
+
+
+def wrapped_by(wrapper: Any) -> list[Any]:
+    """Return the user's functions and objects that a library's object holds, as `numpy.vectorize` holds one.
+
+    A callable or a mapping may keep them some way down. Of other objects, such as queues, only the attributes count.
+    """
+    found = []
+    seen = {id(wrapper)}
+    holders = [wrapper]
+    for _ in range(_MOST_STEPS if callable(wrapper) or isinstance(wrapper, Mapping) else 1):
+        parts = [part for holder in holders for part in _parts(holder)[:_MOST_PARTS]]
+        holders = []
+        for part in parts[:_MOST_PARTS]:
+            if id(part) in seen:
+                continue
+            seen.add(id(part))
+            is_users_function = isinstance(part, FunctionType) and is_users(part.__code__)
+            if is_users_function or is_plain_object(part):
+                found.append(part)
+            else:
+                holders.append(part)
+    return found
+
+
+def _parts(value: Any) -> list[Any]:
+    """Return what an object holds of its own. What modules, classes and a function's globals hold is everybody's."""
+    if isinstance(value, FunctionType):
+        return [*(value.__closure__ or ()), *vars(value).values()]
+    if isinstance(value, type | ModuleType | FrameType):
+        return []
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        attributes = {}
+    return [*attributes.values(), *(part for part in gc.get_referents(value) if part is not attributes)]
 
 
 def only_added_to(code: CodeType) -> set[str]:
     """Return the outer names that the code only appends to or extends, and so cannot read."""
-    adding = set[str]()
-    other = set[str]()
+    added_to = set[str]()
+    read = set[str]()
     for each in _nested(code):
         for step, after in pairwise(dis.get_instructions(each)):
-            if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
-                is_adding = after.opname in ("LOAD_ATTR", "LOAD_METHOD") and after.argval in _ADDERS
-                (adding if is_adding else other).add(step.argval)
-    return adding - other
+            if step.opname not in ("LOAD_GLOBAL", "LOAD_DEREF"):
+                continue
+            if after.opname in ("LOAD_ATTR", "LOAD_METHOD") and after.argval in _ADDERS:
+                added_to.add(step.argval)
+            else:
+                read.add(step.argval)
+    return added_to - read
 
 
 def given_to_len(code: CodeType) -> list[str]:
     """Return the names that the code passes whole to `len`, and never assigns to."""
     steps = list(dis.get_instructions(code))
-    stored = [step.argval for step in steps if step.opname.startswith(("STORE_FAST", "STORE_DEREF"))]
-    assigned = {name for names in stored for name in ([names] if isinstance(names, str) else names)}
-    return [
-        argument.argval
-        for function, argument, call in zip(steps, steps[1:], steps[2:])
-        if (function.opname, function.argval) == ("LOAD_GLOBAL", "len")
-        and argument.opname in ("LOAD_FAST", "LOAD_DEREF")
-        and call.opname in ("PRECALL", "CALL")
-        and argument.argval not in assigned
-    ]
+    assigned = set[str]()
+    for step in steps:
+        if step.opname.startswith(("STORE_FAST", "STORE_DEREF")):
+            # Since Python 3.13, one step may have two names.
+            assigned.update([step.argval] if isinstance(step.argval, str) else step.argval)
+
+    names = []
+    for function, argument, call in zip(steps, steps[1:], steps[2:]):
+        is_len = function.opname == "LOAD_GLOBAL" and function.argval == "len"
+        takes_a_name = argument.opname in ("LOAD_FAST", "LOAD_DEREF") and call.opname in ("PRECALL", "CALL")
+        if is_len and takes_a_name and argument.argval not in assigned:
+            names.append(argument.argval)
+    return names
 
 
 def returns_nothing(code: CodeType) -> bool:
@@ -136,21 +181,26 @@ def surroundings(function: FunctionType) -> dict[str, Any]:
 
 def contents(module: ModuleType, names: Iterable[str]) -> dict[str, Any]:
     """Return a module's attributes of these names. Other packages' modules are left out, as imports can be circular."""
-    found = {name: vars(module)[name] for name in names if name in vars(module)}
-    prefix = module.__name__ + "."
-    return {k: v for k, v in found.items() if not isinstance(v, ModuleType) or v.__name__.startswith(prefix)}
+    found = {}
+    for name in names:
+        if name not in vars(module):
+            continue
+        value = vars(module)[name]
+        if not isinstance(value, ModuleType) or value.__name__.startswith(module.__name__ + "."):
+            found[name] = value
+    return found
 
 
 def mentioned(function: Any, seen: set[int] | None = None) -> frozenset[str]:
     """Return every name and string in the code of a Numba function, and of the functions that it calls."""
-    seen = set() if seen is None else seen
+    if seen is None:
+        seen = set()
     seen.add(id(function))
     plain = getattr(function, "py_func", function)
-    names = {
-        name for code in _nested(plain.__code__) for name in (*code.co_names, *code.co_consts) if isinstance(name, str)
-    }
+    names = words_in(plain.__code__)
+
     used = list(surroundings(plain).values())
-    for value in used:
+    for value in used:  # it grows by the members of modules
         if isinstance(value, str):
             names.add(value)
         elif isinstance(value, ModuleType):

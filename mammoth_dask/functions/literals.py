@@ -20,7 +20,8 @@ def literal_names(function: Callable[..., Any], role: str) -> tuple[str, ...] | 
     """
     code = compiler.run_frontend(function)
     returned = _returned(code)
-    if any(map(_is_dict, returned)) and any(isinstance(value, ir.Const) and value.value is None for value in returned):
+    may_return_none = any(isinstance(value, ir.Const) and value.value is None for value in returned)
+    if may_return_none and any(map(_is_dict, returned)):
         raise TypeError(
             f"{role} {function.__name__!r} returns a dict or None, which Numba cannot compile (it also makes a "
             f"dict's numbers one type). Return a NamedTuple or None, which has neither limit; or in a trigger, "
@@ -52,8 +53,12 @@ def _returned(code: Any) -> list[Any]:
 
 def _keys(code: Any, literal: Any) -> list[Any]:
     """List the keys of a dict literal, with None for any that is not a constant."""
-    definitions = [code._definitions[key.name] for key, _ in literal.items]
-    return [found[0].value if len(found) == 1 and isinstance(found[0], ir.Const) else None for found in definitions]
+    keys = []
+    for key, _ in literal.items:
+        definitions = code._definitions[key.name]
+        is_constant = len(definitions) == 1 and isinstance(definitions[0], ir.Const)
+        keys.append(definitions[0].value if is_constant else None)
+    return keys
 
 
 def _names(code: Any) -> tuple[str, ...] | None:
@@ -71,18 +76,38 @@ def _names(code: Any) -> tuple[str, ...] | None:
 def _used_as_dict(code: Any, literals: list[Any]) -> bool:
     """Tell whether the code does anything with its dict literals besides naming and returning them."""
     statements = [statement for block in code.blocks.values() for statement in block.body]
-    assignments = [statement for statement in statements if isinstance(statement, ir.Assign)]
-    holders = {each.target.name for each in assignments if any(each.value is literal for literal in literals)}
-    copies = [each for each in assignments if isinstance(each.value, ir.Var) or getattr(each.value, "op", "") == "cast"]
-    for _ in copies:
-        holders |= {each.target.name for each in copies if holders & {var.name for var in each.list_vars()}}
+
+    # Find the variables that hold a literal, directly or as a copy of another that does.
+    holders = set()
     for statement in statements:
-        if isinstance(statement, ir.Return | ir.Del) or any(statement is copy for copy in copies):
-            continue
-        used = statement.value.list_vars() if isinstance(getattr(statement, "value", None), ir.Expr) else []
-        if holders & {var.name for var in (used if isinstance(statement, ir.Assign) else statement.list_vars())}:
+        if isinstance(statement, ir.Assign) and any(statement.value is literal for literal in literals):
+            holders.add(statement.target.name)
+    copies = [statement for statement in statements if _is_copy(statement)]
+    for _ in copies:  # a chain of copies is no longer than this
+        holders |= {copy.target.name for copy in copies if holders & _read_by(copy)}
+
+    for statement in statements:
+        is_harmless = isinstance(statement, ir.Return | ir.Del) or _is_copy(statement)
+        if not is_harmless and holders & _read_by(statement):
             return True
     return False
+
+
+def _is_copy(statement: Any) -> bool:
+    """Tell whether a statement only gives another name to a variable."""
+    if not isinstance(statement, ir.Assign):
+        return False
+    return isinstance(statement.value, ir.Var) or getattr(statement.value, "op", "") == "cast"
+
+
+def _read_by(statement: Any) -> set[str]:
+    """Return the names of the variables that a statement reads."""
+    source = statement.value if isinstance(statement, ir.Assign) else statement
+    if isinstance(source, ir.Var):
+        return {source.name}
+    if isinstance(source, ir.Inst):
+        return {variable.name for variable in source.list_vars()}
+    return set()
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -99,7 +124,8 @@ class _LiteralsToTuples(FunctionPass):
             return False
         for literal in _returned(code):
             values = dict(zip(_keys(code, literal), (value for _, value in literal.items)))
-            vars(literal).update(vars(ir.Expr.build_tuple([values[name] for name in names], literal.loc)))
+            as_tuple = ir.Expr.build_tuple([values[name] for name in names], literal.loc)
+            vars(literal).update(vars(as_tuple))  # in place, since the code refers to this expression
         return True
 
 

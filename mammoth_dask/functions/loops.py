@@ -32,8 +32,13 @@ class LoopWriter:
         self.per_point = batch.starts is not None
         self.inputs: list[np.ndarray] = []
         self.layouts: list[tuple[str, ...]] = []
-        arguments = (self._record(each.values, each.starts() if each.starts else None) for each in batch.arguments)
-        self.arguments, self.target = ", ".join(arguments), self._span(batch.starts)
+
+        records = []
+        for argument in batch.arguments:
+            starts = argument.starts() if argument.starts else None
+            records.append(self._record(argument.values, starts))
+        self.arguments = ", ".join(records)
+        self.target = self._span(batch.starts)
 
     def _given(self, array: np.ndarray) -> str:
         """Add an array to the loop's inputs, and return its name there."""
@@ -42,13 +47,17 @@ class LoopWriter:
 
     def _span(self, starts: np.ndarray | None) -> str:
         """Return the text that indexes the entries of item `i`."""
-        return "i" if starts is None else "{0}[i]:{0}[i + 1]".format(self._given(starts))
+        if starts is None:
+            return "i"
+        name = self._given(starts)
+        return f"{name}[i]:{name}[i + 1]"
 
     def _record(self, values: Lazy, starts: Any) -> str:
         """Return the text that builds one argument of item `i`."""
         span = self._span(starts)
         fields = []
-        for column in map(values.__getitem__, dir(values)):
+        for name in dir(values):
+            column = values[name]
             if isinstance(column, Lazy):
                 fields.append(self._record(column, starts))
             elif isinstance(column, Scattered):  # one item at a time, into room that stays in the cache
@@ -76,19 +85,32 @@ class LoopWriter:
             elif is_dict:
                 got = f"result[{name!r}]"
                 body.append(f"if {name!r} not in result: return False")
+            elif is_named(example):
+                got = f"result.{name}"
             else:
-                got = f"result.{name}" if is_named(example) else "result"
-            if self.per_point and is_wide(value):
-                values = f"np.ascontiguousarray({got})"
-                body.append(f"if not stream(output{number}[{self.target}], {values}, flags): return False")
-            elif np.ndim(value):
-                body.append(f"if not put(output{number}[{self.target}], np.asarray({got}), flags): return False")
-            else:
-                body.append(f"output{number}[i] = {got}{'.item()' * isinstance(value, np.ndarray)}")
-                body.append(f"flags[1] |= output{number}[i] != output{number}[i]")
-        names = [f"input{n}" for n in range(len(self.inputs))] + [f"output{n}" for n in range(len(fields))]
-        lines = "".join(f"        {line}\n" for line in [*body, "silent[i] = False"])
-        return f"def loop(silent, flags, {', '.join(names)}):\n    for i in range(len(silent)):\n{lines}    return True"
+                got = "result"
+            body += self._storing(got, f"output{number}", value)
+        body.append("silent[i] = False")
+
+        inputs = [f"input{number}" for number in range(len(self.inputs))]
+        outputs = [f"output{number}" for number in range(len(fields))]
+        lines = [
+            f"def loop(silent, flags, {', '.join(inputs + outputs)}):",
+            "    for i in range(len(silent)):",
+            *(f"        {line}" for line in body),
+            "    return True",
+        ]
+        return "\n".join(lines)
+
+    def _storing(self, got: str, output: str, example: Any) -> list[str]:
+        """Return the lines that store the value of the expression `got`, which is like `example`, in an output."""
+        if self.per_point and is_wide(example):
+            return [f"if not stream({output}[{self.target}], np.ascontiguousarray({got}), flags): return False"]
+        if np.ndim(example):
+            return [f"if not put({output}[{self.target}], np.asarray({got}), flags): return False"]
+        if isinstance(example, np.ndarray):
+            got += ".item()"
+        return [f"{output}[i] = {got}", f"flags[1] |= {output}[i] != {output}[i]"]
 
 
 def loop_around(function: Any, source: str, layouts: tuple[tuple[str, ...], ...]) -> Any:
@@ -131,6 +153,7 @@ def _stream(target: np.ndarray, values: np.ndarray, flags: np.ndarray) -> bool:
 
 @cache
 def _record_type(names: tuple[str, ...]) -> type:
+    """Return a namedtuple with these fields. Numba cannot type an empty one, so that gets a field of no use."""
     return namedtuple("Fields", map(_field, names or ("nothing",)), module=__name__)  # type: ignore[misc]
 
 
@@ -143,7 +166,8 @@ def _field(name: str) -> str:
 def as_tuple(record: Record) -> Any:
     """Convert a record to the namedtuple that a compiled function takes."""
     values = [as_tuple(value) if isinstance(value, Record) else value for value in vars(record).values()]
-    return _record_type(tuple(vars(record)))(*values or [0])
+    record_type = _record_type(tuple(vars(record)))
+    return record_type(*values) if values else record_type(0)
 
 
 @overload(operator.getitem, prefer_literal=True)

@@ -1,4 +1,4 @@
-"""Checking a user's function, and choosing the speed at which it runs."""
+"""Check a user's function, and choose the speed at which it runs."""
 
 import inspect
 from collections.abc import Callable
@@ -9,13 +9,14 @@ from typing import Any
 
 from numba.extending import is_jitted
 
-from ..warning import warn
 from .capture import snapshot
 from .compiled import Compiled, chosen_options
 from .fingerprint import fingerprint
 from .inspection import accepts, given_to_len, mentioned, returns_nothing
 from .literals import literal_names
-from .speeds import Batched, Plain, Speed, batched
+from .mixing import Trials
+from .plain import Plain
+from .speeds import Batched, Speed, batched
 
 _FORMS = {
     "trigger": "trigger(state, obs) or trigger(state, obs, reach)",
@@ -26,11 +27,14 @@ _FORMS = {
 }
 _ARGUMENTS = {"trigger": (2,), "aggregate": (2,), "operator": (2, 1), "taper": (2,), "transform": (1,)}
 _SWAPPED = {"trigger": ("transitions", "obs"), "aggregate": ("state",)}
+"""The names of a first parameter that belong to another function, or to the second."""
 _RESULTS = {"trigger": "{'name': value}", "aggregate": "{'name': value}", "transform": "and the matrix"}
 
 
 @dataclass(frozen=True)
 class Function:
+    """A function that is ready to be called for batches, with the `token` that names it in Dask's keys."""
+
     speed: Speed
     token: str
     arguments: int = 2
@@ -55,28 +59,49 @@ def prepare(function: Callable[..., Any], role: str) -> Function:
     """Check a user's function, and return a snapshot of it that can be called for a batch."""
     if not callable(function):
         raise TypeError(f"{role}={function!r:.60} must be a function: {_FORMS[role]}")
+    is_batched = isinstance(function, batched)
     inner = function.function if isinstance(function, batched) else function
-    if isinstance(inner, partial) and is_jitted(inner.func) and role in _RESULTS:
-        raise TypeError(f"{role} is a partial of a numba.njit function, which Numba cannot call: use a closure instead")
+    _refuse_numba_misuse(inner, is_batched, role)
+
     plain = getattr(inner, "py_func", inner)
     arguments = _count_arguments(plain, role)
-    token = fingerprint(function)
     if inspect.isfunction(plain):
         _refuse_len(plain.__code__, arguments, role)
-    if role in _RESULTS and inspect.isfunction(plain) and returns_nothing(plain.__code__):
-        warn(f"{role} returns nothing, so the state will not change: end it with return {_RESULTS[role]}")
-    inner, logs = snapshot(inner)
-    if isinstance(function, batched):
-        if is_jitted(inner):
-            raise TypeError(
-                f"{role} is both batched and numba.njit: keep one, or call a Numba function on arrays "
-                f"from inside the batched one"
-            )
-        return Function(Batched(inner, logs), token, arguments)
-    if not is_jitted(inner):
-        return Function(Plain(inner, logs), token, arguments)
-    speed = Compiled(token, inner.py_func, mentioned(inner), literal_names(inner.py_func, role), chosen_options(inner))
+        _refuse_missing_return(plain.__code__, role)
+
+    token = fingerprint(function)
+    copy = snapshot(inner)
+    if is_batched:
+        return Function(Batched(copy, Trials()), token, arguments)
+    if not is_jitted(copy):
+        return Function(Plain(copy), token, arguments)
+    speed = Compiled(
+        token,
+        function=copy.py_func,
+        mentioned=mentioned(copy),
+        literal=literal_names(copy.py_func, role),
+        options=chosen_options(copy),
+    )
     return Function(speed, token, arguments, steady=True)
+
+
+def _refuse_numba_misuse(function: Callable[..., Any], is_batched: bool, role: str) -> None:
+    if isinstance(function, partial) and is_jitted(function.func) and role in _RESULTS:
+        raise TypeError(f"{role} is a partial of a numba.njit function, which Numba cannot call: use a closure instead")
+    if is_batched and is_jitted(function):
+        raise TypeError(
+            f"{role} is both batched and numba.njit: keep one, or call a Numba function on arrays "
+            f"from inside the batched one"
+        )
+
+
+def _refuse_missing_return(code: CodeType, role: str) -> None:
+    """Refuse a function that forgets to return its result. A lambda cannot forget, so its None is meant."""
+    if role in _RESULTS and code.co_name != "<lambda>" and returns_nothing(code):
+        raise TypeError(
+            f"{role} returns nothing, so the state would not change: end it with return {_RESULTS[role]}. "
+            f"Changing its arguments has no effect"
+        )
 
 
 def _refuse_len(code: CodeType, arguments: int, role: str) -> None:
@@ -91,13 +116,18 @@ def _refuse_len(code: CodeType, arguments: int, role: str) -> None:
 
 
 def _count_arguments(function: Callable[..., Any], role: str) -> int:
+    """Return the number of arguments to call a function with. Refuse one whose parameters do not fit its role."""
     signature = inspect.signature(function)
     names = list(signature.parameters)
-    counts = (3,) if role == "trigger" and names[2:3] == ["reach"] else _ARGUMENTS[role]
-    described = f"{role} is {getattr(function, '__name__', 'a function')}({', '.join(names)}); expected {_FORMS[role]}"
+    takes_reach = role == "trigger" and names[2:3] == ["reach"]
+    counts = (3,) if takes_reach else _ARGUMENTS[role]
     accepted = [count for count in counts if accepts(signature, count)]
+
+    described = f"{role} is {getattr(function, '__name__', 'a function')}({', '.join(names)}); expected {_FORMS[role]}"
+    if not accepted and role == "trigger":
+        raise TypeError(f"{described}. A third parameter must be named 'reach'")
     if not accepted:
-        raise TypeError(described + ". A third parameter must be named 'reach'" * (role == "trigger"))
+        raise TypeError(described)
     if names[0] in _SWAPPED.get(role, ()):
         raise TypeError(f"{described}. Are the functions, or their parameters, swapped?")
     return accepted[0]

@@ -7,6 +7,7 @@ MODULE = """
 import functools
 K = {k}
 def plain(): return K
+def scaled(x): return K * x
 @functools.cache
 def cached(): return K
 def trigger(state, obs): return {{"k": plain()}}

@@ -1,8 +1,11 @@
 """A result is that of the functions as they were at the call."""
 
 import collections
+import contextlib
 import functools
 import pickle
+import queue
+import threading
 from types import SimpleNamespace
 
 import cloudpickle
@@ -10,6 +13,7 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
+import toolz
 import xarray as xr
 
 import mammoth_dask as md
@@ -30,6 +34,20 @@ class Settings:
     def scaled(self): return self.k * SCALE
 class Derived(Settings):
     def scaled(self): return super(Derived, self).scaled() + 0
+class Scaling(Settings):
+    def scaled(self): return super().scaled() / SCALE * SCALE
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+@dataclass(frozen=True)
+class Frozen:
+    k: list = field(default_factory=list)
+    @cached_property
+    def first(self): return self.k[0]
+class Forwarding:
+    def __init__(self, inner): self.inner = inner
+    def __getattr__(self, name): return self.inner[name]
+    def __getstate__(self): return vars(self)
+    def __dask_tokenize__(self): return self.inner
 def storing(read):
     def f(state, obs):
         out = {}
@@ -77,6 +95,14 @@ def storing(read):
         ("f = storing(lambda: Settings.k)", "Settings.k = 2"),
         ("P = Settings()\nf = storing(lambda: P.scaled())", "SCALE = 2"),
         ("P = Derived()\nf = storing(lambda: P.scaled() * isinstance(P, Settings))", "Settings.k = 2"),
+        ("P = Scaling()\nf = storing(lambda: P.scaled())", "SCALE = 2"),
+        ("P = Frozen([1])\nf = storing(lambda: replace(P).k[0])", "P.k[0] = 2"),
+        ("P = Frozen([1])\nf = storing(lambda: P.first)", "P.k[0] = 2"),
+        ("P = Forwarding({'k': 1})\nf = storing(lambda: P.k)", "P.inner['k'] = 2"),
+        ("P = {'k': 1}\nget = P.get\nf = storing(lambda: get('k'))", "P['k'] = 2"),
+        ("k = np.ones(1)\ng = partial(np.interp, 0, [0], k)\nf = storing(g)", "k += 1"),
+        ("k = 1\ng = np.vectorize(lambda x: k)\nf = storing(lambda: g(0))", "k = 2"),
+        ("k = 1\n@njit\ndef g(n): return g(n - 1) if n else k\nf = storing(lambda: g(2))", "k = 2"),
     ],
 )
 def test_a_change_after_the_call_does_not_reach_its_result(source, change):
@@ -88,64 +114,71 @@ def test_a_change_after_the_call_does_not_reach_its_result(source, change):
     assert values(before, result(scope["f"])) == [1, 2]
 
 
-def test_a_function_may_still_keep_a_log():
-    counts, seen = {"calls": 0}, []
-
-    def trigger(state, obs):
-        counts["calls"] += 1
-        seen.append(obs.x)
-        return {"k": 1}
-
-    result(trigger).compute()
-    assert (counts, seen) == ({"calls": 1}, [0])
-
-
-def test_the_logs_of_several_lazy_results_add_up():
-    settings, by_gain, hits, calls = {"gain": 0, "calls": 0}, {}, np.zeros(2, int), 0
+def test_what_a_function_stores_stays_in_its_copy():
+    seen, counts, hits, calls = [], {"calls": 0}, np.zeros(1), 0
 
     def trigger(state, obs):
         nonlocal calls
         calls += 1
-        settings["calls"] += 1
-        hits[1] += 1
-        by_gain.setdefault("seen", []).append(settings["gain"])
-        return {"k": settings["gain"]}
+        counts["calls"] += 1
+        hits[0] += 1
+        seen.append(obs.x)
+        return {"k": 1}
 
-    results = []
-    for settings["gain"] in (1, 2, 3):
-        results.append(result(trigger))
-    assert values(*results) == [1, 2, 3]
-    assert (settings, sorted(by_gain["seen"]), hits.tolist(), calls) == ({"gain": 3, "calls": 3}, [1, 2, 3], [0, 3], 3)
+    assert values(result(trigger), result(trigger)) == [1, 1]
+    assert (seen, counts, hits[0], calls) == ([], {"calls": 0}, 0, 0)
+
+
+def test_a_queue_a_lock_and_an_exception_are_the_callers_own():
+    seen, lock = queue.Queue(), threading.Lock()
+
+    class Odd(Exception):
+        pass
+
+    def trigger(state, obs):
+        with lock:
+            seen.put((obs.x, lock.locked()))
+        raise Odd
+
+    with pytest.raises(Odd):
+        result(trigger).compute()
+    assert seen.get_nowait() == (0, True)
 
 
 def test_a_copied_class_reaches_a_worker():
-    scope = defined(CLASSES + "P = Derived()\nf = lambda: P.scaled() * isinstance(P, Settings)", __name__="__main__")
-    pickled = cloudpickle.dumps(snapshot(scope["f"])[0])
+    source = "P = Derived()\nf = lambda: P.scaled() * isinstance(P, Settings) * Frozen([1]).first"
+    scope = defined(CLASSES + source, __name__="__main__")
+    pickled = cloudpickle.dumps(snapshot(scope["f"]))
     assert pickle.loads(pickled)() == 1
 
 
-class Counter:
-    def __init__(self):
-        self.calls = 0
-
-    def __call__(self, state, obs):
-        self.count()
-
-    def count(self):
-        self.calls += 1
-
-
-@pytest.mark.parametrize("using", [lambda counter: counter, lambda counter: lambda state, obs: counter.count()])
-@pytest.mark.filterwarnings("ignore:dropped")
-def test_an_object_may_still_keep_a_log(using):
-    counter = Counter()
-    result(using(counter)).compute()
-    assert counter.calls == 1
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        np.vectorize,
+        lambda function: np.vectorize(function, otypes=[float]),
+        lambda function: np.frompyfunc(function, 1, 1),
+        functools.cache,
+        functools.singledispatch,
+        np.errstate(all="ignore"),
+        contextlib.contextmanager(lambda: (yield))(),
+        lambda function: toolz.compose(float, function),
+        numba.vectorize,
+    ],
+)
+def test_a_wrapped_function_of_a_module_is_as_it_was_at_the_call(edit, wrap):
+    module = edit(1)
+    module.scaled = wrapped = wrap(module.scaled)
+    wrapped(3.0)  # some wrappers keep what they make at their first call
+    trigger = lambda state, obs: {"k": float(wrapped(1.0))}
+    before = result(trigger)
+    module.K = 2
+    assert values(before, result(trigger)) == [1, 2]
 
 
 def test_a_snapshot_carries_its_module_to_a_worker_that_has_another_edit(edit):
     module = edit(1)
-    pickled = cloudpickle.dumps(snapshot(lambda: module.plain())[0])
+    pickled = cloudpickle.dumps(snapshot(lambda: module.plain() * module.cached()))
     edit(2)
     assert pickle.loads(pickled)() == 1
 

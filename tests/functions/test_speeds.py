@@ -174,23 +174,18 @@ def test_a_misspelt_name_is_shown_where_xarray_hides_it(speed, caplog):
 
 
 @pytest.mark.parametrize("speed", [plain, njit, md.batched])
-def test_a_missing_return_warns(speed):
+def test_a_missing_return_is_refused(speed):
     def forgetful(arrived, state):
         if state.t.size:
             {"t": arrived.value[0]}
 
-    with pytest.warns(UserWarning, match="aggregate returns nothing"):
+    with pytest.raises(TypeError, match="aggregate returns nothing"):
         md.run(STATE, trigger, speed(forgetful), radius=1, observations=TABLE)
 
 
 @pytest.mark.filterwarnings("error")
 def test_returning_nothing_sometimes_is_no_mistake():
     assert run(lambda state, obs: (obs.x > 0 and {"value": 2.0 * (obs.x == 1)}) or None).t.sum() == 2
-
-
-def test_a_function_of_one_point_that_is_marked_as_batched_warns():
-    with pytest.warns(UserWarning, match="not transitions.starts"):
-        run(aggregate=md.batched(lambda arrived, state: {"t": state.t + arrived.value.mean()}))
 
 
 def test_a_compiled_function_may_turn_its_bounds_checks_off():
