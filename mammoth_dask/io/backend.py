@@ -11,9 +11,10 @@ import xarray as xr
 from xarray.backends import BackendEntrypoint
 
 from .errors import FileError, reading
-from .formats import decoding
+from .formats import time_units
 from .formats.detection import HDF4_SIGNATURE, identify
 from .formats.hdf import open_hdf4
+from .formats.packing import check_rule
 
 
 class HDF4Backend(BackendEntrypoint):
@@ -36,11 +37,14 @@ class HDF4Backend(BackendEntrypoint):
         decode_times: bool = True,
         scale_rule: str | None = None,
     ) -> xr.Dataset:
-        decoding.check_rule(scale_rule)
+        check_rule(scale_rule)
         path = Path(filename_or_obj).expanduser().absolute()
         with reading(path):
             kind = identify(path)
             if kind != "HDF4":
                 raise FileError(f"is {kind}, not HDF4: leave out the engine")
-            ds = open_hdf4(path, scale_rule, mask_and_scale).drop_vars(drop_variables or [], errors="ignore")
-            return decoding.decode_times(ds) if decode_times and mask_and_scale else ds
+            ds = open_hdf4(path, scale_rule, mask_and_scale)
+            ds = ds.drop_vars(drop_variables or [], errors="ignore")
+            if decode_times and mask_and_scale:
+                ds = time_units.decode_times(ds)
+            return ds

@@ -41,6 +41,10 @@ def test_only_cfs_attributes_unpack_netcdf(tmp_path):
     ("stored", "attrs", "expected"),
     [
         (245, {"scale_factor": 0.002, "add_offset": 0.49, "Emis_31": "Emis_31 data * scale_factor + add_offset"}, 0.98),
+        (5000, {"scale_factor": 10000.0, "add_offset": 0.0, "units": "reflectance", "calibrated_nt": 5}, 0.5),
+        (4500, {"scale_factor": 100.0, "units": "degrees"}, 45),
+        (3000, {"scale_factor": 25.0, "units": "meters"}, 75000),
+        (182, {"scale_factor": 0.008, "add_offset": 128.0, "calibrated_nt": 21}, 0.432),
         (-7768, {"SCALE FACTOR": 0.01, "OFFSET": 327.68}, 250),
         (17200, {"Scaling": "logarithmic", "Slope": 5.813776e-5, "Intercept": -2.0, "Base": 10.0}, 0.1),
     ],
@@ -53,9 +57,28 @@ def test_hdf4_products_own_rules(make_hdf4, tmp_path, stored, attrs, expected):
     )
 
 
-def test_an_offset_under_an_assumed_rule_warns(make_hdf4):
-    with pytest.warns(UserWarning, match="offset of 'v'.*scale_rule='cf'"):
-        open_state(make_hdf4(v=(np.int16([[1]]), None, {"scale_factor": 0.5, "add_offset": 2.0})))
+@pytest.mark.parametrize("attrs", [{"scale_factor": 0.5, "add_offset": 2.0}, {"scale_factor": 1000.0}])
+def test_an_open_scale_rule_stops_only_those_who_read_the_variable(make_hdf4, attrs):
+    packed = np.int16([[10]]), None, attrs
+    with pytest.raises(ValueError, match=r"'v' has scale factor.*scale_rule='cf'"):
+        open_state(make_hdf4(v=packed))
+
+    path = make_hdf4(v=packed, t=(np.float32([[3]]), None, {}))
+    ds = open_state(path)
+    assert ds.t.values.item() == read_observations(path, variables="t").t[0] == 3
+    for read in (ds.v.compute, lambda: read_observations(path), lambda: read_observations(path, variables="v")):
+        with pytest.raises(ValueError, match=r"file.hdf: 'v' has scale factor"):
+            read()
+    assert open_state(path, scale_rule="cf").v.values.item() == 10 * attrs["scale_factor"] + attrs.get("add_offset", 0)
+
+
+def test_a_variable_with_a_scale_of_zero_is_left_out(make_hdf4):
+    path = make_hdf4(v=(np.int16([[1, 2]]), None, {"scale_factor": 0.0}), t=(np.float32([[3, 4]]), None, {}))
+    with pytest.warns(UserWarning, match=r"left out \['v'\]"):
+        assert list(open_state(path)) == ["t"]
+    assert read_observations(path, variables="t").t.tolist() == [3, 4]
+    with pytest.raises(ValueError, match="'v' has scale factor 0"):
+        read_observations(path, variables="v")
 
 
 STRUCTURE = """GROUP=GridStructure
@@ -167,6 +190,13 @@ def test_the_world_ocean_database(tmp_path):
     np.testing.assert_array_equal(
         found.T, [[1, 1, 2, 2, 2], [0, 9, 0, 5, 8], [20, 19, 9, 8, 7], [NAN, NAN, 33, 34, 35]]
     )
+
+    ds["Oxygen"] = "Oxygen_obs", np.float32([1, 2, 3, 4, 5, 6])
+    ds["Oxygen_row_size"] = "casts", [1, 5], {"sample_dimension": "Oxygen_obs"}
+    ds.to_netcdf(tmp_path / "odd.nc")
+    assert read_observations(tmp_path / "odd.nc", variables="Temperature").depth.tolist() == [0, 9, 0, 5, 8]
+    with pytest.raises(ValueError, match="'Oxygen' has no positions"):
+        read_observations(tmp_path / "odd.nc", variables="Oxygen")
 
 
 def test_a_slash_in_a_name_is_refused(tmp_path):

@@ -20,6 +20,7 @@ def messages(path):
     return [content[start : start + size] for start, size in spans]
 
 
+@pytest.mark.slow
 def test_a_control_and_its_members_are_one_ensemble(data, tmp_path, client):
     path = shutil.copyfile(data / "grib/z500_ens.grib", tmp_path / "all")
     ds, expected = open_state(path), xr.load_dataset(data / "ens-ifs-z500/z500_ens.nc").z
@@ -38,6 +39,7 @@ def test_a_control_and_its_members_are_one_ensemble(data, tmp_path, client):
         open_state(tmp_path / "twice")
 
 
+@pytest.mark.slow
 def test_fields_on_many_types_of_level(data):
     path = data / "grib/nam.t00z.awp21100.tm00.grib2"
     ds = open_state(path)
@@ -78,6 +80,7 @@ def test_a_truncated_file_is_refused_by_name(data, tmp_path, file, read):
             read(tmp_path / "cut")
 
 
+@pytest.mark.slow
 def test_synop(data):
     table = read_observations(data / "pair-t2m-synop/obs_3day.bufr").dropna(subset="airTemperatureAt2M")
     expected = read_observations(data / "pair-t2m-synop/synop_2018112012.csv").dropna(subset="t2m_K")
@@ -87,6 +90,7 @@ def test_synop(data):
     assert table.attrs["units"]["airTemperatureAt2M"] == "K"
 
 
+@pytest.mark.slow
 def test_soundings(data, tmp_path):
     some, temperatures, pressures = messages(data / "obs-bufr/temp.bufr")[:40], [], []
     for message in map(eccodes.codes_new_from_message, some):

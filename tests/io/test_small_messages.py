@@ -157,3 +157,86 @@ def test_a_truncated_file_is_refused(file_of, make, read):
     for cut in (message[:50], message + message[:-1], message + message[:60] + message):
         with pytest.raises(ValueError, match="is truncated"):
             read(file_of(cut))
+
+
+def test_a_repeated_message_with_other_values_stops_only_its_variable(file_of):
+    # With the message for 850 hPa at step 6 missing, the count of messages alone shows nothing.
+    rivals = [grib(level=500), grib(VALUES + 1, level=500), grib(level=850), grib(level=500, step=6)]
+    with pytest.raises(ValueError, match=r"messages of 't' repeat .* other values"):
+        open_state(file_of(*rivals))
+    path = file_of(*rivals, grib(shortName="2t"))
+    np.testing.assert_array_equal(open_state(path, drop_variables="t").compute().t2m, VALUES)
+    with pytest.raises(ValueError, match="messages of 't' repeat"):
+        open_state(path).t.compute()
+
+
+def report(template, category, counts, values, **header):
+    """Return a message. `counts` are the lengths of its loops, by the kind of their counter."""
+    message = eccodes.codes_bufr_new_from_samples("BUFR4")
+    set_keys(message, {"dataCategory": category, "masterTablesVersionNumber": 36} | header)
+    set_keys(message, {f"input{kind}DelayedDescriptorReplicationFactor": each for kind, each in counts.items()})
+    set_keys(message, {"unexpandedDescriptors": template})
+    place = {"#1#year": 2024, "#1#month": 1, "#1#day": 2, "#1#hour": 0, "#1#latitude": 50.0, "#1#longitude": -20.0}
+    set_keys(message, place | values | {"pack": 1})
+    return eccodes.codes_get_message(message)
+
+
+@pytest.mark.parametrize(
+    ("template", "key", "more"),
+    [(309052, "nonCoordinateGeopotentialHeight", {"pressure": [1e5, 5e4]}), (309051, "geopotentialHeight", {})],
+)
+@pytest.mark.parametrize("variables", [None, "windSpeed"])
+def test_a_level_has_its_own_height_and_not_that_of_the_launch(file_of, template, key, more, variables):
+    values = {"height": 120, key: [130, 5600], "windSpeed": [3.0, 20]} | more
+    path = file_of(report(template, 2, {"": [0], "Extended": [2]}, values))
+    assert read_observations(path, variables=variables)[["height", "windSpeed"]].values.tolist() == [
+        [130, 3],
+        [5600, 20],
+    ]
+
+
+def test_the_height_of_a_profiler_or_an_aircraft_is_its_own(file_of):
+    profiler = report(
+        [301011, 301012, 301021, 102000, 31001, 7007, 11002],
+        2,
+        {"": [2]},
+        {"height": [500, 900], "windSpeed": [3.0, 4]},
+    )
+    aircraft = report(311001, 4, {}, {"height": 9000, "windSpeed": 30.0})
+    assert read_observations(file_of(profiler, aircraft)).height.tolist() == [500, 900, 9000]
+
+
+@pytest.mark.parametrize("category", [1, 31])
+@pytest.mark.parametrize("compressed", [0, 1])
+def test_profiles_of_the_sea(file_of, category, compressed):
+    template = [301011, 301012, 301021, 12101, 103000, 31001, 7062, 22043, 22064, 102000, 31001, 7062, 22031]
+    values = {"#1#airTemperature": 281.0, "#1#salinity": 35.0, "#1#speedOfCurrent": 0.5}
+    values |= {f"#{n}#depthBelowWaterSurface": depth for n, depth in enumerate([5.0, 100, 30], 1)}
+    values |= {"#1#oceanographicWaterTemperature": 285.0, "#2#oceanographicWaterTemperature": 280.0}
+    table = read_observations(file_of(report(template, category, {"": [2, 1]}, values, compressedData=compressed)))
+    nan = np.nan
+    np.testing.assert_allclose(
+        table[["depth", "airTemperature", "oceanographicWaterTemperature", "salinity", "speedOfCurrent"]],
+        [[nan, 281, nan, nan, nan], [5, nan, 285, 35, nan], [100, nan, 280, nan, nan], [30, nan, nan, nan, 0.5]],
+    )
+    assert np.allclose(table.latitude, 50) and (table.time == pd.Timestamp("2024-01-02")).all()
+
+
+def test_two_floats_in_one_message(file_of):
+    values = {"#2#year": 2024, "#2#month": 1, "#2#day": 3, "#2#hour": 0, "#2#latitude": 51.0, "#2#longitude": -20.0}
+    values |= {"waterPressure": [5e4, 1e6, 6e4], "oceanographicWaterTemperature": [285.0, 280, 286]}
+    table = read_observations(file_of(report(315003, 31, {"Extended": [2, 1]}, values, numberOfSubsets=2)))
+    found = table[["latitude", "pressure", "oceanographicWaterTemperature"]]
+    np.testing.assert_allclose(found, [[50, 5e4, 285], [50, 1e6, 280], [51, 6e4, 286]])
+    assert table.attrs["standard_name"]["pressure"] == "sea_water_pressure" and table.time.dt.day.tolist() == [2, 2, 3]
+
+
+def test_the_codes_of_a_surface_report_are_no_values(file_of):
+    keys = ["cloudCoverTotal", "totalSnowDepth", "totalPrecipitationPast24Hours", "windDirection"]
+    reports = [
+        report(
+            307080, 0, {"": [1, 1]}, {f"#1#{key}": value for key, value in zip(keys, values)} | {"#1#windSpeed": 2.0}
+        )
+        for values in ([113, -0.02, -0.1, 0], [100, 0.0, 0.1, 360])
+    ]
+    np.testing.assert_allclose(read_observations(file_of(*reports))[keys], [[np.nan] * 4, [100, 0, 0.1, 360]])

@@ -12,8 +12,6 @@ from pyhdf.SD import SD
 
 from mammoth_dask.io import open_state
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*subtracted before scaling")
-
 PACKED = (np.int16([[15000, -1, 0]]), None, {"scale_factor": 0.01, "add_offset": -15000.0, "_FillValue": -1})
 FIELD = np.arange(6 * 8, dtype="f4").reshape(6, 8)
 
@@ -103,11 +101,6 @@ def test_scale_rules_give_separate_keys(make_hdf4):
     assert (first[0, 0], second[0, 0]) == (300, -14850)
     with pytest.raises(ValueError, match="scale_rule must be one of"):
         open_state(path, scale_rule="modis")
-
-
-def test_a_likely_divisor_warns(make_hdf4):
-    with pytest.warns(UserWarning, match="scale_rule='divide'"):
-        open_state(make_hdf4(ndvi=(np.int16([[5000]]), None, {"scale_factor": 10000.0})))
 
 
 @pytest.mark.parametrize("key", [np.s_[2], np.s_[-1, 3], np.s_[1:5:3, ::-2], np.s_[3:3], np.s_[[4, 0], 1:2]])

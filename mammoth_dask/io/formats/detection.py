@@ -26,6 +26,8 @@ _UNSUPPORTED = {
     b"PK\x03\x04": "is a zip archive or a spreadsheet: unpack it, or save it as CSV",
     b"version https://git-lfs": "is a Git LFS pointer, not the data: run git lfs pull",
 }
+_MESSAGE_START = re.compile(rb"^(GRIB|BUFR)(?=[\0-\x08]|$)|(GRIB|BUFR)...[\1-\4]", re.DOTALL)
+"""A bulletin's heading may come first. The edition follows the name, in a byte that no text has."""
 _BINARY_SUFFIXES = {".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5", ".hdf", ".he2", ".parquet"}
 _PLAIN_FOLDER = "is a folder, but not a Zarr store: name a file in it, or a pattern such as '*.nc'"
 
@@ -50,10 +52,13 @@ def identify(path: Path) -> str:
             check_hdf4(file)
         elif kind is None and _is_hdf5(file):
             return hdf5.convention(path)
-    # A bulletin's heading may come first. The edition follows the name, in a byte that no text has.
-    if kind is None and (message := re.search(rb"^(GRIB|BUFR)(?=[\0-\x08]|$)|(GRIB|BUFR)...[\1-\4]", head, re.DOTALL)):
+    if kind is not None:
+        return kind
+
+    message = _MESSAGE_START.search(head)
+    if message:
         return message[0][:4].decode()
-    return kind or _text_kind(head, path.suffix.lower())
+    return _text_kind(head, path.suffix.lower())
 
 
 def is_zarr(path: Location) -> bool:
@@ -72,7 +77,9 @@ def is_remote_zarr(url: Remote) -> bool:
         return False
     if is_zarr(url):
         return True
-    raise FileError(_PLAIN_FOLDER) if url.exists() and url.suffix != ".zarr" else missing(url)
+    if url.exists() and url.suffix != ".zarr":
+        raise FileError(_PLAIN_FOLDER)
+    raise missing(url)
 
 
 def _is_hdf5(file: BinaryIO) -> bool:

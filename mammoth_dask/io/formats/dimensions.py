@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 
 from ...conventions.dimensions import MEMBER_NAMES
-from .names import VERTICAL
+from ...observations.roles import VERTICAL
 
 # Slowest axis first: the order that tells apart axes of equal length.
 _AXES = ("|".join(MEMBER_NAMES), "time", VERTICAL.pattern, "y|lat(itude)?s?", "x|lon(gitude)?s?")
@@ -26,6 +26,13 @@ class Stored:
     attrs: dict[str, Any]
 
 
+class _Slot(NamedTuple):
+    """What identifies an unnamed axis: its length, and how many later unnamed axes of its array have that length."""
+
+    size: int
+    equal_after: int
+
+
 def name_dimensions(arrays: Mapping[str, Stored], prefix: str) -> dict[str, xr.Variable]:
     """Return the arrays as variables in which every axis has a name.
 
@@ -33,18 +40,22 @@ def name_dimensions(arrays: Mapping[str, Stored], prefix: str) -> dict[str, xr.V
     that length, or else numbered after `prefix`.
     """
     axes = _coordinate_axes(arrays)
-    invented: dict[tuple[int, int], str] = {}
-    sizes = {dim: size for array in reversed(list(arrays.values())) for dim, size in zip(array.dims, array.data.shape)}
+    coordinates = set(axes.values())
+    sizes: dict[str | None, int] = {}
+    for array in reversed(list(arrays.values())):  # so that the first array with a name sets its length
+        sizes.update(zip(array.dims, array.data.shape))
+
     variables = {}
     for name, array in arrays.items():
         dims: list[str] = []
         for axis, (dim, size) in enumerate(zip(array.dims, array.data.shape)):
-            slot = (size, _unnamed_lengths(array, axis + 1).count(size))
-            if dim is None and _leaf(name) in axes.values() and len(array.dims) == 1:
+            if dim is None and len(array.dims) == 1 and _leaf(name) in coordinates:
                 dim = _leaf(name)
-            dim = dim or axes.get(slot) or invented.get(slot)
             if dim is None:
-                dim = invented[slot] = next(f"{prefix}{n}" for n in count() if f"{prefix}{n}" not in sizes)
+                slot = _Slot(size, equal_after=_unnamed_lengths(array, axis + 1).count(size))
+                if slot not in axes:
+                    axes[slot] = next(f"{prefix}{n}" for n in count() if f"{prefix}{n}" not in sizes)
+                dim = axes[slot]
             while sizes.setdefault(dim, size) != size or dim in dims:  # one name for two axes
                 dim = f"{dim}_{size}"
             dims.append(dim)
@@ -60,15 +71,18 @@ def _unnamed_lengths(array: Stored, start: int = 0) -> list[int]:
     return [size for dim, size in zip(array.dims[start:], array.data.shape[start:]) if dim is None]
 
 
-def _coordinate_axes(arrays: Mapping[str, Stored]) -> dict[tuple[int, int], str]:
-    """Map a length, and the count of equal lengths after it, to the 1-D coordinate that lies along that axis."""
+def _coordinate_axes(arrays: Mapping[str, Stored]) -> dict[_Slot, str]:
+    """Return the name of the 1-D coordinate that lies along each unnamed axis that has one."""
     vectors = {_leaf(name): array.data.shape[0] for name, array in arrays.items() if array.dims == [None]}
-    ordered = [name for pattern in reversed(_AXES) for name in vectors if re.fullmatch(pattern, name, re.IGNORECASE)]
+    fastest_first = []
+    for pattern in reversed(_AXES):
+        fastest_first += [name for name in vectors if re.fullmatch(pattern, name, re.IGNORECASE)]
     grids = [_unnamed_lengths(array) for array in arrays.values() if len(array.dims) > 1]
-    axes: dict[tuple[int, int], str] = {}
+
+    axes = {}
     for size in set(vectors.values()):
-        candidates = [name for name in ordered if vectors[name] == size]
-        # With more coordinates than axes, they are the columns of a table.
-        if len(candidates) <= max((lengths.count(size) for lengths in grids), default=0):
-            axes |= {(size, after): name for after, name in enumerate(candidates)}
+        candidates = [name for name in fastest_first if vectors[name] == size]
+        most_axes = max((lengths.count(size) for lengths in grids), default=0)
+        if len(candidates) <= most_axes:  # with more coordinates than axes, they are the columns of a table
+            axes |= {_Slot(size, after): name for after, name in enumerate(candidates)}
     return axes

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,22 +18,12 @@ from .dimensions import Stored, name_dimensions
 from .hdf4_layout import plain_array
 from .locks import HDF4_LOCK
 
-_DTYPES = {
-    3: "u1",
-    4: "S1",
-    5: "f4",
-    6: "f8",
-    20: "i1",
-    21: "u1",
-    22: "i2",
-    23: "u2",
-    24: "i4",
-    25: "u4",
-}  # by DFNT code
+_DTYPES = {3: "u1", 4: "S1", 5: "f4", 6: "f8", 20: "i1", 21: "u1", 22: "i2", 23: "u2", 24: "i4", 25: "u4"}
+"""NumPy's types, by HDF4's DFNT codes."""
 
 
-def contents(path: Path) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
-    """Return the lazy arrays and the attributes of a file."""
+def contents(path: Path) -> tuple[dict[str, xr.Variable], dict[str, Any], list[str]]:
+    """Return the lazy arrays and the attributes of a file, and the names of the arrays that pyhdf cannot read."""
     arrays: dict[str, Stored] = {}
     unreadable = []
     with _open(str(path)) as file:
@@ -45,18 +34,16 @@ def contents(path: Path) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
                 if not _is_readable(sds):
                     unreadable.append(name)
                 elif not sds.iscoordvar() or _is_usable_scale(sds):
-                    arrays[f"{name}_{index}" if name in arrays else name] = _describe(str(path), index, sds)
-    if unreadable:
-        warnings.warn(
-            f"{path}: left out {unreadable}, which pyhdf cannot read. If SZIP is the cause, hrepack can remove it",
-            stacklevel=2,
-        )
+                    if name in arrays:
+                        name = f"{name}_{index}"
+                    arrays[name] = _describe(str(path), index, sds)
+
     for array in arrays.values():
-        # The library makes up a new name for every unnamed axis, even where two arrays lie on one grid.
-        array.dims = [
-            None if re.fullmatch(r"fakeDim\d+", str(dim)) and dim not in arrays else dim for dim in array.dims
-        ]
-    return name_dimensions(arrays, "fakeDim"), attrs
+        for axis, dim in enumerate(array.dims):
+            # The library makes up a new name for every unnamed axis, even where two arrays lie on one grid.
+            if re.fullmatch(r"fakeDim\d+", str(dim)) and dim not in arrays:
+                array.dims[axis] = None
+    return name_dimensions(arrays, "fakeDim"), attrs, unreadable
 
 
 @contextmanager
@@ -86,7 +73,8 @@ def _describe(path: str, index: int, sds: Any) -> Stored:
     shape = tuple(np.ravel(lengths).tolist())
     dtype = np.dtype(_DTYPES[code & 0xFF])  # the higher bits give the byte order
     data = lazy_array(partial(_read, path, index), shape, dtype)
-    return Stored(data, [sds.dim(axis).info()[0] for axis in range(rank)], _attributes(sds))
+    dims = [sds.dim(axis).info()[0] for axis in range(rank)]
+    return Stored(data, dims, _attributes(sds))
 
 
 def _is_readable(sds: Any) -> bool:
@@ -114,7 +102,9 @@ def _read(path: str, index: int, key: Slices) -> np.ndarray:
     with reading(path):
         with _open(path) as file, _select(file, index) as sds:
             _, _, lengths, code, _ = sds.info()
-            stored = plain_array(path, sds.ref(), lengths, ">" + _DTYPES[code]) if code in _DTYPES else None
+            stored = None
+            if code in _DTYPES:  # big-endian, as nearly all files are
+                stored = plain_array(path, sds.ref(), lengths, ">" + _DTYPES[code])
             if stored is None:
                 return sds.get(start, count, stride)
         return np.array(stored[key], _DTYPES[code])
@@ -123,6 +113,8 @@ def _read(path: str, index: int, key: Slices) -> np.ndarray:
 def _attributes(owner: Any) -> dict[str, Any]:
     attrs: dict[str, Any] = {}
     for name, (value, _, code, _) in owner.attributes(full=1).items():
-        is_text = isinstance(value, str)
-        attrs[name] = value.replace("\0", "").rstrip() if is_text else np.array(value).astype(_DTYPES[code & 0xFF])[()]
+        if isinstance(value, str):
+            attrs[name] = value.replace("\0", "").rstrip()
+        else:
+            attrs[name] = np.array(value).astype(_DTYPES[code & 0xFF])[()]
     return attrs

@@ -4,7 +4,7 @@ That library is slow, reads one array at a time in a process, and holds the GIL 
 """
 
 import struct
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,13 @@ _VALUES = 702
 """The tags of a data set's list of parts, and of its values. Compressed, chunked or linked values have another."""
 
 
+class _Element(NamedTuple):
+    """Where something lies in the file, in bytes."""
+
+    offset: int
+    length: int
+
+
 def plain_array(path: str, ref: int, shape: Any, dtype: str) -> np.ndarray | None:
     """Return a view of the data set with this reference number, or None unless it is stored whole, in one piece."""
     with open(path, "rb") as file:
@@ -21,12 +28,14 @@ def plain_array(path: str, ref: int, shape: Any, dtype: str) -> np.ndarray | Non
         group = _find(descriptors, _GROUP, ref)
         if group is None:
             return None
-        file.seek(group[0])
-        parts = dict(struct.iter_unpack(">HH", file.read(group[1] // 4 * 4)))
+        file.seek(group.offset)
+        pairs = file.read(group.length // 4 * 4)
+        parts = dict(struct.iter_unpack(">HH", pairs))  # the reference number for each tag
+
         values = _find(descriptors, _VALUES, parts.get(_VALUES, 0))
-        if values is None or values[1] != np.prod(shape) * np.dtype(dtype).itemsize:
+        if values is None or values.length != np.prod(shape) * np.dtype(dtype).itemsize:
             return None
-        return np.memmap(file, dtype, "r", values[0], tuple(np.ravel(shape).tolist()))
+        return np.memmap(file, dtype, "r", values.offset, tuple(np.ravel(shape).tolist()))
 
 
 def _descriptors(file: BinaryIO) -> np.ndarray:
@@ -34,13 +43,16 @@ def _descriptors(file: BinaryIO) -> np.ndarray:
     blocks = {}
     following = 4
     while following > 0 and following not in blocks:
-        file.seek(offset := following)
+        offset = following
+        file.seek(offset)
         count, following = struct.unpack(">Hi", file.read(6))
         blocks[offset] = file.read(count * _DESCRIPTOR.itemsize)
     return np.frombuffer(b"".join(blocks.values()), _DESCRIPTOR)
 
 
-def _find(descriptors: np.ndarray, tag: int, ref: int) -> tuple[int, int] | None:
-    """Return the offset and the length of an element, or None."""
+def _find(descriptors: np.ndarray, tag: int, ref: int) -> _Element | None:
+    """Return the element with this tag and reference number, or None."""
     found = descriptors[(descriptors["tag"] == tag) & (descriptors["ref"] == ref) & (descriptors["length"] > 0)]
-    return (int(found["offset"][0]), int(found["length"][0])) if len(found) == 1 else None
+    if len(found) != 1:
+        return None
+    return _Element(offset=int(found["offset"][0]), length=int(found["length"][0]))

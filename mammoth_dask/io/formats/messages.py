@@ -23,7 +23,7 @@ def count_messages(path: Path, kind: str) -> int:
     try:
         product = getattr(eccodes, f"CODES_PRODUCT_{kind}")
         for offset, size in eccodes.codes_extract_offsets_sizes(str(path), product, True):
-            count = count + 1
+            count += 1
             end = offset + size
         with path.open("rb") as file:
             file.seek(end)

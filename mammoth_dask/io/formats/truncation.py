@@ -9,12 +9,20 @@ from __future__ import annotations
 import math
 import os
 import struct
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from ..errors import FileError
 
 _ITEM_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}  # by nc_type
 _HDF4_EMPTY_TAG = 1
+
+
+class _Extent(NamedTuple):
+    """Where a variable's values lie, in bytes. Of a record variable, these are the values of the first record."""
+
+    end: int
+    size: int
+    is_record: bool
 
 
 def check_classic(file: BinaryIO) -> None:
@@ -23,29 +31,38 @@ def check_classic(file: BinaryIO) -> None:
     version = _number(file, 1)
     width = 8 if version == 5 else 4
     records = _number(file, width)
+
     lengths = []
     for _ in _entries(file, width):
-        _skip(file, _number(file, width))
+        _skip_name(file, width)
         lengths.append(_number(file, width))
     _skip_attributes(file, width)
-    ends = [0]
-    per_record = []
-    for _ in _entries(file, width):
-        _skip(file, _number(file, width))
-        shape = [lengths[_number(file, width)] for _ in range(_number(file, width))]
-        _skip_attributes(file, width)
-        size = _ITEM_BYTES[_number(file, 4)] * math.prod(length or 1 for length in shape)
-        _number(file, width)  # the stored size, which overflows for large variables
-        end = _number(file, 4 if version == 1 else 8) + size
-        if shape and shape[0] == 0:
-            per_record.append((end, size))
-        else:
-            ends.append(end)
-    if per_record and 0 < records < 256**width - 1:  # all ones: a stream of unknown length
+    extents = [_extent(file, version, width, lengths) for _ in _entries(file, width)]
+
+    ends = [each.end for each in extents if not each.is_record]
+    per_record = [each for each in extents if each.is_record]
+    is_stream = records == 256**width - 1  # of unknown length
+    if per_record and records and not is_stream:
         # Records are padded to four bytes, unless they hold a single variable.
-        stride = sum(size + -size % 4 for _, size in per_record) if len(per_record) > 1 else per_record[0][1]
-        ends += [end + (records - 1) * stride for end, _ in per_record]
-    _require_length(file, max(ends))
+        stride = per_record[0].size
+        if len(per_record) > 1:
+            stride = sum(_padded(each.size) for each in per_record)
+        ends += [each.end + (records - 1) * stride for each in per_record]
+    _require_length(file, max(ends, default=0))
+
+
+def _extent(file: BinaryIO, version: int, width: int, lengths: list[int]) -> _Extent:
+    """Read the header of the next variable. Among the dimensions' `lengths`, that of the records is 0."""
+    _skip_name(file, width)
+    rank = _number(file, width)
+    shape = [lengths[_number(file, width)] for _ in range(rank)]
+    _skip_attributes(file, width)
+    item_bytes = _ITEM_BYTES[_number(file, 4)]
+    _number(file, width)  # the stored size, which overflows for large variables
+    start = _number(file, 4 if version == 1 else 8)
+
+    size = item_bytes * math.prod(length for length in shape if length)
+    return _Extent(end=start + size, size=size, is_record=shape[:1] == [0])
 
 
 def check_hdf4(file: BinaryIO) -> None:
@@ -58,7 +75,8 @@ def check_hdf4(file: BinaryIO) -> None:
         count = _number(file, 2)
         block = _number(file, 4)
         descriptors = struct.iter_unpack(">HHii", _read(file, 12 * count))
-        _require_length(file, max((at + size for tag, _, at, size in descriptors if tag != _HDF4_EMPTY_TAG), default=0))
+        ends = [offset + size for tag, _, offset, size in descriptors if tag != _HDF4_EMPTY_TAG]
+        _require_length(file, max(ends, default=0))
 
 
 def _require_length(file: BinaryIO, needed: int) -> None:
@@ -76,8 +94,17 @@ def _number(file: BinaryIO, width: int) -> int:
     return int.from_bytes(_read(file, width), "big")
 
 
+def _padded(count: int) -> int:
+    """Round a number of bytes up to a multiple of four."""
+    return (count + 3) // 4 * 4
+
+
 def _skip(file: BinaryIO, count: int) -> None:
-    file.seek(count + -count % 4, os.SEEK_CUR)
+    file.seek(_padded(count), os.SEEK_CUR)
+
+
+def _skip_name(file: BinaryIO, width: int) -> None:
+    _skip(file, _number(file, width))
 
 
 def _entries(file: BinaryIO, width: int) -> range:
@@ -87,6 +114,6 @@ def _entries(file: BinaryIO, width: int) -> range:
 
 def _skip_attributes(file: BinaryIO, width: int) -> None:
     for _ in _entries(file, width):
-        _skip(file, _number(file, width))
+        _skip_name(file, width)
         item = _ITEM_BYTES[_number(file, 4)]
         _skip(file, item * _number(file, width))

@@ -26,33 +26,51 @@ def read_dart(path: Path, types: Sequence[str] | None, worst: int | None) -> pd.
     """Return a row for each observation of these `types`. A value whose incoming flag is over `worst` is NaN."""
     library = require("pydartdiags.obs_sequence.obs_sequence", "dart", "Reading DART observation sequences")
     sequence = library.ObsSequence(str(path))
-    source = sequence.df
     _check_whole(path, sequence)
+    source = sequence.df
     # By position: the library renames the copy that holds the observed value.
     copies = source.iloc[:, 1 : 1 + sequence.n_copies].astype(float)
     copies = copies.mask(copies == _MISSING)
-    values = list(copies.columns[: sequence.n_non_qc])
-    observed = next((name for name in values if "observation" in name.lower()), values[0] if values else None)
+    flags = copies.iloc[:, sequence.n_non_qc :]
+    observed = _observed_copy(list(copies.columns[: sequence.n_non_qc]))
+    values = pd.Series(np.nan, copies.index) if observed is None else copies.pop(observed)
+    if worst is not None:
+        values = values.mask(_is_flagged(flags, worst))
+
     columns, units = _positions(source)
     columns["time"] = pd.to_datetime(source["time"])
     columns["variable"] = source["type"].astype(str)
-    columns["value"] = copies.pop(observed) if observed else np.nan
+    columns["value"] = values
     columns["error"] = np.sqrt(source["obs_err_var"].where(source["obs_err_var"] >= 0))
     columns |= {re.sub(r"_ensemble_member_(\d+)$", r"_\1", name): copies[name] for name in copies}
-    for name in copies.columns[sequence.n_non_qc :] if worst is not None else ():
-        # DART's own flags up to 3 say that the prior was computed, and from 4 on why the row was rejected.
-        is_bad = copies[name] > (3 if name.lower().startswith("dart") else worst)
-        columns["value"] = pd.Series(columns["value"], copies.index).mask(is_bad)
     if "prior_1" not in columns:
         columns |= _precomputed_priors(source["external_FO"])
     table = pd.DataFrame(columns)
-    unknown = [name for name in types or () if name not in set(table["variable"])]
-    if unknown:
-        raise FileError(f"has no observations of type {unknown[0]!r}; it has {list(table['variable'].unique())}")
+
     if types:
-        table = table[table["variable"].isin(types)].reset_index(drop=True)
+        table = _of_types(table, types)
     table.attrs["units"] = units
     return table
+
+
+def _observed_copy(names: list[str]) -> str | None:
+    """Return the name of the copy that holds the observed values, or None if there are no copies."""
+    labelled = [name for name in names if "observation" in name.lower()]
+    return next(iter(labelled or names), None)
+
+
+def _is_flagged(flags: pd.DataFrame, worst: int) -> pd.Series:
+    # DART's own flags up to 3 say that the prior was computed, and from 4 on why the row was rejected.
+    limits = [3 if name.lower().startswith("dart") else worst for name in flags]
+    return (flags > limits).any(axis=1)
+
+
+def _of_types(table: pd.DataFrame, types: Sequence[str]) -> pd.DataFrame:
+    present = list(table["variable"].unique())
+    for name in types:
+        if name not in present:
+            raise FileError(f"has no observations of type {name!r}; it has {present}")
+    return table[table["variable"].isin(types)].reset_index(drop=True)
 
 
 def _check_whole(path: Path, sequence: Any) -> None:
@@ -76,11 +94,14 @@ def _positions(source: pd.DataFrame) -> tuple[dict[str, Any], dict[str, str]]:
         rows = source["vert_unit"] == label
         if rows.any():
             columns[name] = source["vertical"].where(rows & (source["vertical"] != _MISSING))
-            units |= {name: unit} if unit else {}
+            if unit:
+                units[name] = unit
     return columns, units
 
 
 def _precomputed_priors(blocks: pd.Series) -> dict[str, pd.Series]:
     """Return the priors that stand in each observation's external_FO block, after its heading line."""
-    priors = pd.DataFrame([[float(word) for line in block[1:] for word in line.split()] for block in blocks])
-    return {f"prior_{index + 1}": priors[index].mask(priors[index] == _MISSING) for index in range(priors.shape[1])}
+    words = [" ".join(block[1:]).split() for block in blocks]
+    priors = pd.DataFrame(words).astype(float)
+    priors = priors.mask(priors == _MISSING)
+    return {f"prior_{index + 1}": priors[index] for index in range(priors.shape[1])}

@@ -1,64 +1,69 @@
-"""Numbers in a text file that stand for a missing value."""
+"""Numbers that stand for a missing value, though their file does not declare them.
+
+A number is only taken for a code where it lies far from the other values of its column.
+"""
 
 from __future__ import annotations
 
-import re
-import warnings
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from ..formats.names import find
-
-_ALWAYS = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999)
-_NINES = [
-    sign * round(10.0**digits - 10.0**-places, places)
-    for sign in (1, -1)
-    for digits in range(2, 10)
-    for places in range(4)
+_NINES = [round(10.0**digits - 10.0**-places, places) for digits in range(2, 10) for places in range(4)]
+_SURE = [
+    *(-code for code in _NINES if code >= 999),
+    *(-9998, -9997, -9990, -7777, -8888, -88888, -888888),
+    *(-32768, -32767, -2147483648, -2147483647, 2147483647),
 ]
-_IF_APART = [
-    *(code for code in _NINES if code != 99),
-    *(*range(-998, -989), -9998, -9997, -9990, -888, -8888, -88888, -888888, -777, -7777),
-    *(-32768, -32767, 32767, 65535, -2147483648, -2147483647, 2147483647),
-]
+"""Far from a column's other values, these are codes."""
+_UNSURE = [*_NINES, -99, -99.9, -99.99, -99.999, *range(-998, -989), -888, -777, 32767, 65535]
+"""Far from a column's other values, these may be codes or values: a visibility can be 9999 m."""
 _HUGE = 1e14
 
 
-def mask_codes(path: Path, column: pd.Series, codes: Sequence[float] | None, is_label: bool) -> pd.Series:
-    """Replace the codes for a missing value with NaN. Without `codes`, the usual ones are taken, with a warning."""
-    if codes is not None:
-        coded = column.isin(codes)
-    elif (coded := _usual(column, is_label)).any():
-        warnings.warn(
-            f"{path}: {column[coded].iloc[0]:g} in column {column.name!r} is taken to mean missing. "
-            "Pass missing=[...] to name the codes, or missing=[] if there are none",
-            stacklevel=2,
-        )
-    return column.mask(coded) if coded.any() else column
+class Codes(NamedTuple):
+    """The codes that a column has."""
+
+    sure: list[float]
+    unsure: list[float]
 
 
-def _usual(column: pd.Series, is_label: bool) -> pd.Series:
-    """Mark the values that are usual codes for a missing one.
+def codes_in(values: np.ndarray) -> Codes:
+    """Return the usual codes that occur among some values, and lie far from the others."""
+    values = values[np.isfinite(values)]
+    is_huge = np.abs(values) > _HUGE
+    is_sure = np.isin(values, _SURE)
+    is_unsure = np.isin(values, _UNSURE)
+    others = values[~is_huge & ~is_sure & ~is_unsure]
 
-    A pressure can be 999.9 and a longitude -99, so most codes count only if they lie far from the other values.
-    """
-    is_plane = re.fullmatch("[xyz]", str(column.name), re.IGNORECASE)  # metres, which can well be -999
-    coded = column.isin(() if is_plane else _ALWAYS)
-    huge = np.isfinite(column) & (column.abs() > _HUGE)
-    suspect = huge if is_plane else huge | column.isin(_IF_APART)
-    if find("longitude", {column.name: {}}):
-        suspect &= column.abs() > 360
-    if is_label or not suspect.any():
-        return coded
-    others = column[~suspect & ~coded].dropna().astype(float)
-    values = column.astype(float)
-    if others.empty:  # as in a column of number densities
-        return coded | (suspect & (values.abs() > 999) & (column[suspect].nunique() == 1) & (len(column) > 1))
-    gaps = np.maximum(others.min() - values, values - others.max())
-    least_gap = values.abs() * np.where((values > 0) & (values < 999.5), 0.8, 0.5)
-    apart = (gaps > least_gap) & (gaps > (others.max() - others.min()) / 2)
-    dwarfs_others = values.abs() > 1e6 * others.abs().max()
-    return coded | (suspect & apart & (~huge | dwarfs_others))
+    sure = far_from(others if others.size else values[is_unsure], np.unique(values[is_sure]))
+    huge = np.unique(values[is_huge])
+    if others.size:
+        sure += [code for code in huge.tolist() if abs(code) > 1e6 * np.abs(others).max()]
+    elif huge.size == 1 and len(values) > 1:  # several are more likely number densities
+        sure += huge.tolist()
+
+    unsure = np.unique(values[is_unsure])
+    if others.size:
+        return Codes(sure, far_from(others, unsure))
+    if unsure.size > 1:
+        return Codes(sure, [code for code in unsure.tolist() if far_from(unsure[unsure != code], [code])])
+    is_repeated = is_unsure.sum() > 1  # as from a sensor that the station does not have
+    return Codes(sure, [code for code in unsure.tolist() if is_repeated or code > 1000])
+
+
+def far_from(others: np.ndarray, codes: Iterable[float]) -> list[float]:
+    """Return those of the codes that lie far from all the other values."""
+    if not others.size:
+        return [float(code) for code in codes]
+    lowest = float(others.min())
+    highest = float(others.max())
+    far = []
+    for code in map(float, codes):
+        gap = max(lowest - code, code - highest)
+        # However widely heights or pressures spread upwards, that brings -999 no nearer to them.
+        is_below_all = code <= -999 and code < lowest
+        if gap > abs(code) / 2 and (is_below_all or gap > (highest - lowest) / 2):
+            far.append(code)
+    return far

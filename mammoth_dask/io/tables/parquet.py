@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import uuid
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -31,12 +30,15 @@ from ..storage.locations import (
     natural_order,
     with_file,
 )
-from .headings import split_units, standardise
+from .headings import split_units
+from .standard import standardise
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
+_NOTES = re.compile(r"(^|/)(readme|licen[cs]e|manifest)[^/]*$|\.(md|rst|json|ya?ml|toml|log|crc|md5|py|sh)$", re.I)
+"""Files that may lie beside a table, and hold no rows."""
 _PARTITION_ROWS = 2_000_000
 """A partition takes a file's row groups until it has this many rows."""
 _SAMPLE_ROWS = 10_000
@@ -53,9 +55,12 @@ def _standardised(table: pd.DataFrame, time_format: str | None) -> pd.DataFrame:
     levels = [name for name in table.index.names if name is not None and name not in table]
     if levels:
         table = table.reset_index(levels)
-    pairs = split_units(list(map(str, table.columns)))
-    attrs = {name: {"units": unit or declared.get(heading)} for heading, (name, unit) in zip(table.columns, pairs)}
-    return standardise(table.set_axis([name for name, _ in pairs], axis=1), attrs, time_format)
+
+    headings = split_units(list(map(str, table.columns)))
+    attrs = {}
+    for column, heading in zip(table.columns, headings):
+        attrs[heading.name] = {"units": heading.unit or declared.get(column)}
+    return standardise(table.set_axis([heading.name for heading in headings], axis=1), attrs, time_format)
 
 
 def is_parquet_folder(path: PathLike | Remote, storage_options: StorageOptions = None) -> bool:
@@ -64,7 +69,9 @@ def is_parquet_folder(path: PathLike | Remote, storage_options: StorageOptions =
     if not folder.is_dir() or is_zarr(folder):
         return False
     names = _visible(files_below(folder))
-    return any(name.lower().endswith(_SUFFIXES) for name in names) or any(_is_parquet(folder / n) for n in names[:1])
+    if any(name.lower().endswith(_SUFFIXES) for name in names):
+        return True
+    return bool(names) and _is_parquet(folder / names[0])
 
 
 def open_parquet_folder(
@@ -120,10 +127,14 @@ def _data_files(folder: Location) -> list[str]:
         )
     is_data = {name: _is_parquet(folder / name) for name in _visible(everything)}
     others = [name for name in is_data if not is_data[name]]
-    if others:
-        warnings.warn(f"{folder}: left out {len(others)} files that are not Parquet, such as {others[0]}", stacklevel=4)
     if len(others) == len(is_data):
         raise FileError(f"{folder}: holds no Parquet files")
+    for name in others:
+        if not _NOTES.search(name):
+            raise FileError(
+                f"{folder}: {name} is not Parquet, so its rows would be lost. Convert it, move it away, "
+                "or begin its name with _"
+            )
     return [name for name in is_data if is_data[name]]
 
 
@@ -139,7 +150,8 @@ def _partitions(folder: Location, names: list[str]) -> Iterator[_Partition]:
         groups = []
         for group, size in enumerate(sizes):
             stop += size
-            groups += [group] if size else []
+            if size:
+                groups.append(group)
             if stop - start >= _PARTITION_ROWS:
                 yield _Partition(file, tuple(groups), range(start, stop), rows_before, labels)
                 start = stop
@@ -159,13 +171,17 @@ def _row_group_sizes(file: Location) -> list[int]:
 
 def _folder_labels(names: list[str]) -> list[dict[str, Any]]:
     """Read subfolders such as year=2020 as columns. A label with a leading zero, such as a station's, stays text."""
-    pairs = [[part.split("=", 1) for part in PurePosixPath(name).parent.parts if "=" in part] for name in names]
-    labels = pd.DataFrame([{unquote(key): unquote(value) for key, value in each} for each in pairs], dtype=object)
+    labels = pd.DataFrame(list(map(_labels_in, names)), dtype=object)
     labels = labels.mask(labels == "__HIVE_DEFAULT_PARTITION__", None)
     for key, column in labels.items():
         if all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", value) for value in column.dropna()):
             labels[key] = pd.to_numeric(column)
     return labels.to_dict("records") or [{} for _ in names]
+
+
+def _labels_in(name: str) -> dict[str, str]:
+    pairs = [part.split("=", 1) for part in PurePosixPath(name).parent.parts if "=" in part]
+    return {unquote(key): unquote(value) for key, value in pairs}
 
 
 def _read_like(partition: _Partition, names: list[str], time_format: str | None, call: str) -> pd.DataFrame:
@@ -202,10 +218,14 @@ def _stored_rows(partition: _Partition, is_sample: bool, opened: BinaryIO) -> pd
     if not groups:
         rows = schema.empty_table()
     elif is_sample:
-        rows = pyarrow.Table.from_batches([next(file.iter_batches(_SAMPLE_ROWS, groups, use_threads=False))], schema)
-    elif (rows := file.read_row_groups(groups, use_threads=False)).num_rows != len(partition.rows):
-        raise FileError("has changed since its folder was opened: read the folder again")
+        first_batch = next(file.iter_batches(_SAMPLE_ROWS, groups, use_threads=False))
+        rows = pyarrow.Table.from_batches([first_batch], schema)
+    else:
+        rows = file.read_row_groups(groups, use_threads=False)
+        if rows.num_rows != len(partition.rows):
+            raise FileError("has changed since its folder was opened: read the folder again")
     table = rows.to_pandas(use_threads=False)
+
     # pandas stores an evenly spaced index as a range for the whole file, which pyarrow does not apply to a part.
     for index in (schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(index, dict) and index["name"] is not None:

@@ -2,69 +2,110 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from ...observations.roles import VERTICAL
 from ..errors import FileError
+from .arrays import is_position
+
+
+class _Link(NamedTuple):
+    """A variable that says which instance, such as a station or a profile, each sample belongs to."""
+
+    name: Hashable
+    instances: Hashable
+    samples: Hashable
+    is_count: bool
+    """Whether it counts each instance's samples. Otherwise it has the index of each sample's instance."""
 
 
 def expand_ragged(ds: xr.Dataset) -> xr.Dataset:
     """Repeat what is said once per station, profile or trajectory for each of its samples."""
-    ds = _on_one_dimension(ds)
     while links := _links(ds):
         # Stations before their profiles, so that they are carried on to the samples.
-        sample_dims = [samples for _, _, samples in links]
-        name, instances, samples = next((link for link in links if link[1] not in sample_dims), links[0])
-        numbers = ds[name].values
-        if "sample_dimension" in ds[name].attrs:
-            owner = np.repeat(np.arange(numbers.size), np.nan_to_num(numbers).astype(int))
-            used = np.arange(owner.size)
+        sample_dims = [link.samples for link in links]
+        link = next((link for link in links if link.instances not in sample_dims), links[0])
+        if link.is_count:
+            counts = _counts(ds, link)
+            owners = np.repeat(np.arange(counts.size), counts)
+            used = np.arange(owners.size)
         else:
+            numbers = ds[link.name].values
             used = np.flatnonzero(numbers >= 0)  # the rest is space set aside for later
-            owner = numbers[used].astype(int)
-        if used.size > ds.sizes[samples] or (owner >= ds.sizes[instances]).any():
-            raise FileError(f"{name!r} refers to more samples or instances than the file holds")
-        ds = ds.drop_vars([name]).load().drop_indexes([instances, samples], errors="ignore")
-        ds = ds.isel({samples: used}).isel({instances: xr.Variable(samples, owner)})
+            owners = numbers[used].astype(int)
+        if used.size > ds.sizes[link.samples] or (owners >= ds.sizes[link.instances]).any():
+            raise FileError(f"{link.name!r} refers to more samples or instances than the file holds")
+
+        ds = ds.drop_vars([link.name]).load().drop_indexes([link.instances, link.samples], errors="ignore")
+        ds = ds.isel({link.samples: used}).isel({link.instances: xr.Variable(link.samples, owners)})
     return ds
 
 
-def _on_one_dimension(ds: xr.Dataset) -> xr.Dataset:
-    """Put variables whose samples are counted separately on one dimension.
+def on_one_dimension(ds: xr.Dataset) -> tuple[xr.Dataset, dict[Hashable, str]]:
+    """Put variables whose samples are counted separately on one dimension. Also return why some are left out.
 
     The World Ocean Database stores them so. In each cast, a variable has a sample at every depth or at none.
     """
-    counted = [link for link in _links(ds) if "sample_dimension" in ds[link[0]].attrs]
-    counted.sort(key=lambda link: -ds.sizes[link[2]])
-    for name, instances, samples in counted:
-        lead, _, shared = next(link for link in counted if link[1] == instances)
-        if name == lead:
+    counted = [link for link in _links(ds) if link.is_count]
+    counted.sort(key=lambda link: (not _has_positions(ds, link), -ds.sizes[link.samples]))
+    left_out: dict[Hashable, str] = {}
+    for link in counted:
+        lead = next(other for other in counted if other.instances == link.instances)
+        if link == lead:
             continue
-        own, all_ = (np.nan_to_num(ds[each].values).astype(int) for each in (name, lead))
-        if ((own != all_) & (own != 0)).any() or own.sum() > ds.sizes[samples]:
-            ds = ds.drop_dims([samples]).drop_vars([name])
-            warnings.warn(f"left out what lies along {samples!r}, since {name!r} does not match {lead!r}", stacklevel=2)
+        own = _counts(ds, link)
+        all_counts = _counts(ds, lead)
+        is_matched = ((own == all_counts) | (own == 0)).all() and own.sum() <= ds.sizes[link.samples]
+        if link.samples == lead.samples:
+            if not is_matched:
+                raise FileError(f"{link.name!r} and {lead.name!r} count the same samples differently")
+            ds = ds.drop_vars([link.name])
             continue
-        rows = np.flatnonzero(np.repeat(own > 0, all_))
-        moved = {}
-        for key, values in ds.variables.items():
-            if values.dims == (samples,) and values.dtype.kind in "iuf" and key != samples and samples != shared:
-                filled = np.full(ds.sizes[shared], np.nan, np.result_type(values.dtype, np.float32))
-                filled[rows] = values.values[: len(rows)]
-                moved[key] = xr.Variable(shared, filled, values.attrs)
-        ds = (ds.drop_dims([samples]) if samples != shared else ds).drop_vars([name]).assign(moved)
-    return ds
+
+        along = {name: variable for name, variable in ds.variables.items() if variable.dims == (link.samples,)}
+        ds = ds.drop_dims([link.samples]).drop_vars([link.name])
+        if is_matched:
+            ds = ds.assign(_spread(along, lead.samples, ds.sizes[lead.samples], np.repeat(own > 0, all_counts)))
+        else:
+            left_out |= dict.fromkeys(along, f"has no positions: {link.name!r} does not match {lead.name!r}")
+    return ds, left_out
 
 
-def _links(ds: xr.Dataset) -> list[tuple[Hashable, Hashable, Hashable]]:
-    """Return each count or index variable, with the dimension of its instances and that of their samples."""
+def _spread(
+    variables: dict[Hashable, xr.Variable], dim: Hashable, size: int, has_sample: np.ndarray
+) -> dict[Hashable, xr.Variable]:
+    """Move numeric variables to a longer dimension, with NaN where they have no sample."""
+    rows = np.flatnonzero(has_sample)
+    moved = {}
+    for name, variable in variables.items():
+        if variable.dtype.kind in "iuf" and variable.dims != (name,):
+            values = np.full(size, np.nan, np.result_type(variable.dtype, np.float32))
+            values[rows] = variable.values[: len(rows)]
+            moved[name] = xr.Variable(dim, values, variable.attrs)
+    return moved
+
+
+def _has_positions(ds: xr.Dataset, link: _Link) -> bool:
+    along = {name: variable for name, variable in ds.variables.items() if link.samples in variable.dims}
+    return any(is_position(name, variable) or VERTICAL.fullmatch(str(name)) for name, variable in along.items())
+
+
+def _counts(ds: xr.Dataset, link: _Link) -> np.ndarray:
+    return np.nan_to_num(ds[link.name].values).astype(int)
+
+
+def _links(ds: xr.Dataset) -> list[_Link]:
     links = []
     for name, variable in ds.variables.items():
-        if variable.ndim == 1 and variable.attrs.get("sample_dimension") in ds.dims:
-            links.append((name, variable.dims[0], variable.attrs["sample_dimension"]))
-        elif variable.ndim == 1 and variable.attrs.get("instance_dimension") in ds.dims:
-            links.append((name, variable.attrs["instance_dimension"], variable.dims[0]))
+        if variable.ndim != 1:
+            continue
+        (dim,) = variable.dims
+        if variable.attrs.get("sample_dimension") in ds.dims:
+            links.append(_Link(name, instances=dim, samples=variable.attrs["sample_dimension"], is_count=True))
+        elif variable.attrs.get("instance_dimension") in ds.dims:
+            links.append(_Link(name, instances=variable.attrs["instance_dimension"], samples=dim, is_count=False))
     return links

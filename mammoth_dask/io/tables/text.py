@@ -4,62 +4,97 @@ from __future__ import annotations
 
 import io
 import re
-import warnings
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from ...observations.roles import best, time_parts
+from ...warning import warn
 from ..errors import FileError
-from ..formats.names import find, is_horizontal
-from .headings import split_units, standardise
-from .missing import mask_codes
-from .text_layout import NUMBER, TextLayout, find_decimal, find_layout, is_comment, split_rows
+from . import cells
+from .headings import split_units
+from .missing import Codes, codes_in
+from .standard import standardise
+from .text_layout import TextLayout, find_decimal, find_layout, is_comment, split_rows
+
+MissingCodes: TypeAlias = float | str | Sequence[float | str]
 
 _SAMPLE_LINES = 2000
-_BLANKS = ("nan", "na", "n/a", "null", "-", "--")
-_USUAL_WORDS = ("M", "MM", "missing", "Missing", "MISSING")
-_IDENTIFIER = re.compile(
-    r"(.*[_ .-])?(station|stn|sta|site|platform|buoy|gauge|wmo|usaf|wban|coop|name|code|st?id|id)"
-    r"([_ .-]?(id|code|no|nr|num|number|name))?",
-    re.IGNORECASE,
-)
-_LABEL = re.compile(r"station|site|platform|name|code|(^|[_ ])id$|time|date", re.IGNORECASE)
+_REMARK = re.compile(r"(q|qc|quality|flags?|qc[_ ]?flag|ind|error|err|sd|std|uncertainty|source)", re.IGNORECASE)
+"""Headings that a file may repeat after each of its quantities."""
+_SUMMARIES = {"total": "sum", "totals": "sum", "sum": "sum", "average": "mean", "mean": "mean"}
+_LARGEST_ANGLES = {"latitude": 90, "longitude": 360}
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """The keywords of `read_observations` that apply only to text."""
+
+    sep: str | None = None
+    names: Sequence[str] | None = None
+    decimal: str | None = None
+    missing: MissingCodes | Mapping[str, MissingCodes] | None = None
+    encoding: str = "utf-8-sig"
+
+    def codes_for(self, column: str) -> list[float | str] | None:
+        """Return the codes that the user gave for a column, or None if the usual ones apply."""
+        codes = self.missing.get(column) if isinstance(self.missing, Mapping) else self.missing
+        if codes is None:
+            return None
+        return [codes] if isinstance(codes, int | float | str | np.number) else list(codes)
+
+
+class _Column(NamedTuple):
+    name: str
+    unit: str | None
+    repeats: str | None = None
+    """The earlier column that has the same heading."""
+
+
+class _Body(NamedTuple):
+    """The rows of observations."""
+
+    text: str
+    line_numbers: list[int]
+    summaries: dict[int, str]
+    """For each row that begins with a word such as "Total", the statistic that it would hold."""
 
 
 def read_text(
-    path: Path,
-    names: Sequence[str] | None,
-    decimal: str | None,
-    missing: Sequence[float | str] | None,
-    encoding: str,
-    time_format: str | None,
+    path: Path, options: TextOptions, time_format: str | None, wanted: Sequence[str] | None = None
 ) -> pd.DataFrame:
-    """Read a text file as a table. The options are those of `read_observations`."""
-    lines = _read_lines(path, encoding)
-    layout = find_layout(lines[:_SAMPLE_LINES])
-    columns, units = _headings(path, layout, names)
-    sample = [row for row in islice(split_rows(lines, layout.separator), _SAMPLE_LINES) if row[0] >= layout.start]
-    identifiers = [name for name in columns if _IDENTIFIER.fullmatch(name)]
-    decimal = decimal or find_decimal(sample, columns, [*identifiers, *filter(_is_time, columns)])
-    numbers, body = _body(lines, layout)
-    table = _parse(body, columns, identifiers, layout.separator, decimal)
-    table = table.drop(columns=[name for name in columns if name.startswith("unnamed_") and table[name].isna().all()])
-    words = codes = None
-    if missing is not None:
-        words = [code for code in missing if isinstance(code, str)]
-        codes = pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce").dropna().tolist()
-    for name in table.columns:
-        if name in identifiers:
-            table[name] = _as_labels(table[name])
-        elif table[name].dtype.kind not in "biuf":
-            table[name] = _as_numbers(path, table[name], decimal, numbers, words)
-        if table[name].dtype.kind in "if":
-            table[name] = mask_codes(path, table[name], codes, name in identifiers or _is_time(name))
-    return standardise(table, {name: {"units": unit} for name, unit in zip(columns, units)}, time_format)
+    """Read a text file as a table.
+
+    A doubt about a column stops the reading, unless `wanted` leaves that column out. It is then kept as text, and
+    `attrs["doubt"]` has the message with which a call that uses it is refused.
+    """
+    lines = _read_lines(path, options.encoding)
+    layout = find_layout(lines[:_SAMPLE_LINES], options.sep)
+    columns = _columns(layout, options.names)
+    names = [column.name for column in columns]
+    named = [*(wanted or ()), *(options.missing if isinstance(options.missing, Mapping) else ())]
+    for name in named:
+        if name not in names:
+            raise FileError(f"has no column {name!r}; it has {names}")
+
+    decimal = options.decimal or _decimal_mark(lines, layout, names)
+    body = _body(lines, layout)
+    table = _parse(body.text, columns, layout.separator, decimal)
+    is_needed = {name: wanted is None or name in wanted or cells.is_always_used(name) for name in table.columns}
+    doubts = _convert_words(path, table, options, decimal, body.line_numbers, wanted)
+    _refuse_summaries(table, body)
+    doubts |= _mask_codes(table, columns, options, is_needed)
+    table = _without_repeats(table, columns)
+
+    table = standardise(table, {column.name: {"units": column.unit} for column in columns}, time_format)
+    if doubts:
+        table.attrs["doubt"] = {name: f"{path}: {doubt}" for name, doubt in doubts.items()}
+    return table
 
 
 def _read_lines(path: Path, encoding: str) -> list[str]:
@@ -76,99 +111,220 @@ def _read_lines(path: Path, encoding: str) -> list[str]:
     return lines
 
 
-def _headings(path: Path, layout: TextLayout, names: Sequence[str] | None) -> tuple[list[str], list[str | None]]:
-    """Return the columns' names and units."""
+def _columns(layout: TextLayout, names: Sequence[str] | None) -> list[_Column]:
+    """Return the columns, each with a name of its own."""
     headings = layout.headings if names is None else list(names)
-    if headings is None and layout.declared_rows is not None and layout.width == 3:
-        headings = ["latitude", "longitude", "value"]
-        warnings.warn(f"{path} has no header: its columns are taken as {headings}. Pass names= to say", stacklevel=2)
     if headings is None:
         raise FileError(
             f"has no header above its {layout.width} columns: add one, or pass names=['latitude', 'longitude', ...]"
         )
     if len(headings) != layout.width:
         raise FileError(f"has {layout.width} columns, but names= has {len(headings)}")
-    pairs = split_units(headings)
-    columns = [name or f"unnamed_{index + 1}" for index, (name, _) in enumerate(pairs)]
-    repeated = [name for name, count in Counter(columns).items() if count > 1]
-    if repeated:
-        raise FileError(f"has two columns called {repeated[0]!r}: rename one")
-    below = [unit.strip("[]() -") or None for unit in layout.units or [""] * len(columns)]
-    return columns, [unit or other for (_, unit), other in zip(pairs, below)]
+
+    split = split_units(headings)
+    plain_names = [heading.name for heading in split]
+    units_below = layout.units or [""] * layout.width
+    columns: list[_Column] = []
+    for number, (name, unit) in enumerate(split, 1):
+        unit = unit or units_below[number - 1].strip("[]() -") or None
+        if not name:
+            columns.append(_Column(f"unnamed_{number}", unit))
+        elif columns and plain_names.count(name) > 1 and _REMARK.fullmatch(name):
+            columns.append(_Column(f"{columns[-1].name}_{name}", unit))
+        elif name in plain_names[: number - 1]:
+            columns.append(_Column(f"{name} in column {number}", unit, repeats=name))
+        else:
+            columns.append(_Column(name, unit))
+    return columns
 
 
-def _body(lines: list[str], layout: TextLayout) -> tuple[list[int], str]:
-    """Return the line numbers and the text of the observations. Refuse a short row, which pandas would fill up."""
-    least = layout.width - (layout.headings is not None and not layout.headings[-1].strip())
-    numbers = []
+def _decimal_mark(lines: list[str], layout: TextLayout, names: list[str]) -> str:
+    sample = islice(split_rows(lines, layout.separator), _SAMPLE_LINES)
+    rows = [row for row in sample if row.line >= layout.start]
+    labels = [name for name in names if cells.is_identifier(name) or cells.is_time(name)]
+    return find_decimal(rows, names, labels)
+
+
+def _body(lines: list[str], layout: TextLayout) -> _Body:
+    """Return the rows of observations. Refuse a short row, which pandas would fill up."""
+    fewest = layout.width
+    if layout.headings is not None and not layout.headings[-1].strip():
+        fewest -= 1  # the header ends with a separator
+
     kept = []
-    for line, cells in split_rows(lines[layout.start - 1 :], layout.separator):
-        line += layout.start - 1
-        if is_comment(cells, layout.width) or cells == layout.headings:
+    line_numbers: list[int] = []
+    summaries = {}
+    for line, row in split_rows(lines[layout.start - 1 :], layout.separator, first_line=layout.start):
+        if is_comment(row, layout.width) or row == layout.headings:
             continue
-        if len(cells) < least or "".join(cells[layout.width :]).strip():
-            cause = (
-                "the file is truncated, or the row lacks cells"
-                if len(cells) < least
-                else "a cell with the separator in it, such as a decimal comma, needs quotes"
-            )
-            raise FileError(f"line {line} has {len(cells)} cells, not {layout.width}: {cause}")
-        if cells[0].strip().lower() in ("total", "totals", "sum", "average"):
-            raise FileError(f"line {line} is a row of totals, not an observation: delete it")
-        numbers.append(line)
-        kept += lines[line - 1 : line + "".join(cells).count("\n")]
-    if layout.declared_rows not in (None, len(numbers)):
-        raise FileError(f"has {len(numbers)} rows, but its first line says {layout.declared_rows}: is it truncated?")
-    return numbers, "".join(kept)
+        if len(row) < fewest or "".join(row[layout.width :]).strip():
+            raise FileError(f"line {line} has {len(row)} cells, not {layout.width}: {_why_uneven(len(row) < fewest)}")
+        label = row[0].strip().lower()
+        if label in _SUMMARIES:
+            summaries[len(line_numbers)] = _SUMMARIES[label]
+        line_numbers.append(line)
+        breaks_in_cells = "".join(row).count("\n")
+        kept += lines[line - 1 : line + breaks_in_cells]
+
+    if layout.declared_rows not in (None, len(line_numbers)):
+        count = len(line_numbers)
+        raise FileError(f"has {count} rows, but its first line says {layout.declared_rows}: is it truncated?")
+    return _Body("".join(kept), line_numbers, summaries)
 
 
-def _is_time(name: str) -> bool:
-    return find("time", {name: {}}) is not None
+def _why_uneven(is_short: bool) -> str:
+    if is_short:
+        return "the file is truncated, or the row lacks cells"
+    return "a cell with the separator in it, such as a decimal comma, needs quotes. Or pass the separator as sep="
 
 
-def _parse(body: str, columns: list[str], as_text: list[str], separator: str, decimal: str) -> pd.DataFrame:
-    if not body:
-        return pd.DataFrame(columns=columns, dtype=float)
-    return pd.read_csv(
-        io.StringIO(body),
-        sep=r"\s+" if separator == " " else separator,
-        names=columns,
-        usecols=range(len(columns)),
-        index_col=False,
-        decimal=decimal,
-        skipinitialspace=True,
-        low_memory=False,
-        dtype=dict.fromkeys(as_text, object),
+def _parse(text: str, columns: list[_Column], separator: str, decimal: str) -> pd.DataFrame:
+    """Split the rows into columns with pandas. Identifiers stay text where a number would change them."""
+    names = [column.name for column in columns]
+    if not text:
+        return pd.DataFrame(columns=names, dtype=float)
+
+    def read(wanted: list[str], as_text: list[str]) -> pd.DataFrame:
+        return pd.read_csv(
+            io.StringIO(text),
+            sep=r"\s+" if separator == " " else separator,
+            names=wanted,
+            usecols=[names.index(name) for name in wanted],
+            index_col=False,
+            decimal=decimal,
+            skipinitialspace=True,
+            low_memory=False,
+            dtype=dict.fromkeys(as_text, object),
+        )
+
+    identifiers = list(filter(cells.is_identifier, names))
+    table = read(names, as_text=identifiers)
+    for name in identifiers:
+        table[name] = cells.as_labels(table[name])
+
+    whole = [name for name, unit, _ in columns if name not in identifiers and _is_whole(table[name], name, unit)]
+    if whole:
+        for name, written in read(whole, as_text=whole).items():
+            if cells.has_leading_zeros(written):
+                table[name] = cells.as_objects(cells.trimmed(written))
+                table.attrs.setdefault("labels", []).append(name)
+    empty = [name for name in names if name.startswith("unnamed_") and table[name].isna().all()]
+    return table.drop(columns=empty)
+
+
+def _is_whole(column: pd.Series, name: str, unit: str | None) -> bool:
+    """Tell whether a column has been read as whole numbers, which may have been identifiers."""
+    if column.dtype.kind not in "iuf" or not cells.may_be_identifier(name, unit):
+        return False
+    return column.dtype.kind != "f" or (column.hasnans and not (column % 1 > 0).any())
+
+
+def _convert_words(
+    path: Path,
+    table: pd.DataFrame,
+    options: TextOptions,
+    decimal: str,
+    line_numbers: list[int],
+    wanted: Sequence[str] | None,
+) -> dict[str, str]:
+    """Convert the columns that pandas left as text, where they are numbers. Return why some are not."""
+    labels = table.attrs.pop("labels", [])
+    doubts = {}
+    for name in table.columns:
+        if table[name].dtype.kind in "biuf" or cells.is_identifier(name) or name in labels:
+            continue
+        codes = options.codes_for(name)
+        words = None if codes is None else [code for code in codes if isinstance(code, str)]
+        try:
+            table[name] = cells.as_numbers(table[name], decimal, words)
+        except cells.NotANumber as word:
+            fault = f"line {line_numbers[word.row]}: {word.cell!r} in column {name!r} is not a number"
+            advice = "write it as a plain signed decimal, leave the cell empty, or name it in missing="
+            must_be_numbers = cells.is_position(name) or name.lower() in ("value", "error") or name in (wanted or ())
+            if must_be_numbers or (word.is_among_numbers and cells.is_always_used(name)):
+                raise FileError(f"{fault}: {advice}") from None
+            table[name] = cells.as_objects(cells.trimmed(table[name]))
+            if word.is_among_numbers:
+                doubts[name] = f"{fault}: {advice}"
+                if wanted is None:
+                    warn(f"{path}: {fault}, so the column is left as text")
+    return doubts
+
+
+def _refuse_summaries(table: pd.DataFrame, body: _Body) -> None:
+    """Refuse a row of totals or means. A station that is called "Sum" has a position of its own."""
+    numbers = table.select_dtypes("number")
+    positions = list(filter(cells.is_position, numbers.columns)) or list(numbers.columns)
+    for row, statistic in body.summaries.items():
+        expected = numbers.drop(index=list(body.summaries)).agg(statistic)
+        own = numbers.iloc[row]
+        agrees = (own - expected).abs() <= 0.002 * expected.abs() + 0.005  # as far as it was rounded
+        has_own_position = (own.notna() & ~agrees)[positions].any()
+        is_mostly_summary = 2 * agrees.sum() > own.count()
+        if is_mostly_summary and not has_own_position:
+            raise FileError(f"line {body.line_numbers[row]} is a row of totals, not an observation: delete it")
+
+
+def _mask_codes(
+    table: pd.DataFrame, columns: list[_Column], options: TextOptions, is_needed: Mapping[str, bool]
+) -> dict[str, str]:
+    """Replace the codes for a missing value with NaN. Return the doubts about columns that are not needed."""
+    units = {column.name: column.unit for column in columns}
+    unsure = {}
+    for name in table.select_dtypes("number").columns:
+        given = options.codes_for(name)
+        if given is None:
+            codes = _usual_codes(table[name], name, units[name])
+        else:
+            codes = Codes(pd.to_numeric(pd.Series(given, dtype=object), errors="coerce").dropna().tolist(), [])
+        if codes.unsure:
+            unsure[name] = codes
+        if codes.sure and table[name].isin(codes.sure).any():
+            table[name] = table[name].mask(table[name].isin(codes.sure))
+
+    needed = {name: codes for name, codes in unsure.items() if is_needed[name]}
+    if needed:
+        raise FileError(_code_or_value(needed))
+    for name, codes in unsure.items():
+        marked = table[name].map("{:g} (or missing)".format)
+        table[name] = table[name].astype(object).mask(table[name].isin(codes.unsure), marked)
+    return {name: _code_or_value({name: codes}) for name, codes in unsure.items()}
+
+
+def _usual_codes(column: pd.Series, name: str, unit: str | None) -> Codes:
+    sure, unsure = codes_in(column.to_numpy(float))
+    if name.lower() in ("x", "y"):  # metres or indices, which can well be -999
+        return Codes([code for code in sure if abs(code) > 1e9], [])
+    if name.lower() == "z" and column.nunique() == 1:
+        return Codes([], [])
+    if cells.is_identifier(name) or cells.is_time(name) or time_parts([name]).keys() & {"day of year"}:
+        return Codes(sure, [])
+    for role, largest in _LARGEST_ANGLES.items():
+        if best(role, {name: {}}):
+            impossible = [code for code in unsure if abs(code) > largest and "mm" not in str(unit)]
+            return Codes(sure + impossible, [])
+    return Codes(sure, unsure)
+
+
+def _code_or_value(columns: Mapping[str, Codes]) -> str:
+    found = ", ".join(f"{codes.unsure[0]:.10g} in column {name!r}" for name, codes in columns.items())
+    as_codes: dict[str, Any] = {name: codes.sure + codes.unsure for name, codes in columns.items()}
+    as_values = {name: codes.sure for name, codes in columns.items()}
+    return (
+        f"{found} may be a code for a missing value, or a value. Say which to md.read_observations: "
+        f"missing={as_codes} for codes, or missing={as_values} for values"
     )
 
 
-def _as_labels(column: pd.Series) -> pd.Series:
-    """Return identifiers as numbers only if that loses nothing: 01001, 001001 and 7E12 must stay text."""
-    text = column.astype("string").str.strip().replace("", pd.NA)
-    if text.dropna().str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9]|\.0)?").all():
-        return pd.to_numeric(text.astype(object).where(text.notna(), np.nan))
-    return text.astype(object).where(text.notna(), np.nan)
-
-
-def _as_numbers(path: Path, column: pd.Series, decimal: str, lines: list[int], words: list[str] | None) -> pd.Series:
-    """Read the spellings of numbers that pandas does not. A column of words stays text."""
-    text = column.astype("string").str.strip().replace("", pd.NA)
-    coded = text.isin(_USUAL_WORDS if words is None else words)
-    is_numeric = text[~coded].dropna().str.fullmatch(NUMBER.pattern).all() and (words or not coded[text.notna()].all())
-    text = text.mask(coded) if is_numeric else text
-    if _is_time(str(column.name)) or (_LABEL.search(str(column.name)) and not (is_numeric and coded.any())):
-        return text.astype(object).where(text.notna(), np.nan)
-    plain = text.str.normalize("NFKC").str.replace("−", "-")
-    thousands = "[ '.]" if decimal == "," else "[ ',]"
-    grouped = plain.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({thousands}\d{{3}})+(\{decimal}\d*)?").fillna(False)
-    plain = plain.mask(grouped, plain.str.replace(thousands, "", regex=True))
-    numbers = pd.to_numeric(plain.str.replace(",", ".") if decimal == "," else plain, errors="coerce").notna()
-    failed = text.notna() & ~numbers & ~plain.str.lower().isin(_BLANKS) & ~(coded & numbers.any())
-    if not failed.any():
-        return plain.where(numbers, "nan").str.replace(",", ".").astype(object).astype(float)
-    fault = f"line {lines[failed.argmax()]}: {text[failed].iloc[0]!r} in column {column.name!r} is not a number"
-    if is_horizontal(column.name, {}) or str(column.name).lower() in ("x", "y", "value", "error"):
-        raise FileError(f"{fault}: write it as a plain signed decimal, or leave the cell empty")
-    if 2 * text.str.match(NUMBER.pattern).sum() > text.count():
-        warnings.warn(f"{path}: {fault}, so the column is left as text", stacklevel=2)
-    return text.astype(object).where(text.notna(), np.nan)
+def _without_repeats(table: pd.DataFrame, columns: list[_Column]) -> pd.DataFrame:
+    """Drop the columns that repeat a heading, if that loses nothing, as with AERONET's empty placeholders."""
+    for column in columns:
+        if column.repeats is None:
+            continue
+        later = table.pop(column.name)
+        first = table[column.repeats]
+        if first.isna().all():
+            table[column.repeats] = later
+        elif later.notna().any() and not later.equals(first):
+            raise FileError(f"has two columns called {column.repeats!r}: rename one, or pass names=")
+    return table

@@ -8,14 +8,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
+from ...observations.roles import is_horizontal
 from ..errors import FileError
-from ..formats.names import is_horizontal
 from .headings import split_unit
 
-Row = tuple[int, list[str]]  # a line number and its cells
 NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+"""A number whose marks may set off thousands."""
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # commas and spaces last: they also occur inside cells
+_UNIT_SIGN = re.compile(r"[\[(].*[\])]|deg\w{0,8}|°\w?|%|[a-zµ]{1,3}/[a-z]{1,3}\d?|[hk]?Pa|mb(ar)?|K")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
 
 
 @dataclass
@@ -23,52 +31,67 @@ class TextLayout:
     """Where the table lies in a text file, and how its cells are separated."""
 
     separator: str
-    headings: list[str] | None
-    units: list[str] | None
-    start: int  # the line number of the first observation
     width: int
-    declared_rows: int | None
+    start: int
+    """The line number of the first observation."""
+    headings: list[str] | None = None
+    units: list[str] | None = None
+    declared_rows: int | None = None
 
 
-def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """Yield the line number and the cells of each row that is not blank."""
-    trimmed = (line.strip().expandtabs(1) for line in lines) if separator == " " else lines
-    reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
-    first = 1
+class _Fitness(NamedTuple):
+    """How well a separator splits a file. Tuples compare, so the first field counts most."""
+
+    names_positions: bool
+    is_regular: bool
+
+
+def split_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
+    """Yield the rows that are not blank. The separator " " stands for any run of spaces and tabs."""
+    if separator == " ":
+        lines = (line.strip().expandtabs(1) for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = first_line
     for cells in reader:
         if "".join(cells).strip() and not cells[0].startswith("```"):
-            yield first, cells
-        first = reader.line_num + 1
+            yield Row(line, cells)
+        line = first_line + reader.line_num
 
 
 def is_comment(cells: list[str], width: int) -> bool:
     """Tell whether a row is a comment. A row of full width that starts with "#12" or "#N/A" is data."""
-    return cells[0].startswith("#") and (len(cells) != width or not re.match(r"#(\d+$|[A-Z/0]+[!?]|N/A)", cells[0]))
+    if not cells[0].startswith("#"):
+        return False
+    return len(cells) != width or not re.match(r"#(\d+$|[A-Z/0]+[!?]|N/A)", cells[0])
 
 
-def find_layout(lines: Sequence[str]) -> TextLayout:
+def find_layout(lines: Sequence[str], separator: str | None = None) -> TextLayout:
     """Work out the layout from the first lines of a file."""
-    split = {separator: list(split_rows(lines, separator)) for separator in _SEPARATORS}
-    separator = max(split, key=lambda separator: _fitness(split[separator]))
-    rows = split[separator]
-    if not any(_fitness(rows)):
-        raise FileError("is text, but not a table: expected a header, and columns split by commas, semicolons or tabs")
+    split = {each: list(split_rows(lines, each)) for each in (separator or _SEPARATORS)}
+    fitness = {each: _fitness(rows) for each, rows in split.items()}
+    chosen = max(fitness, key=fitness.__getitem__)
+    rows = split[chosen]
     width = _usual_width(rows)
+    if separator and width < 2:
+        raise FileError(f"has no columns that are split by sep={separator!r}")
+    if not separator and not any(fitness[chosen]):
+        raise FileError(
+            "is text, but not a table: expected a header, and columns split by commas, semicolons or tabs. "
+            "Pass any other separator as sep="
+        )
+
     header = _header_index(rows, width)
     if header is None:
-        body = [row for row in rows if not is_comment(row[1], width)]
-        shape = [cell.strip() for cell in body[0][1]]
-        if len(shape) == 2 and width != 2 and shape[0].isdigit() and shape[1] == str(width):
-            return TextLayout(separator, None, None, body[1][0], width, int(shape[0]))
-        return TextLayout(separator, None, None, next(line for line, cells in body if len(cells) == width), width, None)
-    line, headings = rows[header]
-    headings = [headings[0].lstrip("# "), *headings[1:]]
-    if separator == " " and not headings[0]:
-        del headings[0]
+        return _without_header(rows, chosen, width)
+    last_line, headings = rows[header]
+    headings = _uncommented(headings, chosen)
     units = None
-    if header + 1 < len(rows) and _is_units_row(rows[header + 1][1], headings):
-        line, units = rows[header + 1]
-    return TextLayout(separator, headings, units, line + 1, len(headings), None)
+    if header + 1 < len(rows):
+        below = _uncommented(rows[header + 1].cells, chosen)
+        if _is_units_row(below, headings):
+            units = below
+            last_line = rows[header + 1].line
+    return TextLayout(chosen, width=len(headings), start=last_line + 1, headings=headings, units=units)
 
 
 def find_decimal(rows: Iterable[Row], columns: Sequence[str], labels: Sequence[str]) -> str:
@@ -76,60 +99,102 @@ def find_decimal(rows: Iterable[Row], columns: Sequence[str], labels: Sequence[s
 
     1,234 shows nothing, unless it is a latitude or a longitude.
     """
-    shown: dict[str, tuple[int, str]] = {}
-    doubtful = None
+    shown: dict[str, str] = {}
+    doubt = None
     positions = [name for name in columns if is_horizontal(name, {})]
-    for line, cells in rows:
-        for name, cell in zip(columns, map(str.strip, cells)) if not is_comment(cells, len(columns)) else ():
-            if name not in labels and NUMBER.fullmatch(cell) and (marks := re.findall(r"[.,]", cell)):
-                if name not in positions and re.fullmatch(r"[-+−]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*", cell):
-                    doubtful = doubtful or ((line, cell) if marks == [","] else None)
-                elif marks.count(marks[-1]) == 1:
-                    shown.setdefault(marks[-1], (line, cell))
+    for line, name, cell in _numbers(rows, columns):
+        marks = re.findall(r"[.,]", cell)
+        if name in labels or not marks:
+            continue
+        if name in positions or not _GROUPED.fullmatch(cell):
+            if marks.count(marks[-1]) == 1:
+                shown.setdefault(marks[-1], f"{cell!r} in line {line}")
+        elif marks == [","] and doubt is None:
+            doubt = f"line {line}: the comma in {cell!r} may mark decimals or thousands"
+
     if len(shown) > 1:
         raise FileError(
-            f"has both decimal marks: {shown['.'][1]!r} in line {shown['.'][0]} and {shown[','][1]!r} in line "
-            f"{shown[','][0]}. Pass decimal='.' or decimal=',' to say which makes a number"
+            f"has both decimal marks: {shown['.']} and {shown[',']}. "
+            "Pass decimal='.' or decimal=',' to say which makes a number"
         )
-    if doubtful and not shown:
-        raise FileError(
-            f"line {doubtful[0]}: the comma in {doubtful[1]!r} may mark decimals or thousands: "
-            "pass decimal=',' or decimal='.', or save the file with decimal points"
-        )
+    if doubt and not shown:
+        raise FileError(f"{doubt}: pass decimal=',' or decimal='.', or save the file with decimal points")
     return next(iter(shown), ".")
 
 
+def _numbers(rows: Iterable[Row], columns: Sequence[str]) -> Iterator[tuple[int, str, str]]:
+    """Yield the line, the column and the text of each cell that looks like a number."""
+    for line, cells in rows:
+        if not is_comment(cells, len(columns)):
+            for name, cell in zip(columns, map(str.strip, cells)):
+                if NUMBER.fullmatch(cell):
+                    yield line, name, cell
+
+
+def _without_header(rows: list[Row], separator: str, width: int) -> TextLayout:
+    """Return the layout of a file that has no header. Its first line may give the numbers of rows and columns."""
+    body = [row for row in rows if not is_comment(row.cells, width)]
+    start = next(row.line for row in body if len(row.cells) == width)
+    first = [cell.strip() for cell in body[0].cells]
+    is_shape = len(first) == 2 and width != 2 and first[0].isdigit() and first[1] == str(width)
+    if is_shape:
+        return TextLayout(separator, width, start=body[1].line, declared_rows=int(first[0]))
+    return TextLayout(separator, width, start=start)
+
+
+def _uncommented(cells: list[str], separator: str) -> list[str]:
+    first = cells[0].lstrip("# ")
+    if separator == " " and not first:
+        return cells[1:]
+    return [first, *cells[1:]]
+
+
 def _usual_width(rows: list[Row]) -> int:
-    widths = Counter(len(cells) for _, cells in reversed(rows) if not cells[0].startswith("#"))
+    widths = Counter(len(row.cells) for row in reversed(rows) if not row.cells[0].startswith("#"))
     return widths.most_common(1)[0][0] if widths else 0
 
 
-def _fitness(rows: list[Row]) -> tuple[bool, bool]:
-    """Rate a separator by its rows: whether one names positions, and whether most are alike and hold numbers."""
+def _fitness(rows: list[Row]) -> _Fitness:
+    """Rate a separator by its rows: whether one names positions, and whether many are alike and hold numbers."""
     width = _usual_width(rows)
-    body = [cells for _, cells in rows if not cells[0].startswith("#")]
-    numeric = sum(len(cells) == width and _has_number(cells) for cells in body)
-    is_regular = width > 1 and 3 * numeric >= len(body)
-    return any(_names_positions(cells) and len(cells) >= width - 1 for _, cells in rows), is_regular
+    body = [row.cells for row in rows if not row.cells[0].startswith("#")]
+    alike = [cells for cells in body if len(cells) == width and _has_number(cells)]
+    names_positions = any(_names_positions(row.cells) for row in rows if len(row.cells) >= width - 1)
+    return _Fitness(names_positions, is_regular=width > 1 and 3 * len(alike) >= len(body))
 
 
 def _has_number(cells: list[str]) -> bool:
     return any(NUMBER.fullmatch(cell.strip()) for cell in cells)
 
 
+def _is_position(heading: str) -> bool:
+    name = split_unit(heading.lstrip("# ")).name.lower()
+    return name in ("x", "y") or is_horizontal(name, {})
+
+
 def _names_positions(cells: list[str]) -> bool:
-    names = [split_unit(cell.lstrip("# "))[0].lower() for cell in cells]
-    return sum(name in ("x", "y") or is_horizontal(name, {}) for name in names) >= 2
+    words = [cell for cell in cells if not cell[-1:].isdigit() or "[" in cell]  # numbers are many, and no names
+    return len(list(filter(_is_position, words))) >= 2
 
 
 def _header_index(rows: list[Row], width: int) -> int | None:
-    """Find the last row that names positions before the numbers begin, or else the last full row of words."""
-    full = [index for index, (_, cells) in enumerate(rows) if len(cells) >= width - 1]
-    named = [index for index in full if _names_positions(rows[index][1])]
+    """Find the last row that names positions before the numbers begin, or else the last full row of names."""
+    full = [index for index, row in enumerate(rows) if len(row.cells) >= width - 1]
+    named = [index for index in full if _names_positions(rows[index].cells)]
     if named:
         return next(index for index in named if index + 1 not in named)
-    pairs = pairwise(full)
-    return next((at for at, after in pairs if not _has_number(rows[at][1]) and _has_number(rows[after][1])), None)
+
+    for index, following in pairwise(full):
+        if not _has_number(rows[index].cells) and _has_number(rows[following].cells):
+            return index - 1 if index > 0 and _are_units_of(rows[index].cells, rows[index - 1].cells) else index
+    return None
+
+
+def _are_units_of(cells: list[str], above: list[str]) -> bool:
+    """Tell whether a row of words gives the units of the row above it, rather than names below a title."""
+    if len(above) != len(cells) or not all(cell.strip() for cell in above) or _has_number(above):
+        return False
+    return any(_UNIT_SIGN.fullmatch(cell.strip("# ")) for cell in cells)
 
 
 def _is_units_row(cells: list[str], headings: list[str]) -> bool:
@@ -138,7 +203,7 @@ def _is_units_row(cells: list[str], headings: list[str]) -> bool:
     if len(cells) != len(headings) or any(NUMBER.match(cell) and cell not in ("1", "1e-3") for cell in cells):
         return False
     worded = [cell not in ("nan", "na", "n/a") and bool(re.search(r"[^\W\d]|[%°]", cell)) for cell in cells]
-    positions = [index for index, heading in enumerate(headings) if _names_positions([heading] * 2)]
+    positions = [index for index, heading in enumerate(headings) if _is_position(heading)]
     if any(worded[index] for index in positions or range(len(cells))):
         return True
     # Perhaps only the values have units, as in ",,K".

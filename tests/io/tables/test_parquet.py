@@ -52,8 +52,10 @@ def test_files_that_do_not_belong_in_a_folder_are_named(tmp_path):
     rows(0, 2).to_parquet(tmp_path / "a.parquet")
     rows(2, 2).drop(columns="id").to_parquet(tmp_path / "b.parquet")
     rows(4, 2).to_csv(tmp_path / "c.csv")
-    with pytest.warns(UserWarning, match="not Parquet, such as c.csv"):
-        table = md.read_observations(tmp_path)
+    with pytest.raises(ValueError, match=r"c\.csv is not Parquet"):
+        md.read_observations(tmp_path)
+    (tmp_path / "c.csv").rename(tmp_path / "README.txt")
+    table = md.read_observations(tmp_path)
     with pytest.raises(ValueError, match=r"b.parquet: differs .* \['id'\]"):
         table.compute()
     rows(0, 3).to_parquet(tmp_path / "a.parquet")

@@ -61,12 +61,11 @@ def test_one_table_however_it_is_saved(read, text):
         (PLAIN + "Total,,62.1,-30.5,295.4,201850\n", "line 4 is a row of totals"),
         ("lat,lon,t,t\n1,2,3,4\n", "two columns called 't'"),
         ("1,2,3\n4,5,6\n", "no header.*names="),
-        ("3,3\n1,2,3\n4,5,6\n", "first line says 3"),
+        ("2,3\n1,2,3\n4,5,6\n", "no header.*names="),
         ("Dear reader\nhello\n", "not a table"),
         ("lat,lon,t [°C]\n1,2,3\n".encode("latin-1"), "not UTF-8.*encoding="),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*has no header")
 def test_the_message_names_the_cause(read, text, cause):
     with pytest.raises(ValueError, match=f"obs.csv: .*{cause}"):
         read(text)
@@ -78,13 +77,14 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("x,y,time\n1,2,01/02/2018\n", time_format="%d/%m/%Y").time[0].month == 2
     assert read("1,2,3\n4,5,6\n", names=["lon", "lat", "t"]).latitude.tolist() == [2, 5]
     assert read("lat,lon,t [°C]\n1,2,3\n".encode("latin-1"), encoding="latin-1").attrs["units"]["t"] == "°C"
+    with pytest.raises(ValueError, match="first line says 3"):
+        read("3,3\n1,2,3\n4,5,6\n", names=["x", "y", "t"])
     with pytest.raises(ValueError, match="group= does not apply"):
         read(PLAIN, group="a")
 
 
 def test_missing_codes_and_stray_words(read):
-    with pytest.warns(UserWarning, match="-999 in column 't'"):
-        np.testing.assert_array_equal(read("x,y,t\n-999,0,-999\n"), [[-999, 0, np.nan]])
+    np.testing.assert_array_equal(read("x,y,t\n-999,0,-999\n"), [[-999, 0, np.nan]])
     np.testing.assert_array_equal(read("x,y,t\n0,0,-999\n0,0,99\n", missing=99).t, [-999, np.nan])
     assert read("x,y,t\n0,0,99\n", missing=np.int16(99)).t.isna().all()
     with pytest.warns(UserWarning, match="line 4: 'trace' in column 'rain'"):
@@ -105,7 +105,38 @@ def test_real_stations(data):
     pd.testing.assert_frame_equal(
         table.drop(columns="time"), pd.read_csv(path, dtype={"station": object}).drop(columns="time")
     )
-    with pytest.warns(UserWarning, match="no header"):
-        pressure = read_observations(next(data.glob("obs-qff/*")))
+    pressure = read_observations(next(data.glob("obs-qff/*")), names=["lat", "lon", "value"])
     assert len(pressure) == 3490
     assert pressure.iloc[0].to_dict() == {"latitude": 48.2167, "longitude": 46.7333, "value": 1014.6}
+
+
+def test_the_separator_can_be_given(read):
+    assert read("lat:lon:t\n1:2:3.5\n", sep=":").t[0] == 3.5
+    assert read("east,west north,south t\n1,5 2,5 3,25\n", sep=r"\s+").t[0] == 3.25
+    with pytest.raises(ValueError, match="no columns that are split by sep=';'"):
+        read(PLAIN, sep=";")
+    with pytest.raises(ValueError, match="sep must be one character"):
+        read(PLAIN, sep="::")
+
+
+@pytest.mark.parametrize("mark", ["#", "# ", ""])
+def test_a_buoys_names_stand_above_its_units(read, mark):
+    table = read(
+        f"{mark}YY  MM DD hh mm WDIR WSPD   PRES  ATMP\n{mark}yr  mo dy hr mn degT m/s     hPa  degC\n"
+        "2021 03 04 00 50  040  5.1 1010.2  12.1\n2021 03 04 01 50  055   MM  999.0  12.4\n"
+    )
+    np.testing.assert_array_equal(table[["WDIR", "WSPD", "PRES"]], [[40, 5.1, 1010.2], [55, np.nan, 999]])
+    assert table.attrs["units"]["ATMP"] == "degC" and table.time[1] == pd.Timestamp("2021-03-04 01:50")
+
+
+def test_repeated_headings(read):
+    table = read("lat,lon,t,flag,p,flag,spare,spare\n1,2,3,0,1000,1,-999,-999\n")
+    assert list(table) == ["latitude", "longitude", "t", "t_flag", "p", "p_flag", "spare"]
+    assert table.iloc[0, 2:6].tolist() == [3, 0, 1000, 1]
+
+
+def test_aeronet(data):
+    table = read_observations(data / "obs-aeronet/aeronet_aod.dat")
+    first = table.iloc[0]
+    assert first.time == pd.Timestamp("2021-07-10 13:14:27") and first.AOD_500nm == 0.230525
+    assert (round(first.latitude), round(first.longitude)) == (32, -111) and table.AOD_865nm.isna().all()

@@ -1,0 +1,201 @@
+"""Give each pixel of a product its own position and time, rather than those of its platform or of its file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ...conventions.projection import Projection, projection_of
+from ...observations.roles import Evidence, best, find, words
+from ...units import convert
+from ..errors import FileError
+from ..formats.time_units import is_time_unit
+
+_ANGLES = ("latitude", "longitude")
+_PLATFORM = re.compile(r"(sub)?sat(ellite)?|spacecraft|sc|subpoint|nadir|ssp|sub|sun|solar|subsolar")
+"""Words in the name of a position that is not that of a measurement."""
+_DURATION = re.compile(r"m?s|(milli)?sec(ond)?s?|min(ute)?s?|h|hours?|hrs?|days?", re.IGNORECASE)
+_OFFSET_NAME = re.compile(r"(\w+_)?(dtime|delta_?t(ime)?|time_?(offset|delta|diff)|offset_?time)", re.IGNORECASE)
+_OFFSET_MEANING = re.compile(
+    r"\b(from|since|after|relative to|with respect to|added to|offset to)\s+(the\s+)?"
+    r"(\w+ )?(ref(erence)?|base|start)\b[\w ]{0,12}time|\btime plus\b",
+    re.IGNORECASE,
+)
+_OWN_TIME = re.compile(r"delta|offset|scan|pixel|line|row|obs|measure|acqui|sampl", re.IGNORECASE)
+
+
+def own_positions(ds: xr.Dataset, observed: Sequence[Hashable]) -> xr.Dataset:
+    """Drop the latitudes and longitudes that would be taken for those of the `observed` variables, but are not."""
+    dims = {dim for name in observed for dim in ds[name].dims}
+    listed = {each for name in observed for each in str(ds[name].encoding.get("coordinates", "")).split()}
+    mapped = _mapped_axes(ds, observed)
+    for role in _ANGLES:
+        candidates = [name for name in _candidates(ds, role) if _spanned(ds, name) <= dims]
+        if mapped:  # without positions for the whole map, the grid mapping gives them
+            spanned = set().union(*(_spanned(ds, axis) for axis in mapped[1:]))
+            own = [name for name in candidates if _spanned(ds, name) >= spanned]
+        else:
+            own = [name for name in candidates if not _is_of_platform(ds, name, dims)]
+
+        chosen = _finest(ds, role, own, listed)
+        rivals = [name for name in candidates if name != chosen and _is_rival(ds, role, name, chosen)]
+        ds = ds.drop_vars([name for name in rivals if name not in observed])
+        if chosen is not None and find(role, {chosen: ds[chosen].attrs}) is None and rivals:
+            ds = ds.assign({chosen: ds[chosen].variable.copy(deep=False)})
+            ds[chosen].attrs["standard_name"] = role
+    return ds
+
+
+def position_dims(ds: xr.Dataset) -> set[Hashable]:
+    """Return the dimensions along which the measurements of a file lie beside each other."""
+    for name, variable in ds.data_vars.items():
+        mapped = _mapped_axes(ds, [name]) if variable.ndim >= 2 else None
+        if mapped:
+            return {dim for axis in mapped[1:] for dim in ds[axis].dims}
+
+    dims: set[Hashable] = set()
+    attrs = {name: variable.attrs for name, variable in ds.variables.items()}
+    for role in _ANGLES:
+        own = {name: each for name, each in attrs.items() if not _is_named_for_platform(name)}
+        name = find(role, own) or find(role, attrs)
+        if name is not None:
+            dims.update(ds[name].dims)
+    return dims
+
+
+def add_mapped_positions(table: pd.DataFrame, ds: xr.Dataset, observed: Sequence[Hashable]) -> None:
+    """Add the latitudes and longitudes of rows that have only the coordinates of their file's grid mapping."""
+    mapped = _mapped_axes(ds, observed)
+    if not mapped or all(find(role, {name: _attrs(ds, name) for name in table.columns}) for role in _ANGLES):
+        return
+    projection, y, x = mapped
+    try:
+        positions = projection.inverse(table[y].to_numpy(), table[x].to_numpy(), ds[x].attrs.get("units"))
+    except ValueError as error:
+        raise FileError(str(error)) from None
+    for role, degrees in zip(_ANGLES, positions):
+        table[role] = np.where(np.isfinite(degrees), degrees, np.nan)  # a pixel may look past the Earth
+
+
+def time_offset(ds: xr.Dataset) -> Hashable | None:
+    """Return the variable that says how long after the file's reference time each pixel was measured."""
+    if find("time", {name: variable.attrs for name, variable in ds.variables.items()}) is None:
+        return None
+    durations = [name for name, each in ds.variables.items() if _DURATION.fullmatch(str(each.attrs.get("units")))]
+    durations = [name for name in durations if ds[name].ndim and ds[name].attrs.get("standard_name") is None]
+    described = [name for name in durations if _OFFSET_MEANING.search(_description(ds, name))]
+    named = [name for name in durations if _OFFSET_NAME.fullmatch(str(name))]
+    candidates = [name for name in described if name in named] or described or named
+    if len(candidates) > 1:
+        raise FileError(f"has several offsets from its reference time, {candidates}: save it with only the pixels' own")
+    return candidates[0] if candidates else None
+
+
+def own_times(table: pd.DataFrame, ds: xr.Dataset, offset: Hashable | None) -> pd.DataFrame:
+    """Replace a time that stands for the whole file by each row's own. `ds` has its times still as numbers."""
+    reference = find("time", {name: _attrs(ds, name) for name in table.columns})
+    if reference is None or table[reference].dtype.kind != "M":
+        return table
+
+    if offset in table and ds[offset].size > ds[reference].size:
+        unit = ds[offset].attrs["units"].lower()
+        seconds = pd.Series(convert(table[offset].to_numpy(float), unit, "s", what=repr(offset)))
+        if seconds.notna().any():  # some products have the variable, but never fill it
+            table[reference] += pd.to_timedelta((1e6 * seconds).round(), "us")
+        return table
+
+    finer = [name for name in table.columns if name != reference and _is_own_time(ds, name)]
+    if finer and ds[reference].size == 1:
+        table[reference] = table.pop(max(finer, key=lambda name: ds[name].size))
+    return table
+
+
+def _is_own_time(ds: xr.Dataset, name: Hashable) -> bool:
+    attrs = _attrs(ds, name)
+    if not is_time_unit(attrs.get("units")) or ds[name].size == 1:
+        return False
+    return attrs.get("standard_name") == "time" or bool(_OWN_TIME.search(f"{name} {attrs.get('long_name')}"))
+
+
+def _attrs(ds: xr.Dataset, name: Hashable) -> dict[Any, Any]:
+    return ds.variables[name].attrs if name in ds.variables else {}
+
+
+def _description(ds: xr.Dataset, name: Hashable) -> str:
+    return " ".join(str(ds[name].attrs.get(key, "")) for key in ("long_name", "comment", "description"))
+
+
+def _spanned(ds: xr.Dataset, name: Hashable) -> set[Hashable]:
+    return {dim for dim, size in ds.variables[name].sizes.items() if size > 1}
+
+
+def _candidates(ds: xr.Dataset, role: str) -> list[Hashable]:
+    """Return the variables that may be a latitude or a longitude: `pixel_lon` may, and `long_wave` may not."""
+    found = []
+    for name, variable in ds.variables.items():
+        is_angle = str(variable.attrs.get("units", "deg")).lower().startswith(("deg", "rad"))
+        weakest = Evidence.WORD if is_angle and words(str(name))[:1] != ("long",) else Evidence.UNIT
+        if best(role, {name: variable.attrs}, weakest):
+            found.append(name)
+    return found
+
+
+def _is_named_for_platform(name: Hashable) -> bool:
+    return any(map(_PLATFORM.fullmatch, words(str(name))))
+
+
+def _is_of_platform(ds: xr.Dataset, name: Hashable, dims: set[Hashable]) -> bool:
+    """Tell whether a position is a satellite's, which stands for a whole scan or image of pixels."""
+    description = ds.variables[name].attrs.get("long_name", "")
+    is_named = _is_named_for_platform(name) or re.search("sub-?satellite|subpoint|spacecraft", str(description), re.I)
+    return bool(is_named) and len(dims) > 1 and ds.variables[name].ndim < 2
+
+
+def _finest(ds: xr.Dataset, role: str, candidates: list[Hashable], listed: set[str]) -> Hashable | None:
+    """Choose among positions: those that the variable lists as coordinates, then the most detailed, then by name."""
+    candidates = [name for name in candidates if name in listed] or candidates
+    candidates = [name for name in candidates if not _is_named_for_platform(name)] or candidates
+    # A unit alone says little: directions are given in degrees_north too.
+    standard = {name: {"standard_name": ds.variables[name].attrs.get("standard_name")} for name in candidates}
+    candidates = [name for name in candidates if best(role, {name: standard[name]}, Evidence.WORD)] or candidates
+    most = max((len(_spanned(ds, name)) for name in candidates), default=0)
+    finest = {name: ds.variables[name].attrs for name in candidates if len(_spanned(ds, name)) == most}
+    return next(iter(best(role, finest, Evidence.WORD)), None)
+
+
+def _is_rival(ds: xr.Dataset, role: str, name: Hashable, chosen: Hashable | None) -> bool:
+    """Tell whether a variable would be taken for the position in place of the chosen one."""
+    if chosen is None:
+        return True
+    attrs = {each: ds.variables[each].attrs for each in ds.variables if each in (name, chosen)}
+    return best(role, attrs, Evidence.WORD)[0] == name
+
+
+def _mapped_axes(ds: xr.Dataset, observed: Sequence[Hashable]) -> tuple[Projection, Hashable, Hashable] | None:
+    """Return the grid mapping of the observed variables, and its y and x. Return None if they are not on a map."""
+    variable = ds.variables[observed[0]]
+    projection = projection_of(ds, variable)
+    if projection is None:
+        return None
+    along = [name for name, each in ds.variables.items() if each.ndim == 1 and each.dims[0] in variable.dims]
+    y, x = (next((name for name in along if _is_axis(name, _attrs(ds, name), axis)), None) for axis in "yx")
+    if y is None or x is None or projection.kind == "geographic":
+        return None
+    return projection, y, x
+
+
+def _is_axis(name: Hashable, attrs: dict[Any, Any], axis: str) -> bool:
+    """Tell whether a coordinate is the "x" or the "y" of a projection or of a rotated pole."""
+    rotated = {"x": "grid_longitude", "y": "grid_latitude"}[axis]
+    standard_name = str(attrs.get("standard_name"))
+    if standard_name == rotated or standard_name.startswith(f"projection_{axis}_"):
+        return True
+    if any(find(role, {name: attrs}) for role in _ANGLES):
+        return False
+    usual = {"x": r"x(c|grid|dim)?|rlon|easting", "y": r"y(c|grid|dim)?|rlat|northing"}[axis]
+    return str(attrs.get("axis")).lower() == axis or bool(re.fullmatch(usual, str(name), re.IGNORECASE))
