@@ -23,12 +23,14 @@ CALLS = (
 
 
 def first_call(call, cache):
-    command, environment = [sys.executable, "-c", SCRIPT.format(call=call)], os.environ | {"NUMBA_CACHE_DIR": cache}
-    return float(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+    command = [sys.executable, "-c", SCRIPT.format(call=call)]
+    environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+    return float(subprocess.check_output(command, env=environment))
 
 
 if __name__ == "__main__":
     for call in CALLS:
         with tempfile.TemporaryDirectory() as cache:
-            new, later = first_call(call, cache), first_call(call, cache)
+            new = first_call(call, cache)
+            later = first_call(call, cache)
         print(f"{call.partition('(')[0]}: {new:.0f} s when it compiles, {later:.1f} s in a later process", flush=True)

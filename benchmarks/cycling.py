@@ -12,12 +12,12 @@ from examples.lorenz96 import score
 
 
 def small_cycles(cycles=300):
-    times, _ = best(*(partial(score, method, 14.56, 1.04, 0, cycles) for method in (md.letkf, md.ensrf)), repeat=1)
-    print(
-        "a Lorenz-96 cycle: LETKF {:.1f} ms, EnSRF {:.1f} ms (aim 10 ms)".format(
-            *(each / cycles * 1e3 for each in times)
-        )
-    )
+    calls = [
+        partial(score, method, radius=14.56, factor=1.04, seed=0, cycles=cycles) for method in (md.letkf, md.ensrf)
+    ]
+    times, _ = best(*calls, repeat=1)
+    letkf, ensrf = (1e3 * seconds / cycles for seconds in times)
+    print(f"a Lorenz-96 cycle: LETKF {letkf:.1f} ms, EnSRF {ensrf:.1f} ms (aim 10 ms)")
 
 
 def resident():
@@ -32,7 +32,8 @@ def many_cycles(cycles=300):
     with cluster(2) as client:
         for number, _ in enumerate(md.cycle(ds, sets, analysis, lambda state: state * 0.99), 1):
             if number % 50 == 0:
-                workers, tasks = list(client.run(resident).values()), len(client.cluster.scheduler.tasks)
+                workers = list(client.run(resident).values())
+                tasks = len(client.cluster.scheduler.tasks)
                 print(f"cycle {number}: {tasks} tasks; scheduler and client {resident()} MiB, workers {workers} MiB")
 
 

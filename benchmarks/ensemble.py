@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial import cKDTree
 
 import mammoth_dask as md
-from benchmarks.timing import best, cores, versus
+from benchmarks.timing import best, computed, cores, versus
 
 RADIUS = 10
 
@@ -28,33 +28,49 @@ def gaspari_cohn(scaled_distance):
     return np.maximum(np.where(z <= 1, inner, outer), 0)
 
 
-def prepared(ds, table):
-    """The members as (point, variable, member), the points, the observations' positions, and their priors."""
+def by_point(ds):
+    """The members as (point, variable, member)."""
     state = np.stack([ds[name].values for name in ds]).transpose(2, 3, 0, 1).copy()
+    return state.reshape(-1, *state.shape[2:])
+
+
+def prepared(ds, table):
+    """The members by point, the points' positions, the observations' positions, and their priors."""
+    state = by_point(ds)
+    shape = (ds.sizes["y"], ds.sizes["x"])
+    points = np.indices(shape, float).reshape(2, -1).T
     sites = table[["y", "x"]].to_numpy()
-    (j, i), (s, t) = sites.astype(int).T, (sites % 1).T[..., None]
-    v = state[:, :, 0]
-    priors = (1 - s) * ((1 - t) * v[j, i] + t * v[j, i + 1]) + s * ((1 - t) * v[j + 1, i] + t * v[j + 1, i + 1])
-    return state.reshape(-1, *state.shape[2:]), np.indices(state.shape[:2], float).reshape(2, -1).T, sites, priors
+
+    observed = state[:, 0].reshape(*shape, -1)
+    j, i = sites.astype(int).T
+    up, right = (sites % 1).T[..., None]
+    below = (1 - right) * observed[j, i] + right * observed[j, i + 1]
+    above = (1 - right) * observed[j + 1, i] + right * observed[j + 1, i + 1]
+    return state, points, sites, (1 - up) * below + up * above
 
 
 def numpy_letkf(ds, table, batch=256):
     """A k-d tree, then padded batches of points through matmul and eigh."""
     state, points, sites, priors = prepared(ds, table)
     size = state.shape[2]
-    spread, innovations = priors - priors.mean(1, keepdims=True), table.value.values - priors.mean(1)
+    spread = priors - priors.mean(1, keepdims=True)
+    innovations = table.value.values - priors.mean(1)
     pairs = cKDTree(points).sparse_distance_matrix(cKDTree(sites), RADIUS, output_type="coo_matrix").tocsr()
     weights = gaspari_cohn(pairs.data / RADIUS) / table.error.values[pairs.indices] ** 2
+
     for start in range(0, len(points), batch):
         starts = pairs.indptr[start : start + batch + 1]
         slots = starts[:-1, None] + np.arange(np.diff(starts).max())
-        real = slots < starts[1:, None]
-        rows = pairs.indices[slots * real]
+        is_real = slots < starts[1:, None]
+        slots = np.where(is_real, slots, 0)
+        rows = pairs.indices[slots]
         local = spread[rows]
-        gain = (local * (weights[slots * real] * real)[..., None]).transpose(0, 2, 1)
+        gain = (local * np.where(is_real, weights[slots], 0)[..., None]).mT
+
         values, vectors = np.linalg.eigh(gain @ local + (size - 1) * np.eye(size))
-        shift = vectors @ (vectors.transpose(0, 2, 1) @ (gain @ innovations[rows][..., None]) / values[..., None])
-        transform = (vectors * np.sqrt((size - 1) / values)[:, None]) @ vectors.transpose(0, 2, 1) + shift
+        shift = vectors @ (vectors.mT @ (gain @ innovations[rows][..., None]) / values[..., None])
+        transform = (vectors * np.sqrt((size - 1) / values)[:, None]) @ vectors.mT + shift
+
         members = state[start : start + batch]
         mean = members.mean(2, keepdims=True)
         members[:] = mean + (members - mean) @ transform
@@ -64,33 +80,35 @@ def numpy_letkf(ds, table, batch=256):
 def numpy_ensrf(ds, table):
     """One observation at a time. Priors are further rows of the state, and one k-d tree query finds all pairs."""
     state, points, sites, priors = prepared(ds, table)
-    joint, size = np.concatenate([state[:, 0], priors]), state.shape[2]
+    size = state.shape[2]
+    joint = np.concatenate([state[:, 0], priors])
     mean = joint.mean(1)
     spread = joint - mean[:, None]
-    pairs = cKDTree(sites).sparse_distance_matrix(
-        cKDTree(np.concatenate([points, sites])), RADIUS, output_type="ndarray"
-    )
+
+    everything = cKDTree(np.concatenate([points, sites]))
+    pairs = cKDTree(sites).sparse_distance_matrix(everything, RADIUS, output_type="ndarray")
     pairs = pairs[np.argsort(pairs["i"], kind="stable")]
-    starts, index, weights = (
-        np.searchsorted(pairs["i"], np.arange(len(sites) + 1)),
-        pairs["j"].copy(),
-        gaspari_cohn(pairs["v"] / RADIUS),
-    )
+    starts = np.searchsorted(pairs["i"], np.arange(len(sites) + 1))
+    reached = pairs["j"].copy()
+    weights = gaspari_cohn(pairs["v"] / RADIUS)
+
     for row, (value, error) in enumerate(zip(table.value, table.error)):
-        near, seen = index[starts[row] : starts[row + 1]], spread[len(points) + row].copy()
-        total, local = seen @ seen / (size - 1) + error**2, spread[near]
-        gain = local @ seen * weights[starts[row] : starts[row + 1]] / ((size - 1) * total)
+        own = slice(starts[row], starts[row + 1])
+        near = reached[own]
+        local = spread[near]
+        prior = spread[len(points) + row].copy()
+        variance = prior @ prior / (size - 1) + error**2
+        gain = local @ prior * weights[own] / ((size - 1) * variance)
         mean[near] += gain * (value - mean[len(points) + row])
-        spread[near] = local - np.outer(gain / (1 + error / total**0.5), seen)
+        spread[near] = local - np.outer(gain / (1 + error / variance**0.5), prior)
     return (mean[:, None] + spread)[: len(points), None]
 
 
 def compare(name, method, baseline, variables, aim, repeat):
     ds, table = workload(variables)
-    times, (ours, theirs) = best(
-        lambda: method(ds, table, radius=RADIUS).compute(), lambda: baseline(ds, table), repeat=repeat
-    )
-    np.testing.assert_allclose(prepared(ours, table)[0], theirs, atol=1e-10)
+    calls = computed(method, ds, table, radius=RADIUS), lambda: baseline(ds, table)
+    times, (ours, theirs) = best(*calls, repeat=repeat)
+    np.testing.assert_allclose(by_point(ours), theirs, atol=1e-10)
     versus(f"{name}, {variables} variables", *times, "NumPy", aim)
 
 
@@ -98,7 +116,7 @@ def main():
     with cores(1):
         for variables, aim in ((1, "8x"), (10, "6x"), (50, "2x")):
             compare("LETKF", md.letkf, numpy_letkf, variables, aim, repeat=2)
-        compare("EnSRF", md.ensrf, numpy_ensrf, 1, "10x", repeat=7)
+        compare("EnSRF", md.ensrf, numpy_ensrf, variables=1, aim="10x", repeat=7)
 
 
 if __name__ == "__main__":

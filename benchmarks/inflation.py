@@ -7,16 +7,16 @@ import xarray as xr
 
 import mammoth_dask as md
 from benchmarks import ensemble
-from benchmarks.timing import best, cores
-from examples.lorenz96 import SIZE, advance
+from benchmarks.timing import best, computed, cores
+from examples.lorenz96 import SIZE, advance, mean_error, trajectory
 
 
 def cost():
     for name, variables in (("one field", 1), ("five fields", 5)):
         ds, table = ensemble.workload(variables)
         for method in (md.letkf, md.ensrf):
-            analyse = partial(method, ds, table, radius=10)
-            calls = (lambda f=analyse, each=each: f(inflation=each).compute() for each in (1.1, md.AdaptiveInflation()))
+            inflations = (1.1, md.AdaptiveInflation())
+            calls = [computed(method, ds, table, radius=10, inflation=inflation) for inflation in inflations]
             with cores(1):
                 (fixed, adaptive), _ = best(*calls, repeat=3)
             print(f"{method.__name__}, {name}: {adaptive / fixed:.2f} times the time of a fixed factor (aim 1.5)")
@@ -25,14 +25,15 @@ def cost():
 def error(method, inflation, cycles=500, seed=0):
     """Of 20 members on Lorenz-96, whose forcing is 7 where the truth's is 8."""
     rng = np.random.default_rng(seed)
-    truth = rng.normal(size=SIZE)
-    truths = [truth := advance(truth) for _ in range(100 + cycles)][99:]
-    state = xr.Dataset({"u": (("member", "x"), truths.pop(0) + rng.normal(size=(20, SIZE)))})
-    sets = ({"x": np.arange(SIZE), "value": each + rng.normal(size=SIZE)} for each in truths)
+    first, *truths = trajectory(rng.normal(size=SIZE), 100 + cycles)[99:]
+    state = xr.Dataset({"u": (("member", "x"), first + rng.normal(size=(20, SIZE)))})
+    sets = ({"x": np.arange(SIZE), "value": truth + rng.normal(size=SIZE)} for truth in truths)
     analyse = partial(method, radius=12, periodic={"x": SIZE}, error=1, inflation=inflation)
-    analyses = md.cycle(state, sets, analyse, lambda ds: ds.assign(u=ds.u.copy(data=advance(ds.u.values, forcing=7))))
-    errors = [np.sqrt(np.mean((ds.u.values.mean(axis=0) - each) ** 2)) for ds, each in zip(analyses, truths)]
-    return np.mean(errors[cycles // 5 :])
+
+    def forecast(ds):
+        return ds.assign(u=ds.u.copy(data=advance(ds.u.values, forcing=7)))
+
+    return mean_error(md.cycle(state, sets, analyse, forecast), truths, burn_in=cycles // 5)
 
 
 if __name__ == "__main__":

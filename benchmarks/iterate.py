@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import dask
@@ -20,7 +21,10 @@ from threadpoolctl import threadpool_limits
 import mammoth_dask as md
 from examples.mapreduce import kmeans, word_count
 
-WORKERS, PARTS, DIMENSIONS, CENTRES = 2, 16, 20, 100
+WORKERS = 2
+PARTS = 16
+DIMENSIONS = 20
+CENTRES = 100
 
 
 def read(path):
@@ -71,11 +75,16 @@ def compare_kmeans(client, folder, size, iterations, repeats):
     }
     lloyd(np.array_split(points[:1000], PARTS), kmeans.mapper, start, 1)  # compile on the workers
     scikit_learn(points[:20_000], start, 1)
-    times, cpu, reads, centres = {name: [] for name in runs}, {name: [] for name in runs}, {}, []
+
+    times = {name: [] for name in runs}
+    cpu = {name: [] for name in runs}
+    reads = {}
+    centres = []
     for _ in range(repeats):
         for name, run in runs.items():
             (folder / "reads").write_text("")
-            used, began = cpu_seconds(client), time.perf_counter()
+            used = cpu_seconds(client)
+            began = time.perf_counter()
             centres.append(run())
             times[name].append(time.perf_counter() - began)
             cpu[name].append(cpu_seconds(client) - used)
@@ -98,7 +107,8 @@ def resident_mib():
 
 def empty_iterations(client, iterations):
     """Time iterations that do nothing, and watch the memory of every process and the scheduler's tasks."""
-    seconds, marks = [], {iterations // 5, iterations // 2, iterations}
+    seconds = []
+    marks = {iterations // 5, iterations // 2, iterations}
     began = time.perf_counter()
 
     def merge(reduced, done):
@@ -115,8 +125,9 @@ def empty_iterations(client, iterations):
 
     print(f"{iterations} empty iterations over {PARTS} parts")
     parts = [dask.delayed(np.ones)(1000) for _ in range(PARTS)]
-    md.iterate(parts, lambda key, part, done: [(key, 0)], kmeans.reducer, merge, 0, max_iterations=iterations)
+    md.iterate(parts, lambda key, part, done: [(key, 0)], kmeans.reducer, merge, broadcast=0, max_iterations=iterations)
     median, slow = 1000 * np.percentile(seconds[1:], [50, 95])
+
     bare = []
     for _ in range(50):
         began = time.perf_counter()
@@ -144,7 +155,10 @@ class Travelling:
     """A value that notes each time that it arrives in a process other than the one that made it."""
 
     def __init__(self, log, word, size):
-        self.log, self.word, self.ballast, self.maker = log, word, bytes(size), os.getpid()
+        self.log = log
+        self.word = word
+        self.ballast = bytes(size)
+        self.maker = os.getpid()
 
     def __setstate__(self, state):
         self.__dict__.update(state)
@@ -159,23 +173,23 @@ def count_chained_loads(log):
     def load():
         note(log, "loads")
 
-    def chain(parts):
+    def two_jobs(parts):
         """Run five iterations of two jobs. `parts()` gives the parts of a job."""
 
         def merge(reduced, done):
             md.iterate(parts(), lambda *_: None)
             return md.Done() if done == 4 else done + 1
 
-        md.iterate(parts(), lambda *_: None, None, merge, 0)
+        md.iterate(parts(), lambda *_: None, merge=merge, broadcast=0)
 
     def loaders():
         return [dask.delayed(load)() for _ in range(PARTS)]
 
     with counting("two jobs an iteration for 5 iterations, sharing parts", log):
         shared = loaders()
-        chain(lambda: shared)
+        two_jobs(lambda: shared)
     with counting("  each job with parts of its own", log):
-        chain(loaders)
+        two_jobs(loaders)
 
 
 def count_broadcasts(client, log):
@@ -194,7 +208,8 @@ def count_shuffled(client, log):
         return [(number, Travelling(log, "values", 2**14)) for number in range(10)]
 
     def reduce_share(number, *outputs):
-        return sum(key % WORKERS == number for output in outputs for key, _ in output)
+        pairs = chain.from_iterable(outputs)
+        return len([key for key, _ in pairs if key % WORKERS == number])
 
     workers = list(client.nthreads())
     with counting(f"sent between workers, of {10 * PARTS} mapped", log):
@@ -219,11 +234,14 @@ def compare_uneven(client, log, iterations=5):
     def loaders():
         return [dask.delayed(Travelling)(log, "copies", 2**20) for _ in range(PARTS)]
 
+    def count_iterations(reduced, done):
+        return md.Done() if done == iterations else done + 1
+
     parts = loaders()
     md.iterate(parts, mapper)
     with counting(f"parts moved in {iterations} iterations with a slow worker", log):
         began = time.perf_counter()
-        md.iterate(parts, mapper, None, lambda _, done: md.Done() if done == iterations else done + 1, 1)
+        md.iterate(parts, mapper, merge=count_iterations, broadcast=1)
         ours = time.perf_counter() - began
     workers = list(client.nthreads())
     futures = [client.compute(part, workers=workers[key % WORKERS]) for key, part in enumerate(loaders())]

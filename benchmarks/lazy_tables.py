@@ -8,9 +8,8 @@ with the table. Each run is a whole call, from the Parquet folder and a Zarr sta
 import statistics
 import sys
 import tempfile
-import threading
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
@@ -20,16 +19,20 @@ import psutil
 import xarray as xr
 
 import mammoth_dask as md
-from benchmarks.timing import cluster, timed
+from benchmarks.timing import cluster, sampling, timed
 
-ROWS_A_FILE, ROWS_A_POINT, RADIUS, CORNER = 1_000_000, 2.5, 4, 40
+ROWS_A_FILE = 1_000_000
+ROWS_A_POINT = 2.5
+RADIUS = 4
+CORNER = 40
+"""The side of the corner of the grid whose result is checked."""
 
 
 def write(folder, millions):
     side = round((millions * ROWS_A_FILE / ROWS_A_POINT) ** 0.5)
-    xr.Dataset({"t": (("y", "x"), da.zeros((side, side), "float32", chunks=500))}).to_zarr(
-        folder / "state.zarr", consolidated=False
-    )
+    state = xr.Dataset({"t": (("y", "x"), da.zeros((side, side), "float32", chunks=500))})
+    state.to_zarr(folder / "state.zarr", consolidated=False)
+
     (folder / "observations").mkdir()
     corner = []
     for number in range(millions):
@@ -54,21 +57,9 @@ def check(folder):
     assert expected.all()
 
 
-@contextmanager
-def peak_memory():
-    """Sample this process, which holds the scheduler too."""
-    samples, done = [0], threading.Event()
-
-    def sample():
-        while not done.wait(0.02):
-            samples.append(psutil.Process().memory_info().rss)
-
-    (thread := threading.Thread(target=sample)).start()
-    try:
-        yield samples
-    finally:
-        done.set()
-        thread.join()
+def resident_bytes():
+    """Of this process, which holds the scheduler too."""
+    return psutil.Process().memory_info().rss
 
 
 def main(millions=100, runs=3):
@@ -77,13 +68,14 @@ def main(millions=100, runs=3):
         with ProcessPoolExecutor(2) as pool:  # so that writing adds nothing to this process's memory
             list(pool.map(write, folders.values(), folders))
         seconds = {millions // 10: [], millions: []}
-        with cluster(2, memory_limit="4 GB") as client, peak_memory() as samples:
+        with cluster(2, memory_limit="4 GB") as client, sampling(resident_bytes, interval=0.02) as samples:
             workers = set(client.nthreads())
             analyse(folders[1])
             for _ in range(runs):
                 for count, times in seconds.items():
-                    times.append(timed(lambda count=count: analyse(folders[count]))[0])
-                    print(f"{count} million: {times[-1]:.1f} s", flush=True)
+                    elapsed, _ = timed(partial(analyse, folders[count]))
+                    times.append(elapsed)
+                    print(f"{count} million: {elapsed:.1f} s", flush=True)
             check(folders[millions])
             lost = len(workers - set(client.nthreads()))
     small, large = map(statistics.median, seconds.values())

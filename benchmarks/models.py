@@ -10,6 +10,7 @@ python -m benchmarks.models [CASE ...]
 import sys
 import time
 from functools import partial
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -20,14 +21,15 @@ from scipy.spatial import cKDTree
 
 import mammoth_dask as md
 from benchmarks.ensemble import gaspari_cohn
-from benchmarks.timing import best, cores, versus
+from benchmarks.timing import best, computed, cores, versus
 
 
-def workload(sizes, variables, members, count, error, dtype=np.float64):
+def workload(sizes, variables, count, members=40, error=1.0, dtype=np.float64):
     """Smooth fields of unit spread, with members first as in a model's files, and observations of the first."""
     rng = np.random.default_rng(0)
     noise = rng.standard_normal((members, *sizes.values()), np.float32)
-    first = gaussian_filter(noise, (0, *(2 if dim == "level" else 3 for dim in sizes)), truncate=3)
+    scales = [2 if dim == "level" else 3 for dim in sizes]
+    first = gaussian_filter(noise, (0, *scales), truncate=3)
     first = (first / first.std()).astype(dtype)
     fields = [first] + [0.6 * first + 0.8 * np.roll(first, number, 0) + number for number in range(1, variables)]
     coordinates = {dim: np.arange(size, dtype=float) for dim, size in sizes.items()}
@@ -38,49 +40,58 @@ def workload(sizes, variables, members, count, error, dtype=np.float64):
 
 def ocean(dtype):
     """Columns of 201 fields. About 94 surface temperatures reach each."""
-    ds, table = workload({"level": 50, "y": 120, "x": 120}, 4, 40, 4600, 0.5, dtype)
+    ds, table = workload({"level": 50, "y": 120, "x": 120}, variables=4, count=4600, error=0.5, dtype=dtype)
     ds["sst"] = ds.v0.isel(level=0, drop=True).copy()
     return ds, table.drop(columns="level").assign(variable="sst"), {"y": 10, "x": 10}
 
 
 def atmosphere():
     """About 205 observations reach each point."""
-    ds, table = workload({"level": 30, "y": 80, "x": 80}, 5, 40, 41000, 1.0, np.float32)
+    ds, table = workload({"level": 30, "y": 80, "x": 80}, variables=5, count=41000, dtype=np.float32)
     return ds, table, {"y": 8, "x": 8, "level": 4}
 
 
 def dense(members, error):
     """About 1,000 observations reach each point."""
-    return *workload({"y": 40, "x": 40}, 5, members, 16148, error), {"y": 6, "x": 6}
+    ds, table = workload({"y": 40, "x": 40}, variables=5, count=16148, members=members, error=error)
+    return ds, table, {"y": 6, "x": 6}
 
 
 def by_point(ds, dims):
     """The members as (point, field, member)."""
-    count, size = np.prod([ds.sizes[dim] for dim in dims]), ds.sizes["member"]
-    return np.concatenate(
-        [each.transpose(*dims, ..., "member").values.reshape(count, -1, size) for each in ds.values()], 1
-    )
+    count = np.prod([ds.sizes[dim] for dim in dims])
+    size = ds.sizes["member"]
+    fields = [each.transpose(*dims, ..., "member").values.reshape(count, -1, size) for each in ds.values()]
+    return np.concatenate(fields, axis=1)
 
 
 def lapack_alone(ds, table, radius, rtps=0.0, batch=64):
     """The seconds in products and `eigh`, and the analysis by point."""
-    state, size, seconds = by_point(ds, list(radius)).astype(float), ds.sizes["member"], 0.0
+    state = by_point(ds, list(radius)).astype(float)
+    size = ds.sizes["member"]
+    seconds = 0.0
     priors = ds[table.variable[0]].astype(float).interp({dim: ("row", table[dim]) for dim in radius}).values
     priors = priors.T if priors.shape[0] == size else priors
-    spread, innovations = priors - priors.mean(1, keepdims=True), table.value.values - priors.mean(1)
+    spread = priors - priors.mean(1, keepdims=True)
+    innovations = table.value.values - priors.mean(1)
+
     cutoffs = np.array(list(radius.values()))
     points = np.indices([ds.sizes[dim] for dim in radius]).reshape(len(radius), -1).T / cutoffs
     sites = table[list(radius)].to_numpy() / cutoffs
     tree = cKDTree(sites)
     order = np.argsort(tree.query_ball_point(points, 1, return_length=True))
+
     for at in np.array_split(order, len(order) // batch):
         near = tree.query_ball_point(points[at], 1)
-        real = np.arange(max(map(len, near))) < np.array(list(map(len, near)))[:, None]
-        rows = np.zeros(real.shape, int)
-        rows[real] = np.concatenate(near)
-        weights = gaspari_cohn(np.linalg.norm(sites[rows] - points[at, None], axis=2)) * real
+        counts = np.array([len(rows) for rows in near])
+        is_real = np.arange(counts.max()) < counts[:, None]
+        rows = np.zeros(is_real.shape, int)
+        rows[is_real] = np.concatenate(near)
+        distances = np.linalg.norm(sites[rows] - points[at, None], axis=2)
+        weights = np.where(is_real, gaspari_cohn(distances), 0)
         roots = np.sqrt(weights / (size - 1)) / table.error.values[rows]
-        s, delta = spread[rows] * roots[..., None], (innovations[rows] * roots)[..., None]
+        s = spread[rows] * roots[..., None]
+        delta = (innovations[rows] * roots)[..., None]
         mean = state[at].mean(2, keepdims=True)
         before = state[at] - mean
 
@@ -90,7 +101,9 @@ def lapack_alone(ds, table, radius, rtps=0.0, batch=64):
         after = before @ ((vectors / np.sqrt(values)[:, None]) @ vectors.mT + shift)
         seconds += time.perf_counter() - began
 
-        moved, was, now = after.mean(2, keepdims=True), before.std(2, keepdims=True), after.std(2, keepdims=True)
+        moved = after.mean(2, keepdims=True)
+        was = before.std(2, keepdims=True)
+        now = after.std(2, keepdims=True)
         state[at] = mean + moved + (after - moved) * (1 + rtps * (was - now) / now)
     return seconds, state
 
@@ -114,62 +127,96 @@ def strided(ds, table, **keywords):
     return md.letkf(ds, table, stride=3, **keywords)
 
 
-# A workload, its relaxation, and for each method its aim and the largest difference from LAPACK's answer.
+class Contender(NamedTuple):
+    name: str
+    method: object
+    aim: str
+    tolerance: float | None
+    """The largest difference from LAPACK's answer, or None for a method that only approximates it."""
+
+
+class Case(NamedTuple):
+    make: object
+    contenders: list[Contender]
+    rtps: float = 0
+
+
 CASES = {
-    "ocean32": (
+    "ocean32": Case(
         partial(ocean, np.float32),
-        0.8,
-        {
-            "ocean columns, float32": (md.letkf, "3x", 1e-5),
-            "the same with stride=3": (strided, "5x", None),
-            "the same as a user's njit ETKF": (users_filter, "0.67x", 1e-5),
-        },
+        [
+            Contender("ocean columns, float32", md.letkf, aim="3x", tolerance=1e-5),
+            Contender("the same with stride=3", strided, aim="5x", tolerance=None),
+            Contender("the same as a user's njit ETKF", users_filter, aim="0.67x", tolerance=1e-5),
+        ],
+        rtps=0.8,
     ),
-    "ocean64": (partial(ocean, np.float64), 0.8, {"ocean columns, float64": (md.letkf, "2.3x", 1e-10)}),
-    "atmosphere": (atmosphere, 0, {"atmosphere, float32": (md.letkf, "6.5x", 1e-5)}),
-    "members": (partial(dense, 100, 1.0), 0, {"100 members, 1,000 observations": (md.letkf, "3x", 1e-10)}),
-    "precise": (partial(dense, 40, 0.01), 0, {"precise observations": (md.letkf, "1.5x", 1e-7)}),
-    "extreme": (partial(dense, 40, 1e-4), 0, {"observations 100 times as precise": (md.letkf, "none", 1e-2)}),
+    "ocean64": Case(
+        partial(ocean, np.float64),
+        [Contender("ocean columns, float64", md.letkf, aim="2.3x", tolerance=1e-10)],
+        rtps=0.8,
+    ),
+    "atmosphere": Case(atmosphere, [Contender("atmosphere, float32", md.letkf, aim="6.5x", tolerance=1e-5)]),
+    "members": Case(
+        partial(dense, members=100, error=1.0),
+        [Contender("100 members, 1,000 observations", md.letkf, aim="3x", tolerance=1e-10)],
+    ),
+    "precise": Case(
+        partial(dense, members=40, error=0.01),
+        [Contender("precise observations", md.letkf, aim="1.5x", tolerance=1e-7)],
+    ),
+    "extreme": Case(
+        partial(dense, members=40, error=1e-4),
+        [Contender("observations 100 times as precise", md.letkf, aim="none", tolerance=1e-2)],
+    ),
 }
 
 
-def compare(make, rtps, methods):
-    ds, table, radius = make()
-    runs = [lapack_alone(ds, table, radius, rtps) for _ in range(1 if "level" in radius else 3)]
-    baseline, expected = min(seconds for seconds, _ in runs), runs[0][1]
-    del runs
-    for name, (method, aim, tolerance) in methods.items():
-        call = partial(method, ds, table, radius=radius, rtps=rtps)
-        (seconds,), (result,) = best(lambda call=call: call().compute(), repeat=4)
-        versus(name, seconds, baseline, "LAPACK alone", aim)
+def compare(case):
+    ds, table, radius = case.make()
+    baseline, expected = lapack_alone(ds, table, radius, case.rtps)
+    if "level" not in radius:  # that case is too long to repeat
+        for _ in range(2):
+            seconds, _ = lapack_alone(ds, table, radius, case.rtps)
+            baseline = min(baseline, seconds)
+
+    for contender in case.contenders:
+        call = computed(contender.method, ds, table, radius=radius, rtps=case.rtps)
+        (seconds,), (result,) = best(call, repeat=4)
+        versus(contender.name, seconds, baseline, "LAPACK alone", contender.aim)
+
         difference = by_point(result, list(radius)) - expected
-        if tolerance:
-            assert abs(difference).max() < tolerance, abs(difference).max()
+        if contender.tolerance:
+            assert abs(difference).max() < contender.tolerance, abs(difference).max()
         else:
-            share = difference.std() / (expected - by_point(ds, list(radius))).std()
-            print(f"  it differs from the full analysis by {share:.1%} of the increment")
+            increment = expected - by_point(ds, list(radius))
+            print(f"  it differs from the full analysis by {difference.std() / increment.std():.1%} of the increment")
 
 
 def nearest_only():
     """In dense data, `max_observations` should save time."""
-    ds, table = workload({"y": 100, "x": 100}, 1, 40, 200_000, 1.0)
-    call = partial(md.letkf, ds, table, radius=10)
-    times, _ = best(lambda: call(max_observations=50).compute(), lambda: call().compute(), repeat=2)
+    ds, table = workload({"y": 100, "x": 100}, variables=1, count=200_000)
+    nearest = computed(md.letkf, ds, table, radius=10, max_observations=50)
+    times, _ = best(nearest, computed(md.letkf, ds, table, radius=10), repeat=2)
     versus("the nearest 50 of 6,000 observations", *times, "all of them", "none")
 
 
 def serial_growth():
     """At a fixed density, the EnSRF's time should be linear in the observations."""
-    small, large = (workload({"y": side, "x": side}, 1, 20, side * side // 2, 1.0) for side in (150, 600))
-    times, _ = best(*(lambda case=case: md.ensrf(*case, radius=5).compute() for case in (small, large)), repeat=2)
-    print(f"the EnSRF on 16 times the points and observations takes {times[1] / times[0]:.1f} times as long")
+    calls = []
+    for side in (150, 600):
+        ds, table = workload({"y": side, "x": side}, variables=1, count=side * side // 2, members=20)
+        calls.append(computed(md.ensrf, ds, table, radius=5))
+    (small, large), _ = best(*calls, repeat=2)
+    print(f"the EnSRF on 16 times the points and observations takes {large / small:.1f} times as long")
 
 
 def main(*names):
-    others = {"nearest": nearest_only, "serial": serial_growth}
+    parts = {name: partial(compare, case) for name, case in CASES.items()}
+    parts |= {"nearest": nearest_only, "serial": serial_growth}
     with cores(1):
-        for name in names or (*CASES, *others):
-            others[name]() if name in others else compare(*CASES[name])
+        for name in names or parts:
+            parts[name]()
 
 
 if __name__ == "__main__":

@@ -27,10 +27,10 @@ WORK_SECONDS = 64.0
 def hot_spot():
     """Sleep stands in for work, of which 60% is in one block of 64. The ideal is all of it spread evenly."""
     with cluster(runtime.WORKERS) as client:
-        client.run(lambda: scenes.answer(*scenes.scene(), scenes.BATCHED).size)
-        runtime.sleeping(*scenes.scene(seconds=0, others=0, blocks=8))
+        runtime.warm_up(client)
         for role in ("trigger", "aggregate"):
-            hot, others = 0.6 * WORK_SECONDS, 0.4 * WORK_SECONDS / 63
+            hot = 0.6 * WORK_SECONDS
+            others = 0.4 * WORK_SECONDS / 63
             with md.monitor(progress=False) as report:
                 runtime.sleeping(*scenes.scene(role, hot, blocks=8, others=others, hot=(4, 3)))
             workers = report.tasks.query("not part").pivot(index="block", columns="role", values="worker")
@@ -43,10 +43,12 @@ def scheduler(blocks=1000):
     ds, keywords = scaling.lazy(blocks, 200_000)
     with cluster(2) as client:
         md.cressman(ds.isel(y=slice(256)), **keywords).t.sum().compute()
-        result, before = md.cressman(ds, **keywords).t.data, client.cluster.scheduler.n_tasks
+        result = md.cressman(ds, **keywords).t.data
+        before = client.cluster.scheduler.n_tasks
         began = time.process_time()
         seconds, _ = timed(lambda: result.sum().compute())
-        spent, tasks = time.process_time() - began, client.cluster.scheduler.n_tasks - before
+        spent = time.process_time() - began
+        tasks = client.cluster.scheduler.n_tasks - before
         yield "blocks in a second of the scheduler's processor time (aim 200, or 2.2x)", blocks / spent
         yield "tasks a block, with the sum", tasks / blocks
         yield "milliseconds a task", 1e3 * spent / tasks
@@ -77,11 +79,15 @@ def described(values):
 @click.option("--runs", default=3, show_default=True)
 def main(parts, against, runs):
     for part in parts or PARTS:
-        ours, theirs = defaultdict(list), defaultdict(list)
+        ours = defaultdict(list)
+        theirs = defaultdict(list)
         for _ in range(runs):  # the two take turns, so that a drift in the machine's speed affects both alike
-            for checkout, figures in [(ROOT, ours), (against, theirs)] if against else [(ROOT, ours)]:
-                for name, value in measure_checkout(checkout, part):
-                    figures[name].append(value)
+            for name, value in measure_checkout(ROOT, part):
+                ours[name].append(value)
+            if against:
+                for name, value in measure_checkout(against, part):
+                    theirs[name].append(value)
+
         for name, values in ours.items():
             line = f"{name}: {described(values)}"
             if theirs:

@@ -12,14 +12,15 @@ import pandas as pd
 import xarray as xr
 
 import mammoth_dask as md
-from benchmarks.timing import best, cores, versus
+from benchmarks.timing import best, computed, cores, versus
 
 SETTINGS = {"radius": 22, "length_scale": 6, "background_error": 1, "error": 0.7}
 """About 19 of 500 stations reach each of 200 × 200 points."""
 
 
 def series(steps, missing=0.0):
-    rng, times = np.random.default_rng(0), pd.date_range("2024-01-01", periods=steps, freq="h")
+    rng = np.random.default_rng(0)
+    times = pd.date_range("2024-01-01", periods=steps, freq="h")
     ds = xr.Dataset({"t": (("time", "y", "x"), da.zeros((steps, 200, 200), chunks=(1, -1, -1)))}, {"time": times})
     stations = pd.DataFrame(rng.uniform(0, 199, (500, 2)), columns=["y", "x"])
     table = pd.DataFrame({"time": times}).merge(stations, how="cross").assign(value=rng.normal(size=steps * 500))
@@ -33,18 +34,13 @@ def streamed(ds, table):
 def many_steps(steps=1000):
     for missing in (0, 0.02):
         ds, table = series(steps, missing)
-        first, rows = ds.isel(time=0).compute(), table[table.time == table.time.min()]
-        (one,), _ = best(
-            lambda first=first, rows=rows: md.optimal_interpolation(first, rows, **SETTINGS).compute(), repeat=5
-        )
+        first = ds.isel(time=0).compute()
+        rows = table[table.time == table.time.min()]
+        (one,), _ = best(computed(md.optimal_interpolation, first, rows, **SETTINGS), repeat=5)
         (whole,), _ = best(partial(streamed, ds, table), repeat=1)
-        versus(
-            f"a step of {steps:,}, {missing:.0%} of reports missing",
-            whole / steps,
-            one,
-            "a call for one",
-            "none" if missing else "4x",
-        )
+        name = f"a step of {steps:,}, {missing:.0%} of reports missing"
+        versus(name, whole / steps, one, "a call for one", aim="none" if missing else "4x")
+
     for count in (steps // 4, steps):
         analysis = md.optimal_interpolation(*series(count), **SETTINGS).t.sum()
         tracemalloc.start()
@@ -59,11 +55,8 @@ def validation():
     for count, radius in ((500, 22), (8400, 10)):
         table = pd.DataFrame(rng.uniform(0, 199, (count, 2)), columns=["y", "x"]).assign(value=0.0)
         keywords = SETTINGS | {"radius": radius}
-        calls = (
-            partial(md.cross_validate, md.optimal_interpolation),
-            lambda *args, **more: md.optimal_interpolation(*args, **more).compute(),
-        )
-        times, _ = best(*(partial(call, ds, table, **keywords) for call in calls))
+        validate = partial(md.cross_validate, md.optimal_interpolation, ds, table, **keywords)
+        times, _ = best(validate, computed(md.optimal_interpolation, ds, table, **keywords))
         versus(f"cross-validating {count:,} stations", *times, "one analysis", "0.5x")
 
 

@@ -1,6 +1,7 @@
 """Timing whole calls, warm, side by side."""
 
 import os
+import threading
 import time
 from contextlib import contextmanager
 
@@ -26,8 +27,9 @@ def cores(count):
     """Confine this process, Dask's threads and BLAS to some cores."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[:count])
+    scheduler = "threads" if count > 1 else "sync"
     try:
-        with threadpool_limits(1), dask.config.set(scheduler="threads" if count > 1 else "sync", num_workers=count):
+        with threadpool_limits(1), dask.config.set(scheduler=scheduler, num_workers=count):
             yield
     finally:
         os.sched_setaffinity(0, allowed)
@@ -48,9 +50,41 @@ def cluster(workers, **keywords):
 
 
 def timed(function):
+    """The time and the result of one call."""
     began = time.perf_counter()
     result = function()
     return time.perf_counter() - began, result
+
+
+@contextmanager
+def sampling(measure, interval):
+    """Yield a list that fills with the values of `measure()`, from before the block until its end."""
+    samples = [measure()]
+    done = threading.Event()
+
+    def sample():
+        while not done.wait(interval):
+            samples.append(measure())
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        thread.join()
+
+
+def computed(method, *arguments, **keywords):
+    """A function that makes a whole call of a method, and computes its result."""
+    return lambda: method(*arguments, **keywords).compute()
+
+
+def run_chosen(parts, names):
+    """Run the functions with these names, or all of them if none is named."""
+    for part in parts:
+        if not names or part.__name__ in names:
+            part()
 
 
 def versus(name, ours, theirs, baseline, aim):

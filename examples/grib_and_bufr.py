@@ -15,8 +15,11 @@ def main(forecast_path, reports_path, picture):
     forecast = md.open_state(forecast_path)
     reports = md.read_observations(reports_path).dropna(subset="airTemperatureAt2M")
     analysis = md.optimal_interpolation(forecast, reports, value="airTemperatureAt2M", **SETTINGS).compute()
-    points = analysis.reset_coords().assign(longitude=(analysis.longitude.variable + 180) % 360 - 180)
-    points.plot.scatter(x="longitude", y="latitude", hue="t2m", **EUROPE).figure.savefig(picture, dpi=90)
+
+    longitude = (analysis.longitude.variable + 180) % 360 - 180
+    points = analysis.reset_coords().assign(longitude=longitude)
+    drawn = points.plot.scatter(x="longitude", y="latitude", hue="t2m", **EUROPE)
+    drawn.figure.savefig(picture, dpi=90)
     return analysis
 
 

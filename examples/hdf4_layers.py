@@ -51,7 +51,10 @@ def main(folder, picture):
     analysis = md.run(state, trigger, aggregate, radius=5, observations=observations).t.compute()
     analysis.plot(col="z", size=2.8, aspect=1.2).fig.savefig(picture, dpi=90)
     plt.close()
-    return abs(state.t.values - truth)[seen].mean(), abs(analysis.values - truth)[seen].mean()
+
+    before = abs(state.t.values - truth)[seen].mean()
+    after = abs(analysis.values - truth)[seen].mean()
+    return before, after
 
 
 if __name__ == "__main__":

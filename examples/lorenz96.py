@@ -5,7 +5,11 @@ import xarray as xr
 
 import mammoth_dask as md
 
-SIZE, MEMBERS, FORCING, STEP, BURN_IN = 40, 7, 8, 0.05, 400
+SIZE = 40
+MEMBERS = 7
+FORCING = 8
+STEP = 0.05
+BURN_IN = 400
 
 
 def advance(x, forcing=FORCING):
@@ -17,14 +21,33 @@ def advance(x, forcing=FORCING):
     k1 = slope(x)
     k2 = slope(x + STEP / 2 * k1)
     k3 = slope(x + STEP / 2 * k2)
-    return x + STEP / 6 * (k1 + 2 * k2 + 2 * k3 + slope(x + STEP * k3))
+    k4 = slope(x + STEP * k3)
+    return x + STEP / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+
+
+def trajectory(x, steps):
+    """Return the state after each of the next steps."""
+    states = []
+    for _ in range(steps):
+        x = advance(x)
+        states.append(x)
+    return states
+
+
+def mean_error(analyses, truths, burn_in):
+    """Return the RMS error of the ensemble's mean, averaged over the cycles after the first `burn_in`."""
+    errors = []
+    for ds, truth in zip(analyses, truths):
+        differences = ds.u.values.mean(axis=0) - truth
+        errors.append(np.sqrt(np.mean(differences**2)))
+    return np.mean(errors[burn_in:])
 
 
 def score(method, radius, factor, seed, cycles=1000):
     """Return the mean RMS error of the analyses after the burn-in. `factor` multiplies their perturbations."""
     rng = np.random.default_rng(seed)
     truth, *members = np.eye(SIZE)[0] + 0.001**0.5 * rng.normal(size=(MEMBERS + 1, SIZE))
-    truths = [truth := advance(truth) for _ in range(cycles)]
+    truths = trajectory(truth, cycles)
     sets = ({"x": np.arange(SIZE), "value": each + rng.normal(size=SIZE)} for each in truths)
 
     def forecast(ds):
@@ -35,10 +58,9 @@ def score(method, radius, factor, seed, cycles=1000):
         return method(ds, observations, radius=radius, periodic={"x": SIZE}, error=1)
 
     analyses = md.cycle(xr.Dataset({"u": (("member", "x"), members)}), sets, analysis, forecast)
-    errors = [np.sqrt(np.mean((ds.u.values.mean(axis=0) - each) ** 2)) for ds, each in zip(analyses, truths)]
-    return np.mean(errors[min(BURN_IN, cycles // 2) :])
+    return mean_error(analyses, truths, burn_in=min(BURN_IN, cycles // 2))
 
 
 if __name__ == "__main__":
-    print(f"LETKF: {score(md.letkf, 14.56, 1.04, seed=0):.3f} (DAPPER: 0.22)")
-    print(f"EnSRF: {score(md.ensrf, 21.84, 1.07, seed=0):.3f} (DAPPER: 0.23)")
+    print(f"LETKF: {score(md.letkf, radius=14.56, factor=1.04, seed=0):.3f} (DAPPER: 0.22)")
+    print(f"EnSRF: {score(md.ensrf, radius=21.84, factor=1.07, seed=0):.3f} (DAPPER: 0.23)")

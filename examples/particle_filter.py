@@ -31,12 +31,17 @@ def rms(differences):
 
 
 def main(path):
-    ds, rng = md.open_state(path), np.random.default_rng(0)
-    truth, ensemble = ds.z.isel(number=-1, drop=True).compute(), ds.isel(number=slice(-1))
+    ds = md.open_state(path)
+    rng = np.random.default_rng(0)
+    truth = ds.z.isel(number=-1, drop=True).compute()
+    ensemble = ds.isel(number=slice(-1))
     observations = (truth + rng.normal(0, 100, truth.shape)).to_dataframe("value").sample(300, random_state=0)
+
     analysis = md.ensemble_filter(ensemble, observations, resample, radius="700 km", error=100, outputs={"ess": float})
     analysis = analysis.compute()
-    before, after = rms(ensemble.z.mean("number") - truth), rms(analysis.z.mean("number") - truth)
+
+    before = rms(ensemble.z.mean("number") - truth)
+    after = rms(analysis.z.mean("number") - truth)
     print(f"RMS error of the mean: {before:.0f} before, {after:.0f} after")
     print(f"Effective sample size: {analysis.ess.median():.0f} of {ensemble.sizes['number']} in the median")
     return before, after

@@ -11,8 +11,17 @@ import xarray as xr
 
 import mammoth_dask as md
 
-SETTINGS = {"value": "rainfall", "radius": "8 km", "length_scale": "4 km", "correlation": "soar", "bounds": (0, None)}
-SETTINGS |= {"background_error": "spread", "error": "error", "max_observations": 30, "window": "ending"}
+SETTINGS = {
+    "value": "rainfall",
+    "error": "error",
+    "window": "ending",
+    "radius": "8 km",
+    "length_scale": "4 km",
+    "correlation": "soar",
+    "background_error": "spread",
+    "max_observations": 30,
+    "bounds": (0, None),
+}
 
 
 def hourly(path):
@@ -20,9 +29,11 @@ def hourly(path):
     gauges = xr.load_dataset(path).rainfall.resample(time="h", closed="right", label="right").sum(min_count=12)
     median = gauges.median("id").dropna("time")
     gauges = gauges.sel(time=median.time)
+
     # Errors grow with the wetter gauges' rain. The median would make a shower over part of the city look like a fault.
     scale = gauges.quantile(0.9, "id").drop_vars("quantile")
     gauges = gauges.to_dataset().assign(error=(0.1 + 0.2 * scale).broadcast_like(gauges))
+
     grid = {"latitude": np.arange(52.24, 52.445, 0.004), "longitude": np.arange(4.66, 5.07, 0.006)}
     guess = xr.Dataset({"rain": median, "spread": 0.2 + 0.5 * scale}).expand_dims(grid).transpose("time", ...)
     return guess, gauges.where(gauges.rainfall.notnull())
@@ -32,16 +43,20 @@ def main(path, picture):
     guess, gauges = hourly(path)
     before = md.cross_validate(md.optimal_interpolation, guess, gauges, **SETTINGS)
     after = md.cross_validate(md.optimal_interpolation, guess, gauges, buddy=3, **SETTINGS)
+
     # Both are scored on the same rows, so that leaving out the hard ones wins nothing.
     wet = (after.rejected == "") & (after.prior > 0.1)
     scores = [float((rows.estimate - rows.value)[wet].pow(2).mean() ** 0.5) for rows in (before, after)]
     print(f"RMS error in wet hours: {scores[0]:.2f} mm before the buddy check, {scores[1]:.2f} after")
     print(f"It rejects {(after.rejected == 'buddy').mean():.2%} of {len(after):,} hourly totals")
 
-    maps = [md.optimal_interpolation(guess, gauges, buddy=buddy, outputs=["error"], **SETTINGS) for buddy in (None, 3)]
     misses = after.estimate[(after.rejected == "buddy") & (after.value == 0)]
     hour = misses.groupby(after.time).sum().idxmax()  # when gauges that are stuck at zero miss the most rain
-    draw(*(each.sel(time=hour).compute() for each in maps), after[after.time == hour]).savefig(picture, dpi=90)
+    maps = []
+    for buddy in (None, 3):
+        analysis = md.optimal_interpolation(guess, gauges, buddy=buddy, outputs=["error"], **SETTINGS)
+        maps.append(analysis.sel(time=hour).compute())
+    draw(*maps, rows=after[after.time == hour]).savefig(picture, dpi=90)
     return scores
 
 
@@ -50,13 +65,14 @@ def draw(raw, checked, rows):
     colours = {"vmin": 0, "vmax": float(checked.rain.max()), "cmap": "Blues"}
     for ax, field, title in zip(axes, (raw.rain, checked.rain), ("All gauges", "After the buddy check")):
         mesh = ax.pcolormesh(field.longitude, field.latitude, field, **colours)
-        ax.scatter(rows.longitude, rows.latitude, 22, rows.value, edgecolors="grey", **colours)
+        ax.scatter(rows.longitude, rows.latitude, s=22, c=rows.value, edgecolors="grey", **colours)
         ax.set(title=title, xlabel="longitude")
-    axes[1].scatter(
-        "longitude", "latitude", 60, "#d55e00", marker="x", data=rows[rows.rejected == "buddy"], label="rejected"
-    )
+
+    rejected = rows[rows.rejected == "buddy"]
+    axes[1].scatter(rejected.longitude, rejected.latitude, s=60, c="#d55e00", marker="x", label="rejected")
     axes[1].legend()
     figure.colorbar(mesh, ax=axes[:2], label=f"rain in the hour to {rows.time.iloc[0]:%d %B %H:%M} (mm)")
+
     mesh = axes[2].pcolormesh(checked.longitude, checked.latitude, checked.rain_error, vmin=0, cmap="Greys")
     figure.colorbar(mesh, label="standard deviation (mm)")
     axes[0].set_ylabel("latitude")

@@ -20,8 +20,10 @@ def aggregate(transitions, state):
 
 
 def main(forecast_path, reports_path):
-    forecast, reports = md.open_state(forecast_path), md.read_observations(reports_path).dropna(subset="t2m_K")
-    withheld, used = reports[::5], reports.drop(reports.index[::5])
+    forecast = md.open_state(forecast_path)
+    reports = md.read_observations(reports_path).dropna(subset="t2m_K")
+    withheld = reports[::5]
+    used = reports.drop(reports.index[::5])
     states = {
         "forecast": forecast,
         "our own two functions": md.run(forecast, trigger, aggregate, radius="250 km", observations=used),
@@ -29,6 +31,7 @@ def main(forecast_path, reports_path):
             forecast, used, value="t2m_K", radius="365 km", length_scale="100 km", background_error=2, error=1.4
         ),
     }
+
     errors = {}
     for name, state in states.items():
         rows = md.diagnose(forecast, state, withheld, radius="100 km", value="t2m_K").observations

@@ -16,12 +16,18 @@ def rms(differences):
 
 def main(path, variable="z"):
     ds = md.open_state(path)
-    truth, ensemble = ds[variable].isel(number=-1, drop=True).compute(), ds.isel(number=slice(-1))
-    rng, error = np.random.default_rng(0), 0.2 * float(ensemble[variable].std("number").mean())
+    truth = ds[variable].isel(number=-1, drop=True).compute()
+    ensemble = ds.isel(number=slice(-1))
+    rng = np.random.default_rng(0)
+    error = 0.2 * float(ensemble[variable].std("number").mean())
+
     # The observations are a grid in which NaN means "not observed". Each level and time is analysed separately.
-    observations = (truth + rng.normal(0, error, truth.shape)).where(rng.random(truth.shape) < 0.2)
+    noisy = truth + rng.normal(0, error, truth.shape)
+    observations = noisy.where(rng.random(truth.shape) < 0.2)
+
     analysis = md.letkf(ensemble, observations, variable=variable, error=error, radius="1000 km")
-    before, after = rms(ensemble[variable].mean("number") - truth), rms(analysis[variable].mean("number") - truth)
+    before = rms(ensemble[variable].mean("number") - truth)
+    after = rms(analysis[variable].mean("number") - truth)
     print(f"RMS error of the mean of {variable}: {before:.4g} before, {after:.4g} after")
     return before, after
 

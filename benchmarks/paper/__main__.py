@@ -19,7 +19,7 @@ from distributed.diagnostics import MemorySampler
 
 import mammoth_dask as md
 from benchmarks.paper import dask_baselines, mpi
-from benchmarks.paper.workloads import MEMBERS, RADIUS, SHAPES, VALUES, Workload, observe
+from benchmarks.paper.workloads import MEMBERS, RADIUS, SHAPES, VALUES, Workload, block_of, observe
 from benchmarks.timing import cluster, cores, timed
 
 PATTERNS = {1: "hot spot", 2: "broad"}
@@ -40,7 +40,8 @@ def jobs(folder, size, layers):
 
 
 def same(first, second):
-    ours, theirs = zarr.open_array(first), zarr.open_array(second)
+    ours = zarr.open_array(first)
+    theirs = zarr.open_array(second)
     for layer in range(ours.shape[0]):
         assert np.abs(ours[layer] - theirs[layer]).max() < 1e-10, "the answers differ"
 
@@ -71,7 +72,8 @@ def against_dask(folder, size=1 / 32, layers=12):
 
 def race(job, folder, runs=3):
     """Return MPI's times and ours. The two take turns, so that a drift in the machine's speed affects both alike."""
-    theirs, ours = [], []
+    theirs = []
+    ours = []
     with cores(2):
         replace(job, layers=1).mammoth(folder / "ours")  # untimed, to compile; each MPI run warms itself
         for _ in range(runs):
@@ -86,8 +88,11 @@ def summary(seconds):
 
 
 def against_mpi(folder, size=1 / 8, layers=12):
-    per_point = Workload(folder, 2, "", layers, round(VALUES[2] * size), "per-point")
-    for each in (per_point, Workload(folder, 1, "", layers, MEMBERS, "LETKF")):
+    per_point = Workload(
+        folder, dataset=2, pattern="", layers=layers, values=round(VALUES[2] * size), method="per-point"
+    )
+    letkf = Workload(folder, dataset=1, pattern="", layers=layers, values=MEMBERS, method="LETKF")
+    for each in (per_point, letkf):
         for pattern in ("broad", "one-sided"):
             job = replace(each, pattern=pattern).write()
             theirs, ours = race(job, folder)
@@ -103,8 +108,10 @@ def optimisations(folder, size=1 / 32, layers=1):
             job.mammoth(folder / "ours")
             shuffled = dask_baselines.shuffle(job, folder / "theirs")
             print(f"{job}: the shuffle moves {shuffled / 1e6:,.0f} MB")
-            for name, keywords in list(VARIANTS.items())[: 1 if job.method == "LETKF" else None]:
-                sampler, output = MemorySampler(), cleared(folder / "ours")
+            variants = {"all on": {}} if job.method == "LETKF" else VARIANTS
+            for name, keywords in variants.items():
+                sampler = MemorySampler()
+                output = cleared(folder / "ours")
                 with sampler.sample(name, measure="managed", interval=0.1), md.monitor(progress=False) as report:
                     job.mammoth(output, **keywords)
                 same(folder / "ours", folder / "theirs")
@@ -121,9 +128,11 @@ def optimisations(folder, size=1 / 32, layers=1):
 def sleeping(dataset, layers, split):
     """Sleep stands in for work: 1.2 s for the mean block's trigger, and 0.3 s for each aggregate."""
     shape = SHAPES[dataset]
-    z, y, x = np.nonzero([~np.isnan(observe(shape, PATTERNS[dataset], layer)) for layer in range(layers)])
-    block = [-(-size // 10) for size in shape]
-    each_observation, each_point = 1.2 * 100 * layers / len(z), 0.3 / np.prod(block)
+    observed = np.array([observe(shape, PATTERNS[dataset], layer) for layer in range(layers)])
+    z, y, x = np.nonzero(~np.isnan(observed))
+    block = block_of(shape)
+    each_observation = 1.2 * 100 * layers / len(z)
+    each_point = 0.3 / np.prod(block)
 
     @md.batched
     def trigger(state, obs):
@@ -146,7 +155,7 @@ def utilisation(folder, size=None, layers=12, picture=Path("paper-tasks.png")):
     """The picture is of one layer, since a hot block is left whole while later layers would hide it."""
     figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), sharey=True, layout="constrained")
     with cluster(20):
-        sleeping(2, 1, True)
+        sleeping(dataset=2, layers=1, split=True)  # to import and compile
         for dataset, ax in zip(PATTERNS, axes):
             for count, split in product(sorted({1, layers}), (False, True)):
                 report = sleeping(dataset, count, split)
@@ -173,7 +182,7 @@ def main():
     parser.add_argument("--only", choices=parts, action="append", help="run just this part")
     parser.add_argument("--scratch", help="where the files go")
     options = parser.parse_args()
-    given = {name: value for name in ("size", "layers") if (value := getattr(options, name))}
+    given = {name: getattr(options, name) for name in ("size", "layers") if getattr(options, name)}
     for name in options.only or parts:
         print(f"== {name}", flush=True)
         with tempfile.TemporaryDirectory(dir=options.scratch) as folder:

@@ -42,7 +42,8 @@ def _trigger_row(state, observed, y, cursors, ring):
         for entry, (dy, dx) in enumerate(STENCIL):
             if 0 <= x + dx < observed.shape[1]:
                 row = y + dy + RADIUS
-                slot, source = ring[row % RING, cursors[row, x + dx]], pushes[entry]
+                slot = ring[row % RING, cursors[row, x + dx]]
+                source = pushes[entry]
                 for value in range(len(slot)):
                     slot[value] = source[value]
                 cursors[row, x + dx] += 1
@@ -50,7 +51,8 @@ def _trigger_row(state, observed, y, cursors, ring):
 
 def finished_rows(state, observed, starts):
     """Each row's transitions, grouped by point, as soon as it has them all. Only a ring of rows is held."""
-    ring, cursors = np.empty((RING, starts[:, -1].max(), state.shape[2])), starts.copy()
+    ring = np.empty((RING, starts[:, -1].max(), state.shape[2]))
+    cursors = starts.copy()
     for row in range(len(starts)):
         if row < len(observed):
             _trigger_row(state, observed, row, cursors, ring)
@@ -82,7 +84,8 @@ def reports(state, observed, top=0):
 
 def filter_points(members, starts, index, scaled_distance, rows):
     """`rows` end with the innovation and the perturbations."""
-    (count, size), points = members.shape, np.arange(len(members))
+    count, size = members.shape
+    points = np.arange(len(members))
     fields = {"innovation": rows[:, -size - 1], "perturbations": rows[:, -size:], "error": np.ones(len(rows))}
     state = PointState(points, {"t": members}, (count,), points, ())
     local = Local(starts, index, gaspari_cohn(scaled_distance), fields, points, state)
@@ -96,13 +99,16 @@ def filter_points(members, starts, index, scaled_distance, rows):
 def letkf(state, rows, top=0, side=64):
     metric = Metric(RADIUS, (Axis("y", RADIUS), Axis("x", RADIUS)))
     for j in range(0, state.shape[0], side):
-        band = rows[slice(*np.searchsorted(rows[:, 0], [top + j - RADIUS, top + j + side + RADIUS]))]
+        first, last = np.searchsorted(rows[:, 0], [top + j - RADIUS, top + j + side + RADIUS])
+        band = rows[first:last]
         for i in range(0, state.shape[1], side):
-            tile, near = state[j : j + side, i : i + side], band[abs(band[:, 1] - i - side / 2) <= side / 2 + RADIUS]
+            tile = state[j : j + side, i : i + side]
+            near = band[abs(band[:, 1] - i - side / 2) <= side / 2 + RADIUS]
             y, x = np.indices(tile.shape[:2], float, sparse=True)
             order, positions = Grid(metric, tile.shape[:2], (y + top + j, x + i), ((0,), (1,))).walk()
             cover = Cover(metric.space, positions, metric.sites([near[:, 0].copy(), near[:, 1].copy()]))
             if len(cover.covered):
-                at, pairs = np.unravel_index(order[cover.covered], tile.shape[:2]), cover.pairs
+                at = np.unravel_index(order[cover.covered], tile.shape[:2])
+                pairs = cover.pairs
                 tile[at] = filter_points(tile[at], pairs.starts, pairs.index, pairs.scaled_distance, near)
     return state

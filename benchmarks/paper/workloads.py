@@ -1,7 +1,9 @@
 """Seeded stand-ins for the paper's two datasets, and the arithmetic that every contender shares."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numba
@@ -24,7 +26,18 @@ def density(shape, pattern):
     y, x = np.meshgrid(*(np.linspace(-0.5, 0.5, size) for size in shape), indexing="ij")
     if pattern == "hot spot":
         return 0.01 + 0.9 * np.exp(-(y * y + x * x) / (2 * 0.08**2))
-    return 0.3 * (np.where(y < 0, 1.8, 0.2) if pattern == "one-sided" else np.ones(shape))
+    if pattern == "one-sided":
+        return 0.3 * np.where(y < 0, 1.8, 0.2)
+    return np.full(shape, 0.3)
+
+
+def block_of(shape):
+    """The size of a block when a layer is cut into 10 x 10."""
+    return tuple(math.ceil(size / 10) for size in shape)
+
+
+def spans(size, step):
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 def observe(shape, pattern, layer):
@@ -49,14 +62,12 @@ class Workload:
 
     @property
     def block(self):
-        return tuple(-(-size // 10) for size in self.shape)
+        return block_of(self.shape)
 
     def windows(self):
         """The paper's 100 blocks a layer, in C order."""
-        rows, columns = (
-            [slice(at, min(at + n, size)) for at in range(0, size, n)] for size, n in zip(self.shape, self.block)
-        )
-        return [(layer, ys, xs) for layer in range(self.layers) for ys in rows for xs in columns]
+        rows, columns = map(spans, self.shape, self.block)
+        return list(product(range(self.layers), rows, columns))
 
     def state_path(self, layer):
         return self.folder / f"state-{self.dataset}-{self.values}-{layer}.hdf"
@@ -74,14 +85,16 @@ class Workload:
 
     def read(self, name, layer, *window):
         """With the package's own reader, which is faster than the HDF4 library."""
-        return _opened(self.state_path(layer) if name == "t" else self.observations_path(layer), name)[window].values
+        path = self.state_path(layer) if name == "t" else self.observations_path(layer)
+        return _opened(path, name)[window].values
 
     def open(self):
         chunks = dict(zip("yx", self.block)) | {"member": -1}
-        states = [md.open_state(self.state_path(layer), chunks=chunks) for layer in range(self.layers)]
-        observed = [
-            md.open_state(self.observations_path(layer)).obs.compute(scheduler="sync") for layer in range(self.layers)
-        ]
+        states = []
+        observed = []
+        for layer in range(self.layers):
+            states.append(md.open_state(self.state_path(layer), chunks=chunks))
+            observed.append(md.open_state(self.observations_path(layer)).obs.compute(scheduler="sync"))
         return xr.concat(states, "z"), xr.concat(observed, "z")
 
     def analysis(self, state, observed, **keywords):
@@ -94,7 +107,8 @@ class Workload:
         self.analysis(*self.open(), **keywords).t.data.store(self.create(output), lock=False)
 
     def create(self, output):
-        shape, chunks = (self.layers, *self.shape, self.values), (1, *self.block, self.values)
+        shape = (self.layers, *self.shape, self.values)
+        chunks = (1, *self.block, self.values)
         settings = {"compressors": None, "overwrite": True, "config": {"write_empty_chunks": True}}
         return zarr.create_array(output, shape=shape, chunks=chunks, dtype=float, **settings)
 

@@ -31,7 +31,8 @@ def assemble(samples, overlap=21):
 
     `overlap` is Velvet's hash length: how many letters two reads must share to be joined. It is odd, and at most 31.
     """
-    return {sample: contigs for sample, (contigs,) in md.iterate(samples, mapper, broadcast=overlap).items()}
+    mapped = md.iterate(samples, mapper, broadcast=overlap)
+    return {sample: contigs for sample, (contigs,) in mapped.items()}
 
 
 if __name__ == "__main__":

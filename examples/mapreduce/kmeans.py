@@ -17,9 +17,11 @@ def assign(points, centres):
     for start in range(0, len(points), BATCH):
         batch = points[start : start + BATCH]
         products = np.dot(centres, batch.T, scratch[: len(centres) * len(batch)].reshape(len(centres), len(batch)))
-        best, nearest = np.full(len(batch), np.inf), np.zeros(len(batch), np.int64)
+        best = np.full(len(batch), np.inf)
+        nearest = np.zeros(len(batch), np.int64)
         for centre in range(len(centres)):
-            row, half_norm = products[centre], half_norms[centre]
+            row = products[centre]
+            half_norm = half_norms[centre]
             for i in range(len(batch)):  # no branch, so it is vectorised
                 score = half_norm - row[i]  # half the squared distance, less a term that all centres share
                 nearest[i] = centre if score < best[i] else nearest[i]
@@ -41,7 +43,8 @@ def reducer(key, totals):
 
 def move(reduced, centres):
     """Move each centre to the mean of its points. A centre that has no points stays where it is."""
-    sums, counts = reduced["totals"][:, :-1], reduced["totals"][:, -1:]
+    sums = reduced["totals"][:, :-1]
+    counts = reduced["totals"][:, -1:]
     return np.divide(sums, counts, out=centres.copy(), where=counts > 0)
 
 

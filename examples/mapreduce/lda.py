@@ -25,7 +25,8 @@ def divergence(parameters, prior):
 
 def fit_mixtures(counts, word_weights, prior, tolerance=1e-3):
     """Fit each document's mixture of topics. Each stops by itself, so the result does not depend on the parts."""
-    mixtures, moving = np.ones((len(counts), len(word_weights))), np.arange(len(counts))
+    mixtures = np.ones((len(counts), len(word_weights)))
+    moving = np.arange(len(counts))
     for _ in range(100):
         weights = np.exp(expected_log(mixtures[moving]))
         fitted = prior + weights * ((counts[moving] / (weights @ word_weights + 1e-100)) @ word_weights.T)
@@ -39,7 +40,8 @@ def fit_mixtures(counts, word_weights, prior, tolerance=1e-3):
 
 def mapper(key, counts, topics):
     """Yield how often these documents use each word in each topic, and their share of the likelihood's bound."""
-    prior, word_weights = 1 / len(topics), np.exp(expected_log(topics))
+    prior = 1 / len(topics)
+    word_weights = np.exp(expected_log(topics))
     mixtures = fit_mixtures(counts, word_weights, prior)
     weights = np.exp(expected_log(mixtures))
     likelihoods = weights @ word_weights + 1e-100
@@ -54,7 +56,8 @@ def lda(parts, topics, tolerance=1e-4, max_iterations=300):
     Each part is an array of counts, with a row for each document and a column for each word. Both Dirichlet priors are
     one over the number of topics, as in scikit-learn. Return the topics, and the perplexity at each iteration.
     """
-    prior, perplexities = 1 / len(topics), []
+    prior = 1 / len(topics)
+    perplexities = []
 
     def merge(totals, topics):
         perplexities.append(np.exp((divergence(topics, prior) - totals["bound"]) / totals["words"]))

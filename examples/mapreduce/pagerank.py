@@ -21,9 +21,11 @@ def pagerank(parts, pages, damping=0.85, tolerance=1e-10):
     def merge(received, ranks):
         base = (1 - damping + damping * received.get(DANGLING, 0)) / len(pages)
         new = {page: base + damping * received.get(page, 0) for page in pages}
-        return md.Done(new) if sum(abs(new[page] - ranks[page]) for page in pages) < tolerance else new
+        change = sum(abs(new[page] - ranks[page]) for page in pages)
+        return md.Done(new) if change < tolerance else new
 
-    return md.iterate(parts, mapper, add, merge, dict.fromkeys(pages, 1 / len(pages)), add, max_iterations=1000)
+    even = dict.fromkeys(pages, 1 / len(pages))
+    return md.iterate(parts, mapper, add, merge, broadcast=even, combiner=add, max_iterations=1000)
 
 
 if __name__ == "__main__":

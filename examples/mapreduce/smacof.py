@@ -29,12 +29,15 @@ def smacof(parts, positions, tolerance=1e-4, max_iterations=300):
 
     def merge(reduced, _):
         moved = reduced["positions"]
-        stresses.append(md.iterate(parts, stress_rows, lambda key, terms: sum(terms), broadcast=moved)["stress"])
+        totals = md.iterate(parts, stress_rows, lambda key, terms: sum(terms), broadcast=moved)
+        stresses.append(totals["stress"])
         settled = len(stresses) > 1 and stresses[-2] - stresses[-1] <= tolerance * stresses[-2]
         return md.Done((moved, stresses)) if settled else moved
 
-    # The blocks reach the reducer in the parts' order, so stacking them is enough.
-    return md.iterate(parts, guttman_rows, lambda key, rows: np.vstack(rows), merge, positions, None, max_iterations)
+    def stack(key, rows):
+        return np.vstack(rows)  # the blocks reach the reducer in the parts' order
+
+    return md.iterate(parts, guttman_rows, stack, merge, broadcast=positions, max_iterations=max_iterations)
 
 
 if __name__ == "__main__":

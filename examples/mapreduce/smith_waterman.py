@@ -12,14 +12,18 @@ import mammoth_dask as md
 def local_score(first, second, match, mismatch, gap_open, gap_extend):
     """Return the best local alignment's score, where a gap of n letters scores gap_open + (n - 1) * gap_extend."""
     best = 0.0
-    row, down = np.zeros(len(second)), np.full(len(second), -np.inf)
+    row = np.zeros(len(second))
+    down = np.full(len(second), -np.inf)
     for letter in first:
-        diagonal, left, across = 0.0, 0.0, -np.inf
+        diagonal = 0.0
+        left = 0.0
+        across = -np.inf
         for j, other in enumerate(second):
             down[j] = max(down[j] + gap_extend, row[j] + gap_open)
             across = max(across + gap_extend, left + gap_open)
             left = max(0.0, diagonal + (match if letter == other else mismatch), down[j], across)
-            diagonal, row[j] = row[j], left
+            diagonal = row[j]
+            row[j] = left
             best = max(best, left)
     return best
 

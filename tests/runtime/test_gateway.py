@@ -79,6 +79,7 @@ def cluster(tmp_path_factory):
 
 
 def test_a_hot_block_splits_over_tls(cluster):
+    run(*scene(seconds=0, others=0)).compute()  # a first task loads the kernels, which would hide the hot one
     ds, table = scene(seconds=3, others=0)
     with md.monitor(progress=False) as report:
         result = run(ds, table).t.compute()
