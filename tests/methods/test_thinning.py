@@ -39,3 +39,87 @@ def test_it_weights_and_shrinks_the_errors_that_the_methods_read():
     table = {"x": [0.2, 0.4], "salt": [0.0, 5.0], "salt_error": [1.0, 2.0], "error": 9.0}
     averaged = md.thin(table, 1, average=True, value="salt")
     assert (averaged.salt[0], averaged.salt_error[0]) == pytest.approx((1, 0.8**0.5))
+    named = md.thin(table, 1, average=True, value="salt", error="error")
+    assert (named.salt[0], named.error[0]) == pytest.approx((2.5, 9 / 2**0.5))
+    with pytest.raises(ValueError, match="no column 'sd'"):
+        md.thin(table, 1, value="salt", error="sd")
+
+
+def declared(columns, **units):
+    frame = pd.DataFrame(columns)
+    frame.attrs["units"] = units
+    return frame
+
+
+DAYS = pd.date_range("2024-01-01", periods=2)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"system": ["buoy", "ship"]},
+        {"variable": ["t", "q"]},
+        {"monitored": [None, "yes"]},
+        {"depth": [5, 8]},
+        {"PRES": [850, 300]},
+        {"level": [1, 2]},
+        {"altitude": [200, 9000]},
+        {"height": [10, 100], "x": 0.5},
+        {"JULD": DAYS},
+        {"date": ["2024-01-01", "2024-01-02"]},
+        {"year": [2020, 2021]},
+        {"time": ["2024-01-01 06:00", "2024-01-01 07:00"], "x": 0.5},
+    ],
+)
+def test_rows_that_an_analysis_would_not_blend_stay_apart(columns):
+    table = pd.DataFrame({"x": [0.2, 0.6], "value": [1.0, 3.0]} | columns)
+    assert md.thin(table, 1, average=True).value.tolist() == [1, 3]
+    assert len(md.thin(pd.concat([table, table]), 1)) == 2
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"monitored": [False, None]},
+        {"elevation": [20, 1500]},
+        {"altitude": [20, 1500]},
+        {"pressure": [1013, 850]},
+        {"snow_depth": [0, 2]},
+        {"time": ["2024-01-01 06:00", "2024-01-01 07:00"]},
+    ],
+)
+def test_stations_at_other_heights_in_one_window_are_merged(columns):
+    assert md.thin({"x": [0.2, 0.6], "value": [1.0, 3.0]} | columns, 1, average=True).value.tolist() == [2]
+
+
+def test_an_entry_of_the_spacing_merges_levels_or_times_under_any_name():
+    table = declared({"x": 0.5, "DEPH": [0.01, 0.02, 0.3], "JULD": DAYS[[0, 1, 1]], "value": [1.0, 3, 9]}, DEPH="km")
+    spacing = {"horizontal": 1, "depth": "100 m", "time": "1000 days"}
+    assert md.thin(table, spacing, average=True).value.tolist() == [2, 9]
+    assert len(md.thin(table.drop(columns="DEPH").set_index("JULD").rename_axis(None), 1)) == 2
+    assert md.thin({"x": [0.2, 0.6], "depth": [10.0, 500]}, 1, average=True, value="depth").depth.tolist() == [255]
+
+
+def test_angles_are_averaged_round_the_circle():
+    columns = {"x": 0.5, "azimuth": [359.0, 1], "wind_dir": [350.0, 30], "heading": [3.0, -3], "tilt": [1.0, 3]}
+    mean = md.thin(declared(columns | {"value": [340.0, 0]}, value="degrees", heading="rad"), 1, average=True).iloc[0]
+    assert mean[["azimuth", "wind_dir", "tilt", "value"]].tolist() == pytest.approx([0, 10, 2, 350])
+    assert abs(mean.heading) == pytest.approx(np.pi)
+
+    long = {"x": 0.5, "value": [350.0, 20, 350, 20], "variable": list("ddtt"), "units": ["degree"] * 2 + ["K"] * 2}
+    assert md.thin(long, 1, average=True).value.tolist() == pytest.approx([5, 185])
+
+
+@pytest.mark.parametrize(
+    ("north", "east", "unit", "scale"),
+    [("lat", "lng", None, 1), ("site_lat", "site_lon", None, 1), ("lat", "lon", "radians", np.pi / 180)],
+)
+@pytest.mark.parametrize("spacing", ["300 km", {"lat": 3, "lon": "3 deg"}])
+def test_positions_are_read_as_a_method_reads_them(north, east, unit, scale, spacing):
+    rng = np.random.default_rng(0)
+    plain = pd.DataFrame({"lat": rng.uniform(40, 50, 200), "lon": rng.uniform(170, 190, 200), "value": rng.random(200)})
+    spelt = declared({north: plain.lat * scale, east: plain.lon * scale, "value": plain.value})
+    spelt.attrs["units"] = dict.fromkeys((north, east), unit) if unit else {}
+    ours, expected = (md.thin(each, spacing, average=True) for each in (spelt, plain))
+    np.testing.assert_allclose(ours / [scale, scale, 1, 1], expected)
+    assert len(expected) < 50

@@ -35,3 +35,15 @@ def test_columns_become_plain_arrays(given, expected):
 
 def test_a_ragged_column_rides_along():
     assert copied(LINE, {"x": [0, 1], "value": [1, 2], "flags": [[1], [1, 2]]}) == [1, 2, 0, 0]
+
+
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_priors_that_concat_leaves_empty_are_sampled(order):
+    ds = xr.Dataset({"t": (("member", "x"), np.random.default_rng(0).normal(size=(4, 6)))})
+    parts = [
+        pd.DataFrame({"x": [1, 2], "value": 1.0, "hx": list(ds.t.values.T[1:3])}),
+        pd.DataFrame({"x": [4], "value": 2.0}),
+    ]
+    table = pd.concat([parts[number] for number in order])
+    expected = md.letkf(ds, table.drop(columns="hx"), error=1, radius=3)
+    xr.testing.assert_allclose(md.letkf(ds, table, error=1, radius=3, prior="hx"), expected)

@@ -113,13 +113,52 @@ def test_what_the_whole_table_decides_holds_in_a_batch_that_would_decide_otherwi
     ds.depth.attrs = {"units": "m", "positive": "down", "standard_name": "depth"}
     rng, rows = np.random.default_rng(0), np.arange(350)
     frame = pd.DataFrame(
-        {"x": rng.uniform(0, 8, 350), "depth": rng.uniform(0, 30, 350) * np.where(rows < 210, -1, 0.1)}
+        {"x": rng.uniform(0, 8, 350), "depth": rng.uniform(0, 30, 350) * np.where(rows < 210, -1, 0.01)}
     )
     frame = frame.assign(value=rng.normal(size=350), time=pd.Timestamp("2023-12-31") + pd.to_timedelta(rows // 70, "D"))
     call = lambda observations: md.cressman(ds, observations, radius={"x": 2, "depth": 12})
-    result, said = assert_same(call, frame, lazily(frame, (0.2, 0.4, 0.6, 0.8)))
-    assert any("taken to count up" in message for message in said)
+    result, _ = assert_same(call, frame, lazily(frame, (0.2, 0.4, 0.6, 0.8)))
+    frame.attrs = {"positive": {"depth": "up"}}
+    xr.testing.assert_identical(result, outcome(call, frame)[0])
     assert result.t.isel(time=0).any()
+
+
+def test_a_table_is_refused_for_all_of_its_rows_and_never_for_one_batch():
+    ds, stations = ensemble().assign_coords(time=pd.Timestamp("2024-01-02")), table(70).dropna()[:60]
+    call = lambda observations: md.letkf(ds, observations, radius=3)
+    window = pd.concat([stations.assign(date=f"2024-01-0{each}") for each in ("1 18:30", "2 05:30")], ignore_index=True)
+    assert_same(call, window, lazily(window, (0.5,)))
+
+    days = pd.concat([stations.assign(date=f"2024-01-0{day}") for day in (1, 2, 3)], ignore_index=True)
+    profiles = pd.concat([stations.assign(z=level) for level in (1.0, 2, 3)], ignore_index=True)
+    for frame, message in ((days, "span 2 days"), (profiles, "several levels")):
+        said = []
+        for each in (frame, lazily(frame, (1 / 3, 2 / 3))):
+            with pytest.raises(ValueError, match=message) as caught:
+                call(each)
+            said.append(str(caught.value))
+        assert said[0] == said[1]
+        pd.testing.assert_frame_equal(
+            md.thin(lazily(frame, (1 / 3, 2 / 3)), 99).compute().reset_index(drop=True).astype({"value": float}),
+            md.thin(frame, 99),
+            check_dtype=False,
+        )
+
+
+def test_rows_between_levels_with_radii_of_their_own():
+    ds = ensemble()[["t"]].expand_dims(depth=[0.0, 10, 30], axis=1)
+    ds["t"] = (ds.t - ds.depth.astype("float32")).assign_attrs(units="K")
+    frame = table().query("variable == 't'").dropna()
+    frame = frame.assign(depth=frame.x, radius=1 + frame.y.abs() % 2)
+    blocks = BLOCKS | {"depth": 1}
+    for radius in (3, {"horizontal": 3, "depth": 15}):
+        assert_same(partial(md.letkf, ds, radius=radius, blocks=blocks, outlier=99), frame)
+
+
+@pytest.mark.parametrize(("column", "labels"), [("system", list("abc")), ("monitored", [False, True])])
+def test_every_kind_of_row_has_an_example(column, labels):
+    frame = pd.DataFrame({"x": 0.0, column: np.repeat(labels, 50)})
+    assert examples.survey(frame).examples[column].tolist() == labels
 
 
 def test_a_trajectory_with_surface_rows_on_members_own_levels():
@@ -225,6 +264,7 @@ def test_example_rows_are_few_whatever_the_size():
 
 
 @pytest.mark.filterwarnings("ignore:dropped")
+@pytest.mark.slow
 def test_on_a_cluster_only_workers_read_rows_and_a_serial_step_must_fit(monkeypatch):
     def on_a_worker(part):
         from distributed import get_worker

@@ -54,8 +54,39 @@ def test_bounds_decide(calendar, tmp_path):
 def test_dates_belong_to_the_day_that_is_stamped_at_noon():
     days = pd.date_range("2023-01-01", periods=5)
     assert counts(state(days + pd.Timedelta("12h")), days.repeat([1, 2, 3, 4, 5])) == [1, 2, 3, 4, 5]
-    with pytest.warns(UserWarning, match="every observation is a tie.*window="):
-        counts(state(HOURS), HOURS + pd.Timedelta("30min"))
+    assert counts(state(days + pd.Timedelta("12h")), days[[2]]) == [0, 0, 1, 0, 0]
+
+
+def test_rows_that_all_lie_midway_need_a_window():
+    halves = HOURS + pd.Timedelta("30min")
+    with pytest.raises(ValueError, match="every observation is a tie.*window="):
+        counts(state(HOURS), halves)
+    assert counts(state(HOURS), halves, window="starting") == [1, 1, 1]
+    assert counts(state(HOURS), halves[:2], window="ending") == [0, 1, 1]
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+@pytest.mark.parametrize(
+    ("step", "near", "far"), [("D", "01-02 05:00", "01-02 13:30"), ("MS", "02-07", "02-20"), ("YS", "12-20", "08-01")]
+)
+def test_labels_that_start_a_period_need_a_window_once_a_row_is_far_from_them(calendar, step, near, far):
+    ds = state(xr.date_range("2021-01-01", periods=3, freq=step, calendar=calendar))
+    assert counts(ds, [f"2021-{near}"]) == [0, 1, 0]
+    with pytest.raises(ValueError, match="window='starting', window='ending' or window='centred'"):
+        counts(ds, [f"2021-{near}", f"2021-{far}"])
+    started = 0 if step == "YS" else 1
+    assert counts(ds, [f"2021-{far}"], window="starting").index(1) == started
+    assert counts(ds, [f"2021-{far}"], window="centred").index(1) == started + 1
+
+
+def test_an_afternoon_after_the_last_label_is_not_just_dropped():
+    with pytest.raises(ValueError, match="window="):
+        counts(state(pd.date_range("2021-01-01", periods=3)), ["2021-01-01 00:00", "2021-01-03 14:00"])
+
+
+def test_labels_in_the_middle_of_months_take_the_calendars_months():
+    middles, days = pd.to_datetime(["2021-01-15", "2021-02-15", "2021-03-15"]), pd.date_range("2021-01", "2021-03-31")
+    assert counts(state(middles), days) == [31, 28, 31]
 
 
 def test_windows():
@@ -78,7 +109,7 @@ def test_valid_time_is_matched_and_never_the_start(has_valid_time):
         ds = ds.assign_coords(valid_time=ds.time + ds.step) if has_valid_time else ds
         assert counts(ds, ["2023-01-01 12:00"]) == [0, 1, 0]
         md.cressman(ds, {"x": [0], "time": ["2023-01-01 12:00"], "value": 1}, radius=1)
-    with pytest.warns(UserWarning, match="valid_time=2023-01-01T06.*contradicts"):
+    with pytest.raises(ValueError, match="valid_time=2023-01-01T06.*contradicts"):
         md.cressman(ds.isel(step=0), {"x": [0], "time": starts[:1], "value": 1}, radius=1)
     both = state(starts).expand_dims(step=steps)
     with pytest.raises(ValueError, match="several forecasts"):
@@ -105,16 +136,14 @@ def test_stations_through_time_are_a_table(order):
     assert md.cressman(state(days[:3]), stations, value="v", radius=0.5).n.values.tolist() == [[0, 0], [2, 7], [0, 8]]
 
 
-def test_a_series_that_is_blended_into_one_map_warns():
-    days = pd.date_range("2023-01-01", periods=3)
+def test_a_series_that_would_be_blended_into_one_map_is_refused():
+    days = pd.date_range("2023-07-01", periods=3)
     for ds in (state(days).isel(time=0, drop=True), state(days).isel(time=0), state(days).isel(time=[0])):
-        with pytest.warns(UserWarning, match="span 2 days.*Give ds a time dimension"):
+        with pytest.raises(ValueError, match="span 2 days.*Give ds a time dimension.*window='2 days'"):
             counts(ds, days)
-        counts(ds, HOURS)
-    table = {"x": 0.0, "time": days, "value": 1.0}
-    with pytest.warns(UserWarning, match="by='time'"):
-        md.thin(table, 1)
-    assert len(md.thin(table, 1, by="time")) == len(md.thin(table, {"x": 1, "time": "1 day"})) == 3
+        assert np.ravel(counts(ds, days, window="2 days")) == np.ravel(counts(ds, HOURS)) == [3]
+        with pytest.raises(ValueError, match="longer than window="):
+            counts(ds, days, window=pd.Timedelta("36h"))
 
 
 @pytest.mark.parametrize("calendar", ["standard", "360_day"])
@@ -147,6 +176,8 @@ def test_a_radius_in_time(calendar, duration):
         (HOURS[[0, 1, 1]], {"radius": {"x": 1, "time": "1 h"}}, "repeated"),
         (HOURS, {"radius": {"x": 1, "time": 3}}, "must be a duration"),
         (HOURS, {"window": "trailing"}, "must be 'ending' or 'starting'"),
+        (HOURS, {"window": "3 km"}, "length of the analysis window"),
+        (HOURS, {"window": "3 h"}, "for a state with one time"),
         (HOURS[:1], {"window": "ending"}, "needs a step"),
         (HOURS, {"radius": {"x": 1, "time": "1 h"}, "window": "ending"}, "there is none"),
     ],
