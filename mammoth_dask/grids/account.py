@@ -15,7 +15,7 @@ import xarray as xr
 from ..conventions.vertical import Vertical
 from ..observations.polls import Summary
 from ..observations.schema import LevelColumn
-from ..observations.spread import WINDOW, Places, are_levels, hashed, is_series
+from ..observations.spread import WINDOW, Places, hashed, is_series, with_levels
 from ..observations.table import INDIRECT, Table
 from ..observations.times import DAY, comparable, gives_only_days, gives_only_periods, rough_seconds
 from ..units import convert
@@ -109,15 +109,13 @@ class Account(NamedTuple):
 
     def _check_levels(self, table: Table, coordinates: Sequence[np.ndarray], exempt: np.ndarray) -> None:
         own = slice(table.first_own, None)
-        hashes = None
-        for column in self.levels:
-            values = _without(table.numbers(column.name), exempt)[own]
-            if table.poll is None and not _varies(values):
-                continue
-            if hashes is None:
-                keys = [*coordinates, *(table.columns[name] for name in self.occasion)]
-                hashes = hashed([each[own] for each in keys])
-            table.demand(f"{column.name} is one level", partial(_about_levels, column), Places.of(hashes, values))
+        columns = [_without(table.numbers(each.name), exempt)[own] for each in self.levels]
+        if not columns or (table.poll is None and not any(map(_varies, columns))):
+            return
+        keys = [*coordinates, *(table.columns[name] for name in self.occasion)]
+        hashes = hashed([each[own] for each in keys])
+        samples = [Places.of(hashes, values) for values in columns]
+        table.demand(f"{self.levels} are one level", partial(_about_levels, self.levels), *samples)
 
 
 def _without(values: np.ndarray, exempt: np.ndarray) -> np.ndarray:
@@ -186,10 +184,12 @@ def _covering(seconds: float) -> str:
     return f"{np.ceil(seconds / DAY):.0f} days" if seconds > DAY else "24 h"
 
 
-def _about_levels(column: LevelColumn, places: Places) -> str | None:
-    if not are_levels(column, places):
+def _about_levels(columns: Sequence[LevelColumn], *samples: Places) -> str | None:
+    found = with_levels(columns, samples)
+    if not found:
         return None
-    low, high = places.usual_range()
+    column = found[0]
+    low, high = samples[columns.index(column)].usual_range()
     return (
         f"the column {column.name!r} puts the rows on several levels, from about {low:g} to {high:g}, but no vertical "
         f"coordinate of ds matches it, so they would all be blended. Select the rows of one level, or name that "

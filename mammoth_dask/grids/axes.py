@@ -7,9 +7,9 @@ from typing import NamedTuple
 import xarray as xr
 
 from ..conventions.clock import Clock
-from ..conventions.meaning import Levels
+from ..conventions.levels import Levels
+from ..conventions.place import Angle, Place
 from ..conventions.projection import Projection
-from ..conventions.sphere import Angle, Place
 from ..observations.table import Table
 from .radius import Cutoff
 

@@ -10,10 +10,11 @@ import xarray as xr
 
 from ..conventions.angles import PLAIN_NAMES
 from ..conventions.dimensions import is_time, is_time_dim, named, staggered
-from ..conventions.meaning import Levels, Meaning
+from ..conventions.levels import Levels
+from ..conventions.meaning import Meaning
+from ..conventions.place import Angle, Place
 from ..conventions.plane import cartesian, projected
 from ..conventions.projection import Projection, projection_of
-from ..conventions.sphere import Angle, Place
 from ..observations.schema import LevelColumn, angle_column, angle_columns
 from ..observations.table import Table
 from ..observations.times import seconds, time_column
@@ -109,7 +110,7 @@ class Frames:
             return [None]
 
         axes: list[Spatial | None] = []
-        for kind, angle, letter in zip(PLAIN_NAMES, place[:2], "yx"):
+        for kind, angle, letter in zip(PLAIN_NAMES, place.angles, "yx"):
             columns = self._angle_names(kind, angle)
             reason = f"{kind}, {place.reason}"
             mapped = None
@@ -165,7 +166,7 @@ class Frames:
 
         letters = [letter for letter in "yx" if find(ds, letter, all_dims)]
         has_positions = letters and (not len(self.table) or all(map(self.table.find, letters)))
-        if not has_positions and self.meaning.sphere:
+        if not has_positions and self.meaning.sphere and not (self._angles and self._is_only_a_map()):
             size = f"{cutoff.size:g}"
             raise ValueError(
                 f"radius={size} has no unit, but the positions are latitude and longitude: "
@@ -182,6 +183,10 @@ class Frames:
             name, values = match
             axes.append(self._flat(name, values, cutoff, (letter, name), reason=f"the plane's {letter}"))
         return axes
+
+    def _is_only_a_map(self) -> bool:
+        """Tell whether the state has no latitudes of its own, but only those that were computed from its map."""
+        return all(angle.on_map for angle in self.meaning.sphere.angles["latitude"])
 
     def _mapped(self, axes: list[Spatial], dims: Sequence[Hashable], projection: Projection | None) -> list[Spatial]:
         """Mark the axes that are the x and y of a map, if the observations have latitudes and longitudes."""

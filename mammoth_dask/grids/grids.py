@@ -182,6 +182,9 @@ class Grids:
 
         order = list(dict.fromkeys(map(str, [*seen, *frame.dims])))
         layers = tuple(filter(None, (self._layer(dim) for dim in order if dim not in frame.dims)))
+        for layer in layers:
+            if self.meaning.doubt_about_levels(layer.name):
+                raise ValueError(self.meaning.doubt_about_levels(layer.name))
         layered = [layer.dim for layer in layers]
         dims = tuple(dim for dim in order if dim in frame.dims or dim in layered)
 

@@ -8,7 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from ..conventions.clock import Clock, clock_of, dates_in
-from ..conventions.dimensions import is_time, named
+from ..conventions.dimensions import is_time, link, named
+from ..conventions.formulas import formulas_of
 from ..conventions.meaning import Meaning
 from ..conventions.vertical import Vertical, vertical_of
 from ..observations.cells import cell_of, has_cells
@@ -107,7 +108,7 @@ def _vertical_layer(meaning: Meaning, dim: str, names: list[str], candidates: Se
     for name in names:
         vertical = vertical_along(meaning, name)
         labels = named(meaning.ds, name)
-        if vertical is None or (vertical.measure and _is_nominal(meaning, name, vertical)):
+        if vertical is None or (vertical.measure and _is_nominal(meaning, dim, name, vertical)):
             continue
         column = matching_column(candidates, name, labels, vertical)
         if column:
@@ -115,13 +116,14 @@ def _vertical_layer(meaning: Meaning, dim: str, names: list[str], candidates: Se
     return None
 
 
-def _is_nominal(meaning: Meaning, name: str, vertical: Vertical) -> bool:
+def _is_nominal(meaning: Meaning, dim: str, name: str, vertical: Vertical) -> bool:
     """Tell whether levels only stand for a true coordinate: they are mere indices, or a formula gives the true one."""
     if name not in meaning.ds.variables:
         return True
-    attrs = meaning.ds.variables[name].attrs
-    plain = set(vertical.columns(attrs.get("standard_name")))
-    return "formula_terms" in attrs or any(plain & set(formula.names) for formula in meaning.formulas)
+    labels = meaning.ds.variables[name]
+    plain = vertical.columns(labels.attrs.get("standard_name"))
+    formulas = [each for each in formulas_of(meaning.ds, meaning.models) if each.dim in (None, dim)]
+    return bool(link(labels, "formula_terms")) or any(set(plain) & set(each.names) for each in formulas)
 
 
 def _refuse_starts_and_steps(ds: xr.Dataset, dim: str, table: Table) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from ..conventions.clock import clock_of, dates_in
-from ..conventions.dimensions import MEMBER_NAMES, is_time, is_time_dim, twins
+from ..conventions.dimensions import MEMBER_NAMES, is_time, is_time_dim, link, twins
 from ..conventions.meaning import Meaning
 from ..conventions.vertical import is_vertical, vertical_of
 from ..observations.cells import has_cells
@@ -60,7 +60,7 @@ class Matching:
     @cached_property
     def bounds(self) -> set[Hashable]:
         """The names of the variables that hold the bounds of others."""
-        return {each.attrs.get("bounds", each.encoding.get("bounds")) for each in self.ds.variables.values()}
+        return {link(each, "bounds") for each in self.ds.variables.values()}
 
     @cached_property
     def _dims_in_use(self) -> set[Hashable]:
@@ -95,7 +95,7 @@ class Matching:
         read |= {label.column for label in labels}
 
         account = Account(labels=tuple(labels))
-        if not takes_levels:
+        if not (takes_levels or any(label.vertical and label.vertical.measure == "pressure" for label in labels)):
             occasion = (*self.times, *filter(None, map(self.table.find, ("time", "variable", "system"))))
             account = account._replace(
                 levels=tuple(each for each in self.levels if each.name not in read),
@@ -213,5 +213,5 @@ class Matching:
         return Label(name, column, values.to_base_variable().compute(), vertical, ends)
 
     def _bounds_of(self, values: xr.Variable) -> np.ndarray | None:
-        bounds = self.ds.variables.get(values.attrs.get("bounds", values.encoding.get("bounds")))
+        bounds = self.ds.variables.get(link(values, "bounds"))
         return bounds.values.ravel() if bounds is not None and bounds.size == 2 else None

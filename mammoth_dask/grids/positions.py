@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ..conventions.angles import PLAIN_NAMES
+from ..conventions.place import OnMap
 from ..functions.arguments import Fields
 from ..geometry.grid import Grid
 from ..geometry.locate import Location, locate
@@ -195,6 +196,11 @@ def _along(axis: Spatial, table: Table) -> np.ndarray:
         return comparable(clock.labels, column, table)[1] / step
     if axis.mapped and axis.mapped.angles:
         return _projected(axis, axis.mapped, table)
+    if axis.angle and axis.angle.on_map and not axis.column_in(table):
+        on_map = axis.angle.on_map
+        if table.find(*on_map.y_columns) and table.find(*on_map.x_columns):
+            latitudes, longitudes = _unprojected(on_map, table)
+            return latitudes if axis.kind == "latitude" else longitudes
 
     surface = table.columns.get(SURFACE) if axis.kind == "vertical" else None
     if surface is not None and not axis.column_in(table) and not np.isnan(surface).any():
@@ -206,6 +212,17 @@ def _along(axis: Spatial, table: Table) -> np.ndarray:
     if axis.log:
         table.refuse(values <= 0, axis.name, values, "a radius in scale heights needs a positive pressure")
     return np.ascontiguousarray(values)
+
+
+def _unprojected(on_map: OnMap, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Return the latitudes and longitudes of rows that give the y and x of the state's map."""
+    given = []
+    for names in (on_map.y_columns, on_map.x_columns):
+        column = table.require(names, "for the position on the map")
+        given.append(
+            convert(table.numbers(column), table.units.get(column), on_map.unit, what=f"the column {column!r}")
+        )
+    return on_map.positions(*given)
 
 
 def _required_column(axis: Spatial, table: Table) -> str:

@@ -19,7 +19,7 @@ from ..observations.schema import (
     level_unit,
     upward_kind,
 )
-from ..observations.spread import WINDOW, Places, are_levels, hashed
+from ..observations.spread import WINDOW, Places, hashed, with_levels
 from ..observations.table import Table, flags
 from ..observations.times import as_dates, durations, rough_seconds, time_column
 from ..units import convert
@@ -74,10 +74,10 @@ class Spacing(NamedTuple):
             whole = Summary.joined(extent)
             if whole.most - whole.least > WINDOW or Places.joined(places).mostly_spread(_INSTANT):
                 series.append(column)
-        profiles = []
-        for each, places in zip(levels, zip(*of_levels)):
-            if each.kind in (Upward.DEPTH, Upward.NUMBER) or are_levels(each, Places.joined(places)):
-                profiles.append(each.name)
+
+        samples = [Places.joined(parts) for parts in zip(*of_levels)]
+        spread = with_levels(levels, samples)
+        profiles = [each.name for each in levels if each in spread or each.kind in (Upward.DEPTH, Upward.NUMBER)]
         return cls(entries, (*spacing.apart, *profiles), tuple(series))
 
     def positions(self, table: Table) -> list[np.ndarray]:
@@ -121,7 +121,8 @@ def _by_role(table: Table, cutoff: Cutoff, levels: Sequence[LevelColumn]) -> str
         return time_column(table)
     kind = _angle_kind(cutoff.name)
     if kind:
-        return angle_column(table, kind)
+        pair = angle_columns(table)
+        return dict(zip(PLAIN_NAMES, pair))[kind] if pair else angle_column(table, kind)
     upward = upward_kind(cutoff.name, {})
     found = [each.name for each in levels if upward and each.kind is upward]
     return found[0] if len(found) == 1 else None

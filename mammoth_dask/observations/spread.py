@@ -103,14 +103,29 @@ def is_series(times: Summary, places: Places) -> bool:
     return times.most - times.least > SEASON or places.mostly_spread(WINDOW)
 
 
-def are_levels(column: LevelColumn, places: Places) -> bool:
-    """Tell whether a column puts the rows on several levels, rather than on the ground or in the sea's top layer."""
-    if not len(places.rows):
-        return False
-    share = 0.1 if column.kind is Upward.PRESSURE else 0.02
-    if places.mostly_spread(share * np.maximum(abs(places.least), abs(places.most))):
-        return True
+def with_levels(columns: Sequence[LevelColumn], samples: Sequence[Places]) -> list[LevelColumn]:
+    """Return the columns that put the rows on several levels, rather than on the ground or in the sea's top layer."""
+    known = [(column, places) for column, places in zip(columns, samples) if len(places.rows)]
+    # A surface of one pressure may lie at many heights.
+    is_isobaric = any(column.kind is Upward.PRESSURE and _is_constant(places) for column, places in known)
+    return [
+        column
+        for column, places in known
+        if _has_profiles(column, places) or (not is_isobaric and _is_deep(column, places))
+    ]
 
+
+def _is_constant(places: Places) -> bool:
+    return bool(places.least.min() == places.most.max())
+
+
+def _has_profiles(column: LevelColumn, places: Places) -> bool:
+    share = 0.1 if column.kind is Upward.PRESSURE else 0.02
+    return places.mostly_spread(share * np.maximum(abs(places.least), abs(places.most)))
+
+
+def _is_deep(column: LevelColumn, places: Places) -> bool:
+    """Tell whether rows at different places range over more than stations on the ground or at the surface could."""
     low, high = places.usual_range()
     if column.kind is Upward.PRESSURE:
         return 0 <= low < high / 2 and high - low > _MIXED_LAYER

@@ -20,8 +20,8 @@ Step = Callable[["Table"], "Table"]
 NO_POSITION = "no position"
 NO_VALUE = "no value"
 NO_ERROR = "no error"
-DECLARED = ("positive", "standard_name")
-"""The CF attributes of a column that are obeyed, beside its unit."""
+DECLARED = ("positive", "standard_name", "doubt")
+"""The attributes of a column that are obeyed, beside its unit. `doubt` is why a reader left its numbers as text."""
 INDIRECT = "_indirect"
 """A column that marks the rows whose priors are given, or come from an operator."""
 _YES = ("true", "1", "1.0", "yes")
@@ -120,6 +120,9 @@ class Table:
         values = self.columns[name]
         if values.ndim == 1 and values.dtype.kind in "biuf":
             return values.astype(np.float64, copy=False)
+        if name in self.declared.get("doubt", {}):
+            raise ValueError(self.declared["doubt"][name])
+
         try:
             if values.ndim == 1 and values.dtype.kind == "O":
                 return pd.to_numeric(values).astype(np.float64)

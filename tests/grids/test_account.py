@@ -148,6 +148,7 @@ def test_a_series_is_not_blended_into_the_one_variable_that_lacks_time():
         ({}, STATIONS.assign(depth=RNG.uniform(0, 8, 10), snow_depth=RNG.uniform(0, 300, 10))),
         ({}, repeated("time", NOON + pd.to_timedelta([0, 1], "h")).assign(wave_height=RNG.uniform(0, 9, 20))),
         ({"height": 2.0, "number": 0}, STATIONS.assign(height=1.5, number=np.arange(10), altitude=900)),
+        ({}, STATIONS.assign(pressure=200, height=RNG.uniform(11e3, 12.5e3, 10))),
         ({"depth": 0.5}, STATIONS.assign(depth=RNG.uniform(0, 8, 10))),
         ({"isobaricInhPa": ((), 500.0, {"units": "hPa"})}, STATIONS.assign(pressure_Pa=50100)),
     ],

@@ -4,6 +4,7 @@ import pytest
 import xarray as xr
 from numpy import nan
 
+import mammoth_dask as md
 from mammoth_dask.observations.columns import as_column
 from tests.cases import LINE, copied
 
