@@ -16,7 +16,8 @@ import pyproj
 import xarray as xr
 
 TRUTH = 0  # the seed of the truth; members count from 1
-NORTH, EAST = {"units": "degrees_north"}, {"units": "degrees_east"}
+NORTH = {"units": "degrees_north"}
+EAST = {"units": "degrees_east"}
 
 
 def waves(seed, *positions):
@@ -38,18 +39,24 @@ def ocean(rng):
         return 1200 * (-10 + np.sin(lat / 1.5) - lon)  # its depth, which is negative on land
 
     j, i = np.mgrid[:36, :44]
-    lon, lat = -21 + 0.3 * i + 0.02 * j, 36 + 0.25 * j + 0.01 * i
+    lon = -21 + 0.3 * i + 0.02 * j
+    lat = 36 + 0.25 * j + 0.01 * i
     levels = np.array([0.5, 10, 30, 60, 100, 170, 260, 380, 530, 720, 950, 1250], "f4")
-    sea, dims = levels[:, None, None] < floor(lon, lat), ("time_counter", "nav_lev", "y", "x")
+    sea = levels[:, None, None] < floor(lon, lat)
+    dims = ("time_counter", "nav_lev", "y", "x")
     grid = xr.Dataset({"nav_lon": (dims[2:], lon.astype("f4")), "nav_lat": (dims[2:], lat.astype("f4"))})
     grid = grid.assign_coords(nav_lev=levels, time_counter=[0.0])
     grid.assign(tmask=(dims, sea[None].astype("i1"))).to_netcdf("mesh_mask.nc")
     for member in range(1, 21):
         tn, sn = (np.where(sea, field, 0)[None] for field in water(member, lon, lat, levels[:, None, None]))
-        grid.assign(tn=(dims, tn), sn=(dims, sn), kt=2160.0).to_netcdf(f"restart_{member:03}.nc")
+        # NEMO keeps two time steps, now and before. The eddies drift a little between them.
+        tb, sb = (np.where(sea, field, 0)[None] for field in water(member, lon + 0.002, lat, levels[:, None, None]))
+        fields = {"tn": (dims, tn), "sn": (dims, sn), "tb": (dims, tb), "sb": (dims, sb)}
+        grid.assign(**fields, kt=2160.0).to_netcdf(f"restart_{member:03}.nc")
 
     lat, lon = np.meshgrid(np.arange(37, 44.5, 0.1), np.arange(-20, -8, 0.1), indexing="ij")
-    clear, dims = (floor(lon, lat) > 100) & (waves(99, lon, lat) < 0.6), ("time", "lat", "lon")
+    clear = (floor(lon, lat) > 100) & (waves(99, lon, lat) < 0.6)
+    dims = ("time", "lat", "lon")
     hazy = rng.random(lon.shape) < 0.1
     sst = water(TRUTH, lon, lat, 0)[0] + 273.15 - 0.1 - 2 * hazy + rng.normal(0, 0.4, lon.shape)
     fields = {"sea_surface_temperature": sst, "sses_bias": -0.1, "sses_standard_deviation": 0.4}
@@ -61,8 +68,10 @@ def ocean(rng):
     packing = {"dtype": "i2", "scale_factor": 0.01, "add_offset": 273.15, "_FillValue": -32768}
     satellite.to_netcdf("sst.nc", encoding={"sea_surface_temperature": packing})
 
-    lon, lat = rng.uniform(-19.5, -12, (40, 1)), rng.uniform(37, 44, (40, 1))
-    pressure, dims = np.geomspace(5, 1100, 16) * rng.uniform(0.9, 1.1, (40, 1)), ("N_PROF", "N_LEVELS")
+    lon = rng.uniform(-19.5, -12, (40, 1))
+    lat = rng.uniform(37, 44, (40, 1))
+    pressure = np.geomspace(5, 1100, 16) * rng.uniform(0.9, 1.1, (40, 1))
+    dims = ("N_PROF", "N_LEVELS")
     temperature, salinity = water(TRUTH, lon, lat, 0.99 * pressure)
     argo = xr.Dataset(
         {
@@ -109,27 +118,31 @@ def wrf(rng):
         attrs = {"units": units, "coordinates": f"XLONG{at} XLAT{at}", "stagger": {"_U": "X", "_V": "Y"}.get(at, "")}
         return ("Time", *dims), np.asarray(values, "f4")[None], attrs
 
-    x_edges, y_edges = 3e5 + 4e4 * np.arange(29), -4.8e5 + 4e4 * np.arange(25)
+    x_edges = 3e5 + 4e4 * np.arange(29)
+    y_edges = -4.8e5 + 4e4 * np.arange(25)
     x, y = np.meshgrid(x_edges[1:] - 2e4, y_edges[1:] - 2e4)
-    at_u, at_v = np.meshgrid(x_edges, y[:, 0]), np.meshgrid(x[0], y_edges)
-    mass, on_u, on_v = (
-        ("south_north", "west_east"),
-        ("south_north", "west_east_stag"),
-        ("south_north_stag", "west_east"),
-    )
+    at_u = np.meshgrid(x_edges, y[:, 0])
+    at_v = np.meshgrid(x[0], y_edges)
+    mass = ("south_north", "west_east")
+    on_u = ("south_north", "west_east_stag")
+    on_v = ("south_north_stag", "west_east")
     fixed = {"Times": ("Time", [b"2024-06-01_12:00:00"]), "HGT": variable(mass, terrain(x, y), "m")}
     for at, dims, position in (("", mass, (x, y)), ("_U", on_u, at_u), ("_V", on_v, at_v)):
         lon, lat = lambert(*position, inverse=True)
         fixed[f"XLONG{at}"] = variable(dims, lon, "degree_east", at)
         fixed[f"XLAT{at}"] = variable(dims, lat, "degree_north", at)
-    pressure, surface, column = pressures(x, y), ground_pressure(terrain(x, y)), ("bottom_top", *mass)
+    pressure = pressures(x, y)
+    surface = ground_pressure(terrain(x, y))
+    column = ("bottom_top", *mass)
     for member in range(1, 21):
         temperature, _, _, vapour = air(member, x, y, pressure)
         u10, v10 = grid_winds(member, x, y, surface)
+        potential = temperature * (1e5 / pressure) ** (2 / 7)
         fields = {
             "U": variable(("bottom_top", *on_u), grid_winds(member, *at_u, pressures(*at_u))[0], "m s-1", "_U"),
             "V": variable(("bottom_top", *on_v), grid_winds(member, *at_v, pressures(*at_v))[1], "m s-1", "_V"),
-            "T": variable(column, temperature * (1e5 / pressure) ** (2 / 7) - 300, "K"),
+            "T": variable(column, potential - 300, "K"),
+            "THM": variable(column, potential * (1 + 461.6 / 287 * vapour) - 300, "K"),
             "QVAPOR": variable(column, vapour, "kg kg-1"),
             "P": variable(column, 0.002 * pressure, "Pa"),
             "PB": variable(column, 0.998 * pressure, "Pa"),
@@ -137,7 +150,7 @@ def wrf(rng):
             "U10": variable(mass, u10, "m s-1"),
             "V10": variable(mass, v10, "m s-1"),
         }
-        ds = xr.Dataset(fixed | fields, attrs={"TITLE": " OUTPUT FROM WRF V4.5 MODEL", "MAP_PROJ": 1})
+        ds = xr.Dataset(fixed | fields, attrs={"TITLE": " OUTPUT FROM WRF V4.5 MODEL", "MAP_PROJ": 1, "USE_THETA_M": 1})
         encoding = {"Times": {"char_dim_name": "DateStrLen"}}
         ds.to_netcdf(f"wrfout_d01_{member:03}.nc", encoding=encoding, unlimited_dims="Time")
 
@@ -147,11 +160,13 @@ def wrf(rng):
         columns = {"station": number, "lat": lat, "lon": lon} | more
         return pd.DataFrame(columns | {"temperature [degC]": t - 273.15, "u [m/s]": u, "v [m/s]": v}).round(3)
 
-    x, y = rng.uniform(3.5e5, 1.37e6, 100), rng.uniform(-4.3e5, 4.3e5, 100)
+    x = rng.uniform(3.5e5, 1.37e6, 100)
+    y = rng.uniform(-4.3e5, 4.3e5, 100)
     height = abs(terrain(x, y) + rng.normal(0, 100, 100))
     stations = reports(72000 + np.arange(100), x, y, ground_pressure(height), {"elevation [m]": height})
     stations.to_csv("surface.csv", index=False)
-    site, levels = np.repeat(np.arange(30), 6), np.tile([850, 700, 600, 500, 400, 300], 30)
+    site = np.repeat(np.arange(30), 6)
+    levels = np.tile([850, 700, 600, 500, 400, 300], 30)
     soundings = reports(72000 + site, x[site], y[site], 100.0 * levels, {"pressure [hPa]": levels})
     soundings.to_csv("soundings.csv", index=False)
 
@@ -165,8 +180,10 @@ def stations(rng):
     def forecast(hour, height):
         return 288 - 5 * np.cos((hour - 3) * np.pi / 12) - 0.0065 * height
 
-    hours, times = np.arange(24), pd.date_range("2024-05-01", periods=24, freq="h")
-    lat, lon = np.linspace(47, 49, 41), np.linspace(8, 11, 46)
+    hours = np.arange(24)
+    times = pd.date_range("2024-05-01", periods=24, freq="h")
+    lat = np.linspace(47, 49, 41)
+    lon = np.linspace(8, 11, 46)
     height = hills(lon, lat[:, None])
     fields = {
         "t2m": (("time", "latitude", "longitude"), forecast(hours[:, None, None], height), {"units": "K"}),
@@ -175,8 +192,10 @@ def stations(rng):
     coords = {"time": times, "latitude": ("latitude", lat, NORTH), "longitude": ("longitude", lon, EAST)}
     xr.Dataset(fields, coords).to_netcdf("forecast.nc")
 
-    station, hour = np.tile(np.arange(80), 24), np.repeat(hours, 80)
-    lat, lon = rng.uniform(47, 49, 80)[station], rng.uniform(8, 11, 80)[station]
+    station = np.tile(np.arange(80), 24)
+    hour = np.repeat(hours, 80)
+    lat = rng.uniform(47, 49, 80)[station]
+    lon = rng.uniform(8, 11, 80)[station]
     height = hills(lon, lat) + rng.normal(0, 120, 80)[station]
     truth = forecast(hour, height) + 1.5 * waves(TRUTH, lon * 74 / 40, lat * 111 / 40, hour / 4)
     measured = rng.normal(truth, 0.5) - 273.15 + 7 * (station == 7)
@@ -203,7 +222,8 @@ def radar(rng):
                 z = height + slant * np.sin(np.radians(angle)) + ground**2 / (2 * 4 / 3 * 6371000)
                 start = np.full(slant.shape, lon), np.full(slant.shape, lat)
                 east, north, _ = pyproj.Geod(ellps="WGS84").fwd(*start, azimuth, ground)
-                x, y = 68 * (east - 5), 111 * (north - 52)
+                x = 68 * (east - 5)
+                y = 111 * (north - 52)
                 dbz = 38 - ((y - 0.5 * x) / 11) ** 2 + 6 * waves(TRUTH, x / 9, y / 9) - (z / 1500) ** 2
                 stored = np.where(dbz > 5, 2 * (rng.normal(dbz, 1) + 3 * (name == "east") + 32), 0).round()
                 sweep = file.create_group(f"dataset{number}")
@@ -222,11 +242,13 @@ def own_filter(rng):
     def pressure(seed, lon, lat):
         return 101300 - 80 * (lat - 50) + 300 * waves(seed, lon / 6, lat / 4)
 
-    lat, lon = np.arange(62.0, 37, -1), np.arange(-45.0, -9)
+    lat = np.arange(62.0, 37, -1)
+    lon = np.arange(-45.0, -9)
     members = [pressure(member, lon, lat[:, None]) for member in range(1, 21)]
     coords = {"number": np.arange(1, 21), "latitude": ("latitude", lat, NORTH), "longitude": ("longitude", lon, EAST)}
     xr.Dataset({"msl": (list(coords), members, {"units": "Pa"})}, coords).to_netcdf("ensemble.nc")
-    lat, lon = rng.uniform(38, 62, 400), rng.uniform(-45, -10, 400)
+    lat = rng.uniform(38, 62, 400)
+    lon = rng.uniform(-45, -10, 400)
     measured = rng.normal(pressure(TRUTH, lon, lat), 50) + rng.choice([0, -1000, 1000], 400, p=[0.9, 0.05, 0.05])
     pd.DataFrame({"lat": lat, "lon": lon, "pressure_msl [hPa]": measured / 100}).round(2).to_csv(
         "ships.csv", index=False
@@ -258,8 +280,10 @@ if __name__ == "__main__":
 def cycle(rng):
     """Write a model that is a program, the restart files of 6 members, and 4 files of observations."""
     Path("model.py").write_text(MODEL)
-    exec(MODEL, model := {"__name__": "model"})
-    truth, x = rng.normal(2, 3, 80), np.arange(80)
+    model = {"__name__": "model"}
+    exec(MODEL, model)
+    truth = rng.normal(2, 3, 80)
+    x = np.arange(80)
     for _ in range(50):
         truth = model["advance"](truth)
     for folder in ("first", "observations"):
@@ -282,14 +306,17 @@ def cloud(rng):
         east = np.radians(lon)
         return 290 - 0.5 * (lat - 30) + 3 * waves(seed, 2 * np.cos(east), 2 * np.sin(east), lat / 20)
 
-    lat, lon = np.arange(20.0, 72, 2.5), np.arange(0.0, 360, 5)
+    lat = np.arange(20.0, 72, 2.5)
+    lon = np.arange(0.0, 360, 5)
     members = [temperature(member, lon, lat[:, None]) for member in range(1, 21)]
     coords = {"latitude": ("latitude", lat, NORTH), "longitude": ("longitude", lon, EAST)}
     xr.Dataset({"t": (("member", *coords), members, {"units": "K"})}, coords).to_netcdf("ensemble.nc")
     for day in (1, 2, 3):
-        (folder := Path(f"observations/day{day}")).mkdir(parents=True, exist_ok=True)
+        folder = Path(f"observations/day{day}")
+        folder.mkdir(parents=True, exist_ok=True)
         for part in (1, 2):
-            lat, lon = rng.uniform(20, 70, 150), rng.uniform(0, 360, 150)
+            lat = rng.uniform(20, 70, 150)
+            lon = rng.uniform(0, 360, 150)
             measured = rng.normal(temperature(TRUTH, lon - 10 * day, lat), 0.5) - 273.15
             table = pd.DataFrame({"lat": lat, "lon": lon, "temperature [degC]": measured})
             table.to_parquet(folder / f"part{part}.parquet")

@@ -21,7 +21,8 @@ from mammoth_dask.io import write
 
 def speed(ds):
     """Return the wind speed at the centres of the cells, which lie between the points of U and those of V."""
-    u, v = ds.U.values, ds.V.values
+    u = ds.U.values
+    v = ds.V.values
     return np.hypot(u[..., 1:] + u[..., :-1], v[..., 1:, :] + v[..., :-1, :]) / 2
 
 
@@ -51,14 +52,24 @@ def assimilate(members, observations, output):
 
 
 def main(path, picture):
-    wrf, rng = md.open_state(path).isel(Time=0).load(), np.random.default_rng(0)
-    truth = wrf[["U", "V", "T", "PSFC"]].assign_coords(pressure=(wrf.P + wrf.PB).assign_attrs(units="Pa"))
-    members = [moved(truth, *shift) for shift in rng.normal(-3, 3, (20, 2)).round().astype(int)]
+    wrf = md.open_state(path).isel(Time=0).load()
+    rng = np.random.default_rng(0)
+    temperature = "THM" if "THM" in wrf else "T"  # WRF 4 starts from THM, and only reports T
+    pressure = (wrf.P + wrf.PB).assign_attrs(units="Pa")
+    truth = wrf[["U", "V", temperature, "PSFC"]].assign_coords(pressure=pressure)
+
+    shifts = rng.normal(-3, 3, (20, 2)).round().astype(int)
+    members = [moved(truth, north, east) for north, east in shifts]
     ensemble = xr.concat(members, "member", coords="minimal", compat="override")
 
-    k, j, i = (rng.integers(1, size - 1, 600) for size in truth["T"].shape)
-    observations = {"latitude": truth.XLAT.values[j, i], "longitude": truth.XLONG.values[j, i]}
-    observations |= {"pressure": truth.pressure.values[k, j, i], "value": speed(truth)[k, j, i] + rng.normal(size=600)}
+    k, j, i = (rng.integers(1, size - 1, 600) for size in pressure.shape)
+    observations = {
+        "latitude": truth.XLAT.values[j, i],
+        "longitude": truth.XLONG.values[j, i],
+        "pressure": truth.pressure.values[k, j, i],
+        "value": speed(truth)[k, j, i] + rng.normal(size=600),
+    }
+
     with TemporaryDirectory() as folder:
         for number, member in enumerate(members, 1):
             member.drop_encoding().to_netcdf(Path(folder, f"member{number}.nc"))
@@ -74,7 +85,9 @@ def main(path, picture):
     axes[0].set_ylabel("latitude")
     figure.colorbar(mesh, ax=axes, label="wind speed at level 3 (m/s)")
     figure.savefig(picture, dpi=90)
-    return errors, (float(abs(each.PSFC.mean("member") - truth.PSFC).mean()) for each in (ensemble, analysis))
+
+    surface_errors = [float(abs(each.PSFC.mean("member") - truth.PSFC).mean()) for each in (ensemble, analysis)]
+    return errors, surface_errors
 
 
 if __name__ == "__main__":
