@@ -9,6 +9,7 @@ import xarray as xr
 from .angles import unit_vectors
 from .clock import Clock, clock_of
 from .dimensions import is_face_name, is_time_dim, members_of, named, staggered, twins
+from .formulas import Formula
 from .levels import Levels, Surface, Verticals
 from .models import models_of
 from .moving import Move
@@ -44,6 +45,11 @@ class Meaning:
     @cached_property
     def sphere(self) -> Sphere:
         return Sphere(self.ds, self.models, main_projection(self.ds))
+
+    @property
+    def formulas(self) -> list[Formula]:
+        """The ways in which the dataset or its model computes a vertical coordinate."""
+        return self._verticals.formulas
 
     def span(self, values: xr.Variable, place: Place | None = None) -> tuple[str, ...]:
         """Return the horizontal dimensions of a latitude or a longitude.

@@ -62,10 +62,6 @@ class Place(NamedTuple):
     doubt: str = ""
 
     @property
-    def caution(self) -> str:
-        return ""
-
-    @property
     def angles(self) -> tuple[Angle, Angle]:
         return self.latitude, self.longitude
 

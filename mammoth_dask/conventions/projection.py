@@ -82,9 +82,6 @@ class Projection:
         factors = pyproj.Proj(_crs(self, None)).get_factors(longitude, latitude)
         return np.array([factors.tissot_semiminor, factors.tissot_semimajor])
 
-    def scale(self, latitude: float, longitude: float) -> float:
-        return float(np.sqrt(self.scales(np.array([latitude]), np.array([longitude])).prod()))
-
 
 def is_scan_angle(unit: str | None) -> bool:
     """Return whether the unit of a map's axis is an angle, as on the fixed grid of a geostationary satellite."""
