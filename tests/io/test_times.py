@@ -33,6 +33,10 @@ def time_of(tmp_path):
         ("time (WIB)", "2024-01-05 19:00"),
         ("time (local UTC+8)", "2024-01-05 20:00"),
         ("time (end of period)", "2024-01-05 12:00"),
+        ("time (MST)", "2024-01-05 05:00"),
+        ("time (yyyy-mm-ddThh:mm:ssZ)", "2024-01-05T12:00:00Z"),
+        ("date,time", "2024-01-05 00:00:00,12:00"),
+        ("time (CET)", "2024010513"),
         ("time_cet", "2024-01-05 13:00"),
         ("datetime,tz_cd", "2024-01-05 07:00,EST"),
         ("time_local,Time Zone", "2024-01-05 21:00,Asia/Tokyo"),
@@ -92,8 +96,19 @@ def test_numbers_that_are_no_times_of_day(time_of):
     assert time_of("time", "3600") == 3600
     assert time_of("date,min,max,hours", "2024-01-05,3,9,7") == pd.Timestamp("2024-01-05")
     assert time_of("time,hour", "2024-01-05 12:30,12") == pd.Timestamp("2024-01-05 12:30")
-    with pytest.raises(ValueError, match="neither hours nor times such as 0630"):
-        time_of("date,time", "2024-01-05,43290")
+    assert time_of("local_date,timezone", "2024-01-05,Asia/Tokyo") == pd.Timestamp("2024-01-05")
+    assert time_of("time (CET)", "2024-01-05 00:00") == pd.Timestamp("2024-01-04 23:00")
+    for number in (36, 43290):
+        with pytest.raises(ValueError, match="neither hours nor times such as 0630"):
+            time_of("date,time", f"2024-01-05,{number}")
+    with pytest.raises(ValueError, match=r"numbers such as 45296.*date \(days since 1899-12-30\)"):
+        time_of("date,hour", "45296,12")
+    assert time_of("date (days since 1899-12-30),hour", "45296,12") == pd.Timestamp("2024-01-05 12:00")
+
+
+def test_a_date_beside_a_duration_in_parquet(tmp_path):
+    pd.DataFrame({"date": pd.to_datetime(["2024-01-05"]), "time": pd.to_timedelta(["12h"])}).to_parquet(tmp_path / "a")
+    assert read_observations(tmp_path / "a").time[0] == pd.Timestamp("2024-01-05 12:00")
 
 
 def write_times(path, values, **attrs):

@@ -25,7 +25,7 @@ _NUMBER_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%
 _PLACE = re.compile(r"\b(?:[A-Z][a-z]+|US)/[A-Z][a-z][\w/+-]+")
 _HEADING_OFFSET = re.compile(r"\b(?:UTC?|GMT)\s*[-+−]\s*\d[\d:]*|(?<![\w:%])[-+−]\d[\d:]*", re.IGNORECASE)
 _FORMAT_WORD = re.compile(
-    r"(y{2,4}|m{1,4}|d{1,3}|t|h{1,2}|n{2}|mi|s{1,6}|f{1,9})+z?|[a-y]|iso|rfc|am|pm|mon|jj|tt|"
+    r"(?![a-z]{1,3}t$)(y{2,4}|m{1,4}|d{1,3}|t|h{1,2}|n{2}|mi|s{1,6}|f{1,9})+z?|[a-y]|iso|rfc|am|pm|mon|jj|tt|"
     r"(date|time|stamp|text|string|none|unit|format|year|yr|mo|month|day|dy|hour|hr|min|minute|sec|second)s?|datetime|"
     r"of|the|in|at|start|end|ending|begin|beginning|mid|middle|cent(re|er)|interval|period|obs|observation|valid|dec\w*",
     re.IGNORECASE,

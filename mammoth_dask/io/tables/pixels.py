@@ -19,7 +19,7 @@ from ..formats.time_units import is_time_unit
 _ANGLES = ("latitude", "longitude")
 _PLATFORM = re.compile(r"(sub)?sat(ellite)?|spacecraft|sc|subpoint|nadir|ssp|sub|sun|solar|subsolar")
 """Words in the name of a position that is not that of a measurement."""
-_DURATION = re.compile(r"m?s|(milli)?sec(ond)?s?|min(ute)?s?|h|hours?|hrs?|days?", re.IGNORECASE)
+_DURATION = re.compile(r"(m?s|(milli)?sec(ond)?s?|min(ute)?s?|h|hours?|hrs?|days?)( (since|from|after) \D+)?", re.I)
 _OFFSET_NAME = re.compile(r"(\w+_)?(dtime|delta_?t(ime)?|time_?(offset|delta|diff)|offset_?time)", re.IGNORECASE)
 _OFFSET_MEANING = re.compile(
     r"\b(from|since|after|relative to|with respect to|added to|offset to)\s+(the\s+)?"
@@ -102,8 +102,8 @@ def own_times(table: pd.DataFrame, ds: xr.Dataset, offset: Hashable | None) -> p
     if reference is None or table[reference].dtype.kind != "M":
         return table
 
-    if offset in table and ds[offset].size > ds[reference].size:
-        unit = ds[offset].attrs["units"].lower()
+    if offset in table and _is_only_a_reference(table[reference], ds[reference], ds[offset]):
+        unit = ds[offset].attrs["units"].lower().split()[0]
         seconds = pd.Series(convert(table[offset].to_numpy(float), unit, "s", what=repr(offset)))
         if seconds.notna().any():  # some products have the variable, but never fill it
             table[reference] += pd.to_timedelta((1e6 * seconds).round(), "us")
@@ -113,6 +113,13 @@ def own_times(table: pd.DataFrame, ds: xr.Dataset, offset: Hashable | None) -> p
     if finer and ds[reference].size == 1:
         table[reference] = table.pop(max(finer, key=lambda name: ds[name].size))
     return table
+
+
+def _is_only_a_reference(times: pd.Series, time: xr.DataArray, offset: xr.DataArray) -> bool:
+    """Tell whether an offset has yet to be added to a time. One that is as detailed as the offset includes it."""
+    if time.size < offset.size or time.ndim < offset.ndim:
+        return True
+    return times.nunique() == 1 and "reference" in f"{time.attrs.get('long_name')} {offset.attrs.get('long_name')}"
 
 
 def _is_own_time(ds: xr.Dataset, name: Hashable) -> bool:
@@ -127,7 +134,7 @@ def _attrs(ds: xr.Dataset, name: Hashable) -> dict[Any, Any]:
 
 
 def _description(ds: xr.Dataset, name: Hashable) -> str:
-    return " ".join(str(ds[name].attrs.get(key, "")) for key in ("long_name", "comment", "description"))
+    return " ".join(str(ds[name].attrs.get(key, "")) for key in ("long_name", "comment", "description", "units"))
 
 
 def _spanned(ds: xr.Dataset, name: Hashable) -> set[Hashable]:

@@ -20,7 +20,7 @@ from . import cells
 from .headings import split_units
 from .missing import Codes, codes_in
 from .standard import standardise
-from .text_layout import TextLayout, find_decimal, find_layout, is_comment, split_rows
+from .text_layout import Row, TextLayout, find_decimal, find_layout, is_comment, split_rows
 
 MissingCodes: TypeAlias = float | str | Sequence[float | str]
 
@@ -90,6 +90,8 @@ def read_text(
     _refuse_summaries(table, body)
     doubts |= _mask_codes(table, columns, options, is_needed)
     table = _without_repeats(table, columns)
+    if time_format is None:
+        _refuse_serial_dates(table, columns)
 
     table = standardise(table, {column.name: {"units": column.unit} for column in columns}, time_format)
     if doubts:
@@ -106,8 +108,9 @@ def _read_lines(path: Path, encoding: str) -> list[str]:
             f"is not {encoding.removesuffix('-sig').upper()} text, nor a known binary format. "
             "If it is a table, save it as UTF-8 or pass encoding="
         ) from None
-    if any("\0" in line for line in lines[:_SAMPLE_LINES]):
-        raise FileError("is binary, and in none of the formats that hold observations")
+    for number, line in enumerate(lines[:_SAMPLE_LINES], 1):
+        if "\0" in line:
+            raise FileError(f"has a NUL character in line {number}: it is damaged, or in an unknown binary format")
     return lines
 
 
@@ -140,7 +143,7 @@ def _columns(layout: TextLayout, names: Sequence[str] | None) -> list[_Column]:
 
 def _decimal_mark(lines: list[str], layout: TextLayout, names: list[str]) -> str:
     sample = islice(split_rows(lines, layout.separator), _SAMPLE_LINES)
-    rows = [row for row in sample if row.line >= layout.start]
+    rows = [Row(line, row) for line, row in sample if line >= layout.start]
     labels = [name for name in names if cells.is_identifier(name) or cells.is_time(name)]
     return find_decimal(rows, names, labels)
 
@@ -203,13 +206,20 @@ def _parse(text: str, columns: list[_Column], separator: str, decimal: str) -> p
         table[name] = cells.as_labels(table[name])
 
     whole = [name for name, unit, _ in columns if name not in identifiers and _is_whole(table[name], name, unit)]
-    if whole:
+    if whole and _may_have_leading_zeros(text, separator):
         for name, written in read(whole, as_text=whole).items():
             if cells.has_leading_zeros(written):
                 table[name] = cells.as_objects(cells.trimmed(written))
                 table.attrs.setdefault("labels", []).append(name)
     empty = [name for name in names if name.startswith("unnamed_") and table[name].isna().all()]
     return table.drop(columns=empty)
+
+
+def _may_have_leading_zeros(text: str, separator: str) -> bool:
+    """Tell whether any cell is digits after a zero. That is much quicker to learn than which column has it."""
+    digits = r'[ \t"]*0\d+(?![\d:./-])'
+    starts = {"\n", separator, "\t" if separator == " " else separator}
+    return bool(re.match(digits, text)) or any(re.search(re.escape(start) + digits, text) for start in starts)
 
 
 def _is_whole(column: pd.Series, name: str, unit: str | None) -> bool:
@@ -256,12 +266,12 @@ def _refuse_summaries(table: pd.DataFrame, body: _Body) -> None:
     numbers = table.select_dtypes("number")
     positions = list(filter(cells.is_position, numbers.columns)) or list(numbers.columns)
     for row, statistic in body.summaries.items():
-        expected = numbers.drop(index=list(body.summaries)).agg(statistic)
+        expected = numbers.iloc[:row].agg(statistic)
         own = numbers.iloc[row]
         agrees = (own - expected).abs() <= 0.002 * expected.abs() + 0.005  # as far as it was rounded
         has_own_position = (own.notna() & ~agrees)[positions].any()
         is_mostly_summary = 2 * agrees.sum() > own.count()
-        if is_mostly_summary and not has_own_position:
+        if row > 0 and is_mostly_summary and not has_own_position:
             raise FileError(f"line {body.line_numbers[row]} is a row of totals, not an observation: delete it")
 
 
@@ -314,6 +324,18 @@ def _code_or_value(columns: Mapping[str, Codes]) -> str:
         f"{found} may be a code for a missing value, or a value. Say which to md.read_observations: "
         f"missing={as_codes} for codes, or missing={as_values} for values"
     )
+
+
+def _refuse_serial_dates(table: pd.DataFrame, columns: list[_Column]) -> None:
+    """Refuse dates that have been saved as counts of days. Spreadsheets and astronomers count from different days."""
+    for name, unit, _ in columns:
+        if name.lower() in ("date", "datetime", "date_time") and not unit and table[name].dtype.kind in "if":
+            days = table[name].dropna()
+            if len(days) and days.between(20_000, 80_000).all():
+                raise FileError(
+                    f"the column {name!r} holds numbers such as {days.iloc[0]:g}: save them as dates, or say in the "
+                    f"heading what they count. For most spreadsheets that is '{name} (days since 1899-12-30)'"
+                )
 
 
 def _without_repeats(table: pd.DataFrame, columns: list[_Column]) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 from ...observations.roles import is_horizontal
@@ -46,15 +46,15 @@ class _Fitness(NamedTuple):
     is_regular: bool
 
 
-def split_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
-    """Yield the rows that are not blank. The separator " " stands for any run of spaces and tabs."""
+def split_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number and the cells of each row that is not blank. The separator " " means any run of blanks."""
     if separator == " ":
         lines = (line.strip().expandtabs(1) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = first_line
     for cells in reader:
         if "".join(cells).strip() and not cells[0].startswith("```"):
-            yield Row(line, cells)
+            yield line, cells
         line = first_line + reader.line_num
 
 
@@ -67,7 +67,7 @@ def is_comment(cells: list[str], width: int) -> bool:
 
 def find_layout(lines: Sequence[str], separator: str | None = None) -> TextLayout:
     """Work out the layout from the first lines of a file."""
-    split = {each: list(split_rows(lines, each)) for each in (separator or _SEPARATORS)}
+    split = {each: list(starmap(Row, split_rows(lines, each))) for each in (separator or _SEPARATORS)}
     fitness = {each: _fitness(rows) for each, rows in split.items()}
     chosen = max(fitness, key=fitness.__getitem__)
     rows = split[chosen]
@@ -202,6 +202,8 @@ def _is_units_row(cells: list[str], headings: list[str]) -> bool:
     cells = [cell.strip().lower() for cell in cells]
     if len(cells) != len(headings) or any(NUMBER.match(cell) and cell not in ("1", "1e-3") for cell in cells):
         return False
+    if "-" in cells and not "".join(cells).strip("-"):
+        return True  # no column has a unit
     worded = [cell not in ("nan", "na", "n/a") and bool(re.search(r"[^\W\d]|[%°]", cell)) for cell in cells]
     positions = [index for index, heading in enumerate(headings) if _is_position(heading)]
     if any(worded[index] for index in positions or range(len(cells))):

@@ -16,6 +16,9 @@ from .dates import Dates, from_zones, is_zone, parse_dates, zone_in_heading
 Attributes = Mapping[Hashable, Mapping[Any, Any]]
 
 _CLOCK = re.compile(r"\s*\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([A-Za-z]{1,5}\s*){0,2}([-+−][\d:]+)?\s*")
+_WITH_CLOCK = r".*[\sT_]\d\d?:\d\d.*|\d\d?:\d\d(:\d\d)?(?![\d:]).*|\d{10,14}(\.0)?"
+_MIDNIGHT = r"[\sT_]0?0:00(:00(\.0+)?)?$"
+"""Spreadsheets add this to a bare date."""
 _UTC_WORDS = {"utc", "gmt", "ut", "z"}
 _TIME_WORDS = {"date", "time", "datetime", "timestamp", "obs", "valid"}
 _OTHER_CLOCKS = re.compile(r"sun|moon|duration|length|max|min|peak|gust|elapsed|lead|offset|zone|tz", re.IGNORECASE)
@@ -38,37 +41,47 @@ class Times(NamedTuple):
 def find_times(table: pd.DataFrame, attrs: Attributes, time_format: str | None) -> Times | None:
     """Return the rows' times in UTC, or None if the table has none. Plain numbers and labels stay as they are."""
     date = _date_column(table, attrs)
-    clock = None if date is None else _clock_column(table, date)
+    parts = time_parts(table.columns)
+    clock = None
     dates = None
     if date is not None:
-        cells = table[date]
-        if clock is not None:
-            cells = cells.astype("string").str.strip() + " " + table[clock].astype("string").str.strip()
+        clock = _clock_column(table, date)
+        cells = table[date] if clock is None else _joined(table[date], table[clock])
         dates = parse_dates(cells, time_format, attrs[date].get("units"))
 
-    parts = time_parts(table.columns)
-    if dates is None:
-        dates = _from_parts(table, parts)
-        if dates is None:
-            name = find("time", attrs)
-            return None if name is None else Times(table[name], replaces=name)
+    if dates is None and (date is None or table[date].dtype.kind in "iuf"):
         date = None
+        dates = _from_parts(table, parts)
+        clock = None if dates is None else _clock_column(table, date=None)
+        if dates is not None and clock is not None:
+            dates = parse_dates(_joined(dates.local, table[clock]), time_format=None, unit=None)
+    if dates is None:
+        name = find("time", attrs)
+        return None if name is None else Times(table[name], replaces=name)
 
-    hours = None
-    if dates.lacks_time_of_day and clock is None:
-        hours = _hour_column(table, parts, date)
-    if hours is not None:
+    hours = _hour_column(table, parts, date) if clock is None else None
+    if hours is not None and dates.lacks_time_of_day:
         dates = dates._replace(local=dates.local + _time_of_day(table, hours, attrs[hours].get("units"), parts))
+    else:
+        hours = None
 
     used = [name for name in (date, clock, hours) if name is not None]
     zones = _zones(table, attrs, used)
+    has_clock = any(_first(table[name], _WITH_CLOCK) for name in used)
+    if zones is not None and hours is None and not has_clock and dates.lacks_time_of_day:
+        zones = None  # a whole day keeps its date
     values = dates.local if zones is None else from_zones(dates, zones)
 
-    if "time" in used:
+    if "time" in (clock, hours):
         return Times(values, replaces="time")
+    is_usual_name = date is not None and date in ("time", find("time", attrs))
     spent = () if zones is None or hours is None else (hours,)
-    is_usual_name = date is not None and date == find("time", attrs)
     return Times(values, replaces=date if is_usual_name else None, spent=spent)
+
+
+def _joined(dates: pd.Series, clocks: pd.Series) -> pd.Series:
+    bare_dates = dates.astype("string").str.strip().str.replace(_MIDNIGHT, "", regex=True)
+    return bare_dates + " " + clocks.astype("string").str.strip()
 
 
 def _date_column(table: pd.DataFrame, attrs: Attributes) -> Hashable | None:
@@ -101,7 +114,12 @@ def _may_hold_dates(table: pd.DataFrame, name: Hashable, attrs: Mapping[Any, Any
     if not _CLOCK_NUMBER.fullmatch(str(name)) or " since " in str(attrs.get("units")):
         return True
     has_date = any("date" in words(str(other)) or _DATE_NUMBER.fullmatch(str(other)) for other in table.columns)
-    return not (has_date and _first(table[name], r"\d{1,6}(\.\d*)?"))
+    return not (has_date and _is_count(table[name]))
+
+
+def _is_count(column: pd.Series) -> bool:
+    """Tell whether a column may count the time since midnight."""
+    return column.dtype.kind == "m" or _first(column, r"\d{1,6}(\.\d*)?")
 
 
 def _first(column: pd.Series, pattern: str | re.Pattern[str]) -> bool:
@@ -117,8 +135,10 @@ def _clock_column(table: pd.DataFrame, date: Hashable | None) -> Hashable | None
     clocks = [name for name in table.columns if not _OTHER_CLOCKS.search(str(name)) and _first(table[name], _CLOCK)]
     if not clocks:
         return None
-    if date is not None and table[date].astype("string").str.contains(r"[\sT_]\d\d?:\d\d").any():
-        return None
+    if date is not None:
+        text = table[date].astype("string").str.strip().str.replace(_MIDNIGHT, "", regex=True)
+        if text.str.fullmatch(_WITH_CLOCK).any():
+            return None
 
     remarks = set(words(str(date or ""))) - _TIME_WORDS
     alike = [name for name in clocks if set(words(str(name))) - _TIME_WORDS == remarks]
@@ -146,11 +166,7 @@ def _from_parts(table: pd.DataFrame, parts: Mapping[str, Hashable]) -> Dates | N
     if 2 * dates.isna().sum() > len(dates):  # a few may be fill values
         raise FileError(f"the columns {[parts[part] for part in needed]} do not make dates: rename those that are none")
 
-    dates = dates.reindex(table.index)
-    clock = _clock_column(table, date=None)
-    if clock is None:
-        return Dates(dates)
-    return parse_dates(dates.dt.strftime("%Y-%m-%d") + " " + table[clock].astype("string").str.strip(), None, None)
+    return Dates(dates.reindex(table.index))
 
 
 def _hour_column(table: pd.DataFrame, parts: Mapping[str, Hashable], date: Hashable | None) -> Hashable | None:
@@ -158,19 +174,23 @@ def _hour_column(table: pd.DataFrame, parts: Mapping[str, Hashable], date: Hasha
     candidates = [name for name in table.columns if name != date and _CLOCK_NUMBER.fullmatch(str(name))]
     if "hour" in parts and str(parts["hour"]).lower() != "hours":  # those are of sunshine, or the like
         candidates.insert(0, parts["hour"])
-    return next((name for name in candidates if _first(table[name], r"\d+(\.\d*)?")), None)
+    return next((name for name in candidates if _is_count(table[name])), None)
 
 
 def _time_of_day(table: pd.DataFrame, name: Hashable, unit: str | None, parts: Mapping[str, Hashable]) -> pd.Series:
     """Return the time since midnight in a column of hours, with any minutes and seconds, or of numbers such as 0630."""
+    if table[name].dtype.kind == "m":
+        return table[name]
     numbers = _numbers(table[name])
     form = re.search(r"hh_?mm(_?ss)?", f"{unit} {name}", re.IGNORECASE)
     digits = len(str(table[name].dropna().iloc[0])) if table[name].dtype.kind == "O" else 0
     if re.fullmatch(r"s|sec(ond)?s?|min(ute)?s?|ms", str(unit)):
         seconds = pd.Series(convert(numbers.to_numpy(), unit, "s", what=repr(name)), numbers.index)
-    elif form or digits >= 4 or numbers.max() > 24:
+    elif form or digits >= 4 or numbers.max() >= 100:
         has_seconds = bool(form[1]) if form else digits == 6 or numbers.max() > 86400
         seconds = _packed_clock(name, numbers if has_seconds else 100 * numbers)
+    elif numbers.max() > 24:
+        raise _no_time_of_day(name)
     else:
         seconds = 3600 * numbers + _finer_parts(table, parts)
     return pd.to_timedelta((1000 * seconds).round(), "ms")
@@ -181,11 +201,15 @@ def _packed_clock(name: Hashable, numbers: pd.Series) -> pd.Series:
     hours, rest = divmod(numbers, 10_000)
     minutes, seconds = divmod(rest, 100)
     if ((numbers < 0) | (numbers > 240_000) | (minutes >= 60) | (seconds >= 60)).any():
-        raise FileError(
-            f"the column {name!r} beside the dates holds neither hours nor times such as 0630: "
-            f"give its unit in the heading, as in '{name} (s)' or '{name} (hhmmss)'"
-        )
+        raise _no_time_of_day(name)
     return 3600 * hours + 60 * minutes + seconds
+
+
+def _no_time_of_day(name: Hashable) -> FileError:
+    return FileError(
+        f"the column {name!r} beside the dates holds neither hours nor times such as 0630: "
+        f"give its unit in the heading, as in '{name} (s)' or '{name} (hhmmss)', or rename it"
+    )
 
 
 def _finer_parts(table: pd.DataFrame, parts: Mapping[str, Hashable]) -> pd.Series | float:

@@ -91,6 +91,7 @@ def test_a_satellites_position_alone_places_no_pixel(read):
         ("delta_time", "scan", [0, 5_400_000], {"units": "milliseconds"}),
         ("lag", "scan", [0, 1.5], {"units": "hours", "long_name": "time difference from reference time"}),
         ("delta_time", "scan", [0, 90], {"units": "minutes since 2021-03-24 12:00"}),
+        ("lag", "scan", [0, 5400], {"units": "seconds since reference time"}),
         ("when", "scan", [0, 5400], NOON),
     ],
 )

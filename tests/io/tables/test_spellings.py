@@ -123,6 +123,8 @@ def test_a_station_named_sum_is_no_row_of_totals(read):
     for last in ("Sum,,,8", "TOTAL,120.3,16,8", "Average,60.15,8,4"):
         with pytest.raises(ValueError, match="line 4 is a row of totals"):
             read(f"{rows}{last}\n")
+    with pytest.raises(ValueError, match="line 5 is a row of totals"):
+        read(f"{rows}Sum,61.4,5.9,8\nTotal,181.7,21.9,16\n")
 
 
 def test_identifiers_stay_text(read):

@@ -92,6 +92,7 @@ def test_missing_codes_and_stray_words(read):
 
 
 def test_small_shapes(read):
+    assert read("site,x,y,t\n,-,-,-\nA,1,2,3\n").shape == (1, 4)
     assert read(HEADER).shape == (0, 8)
     assert read("date,time,row,col,v\n2018-11-20,06:30,1,2,3\n").time[0] == pd.Timestamp("2018-11-20 06:30")
     assert read('x,y,note\n1,2,"two\nlines"\n3,4,one\n').note.tolist() == ["two\nlines", "one"]
