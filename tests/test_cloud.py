@@ -17,7 +17,7 @@ import xarray as xr
 from distributed import WorkerPlugin
 
 import mammoth_dask as md
-from mammoth_dask.io.writing.claims import CLAIM
+from mammoth_dask.io.storage.claims import CLAIM
 from tests.conftest import ROOT
 from tests.runtime.test_gateway import served
 from tests.servers import KEY, SECRET, s3, s3_options  # noqa: F401
@@ -33,7 +33,7 @@ DOOMED_CALLER = """
 import os, signal, sys
 import cloudpickle, dask.dataframe, dask_gateway, s3fs, zarr
 from mammoth_dask.cycling import loop
-from mammoth_dask.io import claims
+from mammoth_dask.io.storage import claims
 
 claims.LEASE, commit, commits = 1.0, claims.Claim.commit, []
 

@@ -18,7 +18,7 @@ import fasteners
 from ..io.storage.locations import Remote
 from ..io.storage.zarr_metadata import Metadata, arrays_in, chunk_key, read_metadata
 from ..io.writing import zarr_writer
-from ..io.writing.claims import Claim, in_use, is_vacant
+from ..io.storage.claims import Claim, in_use, is_vacant
 
 _held: dict[tuple[int, Path], object] = {}
 """The stores that this process holds. The system's lock does not keep out the process that has it."""

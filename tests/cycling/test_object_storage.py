@@ -9,7 +9,7 @@ import xarray as xr
 import mammoth_dask as md
 from mammoth_dask.cycling.store import Store
 from mammoth_dask.io.storage.locations import Remote
-from mammoth_dask.io.writing import claims
+from mammoth_dask.io.storage import claims
 from tests.servers import bucket, memory, s3, s3_options  # noqa: F401
 
 from .test_cycle import first, forecast, pytestmark  # noqa: F401

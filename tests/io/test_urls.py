@@ -15,7 +15,7 @@ import mammoth_dask as md
 from mammoth_dask.cli import main
 from mammoth_dask.io.storage import copies, credentials
 from mammoth_dask.io.storage.locations import Remote
-from mammoth_dask.io.writing import claims
+from mammoth_dask.io.storage import claims
 from tests.servers import KEY, SECRET, bucket, memory, s3, s3_options, web  # noqa: F401
 
 # ruff: noqa: F811

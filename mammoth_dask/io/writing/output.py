@@ -20,7 +20,7 @@ from dask.system import CPU_COUNT
 from ..formats.detection import is_zarr
 from ..storage.copies import scratch_folder
 from ..storage.locations import Location, PathLike, Remote, StorageOptions, locate
-from .claims import Claim, ClaimError, is_vacant
+from ..storage.claims import Claim, ClaimError, is_vacant
 from .encoding import prepare
 from .packing import PackingError
 from .staging import scratch_in, stage

@@ -20,7 +20,7 @@ from zarr.storage import MemoryStore
 from ..formats.detection import is_zarr
 from ..storage.locations import Remote
 from ..storage.zarr_metadata import Metadata, arrays_in, chunk_indices, chunk_key, read_metadata
-from .claims import CLAIM, Claim, Permit
+from ..storage.claims import CLAIM, Claim, Permit
 
 KeyOfChunk = Callable[[str, tuple[int, ...]], str]
 """A function from an array's name and a chunk's index to the key at which the chunk is stored."""

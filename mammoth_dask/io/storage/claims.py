@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..formats.detection import is_zarr
-from ..storage.locations import Location, Remote
+from .locations import Location, Remote
 
 CLAIM = ".mammoth-claim"
 LEASE = 20.0
