@@ -111,6 +111,7 @@ def shown_by_cluster(client):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_the_page_with_a_kill_and_a_resume(notebook, caller, s3, monkeypatch):
     text, page = PAGES[PAGE], vars(sys.modules["__main__"])
     for block in BLOCK.finditer(text):

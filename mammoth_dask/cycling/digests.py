@@ -1,8 +1,6 @@
 """Hashes that a store keeps. They are part of its format: they depend on values alone, and must never change."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import dask
@@ -12,7 +10,7 @@ import xarray as xr
 import xxhash
 
 from ..inputs import as_table
-from ..observations.table import Table, from_columns, from_frame
+from ..observations.table import Table, from_frame
 
 _ODD = 0x9E3779B97F4A7C15
 _MODULUS = 2**64
@@ -37,40 +35,18 @@ def observations_digest(observations: Any, state: xr.Dataset) -> int:
 
 def has_rows(observations: Any, state: xr.Dataset, digest: int) -> bool:
     """Tell whether a set with this digest has any observations."""
-    return digest != 0 if is_lazy(observations) else len(_table(observations, state)) > 0
-
-
-def other_digests(observations: Any, state: xr.Dataset, first_release: bool) -> Iterator[int]:
-    """Yield the digests that the same observations had if they came as a lazy table, or were read by version 0.1.0.
-
-    That version read an identifier such as 01001 as a number, and took no units from the columns ``NAME_units``.
-    """
     if is_lazy(observations):
-        return
-    tables = [_table(observations, state)]
-    yield _rows_digest(tables[0])
-    if first_release and isinstance(observations, pd.DataFrame):
-        plain = observations.loc[:, ~observations.columns.astype(str).str.contains(r".+_units(?:_\w+)?$")]
-        tables += [from_frame(plain), _with_unit_columns_as_text(observations)]
-    for table in tables if first_release else ():
-        yield table_digest(table)
-        yield table_digest(table.assign(**{name: _as_numbers(values) for name, values in table.columns.items()}))
+        return digest != 0
+    return len(_table(observations, state)) > 0
+
+
+def digest_if_lazy(observations: Any, state: xr.Dataset) -> int:
+    """Return the digest that a table in memory had if it came as a lazy one."""
+    return _rows_digest(_table(observations, state))
 
 
 def _table(observations: Any, state: xr.Dataset) -> Table:
     return as_table({} if observations is None else observations, state)
-
-
-def _with_unit_columns_as_text(frame: pd.DataFrame) -> Table:
-    return replace(from_columns(dict(frame.items())), units=frame.attrs.get("units", {}))
-
-
-def _as_numbers(values: np.ndarray) -> np.ndarray:
-    """Return a column of text as numbers if it all reads as numbers, and any other column as it is."""
-    if values.dtype != object or values.ndim > 1 or pd.api.types.infer_dtype(values) != "string":
-        return values
-    numbers = pd.to_numeric(values, errors="coerce")
-    return numbers if (pd.isna(numbers) == pd.isna(values)).all() else values
 
 
 def table_digest(table: Table) -> int:
@@ -88,10 +64,12 @@ def _partition_digest(partition: pd.DataFrame) -> tuple[int, int]:
 
 def _rows_digest(table: Table) -> int:
     """Hash each row, and sum the hashes weighted by powers of `_ODD`, which gives one total for any partitions."""
+    if not len(table):
+        return 0
     rows = np.zeros(len(table), np.uint64)
     for name, values in sorted(table.columns.items()):
         heading = xxhash.xxh64_intdigest(json.dumps([name, table.units.get(name)]).encode())
-        for column in values.reshape(len(table), -1).T if len(table) else ():
+        for column in values.reshape(len(table), -1).T:
             rows = _mixed(_mixed(rows + np.uint64(heading)) + _words(column))
     powers = np.cumprod(np.full(len(table), _ODD, np.uint64))
     return int((rows * powers).sum())
@@ -119,7 +97,10 @@ def state_digest(ds: xr.Dataset) -> str:
     digest = xxhash.xxh64()
     for name, variable in sorted(ds.variables.items(), key=lambda item: str(item[0])):
         digest.update(json.dumps([str(name), list(map(str, variable.dims)), variable.shape]).encode())
-        digest.update(_checksum(variable) if variable.dtype.kind in "biuf" else _bytes(variable.values))
+        if variable.dtype.kind in "biuf":
+            digest.update(_checksum(variable))
+        else:
+            digest.update(_bytes(variable.values))
     return digest.hexdigest()
 
 
@@ -138,5 +119,6 @@ def _checksum(variable: xr.Variable) -> bytes:
     bits = np.where(np.isnan(values), np.nan, values).view(np.uint64)
     for axis, size in enumerate(bits.shape):
         odd = (2 * np.arange(size, dtype=np.uint64) + np.uint64(1)) * np.uint64(_ODD)
-        bits = (bits ^ (bits >> np.uint64(29))) * odd.reshape(-1, *[1] * (bits.ndim - axis - 1))
+        along_axis = odd.reshape(-1, *[1] * (bits.ndim - axis - 1))
+        bits = (bits ^ (bits >> np.uint64(29))) * along_axis
     return int(bits.sum()).to_bytes(8, "little")

@@ -16,7 +16,9 @@ import pandas as pd
 from ..io import open_state, read_observations
 from ..io.storage.copies import local_file
 from ..io.storage.credentials import scrubbed
-from ..io.storage.locations import Location, Remote, StorageOptions, absolute, locate, matching
+from ..io.storage.journal import settled_matches
+from ..io.storage.locations import Location, Remote, StorageOptions, absolute, locate
+from ..io.tables.reading import read_for_call
 from ..methods.filtering.ensrf import ensrf
 from ..methods.filtering.inflation import AdaptiveInflation
 from ..methods.filtering.letkf import letkf
@@ -41,6 +43,7 @@ _OPTIONAL = {
     "storage_options": dict,
 }
 _FORECAST = {"command": list, "function": str, "parallel": int}
+_TYPE_NAMES = {str: "text", list: "a list", dict: "a table", int: "a whole number"}
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,9 @@ class Job:
         location = locate(path, options)
         if isinstance(location, Remote) or "://" in path:
             return location
-        return self.folder.with_options(options) / path if isinstance(self.folder, Remote) else self.folder / path
+        if isinstance(self.folder, Remote):
+            return self.folder.with_options(options) / path
+        return self.folder / location  # in which ~ is the home folder
 
     @property
     def store(self) -> Store:
@@ -78,7 +83,8 @@ class Job:
 
     def _files(self, given: str | list[str], section: str) -> list[Location]:
         locate_one = partial(self._locate, section=section)
-        files = matching(locate_one(given) if isinstance(given, str) else list(map(locate_one, given)))
+        located = locate_one(given) if isinstance(given, str) else list(map(locate_one, given))
+        files = settled_matches(located)
         missing = [file for file in files if not file.exists()]
         if missing:
             raise FileNotFoundError(f"the job names {missing[0]}, which does not exist")
@@ -92,9 +98,14 @@ class Job:
         return [self._files(each, "read") if each else [] for each in given]
 
     def _observations(self, files: list[Location]) -> Any:
-        tables = [read_observations(file, **self.settings.get("read", {})) for file in files]
-        if len(tables) < 2:
-            return tables[0] if tables else pd.DataFrame()
+        keywords = self.settings.get("read", {})
+        if len(files) == 1 and not keywords:
+            return read_for_call(files[0])
+        tables = [read_observations(file, **keywords) for file in files]
+        if not tables:
+            return pd.DataFrame()
+        if len(tables) == 1:
+            return tables[0]
         if not any(map(is_lazy, tables)):
             return pd.concat(map(with_unit_columns, tables), ignore_index=True)
         import dask.dataframe as dd
@@ -150,18 +161,23 @@ class Job:
             raise ValueError("[forecast] needs either a command or a function")
         if "function" in given:
             return self._function(given["function"])  # type: ignore[no-any-return]
+        return self._external([str(each) for each in given["command"]], given.get("parallel", 1))
+
+    def _external(self, command: list[str], parallel: int) -> External:
         members = self._files(self.settings["members"], "open")
+        if len(members) < 2:
+            raise ValueError("a forecast's command needs one file for each member, but members names only one")
+        if not any("{input}" in argument for argument in command):
+            raise ValueError("a forecast's command needs {input} among its arguments")
+        if parallel < 1:
+            raise ValueError(f"parallel in [forecast] must be 1 or more, not {parallel}")
+
         store = self._locate(self.settings["store"])
-        command = [str(each) for each in given["command"]]
-        if len(members) < 2 or not any("{input}" in each for each in command) or given.get("parallel", 1) < 1:
-            raise ValueError(
-                "a forecast's command needs one file for each member, {input} among its arguments, "
-                "and parallel of 1 or more"
-            )
         folder = self.folder if isinstance(self.folder, Path) else Path.cwd()
-        work = (store.parent if isinstance(store, Path) else folder) / f".{store.name}.forecast"
+        beside = store.parent if isinstance(store, Path) else folder
+        work = beside / f".{store.name}.forecast"
         opening = {key: value for key, value in self.settings.get("open", {}).items() if key != "storage_options"}
-        return External(command, members, opening, folder, work, given.get("parallel", 1))
+        return External(command, members, opening=opening, folder=folder, work=work, parallel=parallel)
 
     def cycles(self, allow_changes: bool) -> Iterator[Any]:
         """Yield the analyses that the store does not have yet."""
@@ -219,10 +235,12 @@ def _check_types(
     lacking = [key for key in required if key not in given]
     if lacking:
         raise ValueError(f"{where} needs the key {lacking[0]!r}")
-    words = {str: "text", list: "a list", dict: "a table", int: "a whole number"}
     for key, value in given.items():
-        if not isinstance(value, types[key]):
-            expected = " or ".join(words[kind] for kind in typing.get_args(types[key]) or [types[key]])
-            more = ", with one entry for each argument: it never goes through a shell" if key == "command" else ""
-            shown = key if key == "storage_options" else scrubbed(f"{key} = {value!r}")
-            raise TypeError(f"{shown} in {where} must be {expected}{more}")
+        if isinstance(value, types[key]):
+            continue
+        kinds = typing.get_args(types[key]) or [types[key]]
+        expected = " or ".join(_TYPE_NAMES[kind] for kind in kinds)
+        if key == "command":
+            expected += ", with one entry for each argument: it never goes through a shell"
+        shown = key if key == "storage_options" else scrubbed(f"{key} = {value!r}")
+        raise TypeError(f"{shown} in {where} must be {expected}")

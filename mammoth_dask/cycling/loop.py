@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -13,11 +14,14 @@ from ..inputs import State, as_dataset
 from ..io.storage.locations import PathLike, Remote, StorageOptions, locate
 from ..runtime import cluster
 from ..runtime.cycles import CycleClock, forget_history
-from .digests import is_lazy, observations_digest
+from .digests import has_rows, is_lazy, observations_digest
+from .external import with_members_apart
 from .recording import Recorder
 from .resuming import restored, skip_finished
 from .setup import Setup
-from .store import Store
+from .store import Entry, Store
+
+_ONE_SET = pd.DataFrame | xr.Dataset | xr.DataArray | Mapping | str | os.PathLike
 
 
 def cycle(
@@ -34,6 +38,7 @@ def cycle(
     """Assimilate each set of observations as it arrives, and yield each analysis.
 
     On a cluster the state stays on the workers, and each analysis is persisted there. Otherwise it is in memory.
+    A forecast or an analysis that has blown up, or observations of another cycle's time, stop the run with an error.
 
     Parameters
     ----------
@@ -51,9 +56,11 @@ def cycle(
         yielded. A store from another set-up, or in use, is refused untouched.
     diagnostics : path or URL, optional
         A folder that gets each cycle's table of `md.diagnose`, for `md.statistics`. `analysis` must then be a
-        `functools.partial` of a built-in method, so that its keywords are known.
+        `functools.partial` of a built-in method, so that its keywords are known. A folder that has another run's
+        tables is refused.
     allow_changes : bool
-        Resume although `analysis` or `forecast` now does something else, as when a setting is retuned.
+        Resume although `analysis` or `forecast` now does something else, as when a setting is retuned, or
+        although a store's results have been corrected in this version.
     storage_options : dict, optional
         Options for the fsspec file system of `store`, `diagnostics` and any sets that are URLs, such as credentials.
 
@@ -66,17 +73,10 @@ def cycle(
     [array([1., 1.]), array([5., 5.])]
     """
     as_dataset(state)
-    one_set = pd.DataFrame | xr.Dataset | xr.DataArray | Mapping | str | os.PathLike
-    if isinstance(observation_sets, one_set) or is_lazy(observation_sets) or not isinstance(observation_sets, Iterable):
-        raise TypeError(
-            f"observation_sets must give one set of observations for each cycle, not be a "
-            f"{type(observation_sets).__name__}: pass a list, or (rows for _, rows in table.groupby('time'))"
-        )
-    if not callable(analysis):
-        raise TypeError("analysis must be a function, such as functools.partial(md.letkf, radius=10)")
-    if not (forecast is None or callable(forecast)):
-        raise TypeError("forecast must be a function from one state to the next, or None")
-    recorder = None if diagnostics is None else Recorder(locate(diagnostics, storage_options), analysis)
+    _check_arguments(observation_sets, analysis, forecast)
+    recorder = None
+    if diagnostics is not None:
+        recorder = Recorder(locate(diagnostics, storage_options), analysis)
     setup = Setup(state, analysis, forecast, recorder, storage_options)
     clock = CycleClock(len(observation_sets) if isinstance(observation_sets, Sized) else None)
     if store is None:
@@ -84,7 +84,22 @@ def cycle(
     return _stored_cycles(setup, iter(observation_sets), clock, Store(store, storage_options), allow_changes)
 
 
+def _check_arguments(sets: Any, analysis: Any, forecast: Any) -> None:
+    if isinstance(sets, _ONE_SET) or is_lazy(sets) or not isinstance(sets, Iterable):
+        raise TypeError(
+            f"observation_sets must give one set of observations for each cycle, not be a "
+            f"{type(sets).__name__}: pass a list, or (rows for _, rows in table.groupby('time'))"
+        )
+    if not callable(analysis):
+        raise TypeError("analysis must be a function, such as functools.partial(md.letkf, radius=10)")
+    if not (forecast is None or callable(forecast)):
+        raise TypeError("forecast must be a function from one state to the next, or None")
+
+
 def _cycles(setup: Setup, sets: Iterator[Any], clock: CycleClock) -> Iterator[Any]:
+    cluster.check_versions()
+    if setup.recorder:
+        setup.recorder.begin(store=None, finished=0)
     state = setup.first
     for number, observations in enumerate(sets):
         try:
@@ -98,24 +113,48 @@ def _cycles(setup: Setup, sets: Iterator[Any], clock: CycleClock) -> Iterator[An
 def _stored_cycles(
     setup: Setup, sets: Iterator[Any], clock: CycleClock, store: Store, allow_changes: bool
 ) -> Iterator[Any]:
+    cluster.check_versions()
     with store.held():
         described = setup.describe()
         finished = skip_finished(setup, described, sets, store, allow_changes)
+        if setup.recorder:
+            setup.recorder.begin(store.path, finished)
         state = restored(setup, store, finished - 1)
+
         for number, given in enumerate(sets, finished):
             observations = setup.opened(given)
-            digest = observations_digest(setup.read(observations), as_dataset(setup.first))  # before any change to them
-            for is_retry in (False, True):
+            entry = _entry(setup, observations, described)  # before the analysis can change them
+            try:
+                state = _committed_cycle(setup, state, observations, number, entry, store, clock)
+            except CancelledError:  # a worker took part of the state with it
                 try:
-                    state = restored(setup, store, number - 1) if is_retry else state
-                    with clock.cycle(number):
-                        state = setup.run_cycle(state, observations, number)
-                    store.commit(as_dataset(state), number, digest, described)
-                    break
-                except CancelledError:  # a worker took part of the state with it
-                    if is_retry:
-                        raise _lost(number, "it was lost twice, so see the workers' logs, and resume") from None
+                    state = restored(setup, store, number - 1)
+                    state = _committed_cycle(setup, state, observations, number, entry, store, clock)
+                except CancelledError:
+                    raise _lost(number, "it was lost twice, so see the workers' logs, and resume") from None
             yield _handed_out(state)
+
+
+def _entry(setup: Setup, observations: Any, described: dict[str, str]) -> Entry:
+    table = setup.read(observations)
+    first = as_dataset(setup.first)
+    digest = observations_digest(table, first)
+    if setup.model is None:
+        return Entry(digest, described)
+    return Entry(digest, described, has_rows=has_rows(table, first, digest))
+
+
+def _committed_cycle(
+    setup: Setup, state: Any, observations: Any, number: int, entry: Entry, store: Store, clock: CycleClock
+) -> Any:
+    with clock.cycle(number):
+        analysis = setup.run_cycle(state, observations, number)
+    ds = as_dataset(analysis)
+    if setup.model:
+        ds = with_members_apart(ds, store.dimensions(), store.path)
+        entry = replace(entry, restarts=setup.model.outputs)
+    store.commit(ds, number, entry)
+    return analysis
 
 
 def _lost(number: int, fix: str) -> RuntimeError:

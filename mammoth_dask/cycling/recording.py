@@ -1,11 +1,12 @@
 """Keep each cycle's diagnostics, as CSV files in a folder."""
 
-import os
 import re
 import uuid
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -14,11 +15,15 @@ import pandas as pd
 import xarray as xr
 
 from ..inputs import as_dataset
-from ..io.storage.locations import Location, Remote, absolute, files_below
+from ..io.storage.locations import Location, absolute, files_below, reference_to, resolved
+from ..io.storage.placing import write_whole
 from ..methods.diagnostics.diagnose import diagnose, row_statistics
 from ..methods.diagnostics.observe import observe
 from .digests import is_lazy
 
+_TABLE = re.compile(r"cycle-(\d+)(/part-\d+)?\.csv")
+_MARK = ".mammoth-run"
+"""The file that tells whose tables a folder has. It holds the path from the folder to that run's store."""
 _PRIORS = re.compile(r"prior(_\d+)?")
 """The columns in which `observe` returns its priors."""
 
@@ -40,9 +45,41 @@ class Recorder:
             )
         self.folder = folder
         self.keywords = analysis.keywords
+        self._mark = b""
+
+    def begin(self, store: Location | None, finished: int) -> None:
+        """Refuse a folder that has another run's tables. This run has `finished` cycles in its `store`."""
+        if store is None:
+            self._mark = f"a run without a store, {uuid.uuid4().hex}".encode()
+        else:
+            self._mark = reference_to(store, resolved(self.folder)).encode()
+
+        tables = (_TABLE.fullmatch(name) for name in files_below(self.folder))
+        last = max((int(table[1]) for table in tables if table), default=None)
+        mark = self._found_mark()
+        if last is not None:
+            # A table is written before its cycle's commit. Earlier versions left no mark.
+            is_ours = mark == self._mark or (mark is None and finished > 0)
+            if last > finished or not is_ours:
+                raise self._shared()
+        if mark != self._mark:
+            _write(self.folder / _MARK, self._mark)
+
+    def _found_mark(self) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return (self.folder / _MARK).read_bytes()
+        return None
+
+    def _shared(self) -> FileExistsError:
+        return FileExistsError(
+            f"{self.folder} has the diagnostics of another run, and md.statistics would blend the two: give another "
+            f"folder, or delete that one. If it is this run's, whose store has moved, delete only its file {_MARK}"
+        )
 
     def record(self, number: int, background: Any, analysis: Any, observations: Any) -> None:
         """Write one cycle's table. Call this before the commit, so that every finished cycle has one."""
+        if self._found_mark() not in (self._mark, None):  # two runs began at once
+            raise self._shared()
         stem = f"cycle-{number:06}"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # the analysis has given the same
@@ -86,14 +123,13 @@ def _write_partition(before: pd.DataFrame, after: pd.DataFrame | None, file: Loc
 
 
 def _write_table(rows: pd.DataFrame, file: Location) -> None:
-    """Write a CSV file that appears whole."""
-    if isinstance(file, Remote):
-        file.write_bytes(rows.to_csv(index=False).encode())
-    else:
+    _write(file, rows.to_csv(index=False).encode())
+
+
+def _write(file: Location, data: bytes) -> None:
+    if isinstance(file, Path):
         file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_name(f".{file.name}.{uuid.uuid4().hex}.partial")  # a task may run twice at once
-        rows.to_csv(draft, index=False)
-        os.replace(draft, file)
+    write_whole(file, data)
 
 
 def _delete_below(folder: Location) -> None:

@@ -8,25 +8,36 @@ import numpy as np
 import xarray as xr
 
 from ..inputs import as_dataset, like
+from ..io.writing.members import member_dimension
 from ..runtime import cluster
-from .digests import has_rows, is_lazy, observations_digest, other_digests
+from ..version import __version__
+from .digests import digest_if_lazy, has_rows, is_lazy, observations_digest
+from .external import one_for_all
 from .setup import Setup
 from .store import Store
 
+_IF_MEANT = "If the change is meant, pass allow_changes=True"
+
 
 def restored(setup: Setup, store: Store, number: int) -> Any:
-    """Return the stored analysis of a cycle, or the first state for the number -1."""
+    """Return the stored analysis of a cycle, or the first state for the number -1. A model gets its files back."""
+    setup.watch.reset()
+    if setup.model:
+        setup.model.start_from(store.restarts(number, setup.model.count))
     if number < 0:
         return setup.first
+
     first = as_dataset(setup.first)
     store.check(number, first)
     ds = store.analysis(number)
     for name in ds.variables.keys() & first.variables.keys():
         ds.variables[name].encoding = dict(first.variables[name].encoding)
-        # Version 0.1.0 wrote such dates as NaT.
-        if first[name].dtype in ("M8[s]", "M8[ms]") and ds[name].isnull().all() and first[name].notnull().any():
+        is_coarse = first[name].dtype in ("M8[s]", "M8[ms]")  # the earliest stores have NaT for such dates
+        if is_coarse and ds[name].isnull().all() and first[name].notnull().any():
             raise ValueError(f"the store {store.path} has lost the dates of {name!r}: start again with another")
-    return like(setup.first, ds if cluster.active_client() else ds.load(), len(ds.data_vars) > 1)
+    if not cluster.active_client():
+        ds = ds.load()
+    return like(setup.first, ds, len(ds.data_vars) > 1)
 
 
 def skip_finished(
@@ -39,64 +50,103 @@ def skip_finished(
     about = store.about()
     if about is None:
         return 0
-    if about["state"] != described["state"]:
-        raise _refusal(store, "it began from another state")
-    first = as_dataset(setup.first)
+    checks = _Checks(setup, store, allow_changes)
+    is_same_state = about["state"] == described["state"]
+    if not is_same_state:
+        checks.refuse_other_state()
+
     digests = store.digests()
     # The last cycle, and the last that had any rows, each as a mapping from its number to its observations.
     last: dict[int, Any] = {}
     last_with_rows: dict[int, Any] = {}
     for number, given in enumerate(islice(sets, len(digests))):
         observations = setup.opened(given)
+        if number == 0 and not is_same_state:
+            checks.require_same_result(0, observations, "it began from another state")
         last = {number: observations}
-        if _check_observations(setup, store, number, observations, int(digests[number])):
+        if checks.check_observations(number, observations, digests[number]):
             last_with_rows = last
     if len(digests) - 1 not in last:  # there are fewer sets than finished cycles, so nothing is left to do
         return len(digests)
+
     # An upgrade or an edit changes the code's hash. What matters then is whether the code still does the same.
-    is_doubted = about["functions"] != described["functions"] and not allow_changes
-    to_repeat = last | last_with_rows if is_doubted else {}
-    for number, observations in to_repeat.items():
-        if not _reproduces(setup, store, number, observations):
+    if about["functions"] != described["functions"]:
+        for number, observations in (last | last_with_rows).items():
             which = "last cycle" if number in last else f"cycle {number}"
-            fix = "If the change is meant, pass allow_changes=True"
-            raise _refusal(store, f"this analysis and forecast do not reproduce its {which}. {fix}")
-    store.check(len(digests) - 1, first, and_earlier=True)
-    store.repair_metadata()
+            checks.require_same_result(number, observations, f"this analysis and forecast do not reproduce its {which}")
+    store.check(len(digests) - 1, as_dataset(setup.first), and_earlier=True)
+    store.tidy()
     return len(digests)
 
 
-def _check_observations(setup: Setup, store: Store, number: int, observations: Any, stored: int) -> bool:
-    """Refuse a set that is not the one that a finished cycle had. Return whether it has any rows."""
-    table = setup.read(observations)
-    first = as_dataset(setup.first)
-    digest = observations_digest(table, first)
-    if digest != stored:
-        # Version 0.1.0 read some files differently, so for its cycles it is enough that the analysis is the same.
-        is_old = store.is_from_first_release(number)
-        is_same = stored in other_digests(table, first, is_old)
-        if not is_same and not (is_old and _reproduces(setup, store, number, observations)):
-            fix = "To resume, pass the same sets from the start"
+class _Checks:
+    """The comparisons of a call with its store. Where hashes cannot vouch for a cycle, it is run again, once."""
+
+    def __init__(self, setup: Setup, store: Store, allow_changes: bool) -> None:
+        self.setup = setup
+        self.store = store
+        self.allow_changes = allow_changes
+        self.first = as_dataset(setup.first)
+        self._reproduced: set[int] = set()
+
+    def refuse_other_state(self) -> None:
+        """Refuse a first state with another hash, unless another version may have read the same files that way."""
+        if not self.store.is_from_another_release(0):
+            raise self._refusal("it began from another state")
+        member = member_dimension(self.first)
+        stored = self.store.dimensions()
+        for name, variable in self.first.variables.items():
+            if member in variable.dims and member not in stored.get(str(name), [member]) and variable.dims != (name,):
+                raise one_for_all(name, self.store.path)
+
+    def check_observations(self, number: int, observations: Any, stored: int) -> bool:
+        """Refuse a set that is not the one that a finished cycle had. Return whether it has any rows."""
+        table = self.setup.read(observations)
+        digest = observations_digest(table, self.first)
+        is_same = digest == stored or (not is_lazy(table) and digest_if_lazy(table, self.first) == stored)
+        if not is_same:
+            cause = f"its cycle {number} had other observations. To resume, pass the same sets from the start"
             if is_lazy(table):
-                fix += ", in memory if they were then"
-            raise _refusal(store, f"its cycle {number} had other observations. {fix}")
-    return has_rows(table, first, digest)
+                cause += ", in memory if they were then"
+            if not self.store.is_from_another_release(number):
+                raise self._refusal(cause)
+            self.require_same_result(number, observations, cause)
+            self.store.accept(number, digest)
+        return has_rows(table, self.first, digest)
 
+    def require_same_result(self, number: int, observations: Any, cause: str) -> None:
+        """Run a finished cycle again, and refuse the store for `cause` if the result is another."""
+        if self.allow_changes or number in self._reproduced:
+            return
+        background = self.setup.background(restored(self.setup, self.store, number - 1))
+        self.store.check(number, self.first)
+        try:
+            if self._reproduces(number, background, observations):
+                self._reproduced.add(number)
+                return
+        except ValueError as error:
+            cause += f" (the analysis of cycle {number} is now refused: {error})"
+        if not self.store.is_from_another_release(number):
+            raise self._refusal(f"{cause}. {_IF_MEANT}")
+        raise ValueError(
+            f"the store {self.store.path} is from another version, and {cause}. If your call is the same as then, "
+            f"the cause is that some results and some readings of files were corrected in {__version__}: see the "
+            f"changelog. To go on from the stored analyses with the corrected code, pass allow_changes=True"
+        )
 
-def _refusal(store: Store, cause: str) -> ValueError:
-    return ValueError(f"the store {store.path} is from another set-up: {cause}. Repeat its call, or give another store")
+    def _reproduces(self, number: int, background: Any, observations: Any) -> bool:
+        again = as_dataset(self.setup.analysed(background, observations))
+        stored = self.store.analysis(number)
+        if again.data_vars.keys() != stored.data_vars.keys() or again.sizes != stored.sizes:
+            return False
+        numeric = [name for name, values in stored.data_vars.items() if values.dtype.kind in "biuf"]
+        agreements = {name: _close(again.variables[name], stored.variables[name]).all() for name in numeric}
+        return all(xr.Dataset(agreements).compute().values())
 
-
-def _reproduces(setup: Setup, store: Store, number: int, observations: Any) -> bool:
-    """Run a finished cycle again, and tell whether it agrees with the store."""
-    again = as_dataset(setup.analysed(setup.background(restored(setup, store, number - 1)), observations))
-    store.check(number, as_dataset(setup.first))
-    stored = store.analysis(number)
-    if again.data_vars.keys() != stored.data_vars.keys() or again.sizes != stored.sizes:
-        return False
-    numeric = [name for name, values in stored.data_vars.items() if values.dtype.kind in "biuf"]
-    checks = {name: _close(again.variables[name], stored.variables[name]).all() for name in numeric}
-    return all(xr.Dataset(checks).compute().values())
+    def _refusal(self, cause: str) -> ValueError:
+        return ValueError(
+            f"the store {self.store.path} is from another set-up: {cause}. Repeat its call, or give another store"
+        )
 
 
 def _close(new: xr.Variable, old: xr.Variable) -> xr.Variable:
@@ -104,5 +154,6 @@ def _close(new: xr.Variable, old: xr.Variable) -> xr.Variable:
     if old.dtype.kind != "f":
         return new == old
     finite = old.where(abs(old) < np.inf)
-    tolerance = max(1e-11, 4 * float(np.finfo(old.dtype).eps)) * abs(finite).max()
-    return (new == old) | (abs(new - finite) <= tolerance) | (new.isnull() & old.isnull())
+    rounding = max(1e-11, 4 * float(np.finfo(old.dtype).eps))
+    is_near = abs(new - finite) <= rounding * abs(finite).max()
+    return (new == old) | is_near | (new.isnull() & old.isnull())

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import xarray as xr
@@ -13,11 +13,13 @@ from ..functions.fingerprint import fingerprint
 from ..graph.reloading import loading_once
 from ..grids.outputs import INFLATION
 from ..inputs import as_dataset
-from ..io import read_observations
 from ..io.storage.locations import Remote, StorageOptions, locate
+from ..io.tables.reading import read_for_call
 from ..runtime import cluster
 from .digests import state_digest
+from .external import External
 from .recording import Recorder
+from .soundness import GapWatch, check_observed_times, valid_time
 
 _WITHOUT_EFFECT = ("blocks", "order", "placement", "split", "storage_options")
 """The keywords of an analysis that do not change its result."""
@@ -34,6 +36,10 @@ class Setup:
     recorder: Recorder | None
     storage_options: StorageOptions = field(repr=False)
 
+    @cached_property
+    def watch(self) -> GapWatch:
+        return GapWatch(as_dataset(self.first).data_vars)
+
     def opened(self, observations: Any) -> Any:
         """Return a set of observations as the analysis gets it. A URL is read here, once, with its options."""
         is_url = isinstance(observations, str | os.PathLike) and isinstance(locate(observations), Remote)
@@ -44,11 +50,18 @@ class Setup:
         if not isinstance(observations, str | os.PathLike):
             return observations
         options = getattr(self.analysis, "keywords", {}).get("storage_options") or self.storage_options
-        return read_observations(observations, storage_options=options)
+        return read_for_call(observations, options)
+
+    @property
+    def model(self) -> External | None:
+        """The forecast, if it is another program."""
+        return self.forecast if isinstance(self.forecast, External) else None
 
     def background(self, state: Any) -> Any:
         """Return the forecast from a state, or the state itself if there is no forecast."""
-        return _with_inflation(_checked(self.forecast(state), "forecast"), state) if self.forecast else state
+        if self.forecast is None:
+            return state
+        return _with_inflation(_checked(self.forecast(state), "forecast"), state)
 
     def analysed(self, background: Any, observations: Any) -> Any:
         """Return the analysis, which may be lazy."""
@@ -56,12 +69,23 @@ class Setup:
             return _checked(self.analysis(background, observations=observations), "analysis")
 
     def run_cycle(self, state: Any, observations: Any, number: int) -> Any:
-        """Compute the next analysis, and record its diagnostics if they are wanted."""
-        if self.recorder is None:
-            return _computed(self.analysed(self.background(state), observations))
-        background = _computed(self.background(state))
+        """Compute the next analysis, refuse it if it is ruined, and record its diagnostics if they are wanted."""
+        self.watch.begin(as_dataset(state))
+        began_at = valid_time(as_dataset(state))
+
+        background = self.background(state)
+        if self.forecast or self.recorder:
+            background = _computed(background)
+        if self.forecast:
+            self.watch.check(as_dataset(background), "forecast", number)
+            now = valid_time(as_dataset(background))
+            if began_at is not None and now is not None and now != began_at:
+                check_observed_times(self.read(observations), as_dataset(background), began_at, now, number)
+
         analysis = _computed(self.analysed(background, observations))
-        self.recorder.record(number, background, analysis, self.read(observations))
+        self.watch.check(as_dataset(analysis), "analysis", number)
+        if self.recorder:
+            self.recorder.record(number, background, analysis, self.read(observations))
         return analysis
 
     def describe(self) -> dict[str, str]:
@@ -70,7 +94,8 @@ class Setup:
         if isinstance(analysis, partial):
             keywords = {name: value for name, value in sorted(analysis.keywords.items()) if name not in _WITHOUT_EFFECT}
             analysis = partial(analysis.func, *analysis.args, **keywords)
-        functions = fingerprint((analysis, self.forecast), logs=False)
+        forecast = self.model.identity() if self.model else self.forecast
+        functions = fingerprint((analysis, forecast), logs=False)
         return {"state": state_digest(as_dataset(self.first)), "functions": functions}
 
 

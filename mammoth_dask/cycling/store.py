@@ -9,9 +9,11 @@ This module defines what a store holds. `commits.py` does the writing, on a disk
 
 import json
 import math
+import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +22,12 @@ import xarray as xr
 import zarr
 
 from ..io.formats.netcdf import zarr_source
-from ..io.storage.locations import PathLike, Remote, StorageOptions, files_below, locate
+from ..io.storage.locations import Location, PathLike, Remote, StorageOptions, files_below, locate, resolved
 from ..io.storage.zarr_metadata import Metadata, arrays_in, chunk_indices, chunk_key, chunk_shape, read_metadata
+from ..io.writing.staging import compute
+from ..version import __version__
 from . import times
-from .commits import LocalCommits, RemoteCommits
+from .commits import KEPT, LocalCommits, RemoteCommits
 
 FORMAT = 1
 CYCLE = "cycle"
@@ -35,13 +39,26 @@ _WHOLE = "whole_from"
 _LARGEST_CHUNK = 2**28
 
 
+@dataclass(frozen=True)
+class Entry:
+    """What a store keeps of a cycle, beside its analysis."""
+
+    digest: int
+    """That of its observations."""
+    setup: Mapping[str, Any]
+    """The hashes of the first state and of the functions."""
+    has_rows: bool = True
+    restarts: Sequence[Path] = ()
+    """The file that an external model wrote for each member."""
+
+
 class Store:
     """The analyses of one run of `cycle`, in a folder or at a URL."""
 
     def __init__(self, path: PathLike | Remote, storage_options: StorageOptions = None) -> None:
-        location = locate(path, storage_options)
-        self.path = location.resolve() if isinstance(location, Path) else location
+        self.path = resolved(locate(path, storage_options))
         self._commits = LocalCommits(self.path) if isinstance(self.path, Path) else RemoteCommits(self.path)
+        self._reread: dict[str, int] = {}
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -65,34 +82,50 @@ class Store:
             raise ValueError(f"the store {self.path} has format {about['format']}: upgrade mammoth_dask to resume it")
         return dict(about)
 
-    def is_from_first_release(self, cycle: int) -> bool:
-        """Tell whether version 0.1.0 wrote a cycle."""
-        return bool(cycle < (self.about() or {}).get(_WHOLE, math.inf))
+    def is_from_another_release(self, cycle: int) -> bool:
+        """Tell whether another version wrote a cycle. It may have read or analysed the same input differently."""
+        about = self.about() or {}
+        return bool(about.get("version") != __version__ or cycle < about["version_from"])
 
     def _open(self) -> xr.Dataset:
         return xr.open_zarr(zarr_source(self.path), mask_and_scale=False, decode_times=False, consolidated=True)
 
-    def digests(self) -> np.ndarray:
+    def digests(self) -> list[int]:
         """Return the digest of the observations of each finished cycle."""
-        return self._open()[_DIGEST].values
+        digests = self._open()[_DIGEST].values.tolist()
+        for cycle, digest in (self.about() or {}).get("reread", {}).items():
+            digests[int(cycle)] = digest
+        return list(digests)
+
+    def accept(self, cycle: int, digest: int) -> None:
+        """Know a finished cycle's observations by the digest that this version gives them, from the next commit on."""
+        self._reread[str(cycle)] = digest
+
+    def dimensions(self) -> dict[str, list[str]]:
+        """Return the dimensions of each array, which are none at all before the first commit."""
+        arrays = arrays_in(read_metadata(self.path))
+        return {name: array.get("dimension_names") or [] for name, array in arrays.items()}
 
     def check(self, cycle: int, first: xr.Dataset, and_earlier: bool = False) -> None:
         """Refuse a cycle that lacks a chunk, which Zarr would read as the fill value. `first` is the first state."""
         whole_from = (self.about() or {}).get(_WHOLE, math.inf)
         present = set(files_below(self.path))
+        cycles = range(cycle + 1) if and_earlier else [cycle]
         for name, array in arrays_in(read_metadata(self.path)).items():
             is_along = _is_along_cycles(array)
-            numbers = range(0 if and_earlier else cycle, cycle + 1) if is_along else [0]
-            for number in numbers:
-                start = (number,) if is_along else ()
-                keys = (chunk_key(name, start + index) for index in chunk_indices(array, len(start)))
-                lost = next((key for key in keys if key not in present), None)
-                # Version 0.1.0 left out chunks of NaN, which a variable that began without NaN cannot have.
-                if lost and (number >= whole_from or (is_along and _has_no_nan(first, name))):
-                    raise ValueError(
-                        f"the store {self.path} has lost the chunk {lost} of {name!r}, in cycle "
-                        f"{number if is_along else cycle}: restore that file from a copy, or use another store"
-                    )
+            for number in cycles if is_along else [0]:
+                lost = _lost_chunk(name, array, number, present)
+                if lost is None:
+                    continue
+                # The earliest stores left out chunks of NaN, which a variable that began without NaN cannot have.
+                if number >= whole_from or (is_along and _has_no_nan(first, name)):
+                    raise self._has_lost(f"the chunk {lost} of {name!r}", number if is_along else cycle)
+
+    def _has_lost(self, what: str, cycle: int) -> ValueError:
+        return ValueError(
+            f"the store {self.path} has lost {what}, in cycle {cycle}: restore that file from a copy, "
+            f"or use another store"
+        )
 
     def analysis(self, cycle: int) -> xr.Dataset:
         """Return one cycle's analysis, lazily."""
@@ -103,45 +136,88 @@ class Store:
         coordinates = {name: times.decode(ds.variables[name]) for name in about["coords"]}
         return xr.Dataset(variables, coordinates, ds.attrs).drop_encoding()
 
-    def commit(self, ds: xr.Dataset, cycle: int, digest: int, setup: dict[str, str]) -> None:
-        """Add an analysis. `digest` stands for its observations, and `setup` for the first state and the functions."""
+    def restarts(self, cycle: int, count: int) -> list[Location] | None:
+        """Return the files that an external model wrote in a cycle, for `count` members, or None if none are kept."""
+        folder = (self.about() or {}).get("restarts", {}).get(str(cycle))
+        if folder is None:
+            return None
+        present = files_below(self.path / KEPT / folder)
+        for name in _restart_names(count):
+            if name not in present:
+                raise self._has_lost(f"the restart file {KEPT}/{folder}/{name}", cycle)
+        return [self.path / KEPT / folder / name for name in _restart_names(count)]
+
+    def commit(self, ds: xr.Dataset, cycle: int, entry: Entry) -> None:
+        """Add an analysis."""
         stored = arrays_in(read_metadata(self.path)) if cycle else {}
         fixed = [name for name, array in stored.items() if not _is_along_cycles(array)]
+        about = self._next_about(ds, cycle, entry)
         with self._commits.draft(cycle, fixed) as draft:
-            self._stage(ds, cycle, digest, setup, stored, draft)
+            self._stage(ds, cycle, entry.digest, about, stored, draft)
             root = self._commits.root_of(draft)
+            arrays = arrays_in(root)
             if cycle:
-                self._check_alike(arrays_in(root), stored, cycle, draft)
-            growing = [name for name, array in arrays_in(root).items() if _is_along_cycles(array)]
-            for name in growing:
-                arrays_in(root)[name]["shape"][0] = cycle + 1
-            self._commits.publish(root, cycle, growing)
+                self._check_alike(arrays, stored, cycle, draft)
+            if entry.restarts:
+                files = dict(zip(_restart_names(len(entry.restarts)), entry.restarts))
+                self._commits.add_files(draft, about["restarts"][str(cycle)], files)
 
-    def repair_metadata(self) -> None:
-        """Make each array's own metadata agree with what is committed."""
+            growing = [name for name, array in arrays.items() if _is_along_cycles(array)]
+            for name in growing:
+                arrays[name]["shape"][0] = cycle + 1
+            self._commits.publish(draft, root, cycle, growing)
+        if entry.restarts:
+            self._remove_old_restarts(about)
+
+    def tidy(self) -> None:
+        """Finish what a kill cut short after a commit, and delete the files that it left before one."""
         self._commits.repair_metadata()
+        self._remove_old_restarts(self.about() or {})
+
+    def _remove_old_restarts(self, about: Mapping[str, Any]) -> None:
+        folders = {name.partition("/")[0] for name in files_below(self.path / KEPT)}
+        self._commits.remove_files(folders - {"zarr.json", *about.get("restarts", {}).values()})
+
+    def _next_about(self, ds: xr.Dataset, cycle: int, entry: Entry) -> dict[str, Any]:
+        """Return what the store will say of itself once it has this cycle."""
+        before = self.about() or {}
+        about = {
+            "format": FORMAT,
+            **entry.setup,
+            "data": list(ds.data_vars),
+            "coords": list(ds.coords),
+            "moving": [str(name) for name in ds.indexes if ds[name].size == 1],  # such as a time that advances
+            _WHOLE: before.get(_WHOLE, cycle),
+            "version": __version__,
+            "version_from": before["version_from"] if before.get("version") == __version__ else cycle,
+            "reread": before.get("reread", {}) | self._reread,
+        }
+        if entry.restarts:
+            about["restarts"] = _restarts_to_keep(before.get("restarts", {}), cycle, entry.has_rows)
+        return about
 
     def _stage(
-        self, ds: xr.Dataset, cycle: int, digest: int, setup: dict[str, str], stored: dict[str, Metadata], draft: Any
+        self, ds: xr.Dataset, cycle: int, digest: int, about: dict[str, Any], stored: dict[str, Metadata], draft: Any
     ) -> None:
         """Write the analysis into `draft`, as a store of one cycle. `stored` describes the arrays so far."""
-        if CYCLE in ds.variables or CYCLE in ds.dims:
-            raise ValueError(f"the state has its own {CYCLE!r}, a name that the store needs: rename it")
-        moving = [str(name) for name in ds.indexes if ds[name].size == 1]  # such as a time that the forecast advances
-        about = {"format": FORMAT, **setup, "data": list(ds.data_vars), "coords": list(ds.coords), "moving": moving}
-        about[_WHOLE] = (self.about() or {}).get(_WHOLE, cycle)
+        for name in (CYCLE, KEPT):
+            if name in ds.variables or name in ds.dims:
+                raise ValueError(f"the state has its own {name!r}, a name that the store needs: rename it")
+
         variables = {_DIGEST: xr.Variable(CYCLE, [np.uint64(digest)])}
         for key, values in ds.variables.items():
-            name = f"{key}{_LABELS}" if key in moving else str(key)
+            is_moving = key in about["moving"]
+            name = f"{key}{_LABELS}" if is_moving else str(key)
             values = values.to_base_variable()
-            if key in moving or key not in ds.indexes:
+            if is_moving or key not in ds.indexes:
                 values = values.set_dims((CYCLE, *values.dims))
             variables[name] = _exact(values, stored.get(name))
+
         coordinates = {name: variables.pop(name) for name in map(str, ds.coords) if name in variables}
         staged = xr.Dataset(variables, coordinates, ds.attrs | {_ABOUT: json.dumps(about)})
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(Consolidated metadata|Zarr V3 specification)")
-            staged.to_zarr(draft, zarr_format=3, consolidated=True, write_empty_chunks=True)
+            compute(staged.to_zarr(draft, zarr_format=3, consolidated=True, write_empty_chunks=True, compute=False))
 
     def _check_alike(self, new: dict[str, Metadata], stored: dict[str, Metadata], cycle: int, draft: Any) -> None:
         for name in new.keys() | stored.keys():
@@ -155,6 +231,31 @@ class Store:
                 )
 
 
+def _restart_names(count: int) -> list[str]:
+    return [f"member{number}.nc" for number in range(1, count + 1)]
+
+
+def _restarts_to_keep(before: dict[str, str], cycle: int, has_rows: bool) -> dict[str, str]:
+    """Return the folder of each cycle whose restart files are still needed, with a new folder for this one.
+
+    A resume starts from this cycle's. To check changed code it runs this cycle again, and the last that had any
+    observations, each from the files of the cycle before it.
+    """
+    needed = {str(cycle - 1)}
+    if not has_rows and before:
+        needed.add(min(before, key=int))
+    kept = {number: folder for number, folder in before.items() if number in needed}
+    # A name of its own, which a stalled run that wakes up cannot write to.
+    return kept | {str(cycle): f"{cycle}-{uuid.uuid4().hex[:8]}"}
+
+
+def _lost_chunk(name: str, array: Metadata, cycle: int, present: set[str]) -> str | None:
+    """Return the key of a chunk that an array should have in this cycle, and lacks."""
+    start = (cycle,) if _is_along_cycles(array) else ()
+    keys = (chunk_key(name, start + index) for index in chunk_indices(array, len(start)))
+    return next((key for key in keys if key not in present), None)
+
+
 def _is_along_cycles(array: Metadata) -> bool:
     return (array.get("dimension_names") or [])[:1] == [CYCLE]
 
@@ -165,11 +266,19 @@ def _has_no_nan(ds: xr.Dataset, name: str) -> bool:
 
 def _exact(values: xr.Variable, stored: Metadata | None) -> xr.Variable:
     """Encode a variable as in the first cycle, and with no packing, so that a resumed run starts from the same bits."""
-    own = [max(sizes) for sizes in values.chunks] if values.chunks else [max(size, 1) for size in values.shape]
-    chunks = chunk_shape(stored) if stored else _bounded(own, values.dtype.itemsize)
-    fits = len(chunks) == values.ndim
-    values = values.chunk(dict(zip(values.dims, chunks))) if values.chunks and fits else values.copy(deep=False)
-    values.encoding = {"chunks": tuple(chunks)} if fits else {}
+    if stored:
+        chunks = chunk_shape(stored)
+    elif values.chunks:
+        chunks = _bounded([max(sizes) for sizes in values.chunks], values.dtype.itemsize)
+    else:
+        chunks = _bounded([max(size, 1) for size in values.shape], values.dtype.itemsize)
+
+    values = values.copy(deep=False)
+    values.encoding = {}
+    if len(chunks) == values.ndim:  # or else the commit is refused
+        if values.chunks:
+            values = values.chunk(dict(zip(values.dims, chunks)))
+        values.encoding = {"chunks": tuple(chunks)}
     if values.dtype.kind == "f" and "_FillValue" not in values.attrs:
         values.encoding["_FillValue"] = None
     return times.encode(values, stored) if times.is_time(values) else values
@@ -179,7 +288,7 @@ def _bounded(chunks: list[int], itemsize: int) -> list[int]:
     """Halve the longest side of a chunk until it has at most `_LARGEST_CHUNK` bytes."""
     while np.prod(chunks) * itemsize > _LARGEST_CHUNK:
         longest = int(np.argmax(chunks))
-        chunks[longest] = -(-chunks[longest] // 2)
+        chunks[longest] = math.ceil(chunks[longest] / 2)
     return chunks
 
 

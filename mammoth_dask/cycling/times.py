@@ -4,25 +4,34 @@ from typing import Any
 
 import xarray as xr
 
+from ..conventions.dimensions import is_time as holds_dates
+
 _SINCE = " since 1970-01-01"
 
 
 def is_time(values: xr.Variable) -> bool:
-    return values.dtype.kind in "mM" or (values.dtype == object and hasattr(values.values.flat[0], "calendar"))
+    """Tell whether a variable holds dates or durations."""
+    return values.dtype.kind == "m" or holds_dates(values)
 
 
 def encode(values: xr.Variable, stored: dict[str, Any] | None) -> xr.Variable:
     """Fix the units, which xarray would choose anew from each cycle's values. `stored` describes the earlier cycles."""
     kind = values.dtype.kind
     is_fine = values.dtype in ("M8[ns]", "m8[ns]")
-    units = ("nanoseconds" if is_fine else "microseconds") + ("" if kind == "m" else _SINCE)
+    units = "nanoseconds" if is_fine else "microseconds"
     dtype = "int64"
-    if kind == "m" and stored and "units" in stored["attributes"]:
+    if kind != "m":
+        units += _SINCE
+    elif stored and "units" in stored["attributes"]:
         units = stored["attributes"]["units"]
         dtype = stored["data_type"]
-    # xarray writes NaT for values that are coarser than their units.
-    resolution = "ns" if is_fine or units == "nanoseconds" else "us"
-    result = values.copy(deep=False) if kind == "O" else values.astype(f"{kind}8[{resolution}]")
+
+    if kind == "O":
+        result = values.copy(deep=False)
+    else:
+        # xarray writes NaT for values that are coarser than their units.
+        resolution = "ns" if is_fine or units == "nanoseconds" else "us"
+        result = values.astype(f"{kind}8[{resolution}]")
     result.encoding = values.encoding | {"units": units, "dtype": dtype}
     return result
 

@@ -1,15 +1,14 @@
 """Files and URLs: states and observations are read here, and results are written.
 
-- `state.py` and `observations.py` tell a file's format with `formats.py`, and pass it to the module of that format.
-  The readers that make tables are in `readers/`.
-- `output.py` writes a result, and `members.py` writes restart files. Each appears whole or not at all.
-- `storage.py` makes paths and URLs work alike. `copies.py`, `credentials.py`, `claims.py` and the `zarr_` modules
-  add what remote storage needs.
+- `states/` opens a gridded state, and `tables/` reads observations. Both tell and decode a file with `formats/`.
+- `writing/` drafts a result, or a restart file for each member.
+- `storage/` makes paths and URLs work alike, and puts drafts in their place: whole, or not at all.
 """
 
 from .states.opening import open_state
 from .tables.reading import read_observations
 from .writing.members import write_members
-from .writing.output import check_output, write
+from .writing.output import write
+from .writing.targets import check_output
 
 __all__ = ["check_output", "open_state", "read_observations", "write", "write_members"]

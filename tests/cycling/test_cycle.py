@@ -38,7 +38,7 @@ def forecast(ds):
 def sets(seed=0):
     rng = np.random.default_rng(seed)
     while True:
-        yield pd.DataFrame({"x": rng.uniform(0, 11, 3), "value": rng.normal(size=3), "time": np.datetime64("2020")})
+        yield pd.DataFrame({"x": rng.uniform(0, 11, 3), "value": rng.normal(size=3)})
 
 
 def cycles(count, store=None, **changed):
@@ -53,9 +53,6 @@ def cycles(count, store=None, **changed):
 
 def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-pytestmark = pytest.mark.filterwarnings("ignore:ds is at time")
 
 
 def test_it_is_the_plain_loop_and_takes_each_set_only_when_needed():
@@ -166,7 +163,7 @@ replace, left = os.replace, 0
 
 def mortal(source, target):
     global left
-    if ".staging" not in str(target) and (left := left - 1) == 0:
+    if ".partial" not in str(target) and (left := left - 1) == 0:
         os.kill(os.getpid(), signal.SIGKILL)
     replace(source, target)
 
@@ -185,6 +182,7 @@ print(step)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_kill_at_each_step_of_a_commit_loses_nothing(tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", KILLED_AT_EACH_STEP, tmp_path], cwd=ROOT, capture_output=True, text=True, check=True
@@ -200,6 +198,7 @@ def test_a_kill_at_each_step_of_a_commit_loses_nothing(tmp_path):
     assert seen == {0, 1, 2}
 
 
+@pytest.mark.slow
 def test_on_a_cluster_the_state_stays_the_graph_does_not_grow_and_a_store_outlives_a_worker(tmp_path):
     expected = list(cycles(7))
     with LocalCluster(n_workers=2, processes=False, **LOCAL) as cluster, Client(cluster):
@@ -222,5 +221,6 @@ def test_one_table_is_not_a_series_of_sets():
 @pytest.mark.parametrize(
     ("method", "radius", "factor", "published"), [(md.letkf, 14.56, 1.04, 0.22), (md.ensrf, 21.84, 1.07, 0.23)]
 )
+@pytest.mark.slow
 def test_dappers_lorenz_96_scores(method, radius, factor, published):
     assert np.mean([score(method, radius, factor, seed) for seed in range(3)]) == pytest.approx(published, abs=0.015)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import xarray as xr
 from click.testing import CliRunner
@@ -17,6 +19,7 @@ import mammoth_dask as md
 from examples.lorenz96 import advance
 from mammoth_dask.cli import main
 from tests.runtime.scenes import wait_until
+from tests.servers import memory  # noqa: F401
 
 MODEL = """
 import os, shutil, sys, time
@@ -82,6 +85,7 @@ def assert_is_the_plain_loop(folder):
     assert list(md.statistics(folder / "diagnostics").table("cycle")["count"]) == [6, 6, 6]
 
 
+@pytest.mark.slow
 def test_a_failed_member_is_named_and_the_job_resumes_after_it_and_after_a_kill(folder):
     (folder / "fail-2-1").touch()
     failed = run(folder)
@@ -129,3 +133,77 @@ def test_a_bad_job_is_refused_with_its_cause(folder, old, new, message):
     (folder / "job.toml").write_text(JOB.replace(old, new, 1))
     result = run(folder)
     assert result.exit_code == 1 and message in result.output and not (folder / "cycles.zarr").exists()
+
+
+KEEPER = """
+import sys, netCDF4
+with netCDF4.Dataset(sys.argv[1], "r+") as file:
+    print(sys.argv[2], file.iday, file["ice/age"][0], file["seed"][...], file=open("seen", "a"))
+    file.iday += 1
+    file["ice/age"][0] += int(sys.argv[2])
+    if file.iday > 2:
+        file["seed"][...] = int(sys.argv[2])
+"""
+
+
+@pytest.fixture
+def keeper(tmp_path):
+    """A model with a clock among its attributes, a group, and a scalar in which its members begin to differ late."""
+    for member in (1, 2):
+        root = xr.Dataset({"u": ("x", [0.0, member]), "seed": 0}, attrs={"iday": 1})
+        tree = xr.DataTree.from_dict({"/": root, "/ice": xr.Dataset({"age": ("y", [0])})})
+        tree.to_netcdf(tmp_path / f"mem{member}.nc")
+    (tmp_path / "obs1.csv").write_text("x,value,error\n1,1,1\n")
+    (tmp_path / "model.py").write_text(KEEPER)
+    command = json.dumps([sys.executable, "model.py", "{input}", "{member}"])
+    job = 'members = "mem*.nc"\nobservations = "obs*.csv"\nstore = "run.zarr"\n[method]\nname = "letkf"\nradius = 2\n'
+    (tmp_path / "job.toml").write_text(f"{job}[forecast]\ncommand = {command}\n")
+    return tmp_path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_model_gets_back_its_own_last_file_also_after_a_resume(keeper, memory, is_remote):  # noqa: F811
+    store = f"{memory.url}/run.zarr" if is_remote else str(keeper / "run.zarr")
+    (keeper / "job.toml").write_text((keeper / "job.toml").read_text().replace('"run.zarr"', json.dumps(store)))
+    assert run(keeper).exit_code == 0
+    shutil.rmtree(keeper / ".run.zarr.forecast")
+    for number in (2, 3):
+        shutil.copy(keeper / "obs1.csv", keeper / f"obs{number}.csv")
+    assert "of which 2 are new" in run(keeper).output
+    assert (keeper / "seen").read_text().split("\n")[1::2] == ["2 1 0 0", "2 2 2 0", "2 3 4 2"]
+    assert xr.open_zarr(store, consolidated=False).seed.values.tolist() == [[0, 0], [1, 2], [1, 2]]
+
+    # Only the files of the last two cycles are kept, and they are the templates for a forecast from the analysis.
+    with pytest.raises(FileNotFoundError):
+        md.open_state(f"{store}/mammoth_restarts/0-*/*.nc")
+    last = xr.open_zarr(store).isel(cycle=-1)
+    md.io.write_members(last, f"{store}/mammoth_restarts/2-*/*.nc", keeper / "latest{member}.nc")
+    latest = xr.load_dataset(keeper / "latest2.nc")
+    assert latest.iday == 4 and (latest.u == last.u[1]).all()
+
+
+@pytest.mark.slow
+def test_an_edited_model_resumes_only_if_it_does_the_same(keeper):
+    assert run(keeper).exit_code == 0
+    shutil.copy(keeper / "obs1.csv", keeper / "obs2.csv")
+    (keeper / "model.py").write_text(KEEPER + "# a comment\n")
+    assert "of which 1 are new" in run(keeper).output
+    (keeper / "model.py").write_text(KEEPER + "    file['u'][:] += 1\n")
+    assert "--allow-changes" in run(keeper).output
+
+
+@pytest.mark.slow
+def test_no_forecast_outlives_a_job_that_is_told_to_end(keeper):
+    (keeper / "model.py").write_text(
+        "import os, subprocess\nchild = subprocess.Popen(['sleep', '100'])\n"
+        "print(os.getpid(), child.pid, file=open('p', 'w'), flush=True); os.rename('p', 'started'); child.wait()"
+    )
+    with subprocess.Popen([sys.executable, "-m", "mammoth_dask", "cycle", keeper / "job.toml"]) as job:
+        try:
+            wait_until((keeper / "started").exists, 120)
+            family = [psutil.Process(int(pid)) for pid in (keeper / "started").read_text().split()]
+        finally:
+            job.terminate()
+    assert job.returncode == 128 + signal.SIGTERM
+    assert not [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]

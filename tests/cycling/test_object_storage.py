@@ -8,11 +8,11 @@ import xarray as xr
 
 import mammoth_dask as md
 from mammoth_dask.cycling.store import Store
-from mammoth_dask.io.storage.locations import Remote
 from mammoth_dask.io.storage import claims
+from mammoth_dask.io.storage.locations import Remote
 from tests.servers import bucket, memory, s3, s3_options  # noqa: F401
 
-from .test_cycle import first, forecast, pytestmark  # noqa: F401
+from .test_cycle import first, forecast
 
 # ruff: noqa: F811
 
@@ -44,6 +44,7 @@ def stall(monkeypatch):
     monkeypatch.setattr(claims, "LEASE", 0.05)
 
 
+@pytest.mark.slow
 def test_it_resumes_to_the_same_bits_and_refuses_what_a_disk_refuses(bucket):
     list(cycles(bucket, [1, 2]))
     before = bucket.objects()
@@ -102,6 +103,7 @@ def test_a_stalled_run_that_wakes_up_cannot_damage_its_successor(s3, monkeypatch
     assert_holds(s3, values)
 
 
+@pytest.mark.slow
 def test_a_kill_at_each_write_loses_nothing(memory, monkeypatch):
     class Killed(BaseException):
         pass

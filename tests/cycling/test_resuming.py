@@ -15,7 +15,7 @@ from mammoth_dask.cycling.store import Store
 from tests.conftest import ROOT
 from tests.runtime.conftest import LOCAL
 
-from .test_cycle import ANALYSIS, add, cycles, files, pytestmark, sets  # noqa: F401
+from .test_cycle import ANALYSIS, add, cycles, files, sets
 
 
 @pytest.mark.parametrize("lost", ["t/c/1", "t/c/0", "x/c", "land/c/1"])
@@ -44,12 +44,14 @@ def test_a_changed_setting_that_a_forecast_reads_is_refused_unless_it_is_meant(t
 
 
 def test_a_changed_radius_is_refused_after_an_empty_set(tmp_path):
-    series = [rows := next(sets()), rows[:0], rows]
+    rows = next(sets())
+    series = [rows, rows[:0], rows]
     list(cycles(0, tmp_path / "s", observation_sets=series[:2]))
     with pytest.raises(ValueError, match="do not reproduce its cycle 0"):
         list(cycles(0, tmp_path / "s", observation_sets=series, analysis=partial(ANALYSIS, radius=2)))
 
 
+@pytest.mark.slow
 def test_a_forked_child_of_a_killed_run_does_not_hold_the_store(tmp_path):
     script = (
         "import os, sys, time; from tests.cycling.test_cycle import add, cycles\n"
@@ -65,6 +67,7 @@ def test_a_forked_child_of_a_killed_run_does_not_hold_the_store(tmp_path):
         os.kill(child, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_cycle_runs_again_if_the_only_worker_dies_during_its_commit(tmp_path, monkeypatch):
     expected, stage, deaths = list(cycles(3))[-1], Store._stage, []
     with LocalCluster(n_workers=1, processes=False, **LOCAL) as cluster, Client(cluster) as client:

@@ -14,6 +14,7 @@ def cycles(state, count, store=None, forecast=None):
 
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+@pytest.mark.slow
 def test_dates_and_durations_advance_and_resume(tmp_path, unit, lazy):
     def forecast(ds):
         return ds.assign(seen=ds.seen + HALF_A_DAY).assign_coords(time=ds.time + HALF_A_DAY, lead=ds.lead + HALF_A_DAY)

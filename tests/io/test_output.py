@@ -128,6 +128,7 @@ def test_stale_encoding_irregular_chunks_and_foreign_attributes(out, tmp_path):
     assert back.attrs["run"] in ({"id": 1}, '{"id": 1}')
 
 
+@pytest.mark.slow
 def test_streams(out):
     alive, peak = weakref.WeakValueDictionary(), []
 

@@ -13,9 +13,8 @@ from click.testing import CliRunner
 
 import mammoth_dask as md
 from mammoth_dask.cli import main
-from mammoth_dask.io.storage import copies, credentials
+from mammoth_dask.io.storage import claims, copies, credentials
 from mammoth_dask.io.storage.locations import Remote
-from mammoth_dask.io.storage import claims
 from tests.servers import KEY, SECRET, bucket, memory, s3, s3_options, web  # noqa: F401
 
 # ruff: noqa: F811
@@ -54,6 +53,7 @@ def test_a_result_comes_back_and_is_replaced_only_on_request(bucket, name):
     assert len(bucket.objects()) == (1 if name == "a.nc" else 1 + 5 + 6)  # the root, 5 arrays and their 6 chunks
 
 
+@pytest.mark.slow
 def test_an_overwrite_that_stops_at_any_request_leaves_the_old_store_or_the_new(memory, monkeypatch):
     class Killed(BaseException):
         pass
@@ -147,6 +147,7 @@ def test_a_lazy_state_whose_source_was_replaced_is_refused(memory, name):
         ds.load()
 
 
+@pytest.mark.slow
 def test_members_from_a_pattern_and_back_through_a_cluster(s3, client, tmp_path):
     options = {"storage_options": s3.options}
     for number in (1, 2, 10):
@@ -207,8 +208,8 @@ def test_every_kind_of_source_reads_as_it_does_from_a_disk(s3, web, tmp_path, ma
 
 
 def test_messages_about_a_downloaded_file_name_its_url(memory):
-    memory.fs.pipe({f"{memory.url}/a.csv": b"lat,lon,t\n1,2,-9999\n", f"{memory.url}/a.nc": b"CDF\x01\0"})
-    with pytest.warns(UserWarning, match=f"^{memory.url}/a.csv: -9999"):
+    memory.fs.pipe({f"{memory.url}/a.csv": b"lat,lon,t\n1,2,3\n4,5\n6,7,8\n", f"{memory.url}/a.nc": b"CDF\x01\0"})
+    with pytest.raises(ValueError, match=f"^{memory.url}/a.csv: .*line 3"):
         md.read_observations(f"{memory.url}/a.csv")
     with pytest.raises(ValueError, match=f"^{memory.url}/a.nc: (is|cannot)"):
         md.open_state(f"{memory.url}/a.nc")
@@ -280,6 +281,7 @@ def test_how_a_url_is_shown(url, shown):
     assert credentials.shown(url) == shown
 
 
+@pytest.mark.slow
 def test_the_command_takes_urls(s3):
     md.io.write(state().drop_vars(["time", "count"]), f"{s3.url}/in.zarr", storage_options=s3.options)
     job = 'members = "in.zarr"\nobservations = "obs/day*"\nstore = "run.zarr"\ndiagnostics = "seen"\n'

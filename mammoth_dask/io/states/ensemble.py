@@ -1,96 +1,150 @@
-"""Stack one file per member into an ensemble."""
+"""Stack one file per member into an ensemble. Whatever differs between the files belongs to the member."""
 
 from __future__ import annotations
 
-import warnings
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ...conventions.angles import PLAIN_NAMES, clue
-from ...conventions.clock import dates_in, is_start
 from ...conventions.dimensions import members_of
 from ...conventions.models import MODELS, known
+from ...observations.roles import is_horizontal
 from ..errors import FileError
-from ..formats.names import is_horizontal
 from ..storage.locations import Location
+from .stale import check_times
+
+MEMBER = "member"
+_NUMBER = "number"
+"""GRIB's dimension of members."""
+_PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned")
 
 
 def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Dataset:
-    """Stack the fields along ``member``. What describes the grid is checked, and kept once."""
-    if all("number" in ds.coords for ds in files) and any(ds["number"].size > 1 for ds in files):
-        return _joined(files, paths)
+    """Stack the fields along ``member``, with every other variable that is not the same in all files.
+
+    What describes the grid is checked, and kept once. An attribute on which the files disagree is left out.
+    """
+    are_numbered = all(_NUMBER in ds.coords for ds in files)
+    has_several_in_a_file = are_numbered and any(ds[_NUMBER].size > 1 for ds in files)
+    ds = _joined(files, paths) if has_several_in_a_file else _stacked(files, paths)
+    ds.encoding.pop("source", None)
+    ds.set_close(partial(_close, files))
+    return ds
+
+
+def _stacked(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Dataset:
     members = [_single_member(ds, path) for ds, path in zip(files, paths)]
-    _check_times(members, paths)
+    check_times(members, paths)
+
     first = members[0]
-    bounds = {variable.attrs.get("bounds") for variable in first.variables.values()}
     grid = [name for name, variable in first.variables.items() if locates(name, variable)]
     for member, path in zip(members[1:], paths[1:]):
         difference = _difference(first, member, grid)
         if difference:
             raise FileError(f"{path}: cannot be a member with {paths[0]}: {difference}")
-    fields = [
-        name
-        for name, variable in first.data_vars.items()
-        if variable.ndim and variable.dtype.kind in "biuf" and name not in grid and name not in bounds
-    ]
-    # Labels such as the start of a lagged forecast belong to the member.
-    labels = [
-        name
-        for name, coord in first.coords.items()
-        if coord.ndim == 0 and not all(coord.variable.equals(member[name].variable) for member in members)
-    ]
-    if "member" in first.coords and "member" not in labels:  # the same label in each file
-        members = [member.drop_vars("member") for member in members]
-    ds = xr.concat(members, "member", data_vars=fields, coords=labels, compat="override", join="override")
-    ds = ds.assign_coords(member=ds["member"].values if "member" in labels else np.arange(len(members)))
-    ds.encoding.pop("source", None)
-    ds.set_close(partial(_close, files))
-    return ds
 
-
-def _check_times(members: Sequence[xr.Dataset], paths: Sequence[Location]) -> None:
-    """Refuse a file that is valid at another time than most of the others.
-
-    States whose single dates all differ are taken as a climatology. With only two such files, that gets a warning.
-    """
-    dates = []
-    for ds in members:
-        name, values = next(iter(dates_in(ds).items()), (None, None))
-        if values is None or (name in ds.variables and is_start(ds, name)):  # lagged forecasts start at other times
-            return
-        dates.append(values)
-    times = [tuple(map(str, values.values.flat)) for values in dates]
-    usual, count = Counter(times).most_common(1)[0]
-    is_scalar = not dates[0].ndim
-    is_climatology = is_scalar and count == 1 and len(times) > 2
-    for path, own in zip(paths, times):
-        if own != usual and len(own) == len(usual) and not is_climatology:
-            odd, wanted = next(pair for pair in zip(own, usual) if pair[0] != pair[1])
-            other = paths[times.index(usual)]
-            rule = "members must share a grid and a time"
-            fault = f"{path}: is valid at {odd[:19]}, but {other} at {wanted[:19]}; {rule}"
-            if not is_scalar or count > 1:
-                raise FileError(f"{fault}. Is it left from an earlier run?")
-            warnings.warn(fault, stacklevel=2)
+    fields = fields_of(first)
+    others = [name for name in first.variables if name not in grid and name not in fields]
+    own = fields + [name for name in others if _differs(name, members)]
+    if MEMBER in own:
+        return _concatenated(members, MEMBER, own)
+    members = [member.drop_vars(MEMBER, errors="ignore") for member in members]  # the same label in each file
+    return _concatenated(members, MEMBER, own).assign_coords({MEMBER: np.arange(len(members))})
 
 
 def _joined(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Dataset:
     """Join files that number their own members, as a control run and its perturbed ones do."""
-    parts = [ds if "number" in ds.dims else ds.expand_dims("number") for ds in files]
-    first = parts[0].isel(number=0)
-    numbers = np.concatenate([part["number"].values for part in parts])
+    parts = [ds if _NUMBER in ds.dims else ds.expand_dims(_NUMBER) for ds in files]
+    first = parts[0].isel({_NUMBER: 0})
+    grid = [name for name in first.coords if name != _NUMBER]
+    numbers = set(parts[0][_NUMBER].values)
     for part, path in zip(parts[1:], paths[1:]):
-        difference = _difference(first, part.isel(number=0), [name for name in first.coords if name != "number"])
-        if difference or len(set(numbers)) < len(numbers):
-            raise FileError(f"{path}: cannot be members with {paths[0]}: {difference or 'their numbers overlap'}")
-    ds = xr.concat(parts, "number", data_vars="minimal", coords="minimal", compat="override", join="override")
-    ds.encoding.pop("source", None)
-    ds.set_close(partial(_close, files))
+        difference = _difference(first, part.isel({_NUMBER: 0}), grid)
+        if numbers & set(part[_NUMBER].values):
+            difference = difference or "their numbers overlap"
+        if difference:
+            raise FileError(f"{path}: cannot be members with {paths[0]}: {difference}")
+        numbers |= set(part[_NUMBER].values)
+
+    unnumbered = [name for name in first.data_vars if not any(_NUMBER in part[name].dims for part in parts)]
+    return _concatenated(parts, _NUMBER, [name for name in unnumbered if _differs(name, parts)])
+
+
+def _concatenated(parts: Sequence[xr.Dataset], dim: str, own: list[Hashable]) -> xr.Dataset:
+    first = parts[0]
+    ds = xr.concat(
+        parts,
+        dim,
+        data_vars=[name for name in own if name in first.data_vars],
+        coords=[name for name in own if name in first.coords],
+        compat="override",
+        join="override",
+        combine_attrs="drop_conflicts",
+    )
+    for name in own:
+        variable = ds.variables[name]
+        packings = {repr([part.variables[name].encoding.get(key) for key in _PACKING]) for part in parts}
+        if len(packings) > 1:  # the first member's would round the others
+            variable.encoding = {}
     return ds
+
+
+def fields_of(member: xr.Dataset) -> list[Hashable]:
+    """List the arrays of numbers that get a dimension of members even if they are the same in every file."""
+    bounds = {variable.attrs.get("bounds") for variable in member.variables.values()}
+    fields = []
+    for name in member.data_vars:
+        variable = member.variables[name]
+        if variable.ndim and variable.dtype.kind in "biuf" and name not in bounds and not locates(name, variable):
+            fields.append(name)
+    return fields
+
+
+def locates(name: Hashable, variable: xr.Variable) -> bool:
+    """Tell whether a variable describes the grid, and so must be the same for all members."""
+    is_axis = variable.dims == (name,)
+    is_angle = any(clue(kind, name, variable.attrs) for kind in PLAIN_NAMES) or known(MODELS, "angles", str(name))
+    is_term = any(key in variable.attrs for key in ("cf_role", "formula_terms"))
+    return bool(is_axis or is_angle or is_term or is_horizontal(name, variable.attrs))
+
+
+def unequal_cells(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Tell for each cell whether two arrays differ there. Missing values are equal."""
+    unequal = np.asarray(ours != theirs)
+    if ours.dtype.kind in "fcmMO" and theirs.dtype.kind in "fcmMO":
+        ours_missing = pd.isna(ours)
+        if np.any(ours_missing):
+            unequal = unequal & ~(ours_missing & pd.isna(theirs))
+    return np.asarray(unequal)
+
+
+def _differs(name: Hashable, members: Sequence[xr.Dataset]) -> bool:
+    try:
+        first = members[0].variables[name].values
+        others = (member.variables[name].values for member in members[1:])
+        return any(not are_equal(first, other) for other in others)
+    except FileError:  # it cannot be decoded, which should stop only a call that uses it
+        return False
+
+
+def are_equal(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Tell whether two arrays of any type hold the same values. The cells of a ragged array are arrays themselves."""
+    if ours.shape != theirs.shape:
+        return False
+    if is_ragged(ours) or is_ragged(theirs):
+        return all(np.array_equal(one, other, equal_nan=True) for one, other in zip(ours.flat, theirs.flat))
+    if ours.dtype.kind == "V":
+        return ours.dtype == theirs.dtype and all(are_equal(ours[key], theirs[key]) for key in ours.dtype.names or ())
+    return not unequal_cells(ours, theirs).any()
+
+
+def is_ragged(values: Any) -> bool:
+    return bool(values.dtype == object and values.size and isinstance(values.flat[0], np.ndarray))
 
 
 def _close(files: Sequence[xr.Dataset]) -> None:
@@ -106,13 +160,6 @@ def _single_member(ds: xr.Dataset, path: Location) -> xr.Dataset:
     return ds
 
 
-def locates(name: Hashable, variable: xr.Variable) -> bool:
-    """Tell whether a variable describes the grid, and so must be the same for all members."""
-    is_angle = any(clue(kind, name, variable.attrs) for kind in PLAIN_NAMES) or known(MODELS, "angles", str(name))
-    is_term = any(key in variable.attrs for key in ("cf_role", "formula_terms"))
-    return bool(variable.dims == (name,) or is_angle or is_term or is_horizontal(name, variable.attrs))
-
-
 def _difference(first: xr.Dataset, other: xr.Dataset, grid: list[Hashable]) -> str | None:
     """Describe the first way in which two members do not fit together, or return None."""
     names = set(first.variables) ^ set(other.variables)
@@ -121,9 +168,9 @@ def _difference(first: xr.Dataset, other: xr.Dataset, grid: list[Hashable]) -> s
     if dict(first.sizes) != dict(other.sizes):
         return f"its sizes are {dict(other.sizes)}, not {dict(first.sizes)}"
     for name, variable in first.variables.items():
-        unit = other[name].attrs.get("units")
-        if unit != variable.attrs.get("units"):
-            return f"its {name!r} is in {unit!r}, not {variable.attrs.get('units')!r}"
-        if name in grid and not variable.equals(other[name].variable):
+        theirs = other.variables[name]
+        if theirs.attrs.get("units") != variable.attrs.get("units"):
+            return f"its {name!r} is in {theirs.attrs.get('units')!r}, not {variable.attrs.get('units')!r}"
+        if name in grid and not variable.equals(theirs):
             return f"its {name!r} has other values; members must share a grid and a time"
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,23 @@ from dask.array.core import normalize_chunks
 from dask.base import tokenize
 
 from ..errors import FileError, reading
-from ..formats.decoding import check_rule, decode_times
 from ..formats.detection import identify, is_remote_zarr
 from ..formats.hdf import open_hdf4, open_hdf5
 from ..formats.hdf5 import has_groups
 from ..formats.netcdf import open_valid
+from ..formats.packing import check_rule
+from ..formats.time_units import decode_times
+from ..storage.claims import finish_decided_commit
 from ..storage.copies import open_copy
-from ..storage.locations import Location, PathLike, Remote, StorageOptions, absolute, is_pattern, locate, matching
-from .ensemble import stack_members
+from ..storage.journal import settle, settled_matches
+from ..storage.locations import Location, PathLike, Remote, StorageOptions, absolute, files_below, is_pattern, locate
+from ..storage.stamps import FileStamp, RemoteStoreStamp, array_stamp, changed, guarded, open_file_stamped
+from .ensemble import MEMBER, stack_members
 from .grib import open_grib
 
 Chunks = Mapping[Hashable, Any] | int | str | None
+GROUP = "mammoth_group"
+"""The key of an encoding that names the group which a state was opened from, and is written back to."""
 _CHUNK_BYTES = 64 * 2**20
 
 
@@ -45,6 +51,7 @@ def open_state(
     path : path, URL, pattern or list of paths
         The format is told by content. A pattern such as ``"mem*.nc"``, or a list, gives one file for each member of an
         ensemble along ``member``. Matches are taken in natural order (2 before 10), a list in its own.
+        Whatever differs between the files gets that dimension too: scalars, text and coordinates.
     chunks : mapping, int, "auto" or None
         Dask chunk sizes. Dimensions that are not given are sized for chunks of about 64 MiB. ``{}`` takes the chunks
         that the file is stored in, and None uses no Dask.
@@ -53,9 +60,9 @@ def open_state(
         such as "isobaricInhPa".
     scale_rule : {"hdf4", "cf", "divide"}, optional
         For HDF4 and plain HDF5: ``scale * (x - offset)``, ``scale * x + offset`` or ``(x - offset) / scale``.
-        The default is "hdf4" for HDF4, but "divide" for TRMM products, and "cf" for HDF5.
+        By default the file's attributes choose. Where they leave it open, reading that variable is refused.
     drop_variables : str or list of str
-        Variables to leave out.
+        Variables, or global attributes, to leave out.
     storage_options : dict, optional
         Options for the fsspec file system of a URL, such as credentials. Workers read a remote Zarr store directly.
         Other formats are downloaded by the caller, and once by each worker that reads from them.
@@ -68,46 +75,86 @@ def open_state(
     Raises
     ------
     ValueError
-        If a file is truncated or holds no state, or the members do not share a grid.
+        If a file is truncated or holds no state, or the members do not share a grid and a time.
     FileNotFoundError
         If there is no such file.
     """
     check_rule(scale_rule)
     dropped = [drop_variables] if isinstance(drop_variables, str) else list(drop_variables)
-    if isinstance(path, str | os.PathLike | Remote) and not is_pattern(single := locate(path, storage_options)):
-        return _open_file(absolute(single), chunks, group, scale_rule, dropped)
-    paths = matching(path, storage_options)
-    each = {dim: size for dim, size in chunks.items() if dim != "member"} if isinstance(chunks, Mapping) else chunks
-    ds = stack_members([_open_file(item, each, group, scale_rule, dropped) for item in paths], paths)
-    return ds.chunk(member=chunks["member"]) if isinstance(chunks, Mapping) and "member" in chunks else ds
+    open_file = partial(_open_file, group=group, rule=scale_rule, dropped=dropped)
+    if isinstance(path, str | os.PathLike | Remote):
+        single = absolute(locate(path, storage_options))
+        if not is_pattern(single):
+            settle(single)
+            return open_file(single, chunks)
+
+    paths = settled_matches(path, storage_options)
+    if not isinstance(chunks, Mapping) or MEMBER not in chunks:
+        return _open_members(paths, partial(open_file, chunks=chunks))
+    chunks_of_file = {dim: size for dim, size in chunks.items() if dim != MEMBER}
+    return _open_members(paths, partial(open_file, chunks=chunks_of_file)).chunk({MEMBER: chunks[MEMBER]})
+
+
+def _open_members(paths: list[Location], open_file: Callable[[Location], xr.Dataset]) -> xr.Dataset:
+    """Open the members' files, and refuse them if another run replaced some of them meanwhile."""
+    local = [path for path in paths if isinstance(path, Path) and path.exists()]
+    stamps = [FileStamp.of(path) for path in local]
+    files = [open_file(path) for path in paths]
+    for stamp in stamps:
+        if settle(stamp.path) or not stamp.holds():
+            raise changed(stamp.path)
+    return stack_members(files, paths)
 
 
 def _open_file(path: Location, chunks: Chunks, group: str | None, rule: str | None, dropped: list[str]) -> xr.Dataset:
     with reading(path):
         if isinstance(path, Path):
-            source = _open_lazily(path, group, rule)
+            source = _open_local(path, group, rule)
             version = _version(path) if chunks is not None else None
-        elif is_remote_zarr(path):  # it may have too many chunks to list, so it counts as new at each opening
-            source = _open_cf(path, "Zarr", group, rule)
-            version = uuid.uuid4().hex
+        elif _is_store(path):
+            stamp = RemoteStoreStamp.of(path)
+            source = guarded(_open_cf(path, "Zarr", group, rule), path, lambda name: stamp)
+            version = uuid.uuid4().hex  # it may have too many chunks to list, so it counts as new at each opening
         else:
             source, version = open_copy(path, partial(_open_lazily, group=group, rule=rule), (group, rule))
+
     ds = source.drop_vars(dropped, errors="ignore")
-    if isinstance(chunks, Mapping) and (unknown := [dim for dim in chunks if dim not in ds.dims]):
-        raise ValueError(f"{path}: chunks names {unknown}, but the dimensions are {list(ds.dims)}")
+    ds.attrs = {name: value for name, value in ds.attrs.items() if name not in dropped}
+    if isinstance(chunks, Mapping):
+        unknown = [dim for dim in chunks if dim not in ds.dims]
+        if unknown:
+            raise ValueError(f"{path}: chunks names {unknown}, but the dimensions are {list(ds.dims)}")
     if chunks is not None:
         token = tokenize(str(path), version, group, rule)
         ds = ds.chunk(_chunk_sizes(ds, chunks), name_prefix="open_state-", token=token)
+
     ds.encoding["source"] = str(path)
+    if group is not None:
+        for each in (ds, *ds.variables.values()):
+            each.encoding[GROUP] = group
     ds.set_close(source.close)
     return ds
+
+
+def _is_store(url: Remote) -> bool:
+    if url.can_be_written and not url.is_file():
+        finish_decided_commit(url)
+    return is_remote_zarr(url)
+
+
+def _open_local(path: Path, group: str | None, rule: str | None) -> xr.Dataset:
+    """Open a file or a store on a disk, so that its variables refuse to read another that has taken its place."""
+    if path.is_file():
+        return open_file_stamped(path, partial(_open_lazily, path, group, rule))
+    folder = path / (group or "").strip("/")
+    return guarded(_open_lazily(path, group, rule), path, partial(array_stamp, folder))
 
 
 def _version(path: Path) -> str:
     """Return a hash for the names of tasks, so that a cluster does not serve the old values of a rewritten file."""
     digest = xxhash.xxh3_128()
-    inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-    for file in sorted((str(path), *inside)):
+    for name in sorted(["", *files_below(path)]):
+        file = os.path.join(path, name) if name else str(path)
         status = os.stat(file)
         digest.update(repr((file, status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size)).encode())
     return digest.hexdigest()
@@ -154,14 +201,24 @@ def _chunk_sizes(ds: xr.Dataset, chunks: Mapping[Hashable, Any] | int | str) -> 
     for variable in sorted(ds.variables.values(), key=lambda variable: -variable.size * variable.dtype.itemsize):
         if all(dim in sizes for dim in variable.dims):
             continue
-        stored = variable.encoding.get("preferred_chunks", {})
-        previous = tuple(stored.get(dim, size) for dim, size in variable.sizes.items())
-        if isinstance(chunks, Mapping):
-            wanted = {dim: chunks.get(dim, "auto" if chunks else size) for dim, size in zip(variable.dims, previous)}
-        else:
-            wanted = dict.fromkeys(variable.dims, chunks)
-        request = tuple(sizes.get(dim, wanted[dim]) if variable.size else -1 for dim in variable.dims)
-        dtype = "f8" if variable.dtype.kind not in "iuf" else variable.dtype
-        chosen = normalize_chunks(request, variable.shape, _CHUNK_BYTES, dtype, previous if stored else None)
+        preferred = variable.encoding.get("preferred_chunks", {})
+        stored = {dim: preferred.get(dim, size) for dim, size in variable.sizes.items()}
+        request = tuple(sizes.get(dim, _wanted(chunks, dim, stored[dim])) for dim in variable.dims)
+        chosen = normalize_chunks(
+            request if variable.size else -1,
+            variable.shape,
+            limit=_CHUNK_BYTES,
+            dtype=variable.dtype if variable.dtype.kind in "iuf" else "f8",
+            previous_chunks=tuple(stored.values()) if preferred else None,
+        )
         sizes = dict(zip(variable.dims, chosen)) | sizes
     return sizes
+
+
+def _wanted(chunks: Mapping[Hashable, Any] | int | str, dim: Hashable, stored: int) -> Any:
+    """Return what `chunks` asks for along one dimension. An empty mapping asks for the stored size."""
+    if not isinstance(chunks, Mapping):
+        return chunks
+    if not chunks:
+        return stored
+    return chunks.get(dim, "auto")

@@ -1,8 +1,8 @@
-"""The right to write a Zarr store on object storage, which has no locks.
+"""The right to write where there are no locks: on object storage, and on some parallel file systems.
 
-A claim is a small object inside the store. It is only ever written conditionally, so one writer at a time has it. Its
-holder rewrites it every few seconds. A claim that stays unchanged for a whole lease was left by a killed writer, and is
-taken over. No two clocks are compared.
+A lease is a small object that is only ever written conditionally, so one writer at a time has it. Its holder rewrites
+it every few seconds. One that stays unchanged for its whole term was left by a killed writer, and is taken over. No two
+clocks are compared. A claim is the lease on a Zarr store at a URL. It lies inside the store, and is its journal too.
 """
 
 from __future__ import annotations
@@ -16,21 +16,26 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from ..formats.detection import is_zarr
+import xxhash
+
 from .locations import Location, Remote
+from .zarr_metadata import is_zarr
 
 CLAIM = ".mammoth-claim"
 LEASE = 20.0
 """The seconds for which a claim must stay unchanged before another writer may take it."""
 _RENEWALS = 8
 """The number of renewals in each lease."""
-_CHUNK = r"[^/]+/c(/\d+)*"
+_EMPTY = xxhash.xxh3_128_hexdigest(b"")
+"""The version of the empty file that a try at the system's lock leaves."""
+_UNCOMMITTED = r"[^/]+/c(/\d+)*|mammoth_\w+/.+"
+"""What a writer puts in a store ahead of its commit: chunks, and the files that a cycle keeps."""
 
 
-class ClaimError(RuntimeError):
-    """Another writer has the store."""
+class ClaimError(FileExistsError, RuntimeError):
+    """Another writer has the file or the store."""
 
 
 def is_vacant(store: Remote) -> bool:
@@ -38,7 +43,7 @@ def is_vacant(store: Remote) -> bool:
     if store.is_file() or is_zarr(store):
         return False
     keys = store.files()
-    return CLAIM in keys or all(re.fullmatch(_CHUNK, key) for key in keys)
+    return CLAIM in keys or all(re.fullmatch(_UNCOMMITTED, key) for key in keys)
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Permit:
     token: str
 
     def is_valid(self) -> bool:
-        return _content(self.store).get("permit") == self.token
+        return _content_of(self.store / CLAIM).get("permit") == self.token
 
     def check(self) -> None:
         if not self.is_valid():
@@ -60,70 +65,76 @@ class Permit:
         chunk = self.store / key
         version = None
         while chunk.replace(data, version) is None:
-            version, refused = chunk.version(), version
+            refused = version
+            version = chunk.version()
             self.check()
             if version == refused:
                 time.sleep(1)  # S3 refuses both of two writes that overlap
 
 
-class Claim:
-    """A context in which this process is the only one that can commit to a store."""
+class Lease:
+    """A context in which this process alone may write `subject`. The lease is kept in `file`."""
 
-    def __init__(self, store: Remote) -> None:
-        self.store = store
+    def __init__(self, file: Remote, subject: Location) -> None:
+        self._file = file
+        self._subject = subject
         self._content: dict[str, Any] = {"holder": uuid.uuid4().hex, "lease": LEASE, "renewal": 0}
         self._version: str | None = None
         self._lock = threading.RLock()
         self._ended = threading.Event()
         self._process = os.getpid()
 
-    def __enter__(self) -> Claim:
+    def __enter__(self) -> Self:
         self._version, abandoned = self._wait_for_holder()
-        self._content["commit"] = abandoned.get("commit")
-        if not self._write():
-            raise in_use(self.store)
+        if not self._write(commit=abandoned.get("commit")):
+            raise in_use(self._subject)
         atexit.register(self._release)  # later than this, fsspec's thread no longer answers
         threading.Thread(target=self._keep, name="mammoth-claim", daemon=True).start()
         try:
-            if abandoned:
-                self._finish_commit()
-                self._remove_leftovers()
-            self._root_version = (self.store / "zarr.json").version()
+            self._begin(was_abandoned=bool(abandoned))
         except BaseException:
-            self._ended.set()  # the claim stays, with any commit that is still to be finished
+            self._ended.set()  # the lease stays, with any commit that is still to be finished
             raise
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._release()
 
+    def _begin(self, was_abandoned: bool) -> None:
+        """Do what must be done once the lease is ours."""
+
     def _wait_for_holder(self) -> tuple[str | None, dict[str, Any]]:
-        """Return the version and content of an abandoned claim, if there is one. Refuse a claim that is renewed."""
-        file = self.store / CLAIM
-        version = file.version()
-        content = _content(self.store)
-        lease = content.get("lease", LEASE)
+        """Return the version and content of an abandoned lease, if there is one. Refuse a lease that is renewed."""
+        version = self._file.version()
+        if version is None or version == _EMPTY:
+            return version, {}
+        content = _content_of(self._file)
+        term = content.get("lease", LEASE)
         start = time.monotonic()
-        while version is not None and time.monotonic() - start < lease:
-            time.sleep(lease / _RENEWALS / 4)
-            current = file.version()
-            if current not in (None, version):
-                raise in_use(self.store)
-            version = current
-        return version, content if version else {}
+        while time.monotonic() - start < term:
+            time.sleep(term / _RENEWALS / 4)
+            current = self._file.version()
+            if current is None:
+                return None, {}
+            if current != version:
+                raise in_use(self._subject)
+        return version, content
 
     def _write(self, **changes: Any) -> bool:
-        """Rewrite the claim, and tell whether it is still ours."""
+        """Rewrite the lease, and tell whether it is still ours."""
         with self._lock:
-            self._content |= changes | {"renewal": self._content["renewal"] + 1}
-            file = self.store / CLAIM
+            self._content |= changes
+            self._content["renewal"] += 1
             data = json.dumps(self._content).encode()
-            version = file.replace(data, self._version)
+            version = self._file.replace(data, self._version)
             if version is None:  # a renewal that seemed to fail may have arrived after all
-                current = file.version()
-                version = file.replace(data, current) if current and self.is_held() else None
-            self._version = version or self._version
-            return version is not None
+                current = self._file.version()
+                if current and self.is_held():
+                    version = self._file.replace(data, current)
+            if version is None:
+                return False
+            self._version = version
+            return True
 
     def _keep(self) -> None:
         while not self._ended.wait(self._content["lease"] / _RENEWALS):
@@ -135,13 +146,27 @@ class Claim:
         if self._process != os.getpid() or self._ended.is_set():
             return
         atexit.unregister(self._release)
-        with suppress(OSError), self._lock:  # a claim that cannot be deleted expires
+        with suppress(OSError), self._lock:  # a lease that cannot be deleted expires
             self._ended.set()
             if not self._content["commit"] and self.is_held():
-                (self.store / CLAIM).unlink()
+                self._file.unlink()
 
     def is_held(self) -> bool:
-        return _content(self.store).get("holder") == self._content["holder"]
+        return _content_of(self._file).get("holder") == self._content["holder"]
+
+
+class Claim(Lease):
+    """A context in which this process is the only one that can commit to a Zarr store at a URL."""
+
+    def __init__(self, store: Remote) -> None:
+        super().__init__(store / CLAIM, store)
+        self.store = store
+
+    def _begin(self, was_abandoned: bool) -> None:
+        if was_abandoned:
+            self._finish_commit()
+            self._remove_leftovers()
+        self._root_version = (self.store / "zarr.json").version()
 
     def permit(self) -> Permit:
         """Begin an attempt at a commit, and void the permit of the attempt before."""
@@ -153,7 +178,7 @@ class Claim:
         """Replace the store's root metadata, which is what makes new chunks visible.
 
         The new text first goes into the claim. That one conditional write both proves that the claim is still ours and
-        decides the commit: if this process then stalls or dies, the writer that takes over finishes it.
+        decides the commit: if this process then stalls or dies, the next open or write finishes it.
         """
         if not self._write(commit={"root": root, "replaces": self._root_version}):
             self._content["commit"] = None
@@ -164,18 +189,15 @@ class Claim:
         self._root_version = version
 
     def _finish_commit(self) -> str | None:
-        commit = self._content["commit"]
-        if not commit:
-            return None
-        version = (self.store / "zarr.json").replace(commit["root"].encode(), commit["replaces"])
+        version = _carry_out(self._content["commit"], self.store)
         self._content["commit"] = None
         return version
 
     def _remove_leftovers(self) -> None:
         """Delete what was written towards a store that never had its first commit."""
         if not is_zarr(self.store):
-            leftovers = [key for key in self.store.files() if re.fullmatch(rf"{_CHUNK}|[^/]+/zarr\.json", key)]
-            self.delete(leftovers)
+            leftover = re.compile(rf"{_UNCOMMITTED}|[^/]+/zarr\.json")
+            self.delete([key for key in self.store.files() if leftover.fullmatch(key)])
 
     def delete(self, keys: list[str]) -> None:
         """Delete objects of the store, unless another writer has taken it over."""
@@ -183,16 +205,29 @@ class Claim:
             self.store.delete(keys)
 
 
-def _content(store: Remote) -> dict[str, Any]:
-    with suppress(FileNotFoundError):
-        return dict(json.loads((store / CLAIM).read_bytes()))
+def finish_decided_commit(store: Remote) -> None:
+    """Finish a commit that its writer decided and did not live to make. It needs no claim, and is safe to repeat."""
+    if store.can_be_written:
+        with suppress(PermissionError):  # to one who may only read, the store is wholly old
+            _carry_out(_content_of(store / CLAIM).get("commit"), store)
+
+
+def _carry_out(commit: dict[str, Any] | None, store: Remote) -> str | None:
+    """Write the root that a claim holds, unless another has been written since. Return its version."""
+    if not commit:
+        return None
+    return (store / "zarr.json").replace(commit["root"].encode(), commit["replaces"])
+
+
+def _content_of(file: Remote) -> dict[str, Any]:
+    with suppress(FileNotFoundError, ValueError):  # on a disk, it can be read while it is being rewritten
+        return dict(json.loads(file.read_bytes()))
     return {}
 
 
-def in_use(store: Location) -> ClaimError:
+def in_use(target: Location) -> ClaimError:
     return ClaimError(
-        f"the store {store} is in use by another run: stop that run (or close its iterator), "
-        f"or give this one another store"
+        f"{target} is in use by another run: stop that run (or close its iterator), or give this one another path"
     )
 
 

@@ -15,11 +15,10 @@ from pathlib import Path
 import dask
 import numpy as np
 import xarray as xr
-import xxhash
 
 from ..errors import FileError, reading
-from .lazy import Slices, lazy_array
-from .locations import Location, Remote
+from .lazy import Slices, with_reads
+from .locations import Location, Remote, content_digest
 
 Opener = Callable[[Path], xr.Dataset]
 
@@ -58,7 +57,8 @@ def uploaded_to(file: Location) -> Iterator[Path]:
         yield file
         return
     with scratch_folder() as folder:
-        yield (path := _stand_in(file, folder))
+        path = _stand_in(file, folder)
+        yield path
         if path.exists():
             file.upload(path)
 
@@ -70,7 +70,8 @@ def _stand_in(file: Remote, folder: str) -> Path:
 
 
 def _download(file: Remote, folder: str) -> Path:
-    file.download(path := _stand_in(file, folder))
+    path = _stand_in(file, folder)
+    file.download(path)
     return path
 
 
@@ -82,11 +83,7 @@ class _Copy:
         weakref.finalize(self, folder.cleanup)
         self.path = _download(file, folder.name)
         self.size = self.path.stat().st_size
-        digest = xxhash.xxh3_128()
-        with self.path.open("rb") as opened:
-            while piece := opened.read(2**22):
-                digest.update(piece)
-        self.content = digest.hexdigest()
+        self.content = content_digest(self.path)
         self.ds = opener(self.path)
         weakref.finalize(self, self.ds.close)
 
@@ -106,21 +103,10 @@ def open_copy(file: Remote, opener: Opener, options: Hashable) -> tuple[xr.Datas
     copy = _Copy(file, opener)
     _keep((copy.content, options), copy)
 
-    def lazy(name: Hashable) -> xr.Variable:
-        variable = copy.ds.variables[name]
-        if name in copy.ds.indexes:
-            variable = variable.copy()
-        else:
-            read = partial(_read, file, opener, options, copy.content, name)
-            data = lazy_array(read, variable.shape, variable.dtype)
-            variable = xr.Variable(variable.dims, data, variable.attrs, variable.encoding)
+    ds = with_reads(copy.ds, lambda name: partial(_read, file, opener, options, copy.content, name))
+    for variable in ds.variables.values():
         if "source" in variable.encoding:
             variable.encoding["source"] = str(file)
-        return variable
-
-    coords = {name: lazy(name) for name in copy.ds.coords}
-    ds = xr.Dataset({name: lazy(name) for name in copy.ds.data_vars}, coords, copy.ds.attrs)
-    ds.encoding = dict(copy.ds.encoding)
     return ds, copy.content
 
 
@@ -144,7 +130,10 @@ def _keep(key: Hashable, copy: _Copy) -> None:
         _copies[key] = copy
         _copies.move_to_end(key)
         dropped = []  # they close their files when this function ends, outside the lock
-        excess = sum(each.size for each in _copies.values()) - shutil.disk_usage(copy.path).free if is_new else 0
+        if not is_new:
+            return
+        excess = sum(each.size for each in _copies.values()) - shutil.disk_usage(copy.path).free
         while excess > 0 and len(_copies) > 1:
-            dropped.append(_copies.popitem(last=False)[1])
-            excess -= 2 * dropped[-1].size
+            _, oldest = _copies.popitem(last=False)
+            dropped.append(oldest)
+            excess -= 2 * oldest.size  # the copies take that much less, and the disk has that much more

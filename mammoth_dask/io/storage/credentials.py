@@ -24,13 +24,17 @@ _known: set[str] = set()
 
 def split_query(url: str) -> tuple[str, str]:
     """Split a URL before its query. Outside HTTP, a question mark with no ``=`` after it is a wildcard."""
-    found = re.search(r"\?.*" if re.search("https?://", url, re.IGNORECASE) else r"\?[^/?=]+=.*", url, re.DOTALL)
-    return (url[: found.start()], found[0]) if found else (url, "")
+    is_http = re.search("https?://", url, re.IGNORECASE)
+    query = re.search(r"\?.*" if is_http else r"\?[^/?=]+=.*", url, re.DOTALL)
+    if query is None:
+        return url, ""
+    return url[: query.start()], query[0]
 
 
 def shown(url: str) -> str:
     """Return a URL without its user, password and query."""
-    return "::".join(_USERINFO.sub("", part) for part in split_query(url)[0].split("::"))
+    address, _ = split_query(url)
+    return "::".join(_USERINFO.sub("", link) for link in address.split("::"))
 
 
 def has_user(url: str) -> bool:
@@ -41,7 +45,8 @@ def has_user(url: str) -> bool:
 def remember(url: str, options: Mapping[str, Any]) -> None:
     """Note the credentials of a URL and its options, so that `scrubbed` removes them."""
     found = {*_in_url(url), *_in_options(options, is_secret=False)}
-    _known.update(form for secret in found for form in (secret, unquote(secret)) if len(form) >= _SHORTEST)
+    found |= {unquote(secret) for secret in found}
+    _known.update(secret for secret in found if len(secret) >= _SHORTEST)
 
 
 def scrubbed(text: str) -> str:
@@ -73,10 +78,16 @@ def _in_url(url: str) -> Iterator[str]:
     address, query = split_query(url)
     for part in address.split("::"):
         for userinfo in _USERINFO.findall(part):
-            yield userinfo[:-1]
-            yield userinfo[:-1].partition(":")[2]
-    yield query[1:]
-    yield from (pair.partition("=")[2] for pair in query[1:].split("&") if SECRET_OPTION.search(pair.split("=")[0]))
+            user_and_password = userinfo.removesuffix("@")
+            yield user_and_password
+            yield user_and_password.partition(":")[2]
+
+    query = query.removeprefix("?")
+    yield query
+    for pair in query.split("&"):
+        name, _, value = pair.partition("=")
+        if SECRET_OPTION.search(name):
+            yield value
 
 
 def _in_options(value: Any, is_secret: bool) -> Iterator[str]:
@@ -86,5 +97,8 @@ def _in_options(value: Any, is_secret: bool) -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for each in value:
             yield from _in_options(each, is_secret)
+    elif isinstance(value, str) and is_secret:
+        yield value
+        yield value.rpartition(" ")[2]  # the X of "Bearer X"
     elif isinstance(value, str):
-        yield from (value, value.rpartition(" ")[2]) if is_secret else _in_url(value)  # also the X of "Bearer X"
+        yield from _in_url(value)

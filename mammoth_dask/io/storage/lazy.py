@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
@@ -18,6 +19,15 @@ def lazy_array(read: Callable[[Slices], np.ndarray], shape: tuple[int, ...], dty
     `read` is sent to workers, so it must hold no open file.
     """
     return indexing.LazilyIndexedArray(_SlicedArray(read, shape, dtype))
+
+
+def with_reads(ds: xr.Dataset, reader: Callable[[Hashable], Callable[[Slices], np.ndarray]]) -> xr.Dataset:
+    """Return a copy in which each variable but the indexes is read by the function ``reader(name)``."""
+    result = ds.copy()
+    for name, variable in result.variables.items():
+        if name not in result.xindexes:
+            variable.data = lazy_array(reader(name), variable.shape, variable.dtype)
+    return result
 
 
 class _SlicedArray(BackendArray):

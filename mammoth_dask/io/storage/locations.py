@@ -25,7 +25,10 @@ from . import credentials
 T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
+_PIECE = 2**22
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
+_WRITERS_OWN = re.compile(r"(^|/)\.(mammoth-|[^/]*\.lock$)")
+"""The hidden folders and locks that a writer keeps beside its results."""
 _REPLACING = threading.Lock()
 
 
@@ -89,6 +92,11 @@ class Remote:
         return self._scheme in ("http", "https")
 
     @property
+    def can_be_written(self) -> bool:
+        """Whether it is neither on a web server nor inside an archive."""
+        return not self.is_http and "::" not in credentials.split_query(self._after)[0]
+
+    @property
     def _is_s3(self) -> bool:
         return self._scheme in ("s3", "s3a") and not self._before
 
@@ -129,7 +137,9 @@ class Remote:
         if self.is_http and isinstance(error, FileNotFoundError) and error.__cause__:
             error = error.__cause__  # fsspec calls every failure of HTTP a missing file
         response = getattr(error.__cause__, "response", None)
-        code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
+        code = None
+        if isinstance(response, dict):
+            code = response.get("Error", {}).get("Code")
         status = getattr(error, "status", None)
         cause = credentials.scrubbed(" ".join(str(error).split()))
         if code == "NoSuchBucket":
@@ -158,6 +168,9 @@ class Remote:
     def is_dir(self) -> bool:
         return self._type() == "directory"
 
+    def size(self) -> int:
+        return int(self.request(lambda filesystem, path: filesystem.size(path)))
+
     def read_bytes(self, start: int | None = None, end: int | None = None) -> bytes:
         return self.request(lambda filesystem, path: filesystem.cat_file(path, start=start, end=end))
 
@@ -177,7 +190,13 @@ class Remote:
     def upload(self, local: Path, overwrite: bool = True) -> None:
         """Copy a local file here. On object storage it appears whole or not at all."""
         mode = {} if overwrite else {"mode": "create"}
-        self.request(lambda filesystem, path: filesystem.put_file(str(local), path, **mode), "write")
+        try:
+            self.request(lambda filesystem, path: filesystem.put_file(str(local), path, **mode), "write")
+        except (FileExistsError, FileNotFoundError):
+            # A request whose answer was lost is sent again, and is then refused because of its own first try.
+            has_arrived = self.is_file() and self.size() == local.stat().st_size
+            if not has_arrived or content_digest(self) != content_digest(local):
+                raise
 
     def copy_to(self, target: Remote) -> None:
         """Copy the object within its storage, without downloading it."""
@@ -208,8 +227,10 @@ class Remote:
         """List what this URL matches as a pattern."""
         paths = self.request(lambda filesystem, path: filesystem.glob(path), "list")
         # The part before the first wildcard keeps the URL's own spelling, with its host and user.
-        fixed, own = (posixpath.dirname(re.split(r"[*?[]", each)[0]) for each in (self._opened[1], self._path))
-        return [self._at(posixpath.join(own, path.removeprefix(fixed).strip("/"))) for path in paths]
+        listed_folder = _before_wildcards(self._opened[1])
+        own_folder = _before_wildcards(self._path)
+        names = [path.removeprefix(listed_folder).strip("/") for path in paths]
+        return [self._at(posixpath.join(own_folder, name)) for name in names if not _WRITERS_OWN.search(name)]
 
     @property
     def is_pattern(self) -> bool:
@@ -229,11 +250,26 @@ class Remote:
         Return its new version, or None if another writer came first. S3 decides that atomically. Elsewhere only the
         creation of an object is atomic between processes, and a replacement is a comparison followed by a write.
         """
+        new_version = self._put_if(data, version, etag=version)
+        if new_version is None and self._is_s3 and version and self.version() == version:
+            new_version = self._put_if(data, version, etag=version.strip('"'))  # Ceph refuses an ETag in quotes
+        if new_version is not None:
+            return new_version
+
+        # A request whose answer was lost is sent again, and is then refused because of its own first try.
+        with suppress(FileNotFoundError):
+            current = self.version()
+            if self.read_bytes() == data:
+                return current
+        return None
+
+    def _put_if(self, data: bytes, version: str | None, etag: str | None) -> str | None:
+        """Make one try of `replace`."""
         condition = {}
         if version is None:
             condition["mode"] = "create"  # on S3, this sends If-None-Match: *
-        elif self._is_s3:
-            condition["IfMatch"] = version
+        elif self._is_s3 and etag:
+            condition["IfMatch"] = etag
 
         def put(filesystem: Any, path: str) -> str | None:
             if self._is_s3:  # in one request, since s3fs drops If-Match from an upload in parts
@@ -246,17 +282,21 @@ class Remote:
 
         try:
             return self.request(put, "write")
-        except (FileExistsError, FileNotFoundError) as error:
-            if version is None and isinstance(error, FileNotFoundError):
+        except FileExistsError:
+            return None
+        except FileNotFoundError:
+            if version is None:  # it is the bucket that is missing
                 raise
-        # A request whose answer was lost is sent again, and is then refused because of its own first try.
-        with suppress(FileNotFoundError):
-            current = self.version()
-            return current if self.read_bytes() == data else None
-        return None
+            return None
 
 
 Location: TypeAlias = Path | Remote
+Paths: TypeAlias = PathLike | Remote | Sequence[PathLike | Remote]
+"""A path, a URL, a pattern, or a list of paths and URLs."""
+
+
+def _before_wildcards(pattern: str) -> str:
+    return posixpath.dirname(re.split(r"[*?[]", pattern)[0])
 
 
 def locate(path: PathLike | Remote, storage_options: StorageOptions = None) -> Location:
@@ -277,13 +317,41 @@ def absolute(location: Location) -> Location:
     return location.absolute() if isinstance(location, Path) else location
 
 
+def resolved(location: Location) -> Location:
+    """Return the absolute path of what a link points to, and a URL as it is."""
+    return location.resolve() if isinstance(location, Path) else location
+
+
+def reference_to(location: Location, folder: Location) -> str:
+    """Return the path of a location from a folder, or all of it if they are on different storage. It has no secret."""
+    if isinstance(location, Path) and isinstance(folder, Path):
+        with suppress(ValueError):  # on another drive
+            return os.path.relpath(location, folder)
+    if isinstance(location, Remote) and isinstance(folder, Remote) and folder._at(location._path) == location:
+        path = posixpath.relpath(f"/{location._path}", f"/{folder._path}")
+        if folder._path.split("/")[0] == location._path.split("/")[0]:  # the same host, which may come with a password
+            return path
+    return str(location)
+
+
+def from_reference(reference: str, folder: Location) -> Location:
+    """Undo `reference_to`."""
+    if _URL.match(reference):
+        return Remote(reference, folder._options if isinstance(folder, Remote) else None)
+    if isinstance(folder, Path):
+        return Path(os.path.normpath(folder / reference))
+    if os.path.isabs(reference):
+        return Path(reference)
+    return folder._at(posixpath.normpath(posixpath.join(folder._path, reference)))
+
+
 def is_pattern(location: Location) -> bool:
     """Tell whether a location has wildcards, and is not the name of a file as it stands."""
     has_wildcards = location.is_pattern if isinstance(location, Remote) else glob.has_magic(str(location))
     return has_wildcards and not location.exists()
 
 
-def matching(path: PathLike | Remote | Sequence[PathLike | Remote], options: StorageOptions = None) -> list[Location]:
+def matching(path: Paths, options: StorageOptions = None) -> list[Location]:
     """Return the files of a list in its order, or those that a pattern matches in natural order."""
     if not isinstance(path, str | os.PathLike | Remote):
         files = [absolute(locate(item, options)) for item in path]
@@ -304,15 +372,20 @@ def matching(path: PathLike | Remote | Sequence[PathLike | Remote], options: Sto
 
 def natural_order(name: object) -> list[Any]:
     """Return a key that sorts "mem2" before "mem10"."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(name)))]
+    parts: list[Any] = re.split(r"(\d+)", str(name))
+    parts[1::2] = map(int, parts[1::2])
+    return parts
 
 
 def files_below(folder: Location) -> list[str]:
     """List the files at any depth below a folder, by their paths from it."""
     if isinstance(folder, Remote):
         return folder.files()
-    walked = os.walk(folder, followlinks=True)
-    return [Path(each, name).relative_to(folder).as_posix() for each, _, names in walked for name in names]
+    files = []
+    for parent, _, names in os.walk(folder, followlinks=True):
+        inner = Path(parent).relative_to(folder)
+        files += [(inner / name).as_posix() for name in names]
+    return files
 
 
 def with_file(location: Location, read: Callable[[BinaryIO], T]) -> T:
@@ -326,6 +399,18 @@ def with_file(location: Location, read: Callable[[BinaryIO], T]) -> T:
             return read(file)
 
     return location.request(action)
+
+
+def content_digest(location: Location) -> str:
+    """Return a hash of a file's bytes."""
+
+    def digest_of(file: BinaryIO) -> str:
+        digest = xxhash.xxh3_128()
+        while piece := file.read(_PIECE):
+            digest.update(piece)
+        return digest.hexdigest()
+
+    return with_file(location, digest_of)
 
 
 def copy_to_local(source: Location, target: Path) -> None:

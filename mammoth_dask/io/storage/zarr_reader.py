@@ -11,8 +11,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 
 from ..errors import FileError
 from .locations import Remote
-
-_METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
+from .zarr_metadata import METADATA_FILES, root_marker
 
 
 class ZarrReader(Store):
@@ -22,14 +21,15 @@ class ZarrReader(Store):
     was opened.
     """
 
-    supports_writes = supports_deletes = False
+    supports_writes = False
+    supports_deletes = False
     supports_listing = True
 
     def __init__(self, url: Remote) -> None:
         super().__init__(read_only=True)
         self.url = url
-        self.marker = "zarr.json" if (url / "zarr.json").is_file() else ".zgroup"
-        self.version = (url / self.marker).version()
+        self.marker = root_marker(url)
+        self.version = self.marker.version()
 
     def __repr__(self) -> str:
         return str(self.url)
@@ -37,10 +37,10 @@ class ZarrReader(Store):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ZarrReader) and (self.url, self.version) == (other.url, other.version)
 
-    def _read(self, key: str, start: int | None, end: int | None) -> bytes | None:
+    def _read(self, key: str, part: ByteRequest | None) -> bytes | None:
         with suppress(FileNotFoundError):
-            return (self.url / key).read_bytes(start, end)
-        if not key.endswith(_METADATA) and (self.url / self.marker).version() != self.version:
+            return _read_part(self.url / key, part)
+        if not key.endswith(METADATA_FILES) and self.marker.version() != self.version:
             raise FileError(
                 f"{self.url}: has changed since it was opened, or this worker cannot see it: open it again. "
                 "Workers in other processes cannot see memory://"
@@ -48,14 +48,7 @@ class ZarrReader(Store):
         return None
 
     async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
-        start = None
-        end = None
-        if isinstance(byte_range, RangeByteRequest):
-            start = byte_range.start
-            end = byte_range.end
-        elif byte_range is not None:
-            start = byte_range.offset if isinstance(byte_range, OffsetByteRequest) else -byte_range.suffix
-        data = await asyncio.to_thread(self._read, key, start, end)
+        data = await asyncio.to_thread(self._read, key, byte_range)
         return None if data is None else prototype.buffer.from_bytes(data)
 
     async def get_partial_values(
@@ -83,3 +76,14 @@ class ZarrReader(Store):
 
     async def delete(self, key: str) -> None:
         self._check_writable()
+
+
+def _read_part(file: Remote, part: ByteRequest | None) -> bytes:
+    if part is None:
+        return file.read_bytes()
+    if isinstance(part, RangeByteRequest):
+        return file.read_bytes(part.start, part.end)
+    if isinstance(part, OffsetByteRequest):
+        return file.read_bytes(part.offset)
+    size = file.size()  # not every file system counts a negative start from the end
+    return file.read_bytes(max(size - part.suffix, 0), size)

@@ -1,105 +1,28 @@
-"""Write a result so that it appears whole or not at all."""
+"""Write a result as one netCDF file or Zarr store, which appears whole or not at all."""
 
 from __future__ import annotations
 
-import os
-import uuid
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask
 import xarray as xr
-from dask.delayed import Delayed
-from dask.system import CPU_COUNT
 
-from ..formats.detection import is_zarr
+from ...runtime.cluster import check_versions
+from ..storage.claims import Claim
 from ..storage.copies import scratch_folder
 from ..storage.locations import Location, PathLike, Remote, StorageOptions, locate
-from ..storage.claims import Claim, ClaimError, is_vacant
+from ..storage.placing import naming_a_full_disk
+from ..storage.publishing import publishing
+from . import groups
 from .encoding import prepare
 from .packing import PackingError
-from .staging import scratch_in, stage
-
-
-def check_output(path: PathLike | Remote, overwrite: bool = False, *, storage_options: StorageOptions = None) -> None:
-    """Refuse a path that `write` would refuse, before any work is done.
-
-    Parameters
-    ----------
-    path : path or URL
-        Where the result is to go. At a URL, an empty object is written and deleted, to test the permission.
-    overwrite : bool
-        Whether a file or Zarr store that is there may be replaced.
-    storage_options : dict, optional
-        Options for the fsspec file system of a URL, such as credentials.
-
-    Raises
-    ------
-    OSError
-        If the path is taken, or its folder or bucket is missing or read-only.
-    """
-    target = locate(path, storage_options)
-    if isinstance(target, Path):
-        _check_local(target, overwrite)
-        return
-    target.check_writable()
-    _check_remote(target, overwrite)
-    probe = target.parent / f".mammoth-{uuid.uuid4().hex}.partial"
-    with _named(probe, target):
-        probe.write_bytes(b"")
-    with suppress(PermissionError):  # a new result needs no right to delete
-        probe.unlink()
-
-
-def _check_local(path: Path, overwrite: bool) -> None:
-    target = path.absolute()
-    if target.is_dir() and not is_zarr(target) and (not _wants_zarr(target) or any(target.iterdir())):
-        raise _is_folder(path)
-    if target.exists() and not (target.is_file() or target.is_dir()):
-        raise OSError(f"{path} is a device or a pipe: name a file to write")
-    if os.path.lexists(target) and not overwrite:
-        raise _exists(path)
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: create the folder {target.parent} first")
-    if not os.access(target.parent, os.W_OK | os.X_OK):
-        raise PermissionError(f"cannot write {path}: the folder {target.parent} is read-only")
-
-
-def _check_remote(target: Remote, overwrite: bool) -> None:
-    if not target.exists() or (_wants_zarr(target) and is_vacant(target)):
-        return
-    is_file = target.is_file()
-    if not is_file and not is_zarr(target):
-        raise _is_folder(target)
-    if not overwrite:
-        raise _exists(target)
-    if is_file == _wants_zarr(target):
-        raise FileExistsError(
-            f"{target} is a {'file' if is_file else 'Zarr store'}, and on object storage a file and a store cannot "
-            "replace each other in one step: delete it first, or give another name"
-        )
-
-
-def _is_folder(path: Location) -> OSError:
-    return IsADirectoryError(f"{path} is a folder, not a Zarr store, and is never replaced: name a file to write")
-
-
-def _exists(path: Location) -> OSError:
-    return FileExistsError(f"{path} already exists: pass --overwrite (overwrite=True in Python) to replace it")
-
-
-@contextmanager
-def _named(probe: Remote, target: Remote) -> Iterator[None]:
-    """Make an error about the probe name the target, which is what the user gave."""
-    try:
-        yield
-    except OSError as error:
-        raise type(error)(str(error).replace(str(probe), str(target))) from None
+from .staging import compute, compute_on_threads, is_on_threads, staged_dataset
+from .targets import check_free, check_output, wants_zarr
 
 
 def write(
@@ -117,34 +40,30 @@ def write(
     Parameters
     ----------
     ds : xarray.Dataset or xarray.DataArray
-        What to write. It may be lazy, and may read from `path`.
+        What to write. It may be lazy, and may read from `path`. The other groups of that file then stay.
     path : path or URL
         A Zarr store if it ends in ``.zarr``, and netCDF-4 otherwise. The workers of a cluster must see a local folder.
     overwrite : bool
-        Whether a file or Zarr store that is there may be replaced.
+        Whether a file or Zarr store that is there may be replaced. Its permissions stay, and a link is followed.
     storage_options : dict, optional
         Options for the fsspec file system of a URL, such as credentials.
 
     Raises
     ------
     OSError
-        Before computing, for a path that `check_output` refuses or a store that another run is writing.
+        Before computing, for a path that `check_output` refuses or that another run is writing. Later, if the disk
+        is full.
     """
+    check_versions()
     target = locate(path, storage_options)
     check_output(target, overwrite)
     dataset = ds.to_dataset() if isinstance(ds, xr.DataArray) else ds
-    slashed = [name for name in (*dataset.variables, *dataset.dims) if "/" in str(name)]
-    if slashed:
-        raise ValueError(
-            f"{slashed[0]!r} cannot be written, since a slash in a name means a group: "
-            f"rename it, as in ds.rename({{{slashed[0]!r}: {str(slashed[0]).replace('/', '_')!r}}})"
-        )
-    if isinstance(target, Path):
-        attempt = partial(_write_local, dataset, target, overwrite)
-    elif _wants_zarr(target):
-        attempt = partial(_write_remote_zarr, dataset, target, overwrite)
+    _check_names(dataset)
+
+    if isinstance(target, Remote) and wants_zarr(target):
+        attempt = partial(_write_remote_store, dataset, target, overwrite)
     else:
-        attempt = partial(_write_remote_netcdf, dataset, target, overwrite)
+        attempt = partial(_write, dataset, target, overwrite)
     try:
         attempt(pack=True)
     except PackingError as error:
@@ -152,39 +71,54 @@ def write(
         attempt(pack=False)
 
 
-def _write_local(ds: xr.Dataset, target: Path, overwrite: bool, pack: bool) -> None:
-    # Beside the target, since a rename is atomic only within one file system.
-    with scratch_in(target.absolute().parent) as scratch:
-        draft = Path(str(scratch), "draft")
-        if _wants_zarr(target):
+def _check_names(ds: xr.Dataset) -> None:
+    for name in map(str, (*ds.variables, *ds.dims)):
+        if "/" in name:
+            raise ValueError(
+                f"{name!r} cannot be written, since a slash in a name means a group: "
+                f"rename it, as in ds.rename({{{name!r}: {name.replace('/', '_')!r}}})"
+            )
+
+
+def _write(ds: xr.Dataset, target: Location, overwrite: bool, pack: bool) -> None:
+    with (
+        publishing([target]) as publication,
+        publication.scratch(target) as scratch,
+        _folder_for_draft(scratch, target) as folder,
+    ):
+        draft = folder / "draft"
+        home = groups.home_in(target, ds, as_zarr=wants_zarr(target))
+        if wants_zarr(target):
             _to_zarr(ds, draft, pack=pack)
         else:
-            _to_netcdf(ds, draft, scratch, pack=pack)
-        _check_local(target, overwrite)  # another job may have taken the name meanwhile
-        _publish(draft, target.absolute())
+            _to_netcdf(ds, draft, scratch, group=home, pack=pack)
+        if home is not None:
+            groups.copy_others(target, draft, home)
+
+        check_free(target, overwrite)
+        publication.commit([draft], overwrite)
 
 
-def _write_remote_netcdf(ds: xr.Dataset, target: Remote, overwrite: bool, pack: bool) -> None:
-    with scratch_folder() as local, scratch_in(target.parent) as scratch:
-        _to_netcdf(ds, draft := Path(local, "draft.nc"), scratch, pack=pack)
-        _check_remote(target, overwrite)
-        target.upload(draft, overwrite)
+@contextmanager
+def _folder_for_draft(scratch: Location, target: Location) -> Iterator[Path]:
+    """Yield a folder on a disk, since the netCDF library writes nowhere else."""
+    if isinstance(scratch, Path):
+        yield scratch
+        return
+    with scratch_folder() as name, naming_a_full_disk(Path(name), f"{target} by way of {Path(name).parent}"):
+        yield Path(name)
 
 
-def _write_remote_zarr(ds: xr.Dataset, target: Remote, overwrite: bool, pack: bool) -> None:
+def _write_remote_store(ds: xr.Dataset, target: Remote, overwrite: bool, pack: bool) -> None:
     from .zarr_writer import write_store  # Zarr is slow to import
 
-    try:
-        with Claim(target) as claim:
-            _check_remote(target, overwrite)
-            # A chunk that is all NaN is written too, or one that a killed writer left could stand in for it.
-            write_store(claim, list(map(str, ds.variables)), partial(_to_zarr, ds, pack=pack, write_empty_chunks=True))
-    except ClaimError as error:
-        raise FileExistsError(str(error)) from None
-
-
-def _wants_zarr(path: Location) -> bool:
-    return path.suffix.lower() == ".zarr"
+    with Claim(target) as claim:
+        check_free(target, overwrite)
+        is_in_place = groups.home_in(target, ds, as_zarr=True) is not None
+        # A chunk that is all NaN is written too, or one that a killed writer left could stand in for it.
+        fill = partial(_to_zarr, ds, pack=pack, write_empty_chunks=True)
+        kept_groups = groups.zarr_groups(target) if is_in_place else []
+        write_store(claim, list(map(str, ds.variables)), fill, kept_groups)
 
 
 @contextmanager
@@ -198,48 +132,19 @@ def _without_needless_warnings() -> Iterator[None]:
 
 @_without_needless_warnings()
 def _to_zarr(ds: xr.Dataset, store: Any, *, pack: bool, **options: Any) -> None:
-    _compute(prepare(ds, zarr=True, pack=pack).to_zarr(store, mode="w-", zarr_format=3, compute=False, **options))
+    ds = prepare(ds, zarr=True, pack=pack)
+    compute(ds.to_zarr(store, mode="w-", zarr_format=3, compute=False, **options))
 
 
 @_without_needless_warnings()
-def _to_netcdf(ds: xr.Dataset, file: Path, scratch: Location, *, pack: bool) -> None:
+def _to_netcdf(ds: xr.Dataset, file: Path, scratch: Location, *, group: str | None, pack: bool) -> None:
     """Write a local netCDF file. The workers of a cluster hand over their chunks through the folder `scratch`."""
     ds = prepare(ds, zarr=False, pack=pack)
-    if _scheduler() in (dask.threaded.get, dask.local.get_sync):
-        _compute(ds.to_netcdf(file, engine="netcdf4", compute=False))
+    if is_on_threads():
+        compute(ds.to_netcdf(file, engine="netcdf4", group=group, compute=False))
         return
-    staged = stage(ds, scratch / "chunks")
+
+    staged = staged_dataset(ds, scratch)
     with dask.config.set(scheduler="threads"):  # decides xarray's kind of lock
-        writes = staged.to_netcdf(file, engine="netcdf4", compute=False)
-    _compute_on_threads(writes)
-
-
-def _scheduler() -> object:
-    return dask.base.get_scheduler() or dask.threaded.get
-
-
-def _compute(writes: Delayed) -> None:
-    if _scheduler() is dask.threaded.get:
-        _compute_on_threads(writes)
-    else:
-        writes.compute()
-
-
-def _compute_on_threads(writes: Delayed) -> None:
-    # After a failure, tasks on Dask's shared pool would write on while the draft is being removed.
-    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
-        writes.compute(scheduler="threads", pool=pool)
-
-
-def _publish(draft: Path, target: Path) -> None:
-    if not os.path.lexists(target) or not (draft.is_dir() or target.is_dir()):
-        draft.replace(target)
-        return
-    # A folder cannot be replaced in one step: move the old one aside, and back if the second step fails.
-    old = draft.with_name("replaced")
-    try:
-        target.rename(old)
-        draft.rename(target)
-    finally:
-        if os.path.lexists(old) and not os.path.lexists(target):
-            old.rename(target)
+        writes = staged.to_netcdf(file, engine="netcdf4", group=group, compute=False)
+    compute_on_threads(writes)

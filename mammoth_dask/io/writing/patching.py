@@ -1,11 +1,15 @@
-"""Replace the values of one variable in a netCDF file, and change nothing else."""
+"""Copy a netCDF file, and replace values in the copy. A cell whose value stays the same keeps its bits."""
 
 from __future__ import annotations
 
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cftime
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -13,65 +17,181 @@ import xarray as xr
 from ...conventions.dimensions import is_time
 from ...units import convert
 from ..formats.locks import NETCDF_LOCK
+from ..formats.packing import Packing, declared_fills, packing_of
+from ..states.ensemble import unequal_cells
+from .encoding import is_checksum
+from .templates import Place, Template
 
 
-def patch(path: Path, template: str, name: str, values: xr.Variable, unit: str | None) -> list[str]:
-    """Store values as the file does, and return any warnings. A cell that stays missing keeps its bits."""
+@contextmanager
+def patched_copy(source: Path, copy: Path, shown: str) -> Iterator[Callable[[Place, xr.Variable], None]]:
+    """Copy a template, and yield a function that gives one of its variables new values. Errors call it `shown`."""
     import netCDF4
 
-    with NETCDF_LOCK, netCDF4.Dataset(path, "r+") as file:
-        variable = file[name]
+    shutil.copyfile(source, copy)
+    with NETCDF_LOCK:
+        file = netCDF4.Dataset(copy, "r+")
+        file.set_auto_maskandscale(False)
+        file.set_auto_chartostring(False)
+    try:
+        with closing(Template(source)) as template:
+            yield partial(_patch, template, file, shown)
+    finally:
+        with NETCDF_LOCK:
+            file.close()
+
+
+def _patch(template: Template, file: Any, shown: str, place: Place, values: xr.Variable) -> None:
+    old = template[place]
+    new = _like(old, values, place.name)
+    is_comparable = is_time(new) == is_time(old)  # ds may hold as numbers what we read as dates
+    changed = unequal_cells(new, old.values) if is_comparable else np.ones(new.shape, bool)
+    if not changed.any():
+        return
+
+    with NETCDF_LOCK:
+        variable = file[f"{place.group.rstrip('/')}/{place.name}"]
         attrs = {key: variable.getncattr(key) for key in variable.ncattrs()}
-        variable.set_auto_chartostring(False)
-        dims = [dim for dim in variable.dimensions if values.sizes.get(dim, 1) > 1]
-        new = values.squeeze().transpose(*dims).values
-        if new.dtype.kind in "SUO" and not is_time(new):
-            is_chars = variable.dtype == "S1" and new.size != variable.size
-            new = new.astype(f"S{variable.shape[-1]}").reshape(-1).view("S1") if is_chars else new
-            variable[...] = new.reshape(variable.shape)
-            return []
-        if is_time(new):
-            dates = pd.DatetimeIndex(new.ravel()).to_pydatetime() if new.dtype.kind == "M" else new.ravel()
-            new = np.array(cftime.date2num(dates, attrs["units"], attrs.get("calendar", "standard")))
-        else:
-            new = convert(new, unit, attrs.get("units"), what=repr(name))
-        variable.set_auto_scale(False)
-        old = np.ma.asarray(variable[...])
-        stored = _stored(new.reshape(variable.shape), old, attrs, f"{template}: {name!r}")
-        variable.set_auto_mask(False)
-        variable[...] = stored
-    low, high = np.ravel(attrs.get("valid_range", [attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf)]))
-    is_new_value = (stored != old.data) & pd.notna(new.reshape(stored.shape))
-    if low < high and (is_new_value & ((stored < low) | (stored > high))).any():
-        return [
-            f"{name!r} leaves its template's valid range, so readers may hide some of it: set bounds= in the analysis"
-        ]
-    return []
-
-
-def _stored(new: np.ndarray, old: np.ma.MaskedArray, attrs: dict[str, Any], what: str) -> np.ndarray:
-    """Return `new` as the numbers that the file stores. `old` is what it has now, and `what` names it in errors."""
-    is_unsigned = str(attrs.get("_Unsigned")).lower() == "true" and old.dtype.kind == "i"
-    dtype = np.dtype(f"u{old.dtype.itemsize}") if is_unsigned else old.dtype
-    if new.dtype.kind != "f" and new.dtype == dtype:
-        return new.astype(old.dtype)
-    fills = [np.array(attrs[key]).astype(dtype).flat[0] for key in ("_FillValue", "missing_value") if key in attrs]
-    exact = (new.astype(float) - attrs.get("add_offset", 0)) / attrs.get("scale_factor", 1)
-    is_missing = np.isnan(exact)
-    is_kept = is_missing & (np.ma.getmaskarray(old) | pd.isna(old.data))
-    if dtype.kind == "f":
-        fits = ~(np.isfinite(exact) & (abs(exact) > np.finfo(dtype).max))
+        dtype = np.dtype(object) if variable.dtype is str else np.dtype(variable.dtype)
+    read = partial(_read, variable, dtype)
+    what = f"{shown}: {place.name!r}"
+    if dtype.kind in "SO":
+        stored = _with_text(read(), new, changed, attrs, what)
+    elif dtype.kind in "iuf":
+        numbers = _time_numbers(new, old, read(), what) if is_time(new) else new
+        packing = _packing(place.name, attrs, dtype, declared_fills(template.group(place.group).attrs))
+        stored = _with_numbers(read, numbers, changed, packing, what).view(dtype.newbyteorder("="))
     else:
-        whole = np.rint(exact)
-        limits = np.iinfo(dtype)
-        fits = (whole >= limits.min) & (whole <= limits.max) & (~np.isin(whole, fills) | (whole == old.data))
-        fits &= "scale_factor" in attrs or whole == exact
-        fits = fits | is_kept | (is_missing & bool(fills))
-        exact = np.nan_to_num(whole)
-    if not fits.all():
-        raise ValueError(
-            f"{what} is stored as {dtype}, which cannot hold the value {new[~fits].flat[0]}: set bounds= in the "
-            f"analysis, leave the variable out of ds, or give a template with a wider type"
-        )
-    stored = np.where(is_missing, fills[0], exact.astype(dtype)) if fills else exact.astype(dtype)
-    return np.where(is_kept, old.data, stored.astype(old.dtype))
+        stored = new
+
+    with NETCDF_LOCK:
+        variable[...] = stored
+        for key, value in attrs.items():
+            if is_checksum(key, value):
+                variable.delncattr(key)
+
+
+def _read(variable: Any, dtype: np.dtype) -> np.ndarray:
+    with NETCDF_LOCK:
+        return np.array(variable[...], dtype.newbyteorder("="))
+
+
+def _like(old: xr.Variable, values: xr.Variable, name: str) -> np.ndarray:
+    """Return the values in the shape, the order of dimensions and the unit of the template's variable."""
+    dims = [dim for dim in old.dims if old.sizes[dim] != 1]
+    new = values.squeeze().transpose(*dims).values.reshape(old.shape)
+    if new.dtype.kind == "m":
+        return np.asarray(convert(new / np.timedelta64(1, "s"), "s", old.attrs.get("units"), what=repr(name)))
+    if new.dtype.kind in "iuf":
+        return np.asarray(convert(new, values.attrs["units"], old.attrs.get("units"), what=repr(name)))
+    return new
+
+
+def _with_text(stored: np.ndarray, new: np.ndarray, changed: np.ndarray, attrs: dict[str, Any], what: str) -> Any:
+    """Return the stored strings or characters, with the changed cells replaced."""
+    encoding = attrs.get("_Encoding", "utf-8")
+    cells = stored.reshape(new.size, -1)  # a row of characters, or one string
+    for index in np.flatnonzero(changed):
+        text = new.flat[index]
+        if pd.isna(text):
+            text = ""
+        elif not isinstance(text, str | bytes):
+            raise ValueError(f"{what} holds text, but ds has the value {text} for it")
+
+        if stored.dtype == object:
+            cells[index] = text.decode(encoding) if isinstance(text, bytes) else str(text)
+            continue
+        characters = text.encode(encoding) if isinstance(text, str) else text
+        width = cells.shape[1]
+        if len(characters) > width:
+            raise ValueError(
+                f"{what} has room for {width} characters, which cannot hold {text!r}: shorten it, or give a "
+                f"template with a longer dimension"
+            )
+        cells[index] = np.frombuffer(characters.ljust(width, b"\0"), "S1")
+    return cells.reshape(stored.shape)
+
+
+def _time_numbers(dates: np.ndarray, old: xr.Variable, stored: np.ndarray, what: str) -> np.ndarray:
+    """Return dates as numbers in the template's unit. `old` is its variable as it is read, and `stored` as it is."""
+    declared = old.encoding if is_time(old) else old.attrs
+    units = str(declared.get("units"))
+    calendar = declared.get("calendar", "standard")
+    is_usable = " since " in units
+    if is_usable and is_time(old):  # a unit such as "day as %Y%m%d.%f" is read by way of another
+        again = _counted(old.values, units, calendar)
+        is_usable = bool((np.isclose(again, stored, rtol=1e-6) | np.isnan(again)).all())
+    if not is_usable:
+        raise ValueError(f"{what} has a unit in which dates cannot be written: leave the variable out of ds")
+    return _counted(dates, units, calendar)
+
+
+def _counted(dates: np.ndarray, units: str, calendar: str) -> np.ndarray:
+    encoding: dict[str, Any] = {"units": units, "calendar": calendar}
+    if not units.startswith(("nano", "micro")):  # those are counted beyond what a float can hold
+        encoding["dtype"] = np.dtype(np.float64)
+    flat = xr.Variable("cell", dates.ravel(), encoding=encoding)
+    numbers = xr.coders.CFDatetimeCoder().encode(flat).values
+    missing = pd.isna(dates.ravel())
+    if missing.any():
+        numbers = np.where(missing, np.nan, numbers)
+    return numbers.reshape(dates.shape)
+
+
+def _packing(name: str, attrs: dict[str, Any], dtype: np.dtype, file_fills: list[Any]) -> Packing:
+    packing = packing_of(name, attrs, dtype, file_fills=file_fills)
+    if packing.is_plain and packing.stored.kind == dtype.kind:  # we read these as they are, but others obey the range
+        return replace(packing, valid=packing_of(name, attrs, np.dtype(float)).valid)
+    return packing
+
+
+def _with_numbers(
+    read: Callable[[], np.ndarray], new: np.ndarray, changed: np.ndarray, packing: Packing, what: str
+) -> np.ndarray:
+    """Return the stored numbers, with the changed cells replaced. `read` gives those that the file has now."""
+    if packing.stored.kind == "f" and not packing.is_scaled:
+        # Such a value is its own stored number, so only the cells that stay missing have other bits to keep.
+        stored = _stored(new, packing, what)
+        return np.where(changed, stored, read()) if np.isnan(new).any() else stored
+
+    stored = read().view(packing.stored)
+    stored[changed] = _stored(new[changed], packing, what)
+    return stored
+
+
+def _stored(values: np.ndarray, packing: Packing, what: str) -> np.ndarray:
+    """Return values as the file stores them. Refuse one that would not be read back."""
+    exact = values
+    if packing.is_scaled:
+        exact = (values.astype(np.float64) - packing.offset) / packing.scale
+    missing = np.isnan(values)
+    code = packing.fills[0] if packing.fills else None
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        if packing.stored.kind == "f":
+            stored = exact.astype(packing.stored, copy=False)
+            misfits = np.zeros(values.shape, bool) if stored is exact else np.isinf(stored) & np.isfinite(exact)
+        else:
+            whole = np.rint(exact) if packing.is_scaled else exact
+            stored = whole.astype(packing.stored)
+            misfits = stored != whole
+            code = packing.unwritten if code is None else code
+            if code is not None:
+                misfits &= ~missing
+
+    if misfits.any():
+        raise _misfit(f"{what} is stored as {packing.stored}, which cannot hold", values[misfits], "a wider type")
+    hidden = packing.is_missing(stored) & ~missing
+    if hidden.any():
+        cause = f"{what} has a valid range or a fill value by which readers would hide"
+        raise _misfit(cause, values[hidden], "a wider range")
+    if code is not None and missing.any():
+        stored = np.where(missing, code, stored)
+    return np.asarray(stored)
+
+
+def _misfit(cause: str, values: np.ndarray, remedy: str) -> ValueError:
+    return ValueError(
+        f"{cause} the value {values.flat[0]}: set bounds= in the analysis, leave the variable out of ds, "
+        f"or give a template with {remedy}"
+    )

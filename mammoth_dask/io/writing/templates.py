@@ -1,0 +1,163 @@
+"""Match a dataset with its members' templates: where each variable is in them, and whether the grids agree."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ...conventions.dimensions import MEMBER_NAMES, is_time, is_time_dim
+from ..errors import FileError, reading
+from ..formats.detection import identify
+from ..formats.locks import NETCDF_LOCK
+from ..formats.netcdf import open_valid
+from ..states.ensemble import are_equal, locates
+from ..storage.copies import local_file
+from ..storage.locations import Location
+from .groups import ROOT, group_path, netcdf_layout
+
+
+class Place(NamedTuple):
+    """Where a variable is in a netCDF file."""
+
+    group: str
+    name: str
+
+
+class Template:
+    """A netCDF file on a disk, whose variables are decoded as `open_state` decodes them."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._groups: dict[str, xr.Dataset] = {}
+
+    def group(self, path: str) -> xr.Dataset:
+        if path not in self._groups:
+            self._groups[path] = open_valid(self.file, "netCDF", None if path == ROOT else path)
+        return self._groups[path]
+
+    def __getitem__(self, place: Place) -> xr.Variable:
+        return self.group(place.group).variables[place.name]
+
+    def close(self) -> None:
+        with NETCDF_LOCK:
+            for ds in self._groups.values():
+                ds.close()
+
+
+def match_templates(
+    ds: xr.Dataset, member: str | None, templates: Sequence[Location], group: str | None, with_times: bool
+) -> list[dict[Hashable, Place]]:
+    """Return, for each template, the place in it of each variable that is to be written."""
+    grid = {name: each.squeeze().compute() for name, each in ds.variables.items() if _is_grid(ds, name, member)}
+    wanted = [name for name in ds.variables if _is_written(ds, name, member, with_times)]
+    shared = [name for name in wanted if member not in ds.variables[name].dims and len(templates) > 1]
+
+    matches = []
+    first_values: dict[Hashable, np.ndarray] = {}
+    for source in templates:
+        with _opened(source) as template:
+            places = _places(ds, template, group)
+            own = {name: places[name] for name in wanted if name in places}
+            if not any(name in places for name in ds.data_vars):
+                raise FileError(f"has none of the variables of ds, {list(ds.data_vars)}: is it the right template?")
+            for name, place in own.items():
+                _check_sizes(name, ds.variables[name], template[place], member)
+            for name in grid.keys() & places.keys():
+                _check_positions(name, grid[name], template[places[name]].squeeze())
+            for name in own.keys() & shared:
+                values = template[own[name]].values
+                if not are_equal(first_values.setdefault(name, values), values):
+                    _check_not_borrowed(name, ds.variables[name], first_values[name], templates[0])
+                    shared.remove(name)
+        matches.append(own)
+    return matches
+
+
+@contextmanager
+def _opened(source: Location) -> Iterator[Template]:
+    with reading(source), local_file(source) as file:
+        if identify(file) != "netCDF":
+            raise FileError("is no netCDF file, which a template must be")
+        with closing(Template(file)) as template:
+            yield template
+
+
+def _is_time_coordinate(ds: xr.Dataset, name: Hashable) -> bool:
+    return is_time(ds.variables[name]) or is_time_dim(ds, str(name))
+
+
+def _is_grid(ds: xr.Dataset, name: Hashable, member: str | None) -> bool:
+    """Tell whether a variable holds positions, which are compared with the templates' and never written."""
+    variable = ds.variables[name]
+    if member in variable.dims or variable.dtype.kind not in "iuf" or _is_time_coordinate(ds, name):
+        return False
+    return locates(name, variable)
+
+
+def _is_written(ds: xr.Dataset, name: Hashable, member: str | None, with_times: bool) -> bool:
+    """Tell whether a variable belongs in the files: data, and those coordinates of which each member has its own."""
+    variable = ds.variables[name]
+    if name in ds.data_vars:
+        return not _is_grid(ds, name, member)
+    is_members_label = str(name).casefold() in MEMBER_NAMES or variable.attrs.get("standard_name") == "realization"
+    if name == member or is_members_label:
+        return False
+    if _is_time_coordinate(ds, name):
+        return with_times
+    return member in variable.dims
+
+
+def _places(ds: xr.Dataset, template: Template, group: str | None) -> dict[Hashable, Place]:
+    """Find the variables of `ds` in the given group, or else in the root, or else in any group."""
+    home = group_path(group)
+    layout = {} if home == ROOT else netcdf_layout(template.file)
+    if home not in layout:
+        home = ROOT
+    variables = template.group(home).variables
+    if home != ROOT or any(name in variables for name in ds.data_vars):
+        return {name: Place(home, str(name)) for name in ds.variables if name in variables}
+
+    # `open_state` merges the groups of a file whose root has no data.
+    layout = netcdf_layout(template.file)
+    places = {}
+    for name, variable in ds.variables.items():
+        parent, _, leaf = str(variable.attrs.get("hdf5_path", name)).rpartition("/")
+        holders = [group_path(parent)] if "hdf5_path" in variable.attrs else list(layout)
+        holders = [path for path in holders if leaf in layout.get(path, ()) and leaf in template.group(path).variables]
+        if len(holders) > 1 and name in ds.data_vars:
+            raise FileError(f"has {name!r} in each of the groups {holders}: name one with group=")
+        if holders:
+            places[name] = Place(holders[0], leaf)
+    return places
+
+
+def _check_sizes(name: Hashable, ours: xr.Variable, theirs: xr.Variable, member: str | None) -> None:
+    def sizes(variable: xr.Variable) -> dict[Hashable, int]:
+        return {dim: size for dim, size in variable.sizes.items() if size != 1 and dim != member}
+
+    if sizes(ours) != sizes(theirs):
+        raise FileError(
+            f"its {name!r} has the sizes {sizes(theirs)}, but that of ds {sizes(ours)}: the grids must match"
+        )
+
+
+def _check_positions(name: Hashable, ours: xr.Variable, theirs: xr.Variable) -> None:
+    if set(ours.dims) != set(theirs.dims):  # such as a level that was selected
+        return
+    ours = ours.transpose(*theirs.dims)
+    if ours.shape != theirs.shape or not np.allclose(ours.values, theirs.values, rtol=1e-6, equal_nan=True):
+        raise FileError(f"its {name!r} has other values than that of ds: the grids must match")
+
+
+def _check_not_borrowed(name: Hashable, ours: xr.Variable, first: np.ndarray, first_source: Location) -> None:
+    """Refuse the first member's value in place of each member's own, as xarray's ``compat="override"`` leaves it."""
+    if are_equal(np.squeeze(ours.values), np.squeeze(first)):
+        raise FileError(
+            f"has its own {name!r}, but ds has only that of {first_source}, which would be given to every member. "
+            f"To keep each member's own, pass ds.drop_vars({name!r}). To replace them, give it the members' dimension"
+        )
