@@ -51,7 +51,7 @@ def as_numbers(value: Any, name: str, role: str) -> np.ndarray:
 
     try:
         if isinstance(value, np.ma.MaskedArray):
-            value = value.astype(float).filled(np.nan)
+            value = np.ma.filled(value.astype(float), np.nan)
         array = np.asarray(value)
     except ValueError:  # such as lists of several lengths
         array = np.array(None)

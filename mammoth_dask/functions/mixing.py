@@ -90,10 +90,17 @@ def _cut_argument(argument: Argument, items: slice, inputs: list[np.ndarray]) ->
 
     starts = argument.starts()
     entries = _entries(starts, items)
-    extras: dict[str, Callable[[], Any]] = {}
-    if argument.extras:
-        rows, index = np.unique(argument.extras["index"]()[entries], return_inverse=True)
-        extras = {"shared": lambda: _cut(argument.extras["shared"](), rows, inputs), "index": lambda: index}
+
+    # Only the part's own transitions are shared with it, so that a function that pools all of them is noticed.
+    def shared() -> Lazy:
+        rows = np.unique(argument.extras["index"]()[entries])
+        return _cut(argument.extras["shared"](), rows, inputs)
+
+    def index() -> np.ndarray:
+        _, places = np.unique(argument.extras["index"]()[entries], return_inverse=True)
+        return places
+
+    extras: dict[str, Callable[[], Any]] = {"shared": shared, "index": index} if argument.extras else {}
     return Argument(_cut(argument.values, entries, inputs), lambda: _cut_starts(starts, items), extras)
 
 
@@ -123,6 +130,7 @@ def check_part(part: Part, batch: Batch, whole: Outcome) -> None:
     entries = _entries(batch.starts, part.items)
     dropped_alone = _dropped(part.outcome, slice(None), size)
     dropped_within = _dropped(whole, part.items, size)
+    drops_alike = np.array_equal(dropped_alone, dropped_within)
     if batch.starts is not None:
         counts = np.diff(_cut_starts(batch.starts, part.items))
         dropped_alone = np.repeat(dropped_alone, counts)
@@ -131,8 +139,11 @@ def check_part(part: Part, batch: Batch, whole: Outcome) -> None:
     for name in {**whole.fields, **part.outcome.fields}:
         alone = part.outcome.fields.get(name)
         within = whole.fields[name][entries] if name in whole.fields else None
-        if alone is not None and within is not None and alone.shape != within.shape:
-            raise _refusal(batch, part, name)
+        if alone is not None and within is not None:
+            if alone.shape != within.shape:
+                raise _refusal(batch, part, name)
+            if drops_alike and (alone == within).all():
+                continue
 
         # Where an item has no result, an aggregate's point keeps its value, and a transition is as if it were NaN.
         nothing = np.nan if batch.current is None else batch.current[name][entries]
@@ -157,9 +168,6 @@ def _kept(values: np.ndarray | None, dropped: np.ndarray, nothing: Any) -> np.nd
 
 def _agree(alone: np.ndarray, within: np.ndarray, inputs: list[np.ndarray]) -> bool:
     """Tell whether two results differ by no more than the rounding of single precision, which any step may use."""
-    if np.array_equal(alone, within):
-        return True
-
     size = max(_largest(alone), _largest(within))
     tolerance = 16 * _SINGLE * size
     for values in inputs:

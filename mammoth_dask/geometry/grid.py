@@ -36,6 +36,8 @@ class Grid:
     shape: tuple[int, ...]
     coordinates: tuple[np.ndarray, ...]
     spans: tuple[tuple[int, ...], ...]
+    is_mapped: bool = False
+    """Whether its irregular axes were computed from a rectilinear map, so that it is sampled linearly by default."""
 
     @property
     def size(self) -> int:

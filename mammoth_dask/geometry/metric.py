@@ -169,8 +169,8 @@ class Metric:
         step = 4096 if sites.ndim == 2 else len(sites)  # rows at a time, while they are in the cache
         for start in range(0, len(sites), step):
             rows = slice(start, start + step)
-            for number, column in enumerate(columns):
-                sites[rows, ..., number] = column[rows] if len(column) > 1 else column
+            for column, values in enumerate(columns):
+                sites[rows, ..., column] = values[rows] if len(values) > 1 else values
         return sites.reshape(-1, len(columns))
 
     def _limit(self, radius: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ What a variable declares decides first, and its name only where that leaves the 
 """
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from enum import Enum, auto
 from functools import cached_property
 
@@ -33,6 +33,7 @@ _SEA_TEMPERATURE_NAME = r"sst|tos|thetao|bigthetao|votemper|sosstsst|water_temp"
 _TEMPERATURE_NAME = r"(t|t[nb]|temp|temperature|theta|ptemp)(_(cur|old))?"
 _HEIGHT_NAME = r"ssh[nb]?|zos|sossheig"
 _MODEL_HEIGHT_NAME = r"zeta|etan?|sfc|psurf(_(cur|old))?"
+_MODEL_ICE_NAME = r"[av]icen?|vsnon?|h[is]"
 _X_VELOCITY_NAME = r"(u[nbo]?|ubar|uoce|uvel|ubtrop|vozocrtx)(_(cur|old))?"
 _Y_VELOCITY_NAME = r"(v[nbo]?|vbar|voce|vvel|vbtrop|vomecrty)(_(cur|old))?"
 _OFTEN_ZERO_NAME = (
@@ -131,7 +132,9 @@ class Quantity:
         """Whether the variable belongs to the sea if it is found beside an ocean model's mask."""
         if self.is_not_of_the_sea:
             return False
-        return self.kind in (Kind.TEMPERATURE, Kind.X_VELOCITY, Kind.Y_VELOCITY) or self._is_named(_MODEL_HEIGHT_NAME)
+        if self.kind in (Kind.TEMPERATURE, Kind.X_VELOCITY, Kind.Y_VELOCITY):
+            return True
+        return self._is_named(_MODEL_HEIGHT_NAME, _MODEL_ICE_NAME)
 
 
 class Land:
@@ -165,21 +168,26 @@ class Land:
                 return True
         return False
 
-    def mask_names(self, name: str) -> Iterator[str]:
-        """Yield the names of the dataset's own masks that may serve a variable, the most fitting first."""
+    def mask_names(self, name: str, horizontal: frozenset[str]) -> list[str]:
+        """List the dataset's own masks that may serve a variable on these dimensions, the most fitting first."""
         values = self.ds.variables[name]
-        if values.dtype.kind != "f":
-            return
         models = [each for each in (*_X_MASKS, *_Y_MASKS, *_TRACER_MASKS) if each in self.ds.variables]
-        if name in models or not (models or self._declared_masks):
-            return
+        if values.dtype.kind != "f" or name in models or not (models or self._declared_masks):
+            return []
+
+        def fits(mask: str) -> bool:
+            return horizontal <= set(self.ds.variables[mask].dims)
 
         quantity = Quantity(name, values)
+        names: list[str] = []
         if quantity.is_of_the_sea or quantity.may_be_a_models_own:
             staggered = {Kind.X_VELOCITY: _X_MASKS, Kind.Y_VELOCITY: _Y_MASKS}.get(quantity.kind, ())
-            yield from (each for each in (*staggered, *_TRACER_MASKS) if each in models)
+            names += [each for each in (*staggered, *_TRACER_MASKS) if each in models]
         if quantity.is_of_the_sea:
-            yield from self._declared_masks
+            names += filter(fits, self._declared_masks)
+
+        # A model's mask on other dimensions can be moved, as MOM6's must be for its restarts.
+        return sorted(names, key=fits, reverse=True)
 
     def mask(self, name: str, dims: tuple[Hashable, ...]) -> xr.Variable:
         """Return the dataset's mask of this name, as booleans that are True at sea, for a variable with `dims`."""

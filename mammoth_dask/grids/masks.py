@@ -9,11 +9,11 @@ import xarray as xr
 
 from ..conventions.dimensions import is_time_dim
 from ..conventions.meaning import Meaning
-from ..conventions.sphere import Place
+from ..conventions.place import Place
 from ..kernels.coasts import Watch
 from ..kernels.state import Mask, Variable
+from .axes import Frame
 from .classes import holds_classes
-from .frames import Frame
 from .land import Land
 from .outputs import INFLATION
 
@@ -40,6 +40,7 @@ class Masks:
             if mask is not None and _identity(mask) not in self._places:
                 self._add(_identity(mask), _read(meaning.ds, mask))
 
+        self._own = cache(self._land.mask)
         self._laid = cache(self._lay)
         self._watches: dict[str, Watch | None] = {}
 
@@ -85,7 +86,7 @@ class Masks:
     def of(self, name: str, frame: Frame) -> tuple[str, xr.Variable] | None:
         """Return a variable's mask, on its own dimensions and in their order, with a key to load it under."""
         dims = self.meaning.ds.variables[name].dims
-        horizontal = frozenset(dim for axis in frame.axes if axis.kind not in ("vertical", "time") for dim in axis.span)
+        horizontal = frozenset(dim for axis in frame.axes if axis.is_horizontal for dim in axis.span)
         for number in self._candidates(name.removesuffix(INFLATION), dims, horizontal):
             own_dims = self._masks[number].dims
             mask = self._laid(number, dims, horizontal, frame.place)
@@ -107,10 +108,8 @@ class Masks:
             if mask is not None:
                 yield self._places[_identity(mask)]
         elif name in ds.variables:
-            for own in self._land.mask_names(name):
-                if not horizontal <= set(ds.variables[own].dims):
-                    continue
-                mask = self._land.mask(own, dims)
+            for own in self._land.mask_names(name, horizontal):
+                mask = self._own(own, dims)
                 if (own, mask.dims) not in self._places:
                     self._add((own, mask.dims), mask)
                 yield self._places[own, mask.dims]
@@ -124,14 +123,19 @@ class Masks:
         limits = self._land.limits(name)
         if limits is None:
             return None
-        values = self.meaning.ds.variables[name]
+        ds = self.meaning.ds
+        values = ds.variables[name]
         member = self.meaning.member
         refusal = (
             f"{name!r} is exactly 0 beside values far from 0, which looks like land stored as 0, and the call would "
             f"sample or change those points. Pass mask= with the valid points, as in mask=ds[{name!r}] != 0. If the "
             f"zeros are real values, pass mask=False"
         )
-        watch = Watch(limits, values.dims.index(member) if member in values.dims else None, refusal)
+        member_axis = values.dims.index(member) if member in values.dims else None
+        across = [axis for axis, dim in enumerate(values.dims) if dim != member and not is_time_dim(ds, str(dim))]
+        watch = Watch(limits, member_axis, tuple(across), refusal)
+
+        # The call can search a state in memory once and for all. Each task searches its own block of a lazy one.
         if not (values._in_memory and (mask is None or mask._in_memory)):
             return watch
 

@@ -28,11 +28,13 @@ class Watch(NamedTuple):
     limits: Limits
     member: int | None
     """The variable's axis of members."""
+    across: tuple[int, ...]
+    """Its axes along which a coast can lie, which are all but those of members and time."""
     refusal: str
     found: bool = False
     """Whether the call has seen a coast already, as it can in a state that is in memory."""
 
-    def zeros(self, values: np.ndarray, valid: np.ndarray | None) -> np.ndarray | None:
+    def _zeros(self, values: np.ndarray, valid: np.ndarray | None) -> np.ndarray | None:
         """Mark the valid points that are 0 in the first member, or return None if there are none.
 
         This is the quick test that nearly every block passes. The axis of members is kept, with the length one.
@@ -43,8 +45,8 @@ class Watch(NamedTuple):
         return zeros if zeros.any() else None
 
     def has_coast(self, values: np.ndarray, valid: np.ndarray | None) -> bool:
-        """Tell whether an array of the variable has a coast, along any axis."""
-        zeros = self.zeros(values, valid)
+        """Tell whether an array of the variable has a coast."""
+        zeros = self._zeros(values, valid)
         if zeros is None:
             return False
         large = abs(self._first(values)) > self.limits.beside_two
@@ -52,7 +54,8 @@ class Watch(NamedTuple):
             return False
 
         # The first member finds the candidates, and only there are the other members read.
-        for axis, size in enumerate(zeros.shape):
+        for axis in self.across:
+            size = zeros.shape[axis]
             for step in (1, -1):
                 is_candidate = zeros & np.roll(large, -step, axis)
                 shore = np.array(np.nonzero(is_candidate))
@@ -82,7 +85,7 @@ class Watch(NamedTuple):
 
     def changes_land(self, old: np.ndarray, new: np.ndarray, valid: np.ndarray | None) -> bool:
         """Tell whether the update of a block has changed land."""
-        zeros = self.zeros(old, valid)
+        zeros = self._zeros(old, valid)
         if zeros is None or not (zeros & (self._first(new) != 0)).any():
             return False
         changed = is_zero(old, self.member) & ~is_zero(new, self.member)
@@ -102,12 +105,12 @@ class Watch(NamedTuple):
         exceeds = abs(values) > size
         if member is None:
             return exceeds
-        exceeds = exceeds.all(axis=member)
+        exceeds = np.asarray(exceeds.all(axis=member))
         if self.limits.spreads:
             with np.errstate(all="ignore"):
                 exceeds &= np.ptp(values, axis=member) > 0
                 exceeds &= abs(values.mean(axis=member)) > self.limits.spreads * values.std(axis=member)
-        return np.asarray(exceeds)
+        return exceeds
 
     def _first(self, values: np.ndarray) -> np.ndarray:
         if self.member is None:

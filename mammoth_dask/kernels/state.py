@@ -121,7 +121,6 @@ class Sampler:
         self.window = window
         self.strips = strips
         self.location = at
-        self._zeros: dict[str, bool] = {}
         self._coasts: dict[str, bool] = {}
 
     def sample(self, name: str, rows: slice) -> np.ndarray:
@@ -134,19 +133,24 @@ class Sampler:
         location = self.location.take(rows)
         if variable.doubt:
             raise Doubt(variable.doubt)
-        if variable.watch and self._samples_land(name, variable.watch, location):
-            raise Doubt(variable.watch.refusal)
 
         blend = nearest if variable.classes else mean
         dtype = np.result_type(self.state[name].dtype, np.float64)
         vertical = location.vertical
         dims = [dim for dim, axis in enumerate(variable.axes) if axis is not None and dim != vertical]
+        watch = variable.watch
 
         def across(level: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            nonlocal watch
             for index, weight in location.corners(dims):
                 if vertical is not None and level is not None:
                     index[vertical] = level
-                yield self.at_points(name, index).astype(dtype, copy=False), weight
+                values = self.at_points(name, index)
+                if watch and not values.all():
+                    if self._samples_land(name, watch, location):
+                        raise Doubt(watch.refusal)
+                    watch = None  # that has looked at every corner
+                yield values.astype(dtype, copy=False), weight
 
         if vertical is None or variable.axes[vertical] is None:
             return blend(across(None))
@@ -157,13 +161,6 @@ class Sampler:
     def _samples_land(self, name: str, watch: Watch, location: Location) -> bool:
         """Tell whether any observation would be sampled from land that is stored as 0."""
         variable = self.variables[name]
-        valid = variable.valid(self.state)
-        if name not in self._zeros:
-            in_strips = not all(each.values[name].all() for each in self.strips)
-            self._zeros[name] = in_strips or watch.zeros(self.state[name], valid) is not None
-        if not self._zeros[name]:
-            return False
-
         member = None if variable.member is None else 1 + variable.member
         location = location.take(np.flatnonzero(location.inside()))
         on_zero = np.array(False)
@@ -178,7 +175,7 @@ class Sampler:
             return True
 
         if name not in self._coasts:
-            self._coasts[name] = watch.has_coast(self.state[name], valid)
+            self._coasts[name] = watch.has_coast(self.state[name], variable.valid(self.state))
         return self._coasts[name]
 
     def at_points(self, name: str, index: list[np.ndarray]) -> np.ndarray:

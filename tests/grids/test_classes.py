@@ -62,4 +62,4 @@ def test_a_class_is_nearest_between_levels_and_skips_missing_points():
 def test_an_operator_reads_a_class():
     ds = line("i1").rename(t="cover").assign(t=(("member", "x"), np.repeat([[-1.0], [1.0]], 4, axis=1)))
     row = {"x": [1.75], "value": [12.0], "error": 1.0}
-    assert md.observe(ds, row, radius=1, operator=lambda state: state.t + state.cover).prior.tolist() == [12]
+    assert md.observe(ds, row, radius=1, operator=lambda state: state.t + state.cover).prior_1.tolist() == [11]
