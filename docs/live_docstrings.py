@@ -5,5 +5,5 @@ import griffe
 
 class LiveDocstrings(griffe.Extension):
     def on_function_instance(self, *, func, **_):
-        if any(decorator.callable_path.endswith(".shares_keywords") for decorator in func.decorators):
+        if any(decorator.callable_path.endswith((".shares_keywords", ".built_in")) for decorator in func.decorators):
             func.docstring.value = griffe.dynamic_import(func.path).__doc__

@@ -9,7 +9,7 @@ from .version import __version__
 # Loaded on first use: xarray imports this package to look for its HDF4 backend whenever it opens any file.
 _MODULES = {
     "run": "core",
-    "plan": "core",
+    "plan": "methods.diagnostics.plan",
     "batched": "functions.speeds",
     "letkf": "methods.filtering.letkf",
     "ensrf": "methods.filtering.ensrf",
@@ -59,13 +59,14 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from .core import plan, run
+    from .core import run
     from .cycling.loop import cycle
     from .functions.speeds import batched
     from .io import open_state, read_observations
     from .mapreduce import Done, NotConverged, iterate
     from .methods.diagnostics.diagnose import diagnose
     from .methods.diagnostics.observe import observe
+    from .methods.diagnostics.plan import plan
     from .methods.diagnostics.statistics import statistics
     from .methods.diagnostics.validation import cross_validate
     from .methods.filtering.custom import ensemble_filter

@@ -1,48 +1,51 @@
-"""`run` and `plan`: the compiler and the runtime, put together."""
+"""`run`: a user's trigger and aggregate, planned, made into a graph and handed to the runtime."""
 
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, fields
 from functools import wraps
-from typing import Any, TypedDict, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import xarray as xr
 
-from .docstrings import shares_keywords
-from .functions.preparing import Function, prepare
-from .graph.building import Graph, Runtime, Serial
+from .functions.preparing import prepare
+from .graph.aggregating import Results, results_of
+from .graph.building import Graph, Runtime, Triggers
 from .grids.grids import Grids
-from .grids.layout import Layout
 from .grids.masks import Masking
 from .grids.outputs import MARK, cleared, declared
 from .grids.radius import Radius
 from .inputs import Observations, State, as_dataset, as_table, is_table, like
 from .io.storage.locations import StorageOptions
 from .kernels.aggregate import UsersAggregate
+from .kernels.earlier import ReadingEarlier, earlier_name
 from .observations.table import Table
 from .planning.losses import warn_of_losses
-from .planning.plan import Plan
-from .planning.pooling import warn_of_pooling
-from .planning.schedule import Options, Use, make_schedule
+from .planning.schedule import Options, Schedule, Use, make_schedule
 from .runtime import cluster
 from .runtime.events import publish
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class RunKeywords(TypedDict, total=False):
-    """The keywords of `run` that every built-in method takes too."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RunKeywords:
+    """The keywords of `run` that every built-in method takes too. `run` describes them."""
 
-    blocks: Mapping[str, int] | None
-    periodic: Mapping[str, float] | None
-    mask: Masking | None
-    window: str | None
-    sample: str | None
-    skipna: bool
-    order: str
-    placement: bool
-    split: bool
-    storage_options: StorageOptions
+    blocks: Mapping[str, int] | None = None
+    periodic: Mapping[str, float] | None = None
+    mask: Masking | None = None
+    window: str | None = None
+    sample: str | None = None
+    skipna: bool = True
+    order: str = "wavefront"
+    placement: bool = True
+    split: bool = True
+    storage_options: StorageOptions = None
+
+    def options(self) -> Options:
+        return Options(**{each.name: getattr(self, each.name) for each in fields(Options)})
 
 
 def _names_the_order(function: _Function) -> _Function:
@@ -102,15 +105,18 @@ def run(
     outputs : mapping, optional
         New variables with one number a point, and their types, such as `{"hits": int}`. The aggregate returns them
         by name. Where it does not they are NaN, or 0 for integers. With any, the result is always a Dataset.
+        If `ds` has such an output of an earlier call, the aggregate can read it, and the new one replaces it.
     blocks : mapping, optional
         Block size by dimension. It changes only speed and memory.
     periodic : mapping, optional
         Period by dimension. Longitude needs none.
     mask : DataArray, str or mapping, optional
         The valid points, as a boolean array or a variable's name, or one of those for each variable. Other points
-        are neither sampled nor changed.
+        are neither sampled nor changed. By default, variables of the sea take the dataset's own mask. False makes
+        every point valid.
     window : str, optional
-        "ending" or "starting", if the labels of a time layer end or start their cells. By default they are centres.
+        "centred", "ending" or "starting": where the labels of a time layer lie in their cells. For a state with one
+        time, it is the length of the analysis window, such as "10 days".
     sample : str, optional
         "linear" or "nearest". By default linear, except across a grid that is not rectilinear.
     skipna : bool
@@ -139,109 +145,67 @@ def run(
     >>> run(ds, trigger, aggregate, radius=1, observations={"x": [1], "value": [5]}).t.values
     array([5., 5., 5., 0.])
     """
-    options = Options(blocks, sample, skipna, order, placement, split)
+    running = RunKeywords(
+        blocks=blocks,
+        periodic=periodic,
+        mask=mask,
+        window=window,
+        sample=sample,
+        skipna=skipna,
+        order=order,
+        placement=placement,
+        split=split,
+        storage_options=storage_options,
+    )
+    options = running.options()
     triggering = prepare(trigger, "trigger")
     aggregating = prepare(aggregate, "aggregate")
     new = declared(outputs)
-    dataset = cleared(as_dataset(ds), new)
-    layout, table = _read(
-        dataset, as_table(observations, dataset, storage_options), radius, periodic, mask, window, skipna
-    )
+
+    given = as_dataset(ds)
+    dataset = cleared(given, new)
+    grids, table = understood(dataset, observations, radius, running)
+    layout = grids.main()
+    names: tuple[str, ...] = tuple(layout.variables)
     if not new and not any(variable.writable for variable in layout.variables.values()):
         raise ValueError(
             f"ds has no numeric variable on the grid {layout.dims} for aggregate to change; it has "
             f"{list(dataset.data_vars)}. Add the variable first, or declare it, as in outputs={{'name': float}}"
         )
-    calling = UsersAggregate(aggregating.speed, aggregating.token)
-    use = Use(layout, tuple(layout.variables), aggregate=calling, outputs=new)
-    return like(ds, updated(dataset, compile_run([use], table, triggering, options, cluster.runtime())), bool(new))
+
+    speed: Any = aggregating.speed
+    replaced = tuple(name for name in new if name in given.variables)
+    if replaced:  # the aggregate reads their earlier values, where it would otherwise find NaN or 0
+        on_grid = [name for name in replaced if set(given[name].dims) == set(layout.dims)]
+        earlier: dict[str, xr.Variable] = {earlier_name(name): given.variables[name] for name in on_grid}
+        layout = grids.on(dataset.assign(earlier)).layout([*names, *earlier], written=names)
+        speed = ReadingEarlier(speed, replaced)
+
+    use = Use(layout, sampled=names, aggregate=UsersAggregate(speed, aggregating.token), outputs=new)
+    runtime = cluster.runtime()
+    schedule = make_schedule([use], table, options, runtime.machine, per_point=triggering.per_point)
+    (results,) = compile_run(schedule, Triggers(triggering.speed, triggering.token, triggering.steady), runtime)
+    return like(ds, updated(dataset, results), has_outputs=bool(new))
 
 
-@shares_keywords(run)
-def plan(
-    ds: xr.Dataset | xr.DataArray,
-    trigger: Callable[..., Any] | None = None,
-    *,
-    radius: Radius,
-    observations: Observations | None = None,
-    blocks: Mapping[str, int] | None = None,
-    periodic: Mapping[str, float] | None = None,
-    mask: Masking | None = None,
-    window: str | None = None,
-    sample: str | None = None,
-    skipna: bool = True,
-    order: str = "wavefront",
-    placement: bool = True,
-    split: bool = True,
-    storage_options: StorageOptions = None,
-) -> Plan:
-    """Say what `run` would do with these arguments, reading no state. It refuses what `run` would refuse.
-
-    Parameters
-    ----------
-    trigger : callable, optional
-        Give the trigger if it takes `reach`, since its transitions then need far more memory.
-
-    Examples
-    --------
-    >>> ds = xr.Dataset({"t": ("x", [0.0, 0.0, 0.0, 0.0])})
-    >>> plan(ds, radius=1, observations={"x": [0, 0, 3]}, blocks={"x": 2}).observations_per_block
-    array([2, 1])
-    """
-    if not (trigger is None or callable(trigger)):
-        raise TypeError(f"plan's second argument is a trigger, not a {type(trigger).__name__}: write observations=...")
-    dataset = as_dataset(ds)
-    layout, table = _read(
-        dataset, as_table(observations, dataset, storage_options), radius, periodic, mask, window, skipna
-    )
-    per_point = trigger is not None and prepare(trigger, "trigger").per_point
-    options = Options(blocks, sample, skipna, order, placement, split)
-    schedule = make_schedule(
-        [Use(layout, tuple(layout.variables))], table, options, cluster.machine(), per_point=per_point
-    )
-    planned = Plan(schedule)
-    warn_of_losses(schedule)
-    warn_of_pooling(schedule.home.layout, schedule.census.pooled)
-    return planned
+def understood(
+    ds: xr.Dataset, observations: Observations | None, radius: Radius, running: RunKeywords
+) -> tuple[Grids, Table]:
+    """Return the grids and the table of a call of `run`."""
+    table = as_table(observations, ds, running.storage_options)
+    grids = Grids(ds, table, radius, running.periodic, running.mask, running.window)
+    return grids, table.apply(Table.with_values) if running.skipna else table
 
 
-def _read(
-    ds: xr.Dataset,
-    table: Table,
-    radius: Radius,
-    periodic: Mapping[str, float] | None,
-    mask: Masking | None,
-    window: str | None,
-    skipna: bool,
-) -> tuple[Layout, Table]:
-    return Grids(ds, table, radius, periodic, mask, window).main(), table.apply(Table.with_values) if skipna else table
-
-
-def compile_run(
-    uses: Sequence[Use],
-    table: Table,
-    trigger: Function,
-    options: Options,
-    runtime: Runtime,
-    *,
-    serial: Serial | None = None,
-    counted: bool = True,
-) -> dict[str, xr.Variable]:
-    """Return the new, lazy values of the updated variables and the outputs.
-
-    Pass `counted=False` on extra passes over a table, so that its dropped observations are reported once.
-    """
-    # In a serial step, an observation that covers no point still acts on those that do.
-    keep = serial is not None
-    schedule = make_schedule(uses, table, options, runtime.machine, per_point=trigger.per_point, keep_unreached=keep)
+def compile_run(schedule: Schedule, triggers: Triggers, runtime: Runtime) -> Sequence[Results]:
+    """Return the lazy results of each grid that has aggregates, and tell the user of the rows that are dropped."""
     with _without_garbage_collection():
-        graph = Graph(schedule, runtime, trigger, serial, counted)
-        analysis = graph.analysis()
-    if counted:
+        graph = Graph(schedule, runtime, triggers)
+        results = results_of(graph)
+    if schedule.gives_verdicts:
         warn_of_losses(schedule, graph.losses)
-        warn_of_pooling(schedule.home.layout, schedule.census.pooled)
         publish({"kind": "run", "run": graph.token, "of": graph.home.run.summary()})
-    return analysis
+    return results
 
 
 @contextmanager
@@ -259,15 +223,21 @@ def _without_garbage_collection() -> Iterator[None]:
 def updated(ds: xr.Dataset, new: Mapping[str, xr.Variable]) -> xr.Dataset:
     """Return the state with these values. Those that it has no variable for are added as outputs."""
     outputs = {name: xr.Variable(each.dims, each.data, MARK) for name, each in new.items() if name not in ds.variables}
-    result = (ds.assign(outputs) if outputs else ds).copy()
+    result = ds.assign(outputs) if outputs else ds
+    result = result.copy()
     for name, values in new.items():
         variable = result.variables[name]
-        variable.data = array = values.data
-        # Zarr refuses to write blocks that straddle the chunks of the store that the state came from.
-        for hint in ("chunks", "shards"):
-            sizes = variable.encoding.get(hint) or ()
-            if any(size % stored for stored, blocks in zip(sizes, array.chunks) for size in blocks[:-1]):
-                variable.encoding = {
-                    k: v for k, v in variable.encoding.items() if k not in ("chunks", "shards", "preferred_chunks")
-                }
+        variable.data = values.data
+        if _straddles_stored_chunks(variable):  # Zarr would refuse to write it
+            hints = ("chunks", "shards", "preferred_chunks")
+            variable.encoding = {key: each for key, each in variable.encoding.items() if key not in hints}
     return result
+
+
+def _straddles_stored_chunks(variable: xr.Variable) -> bool:
+    """Tell whether a variable's blocks cut through the chunks of the store that it came from."""
+    for hint in ("chunks", "shards"):
+        for stored, blocks in zip(variable.encoding.get(hint) or (), variable.chunks or ()):
+            if any(size % stored for size in blocks[:-1]):
+                return True
+    return False

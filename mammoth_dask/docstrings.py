@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,19 +20,18 @@ class _Entry(NamedTuple):
     """All that follows the names: the type, and the indented lines."""
 
 
-def shares_keywords(*sources: Callable[..., Any]) -> Callable[[Function], Function]:
+def shares_keywords(*sources: Callable[..., Any] | str) -> Callable[[Function], Function]:
     """Complete a function's Parameters section with entries copied from the docstrings of `sources`.
 
     Each parameter that the function accepts and does not describe is copied from the first source that describes it.
-    `**keywords: Unpack[T]` accepts the keys of T, and `**keywords: Any` accepts all that the sources describe
-    except their state, `ds`.
+    A source may be the text of such a section. `**keywords` accepts all that the sources describe except their state.
     """
 
     def complete(function: Function) -> Function:
         text = inspect.getdoc(function)
         if text is None:  # python -OO removes docstrings
             return function
-        offered = [entry for source in sources for entry in _entries(inspect.getdoc(source) or "")]
+        offered = [entry for source in sources for entry in _entries(_text_of(source))]
         entries = _entries(text)
         named = list(inspect.signature(function).parameters)
         missing = _accepted(function, offered) - {name for entry in entries for name in entry.names}
@@ -53,18 +52,22 @@ def shares_keywords(*sources: Callable[..., Any]) -> Callable[[Function], Functi
     return complete
 
 
+def _text_of(source: Callable[..., Any] | str) -> str:
+    return _HEADING + source if isinstance(source, str) else inspect.getdoc(source) or ""
+
+
 def _entries(docstring: str) -> list[_Entry]:
     section = _SECTION.search(docstring)
-    return [_Entry(names.split(", "), rest) for names, rest in _ENTRY.findall(section[1] if section else "")]
+    if section is None:
+        return []
+    return [_Entry(names.split(", "), description) for names, description in _ENTRY.findall(section[1])]
 
 
 def _accepted(function: Callable[..., Any], offered: list[_Entry]) -> set[str]:
-    names = set()
+    names: set[str] = set()
     for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind is not parameter.VAR_KEYWORD:
-            names.add(parameter.name)
-        elif parameter.annotation is Any:
+        if parameter.kind is parameter.VAR_KEYWORD:
             names.update(name for entry in offered for name in entry.names if name != "ds")
         else:
-            names.update(get_args(parameter.annotation)[0].__annotations__)
+            names.add(parameter.name)
     return names

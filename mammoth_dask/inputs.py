@@ -9,10 +9,10 @@ import xarray as xr
 from dask.base import is_dask_collection
 from dask.utils import is_dataframe_like
 
-from .io import read_observations
 from .io.storage.locations import StorageOptions
+from .io.tables.reading import read_for_call
 from .observations import sparse
-from .observations.partitions import LazyTable, from_dask
+from .observations.partitions import from_dask
 from .observations.table import Table, from_columns, from_frame
 from .runtime import cluster
 
@@ -49,8 +49,9 @@ def is_table(value: Any) -> bool:
 
 def as_table(observations: Observations | None, ds: xr.Dataset, storage_options: StorageOptions = None) -> Table:
     """Return the observations as a table. That of a Dask DataFrame or a Parquet folder is lazy."""
+    cluster.check_versions()  # every call begins here, before it sends any code to a cluster
     if isinstance(observations, str | os.PathLike):
-        observations = read_observations(observations, storage_options=storage_options)
+        observations = read_for_call(observations, storage_options)
     if observations is None:
         return sparse.inside(ds)
     if isinstance(observations, pd.DataFrame):
@@ -66,14 +67,3 @@ def as_table(observations: Observations | None, ds: xr.Dataset, storage_options:
         f"{type(observations).__name__}: "
         f"for example {{'x': [...], 'y': [...], 'value': [...]}}"
     )
-
-
-def in_memory(table: Table, function: str) -> Table:
-    """Refuse a lazy table, for a function that would have to collect it."""
-    if isinstance(table, LazyTable):
-        raise TypeError(
-            f"{function} holds every row in this process, but observations is a lazy table of "
-            f"{table.partitions.size:,} rows. Pass table.compute(), or a part such as table.sample(frac=0.01)"
-            f".compute(). md.observe gives each row's prior and stays lazy"
-        )
-    return table

@@ -1,1 +1,10 @@
-"""Build the Dask graph of a schedule. `building.py` makes the tasks, and `tasks.py` holds what they call."""
+"""Turn a schedule into a Dask graph.
+
+    load(b) -> trigger(b) -> halo(b) -> aggregate(neighbours of b)
+       |           `------------------> aggregate(b)
+       `------------------------------> aggregate(b) -> analysis(b), one for each variable
+
+`building.py` makes the graph as far as the triggers, and `aggregating.py` makes the rest. `tasks.py` holds what the
+tasks call. The state comes from `loading.py`, and the observations from `sources.py`. The arithmetic belongs in
+`kernels/`, and whatever decides where or when a task runs belongs in `runtime/`.
+"""

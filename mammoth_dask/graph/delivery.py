@@ -8,9 +8,10 @@ A district is a run of blocks that follow each other in the sweep, with about as
 districts rather than to blocks keeps the number of pieces small.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -24,12 +25,17 @@ from ..observations.partitions import TableBatch
 from ..observations.table import Table
 from ..planning.grouping import Grouping
 from ..planning.routing import Routed, Router
-from .tasks import Label, Observed, gather
+from .tasks import BlockRows, Label, gather
 
 CHANGED = (
     "the lazy table of observations gave other rows than it did at the call. It is read several times, so it must not "
     "change: seed what is random, do not rewrite its files, or pass table.persist()"
 )
+
+
+_ROW = ("row",)
+_SYSTEM = ("system",)
+"""The keys of two columns of a piece. The table's own columns have text as keys, and positions a grid and a name."""
 
 
 class Addressing(NamedTuple):
@@ -38,24 +44,31 @@ class Addressing(NamedTuple):
     routes: Mapping[int, Route]
     """The names of the routing columns for each updated grid, by the grid's number."""
     partners: Sequence[np.ndarray]
-    variables: Sequence[str]
-    """The labels by which dropped rows are counted."""
+    systems: Sequence[str]
+    """The names of the observing systems, under which verdicts are counted."""
 
 
-def arranged(routed: Routed, routes: Mapping[int, Route], leaving: Sequence[np.ndarray], tally: np.ndarray) -> Observed:
+def arranged(
+    routed: Routed, routes: Mapping[int, Route], leaving: Sequence[np.ndarray], systems: np.ndarray
+) -> BlockRows:
     """Return all that triggers need of routed rows, arranged by home block, in arrays that belong to nobody else."""
     by_block = routed.by_block.arranged
     routing = {"row": by_block(routed.table.rows)}
-    if routed.router.keeps_unreached:
-        routing["counted"] = by_block(~routed.unreached)
+    if routed.router.keeps_unreached:  # a serial step may still give the other rows a verdict
+        routing["undecided"] = by_block(~routed.unreached)
     for grid, route in routes.items():
-        routing |= {route.site: routed.sites[grid], route.leaving: leaving[grid]}
+        routing[route.site] = routed.sites[grid]
+        routing[route.leaving] = leaving[grid]
+
     columns = {name: by_block(values) for name, values in routed.table.fields.items()}
     if len(routed.by_block.spans) == 1:  # these may still be the caller's own arrays
         columns = {name: values.copy() for name, values in columns.items()}
-    sampled = [each for each, target in zip(routed.grids, routed.router.targets) if target.sampled]
-    locations = [each.location.map(lambda part: by_block(part, axis=1)) for each in sampled]
-    return Observed(routing, by_block(tally), columns, locations, ())
+
+    locations = []
+    for rows, target in zip(routed.grids, routed.router.targets):
+        if target.sampled:
+            locations.append(rows.location.map(partial(by_block, axis=1)))
+    return BlockRows(routes=routing, systems=by_block(systems), columns=columns, locations=locations)
 
 
 def districts_of(counts: np.ndarray, rank: np.ndarray, rows_each: int) -> np.ndarray:
@@ -96,20 +109,25 @@ def split_batch(batch: TableBatch, shuffling: Shuffling, digest: int) -> dict[in
     routed = shuffling.router.route(batch.table)
     if routed.digest() != digest:
         raise ValueError(CHANGED)
+
     columns: dict[Any, np.ndarray] = {
-        ("row",): routed.table.rows,
-        ("tally",): routed.tally(shuffling.addressing.variables),
+        _ROW: routed.table.rows,
+        _SYSTEM: routed.system_numbers(shuffling.addressing.systems),
+        **routed.table.fields,
     }
-    columns |= routed.table.fields
-    for grid, located in enumerate(routed.grids):
-        columns |= {(grid, name): values for name, values in located.placed.as_columns().items()}
+    for grid, rows in enumerate(routed.grids):
+        columns |= {(grid, name): values for name, values in rows.placed.as_columns().items()}
+
     by_district = Grouping(shuffling.districts[routed.by_block.blocks], shuffling.districts.max() + 1)
     pieces = {district: Piece(span.stop - span.start, {}) for district, span in by_district.spans.items()}
-    for name, values in columns.items() if pieces else ():
+    if not pieces:
+        return pieces
+    for name, values in columns.items():
         is_constant = values.dtype.kind in "biu" and (values == values[0]).all()
         ordered = values if is_constant else by_district.arranged(values)
         for district, span in by_district.spans.items():
-            pieces[district].columns[name] = ordered[slice(1) if is_constant else span].copy()
+            kept = slice(1) if is_constant else span
+            pieces[district].columns[name] = ordered[kept].copy()
     return pieces
 
 
@@ -118,34 +136,41 @@ def piece(label: Label, pieces: Mapping[int, Any], number: int) -> Any:
     return pieces.get(number, [])
 
 
-def district(sent: Sealed, first_block: Any, *pieces: Piece) -> tuple[Observed, dict[int, slice]]:
+def district(sent: Sealed, first_block: Any, *pieces: Piece) -> tuple[BlockRows, dict[int, slice]]:
     """Join the pieces of a district. Return their rows arranged by block, and each block's span among them.
 
     The state of its `first_block` is not read. Waiting for it keeps districts from running ahead of the sweep.
     """
-    router, addressing, _ = sent.contents[1]
+    _, shuffling = sent.contents
+    router = shuffling.router
+    addressing = shuffling.addressing
+
     columns = {name: np.concatenate([each.column(name) for each in pieces]) for name in pieces[0].columns}
-    table = Table({name: values for name, values in columns.items() if isinstance(name, str)}, columns["row",])
-    placed = [
-        Placed.from_columns({key[1]: values for key, values in columns.items() if key[:1] == (grid,)})
-        for grid in range(len(router.targets))
-    ]
+    table = Table({name: values for name, values in columns.items() if isinstance(name, str)}, columns[_ROW])
+    placed = []
+    for grid in range(len(router.targets)):
+        own = {key[1]: values for key, values in columns.items() if key[:1] == (grid,)}
+        placed.append(Placed.from_columns(own))
+
     routed = router.locate(table, placed)
     leaving = [routed.halos(grid, partners)[1] for grid, partners in enumerate(addressing.partners)]
-    return arranged(routed, addressing.routes, leaving, columns["tally",]), routed.by_block.spans
+    return arranged(routed, addressing.routes, leaving, columns[_SYSTEM]), routed.by_block.spans
 
 
-def block_of(whole: tuple[Observed, Mapping[int, slice]], block: int, neighbours: Sequence[Neighbour]) -> Observed:
+def block_of(whole: tuple[BlockRows, Mapping[int, slice]], block: int, neighbours: Sequence[Neighbour]) -> BlockRows:
     """Copy one block's observations out of its district, so that the district can be freed."""
-    observed, spans = whole
-    return replace(deepcopy(observed.part(spans[block], ())), neighbours=neighbours)
+    rows, spans = whole
+    return replace(deepcopy(rows.part(spans[block], ())), neighbours=neighbours)
 
 
-def split_transitions(first_rows: Sequence[int], *triggered: Sequence[Transitions]) -> dict[int, list[Transitions]]:
-    """Join the transitions of a district, and cut them by the batch that their observations came from."""
+def split_transitions(first_rows: Sequence[int], *triggered: Iterable[Transitions]) -> dict[int, list[Transitions]]:
+    """Join transitions, and cut them by the batch that their observations came from."""
     joined = gather(*triggered)
     if joined is None:
         return {}
     starts = [*np.searchsorted(joined.routes["row"], first_rows).tolist(), len(joined)]
-    spans = enumerate(pairwise(starts))
-    return {batch: [joined.take(np.arange(start, stop))] for batch, (start, stop) in spans if start < stop}
+    by_batch = {}
+    for batch, (start, stop) in enumerate(pairwise(starts)):
+        if start < stop:
+            by_batch[batch] = [joined.take(np.arange(start, stop))]
+    return by_batch

@@ -9,7 +9,6 @@ import dask.array as da
 import distributed
 import numpy as np
 import xarray as xr
-import xxhash
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
@@ -17,9 +16,8 @@ from dask.tokenize import tokenize
 
 from ..grids.blocks import Blocks
 from ..grids.layout import Layout
+from ..memory.hashing import Digest, hashed_copy
 from .tasks import pack
-
-_PIECE_BYTES = 2**18
 
 
 class Loaded(NamedTuple):
@@ -50,7 +48,8 @@ def load(layout: Layout, blocks: Blocks) -> Loaded:
     key = (tuple(variables), layout.dims, blocks)
     if key not in layout.loads:
         in_memory = all(variables[name]._in_memory for name in layout.variables)
-        layout.loads[key] = (_from_memory if in_memory else _from_dask)(layout, blocks, variables)
+        loading = _from_memory if in_memory else _from_dask
+        layout.loads[key] = loading(layout, blocks, variables)
     return layout.loads[key]  # type: ignore[no-any-return]
 
 
@@ -91,64 +90,49 @@ def _handed_over(results: Any) -> Any:
 
 def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]) -> Loaded:
     """Blocks are copied now, so that a later change to the caller's arrays cannot change the result."""
-    digest = xxhash.xxh3_128()
-    arguments = []
+    digest = Digest()
     arrays = [(values.dims, values.values) for values in variables.values()]
+    by_block = []
     for block in range(len(blocks)):
         window = dict(zip(layout.dims, blocks.slices(block)))
-        chunks = []
-        for dims, array in arrays:
-            chunk = array[tuple(window.get(str(dim), slice(None)) for dim in dims)]
-            constant = chunk.size and not any(chunk.strides)
-            copy = _hashed_copy(np.asarray(chunk.flat[0] if constant else chunk), digest)
-            chunks.append(Task(None, np.broadcast_to, copy, chunk.shape) if constant else copy.view())
-        arguments.append(chunks)
+        chunks = [array[tuple(window.get(str(dim), slice(None)) for dim in dims)] for dims, array in arrays]
+        by_block.append([_frozen(chunk, digest) for chunk in chunks])
+
     described = [(name, values.dims, values.shape, values.dtype.str) for name, values in variables.items()]
     name = "load-" + tokenize(digest.hexdigest(), repr((described, layout.dims, blocks.chunks)))
     keys = [(name, *index) for index in blocks.indices]
-    layer = {
-        key: Task(key, pack, tuple(variables), *chunks, _data_producer=True) for key, chunks in zip(keys, arguments)
-    }
-    return Loaded(HighLevelGraph({name: MaterializedLayer(layer)}, {name: set()}), name, keys, False, True)
+    layer = {key: Task(key, pack, tuple(variables), *own, _data_producer=True) for key, own in zip(keys, by_block)}
+    graph = HighLevelGraph({name: MaterializedLayer(layer)}, {name: set()})
+    return Loaded(graph, name, keys, cut_from_chunks=False, in_memory=True)
 
 
-def _hashed_copy(values: np.ndarray, digest: xxhash.xxh3_128) -> np.ndarray:
-    """Copy an array and add it to the digest. Where it can, it hashes each piece while that is still in the cache."""
-    copy = np.empty(values.shape, values.dtype)
-    step = _PIECE_BYTES // values.itemsize
-    pieces = [(values, copy)]
-    if values.flags.c_contiguous:
-        source = values.reshape(-1)
-        target = copy.reshape(-1)
-        pieces = [(source[at : at + step], target[at : at + step]) for at in range(0, copy.size, step)]
-    for source, target in pieces:
-        target[...] = source
-        digest.update(target.reshape(-1).view(np.uint8).data)
-    return copy
+def _frozen(chunk: np.ndarray, digest: Digest) -> Any:
+    """Return an argument that holds a copy of the chunk. Of one value that is broadcast, only that is copied."""
+    is_constant = chunk.size and not any(chunk.strides)
+    if is_constant:
+        return Task(None, np.broadcast_to, hashed_copy(np.asarray(chunk.flat[0]), digest), chunk.shape)
+    return hashed_copy(np.asarray(chunk), digest).view()
 
 
 def _from_dask(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]) -> Loaded:
     """Join the variables in a blockwise layer. Dask fuses it with the readers, so a block loads on one worker."""
-    arguments: list[Any] = []
-    cut = False
-    for values in variables.values():
-        chunks = chunks_of(values, layout, blocks)
-        if values.chunks is None:
-            array = values.chunk(dict(zip(values.dims, chunks)), inline_array=True).data
-        else:
-            array = values.data.rechunk(chunks, method="tasks")
-            cut |= any(len(new) > len(old) for new, old in zip(chunks, values.chunks))
-        arguments += [array, values.dims]
-    if len(variables) == 1 and set(layout.dims) <= set(values.dims):
-        # One variable needs no task to join it with others.
+    arrays = {name: _in_blocks(values, layout, blocks) for name, values in variables.items()}
+    is_cut = any(_is_cut(variables[name], array) for name, array in arrays.items())
+
+    first, values = next(iter(variables.items()))
+    if len(variables) == 1 and set(layout.dims) <= set(values.dims):  # no task is needed to join it with others
+        array = arrays[first]
         keys = [(array.name, *chunk_index(values, layout, index)) for index in blocks.indices]
-        return Loaded(array.dask, array.name, keys, cut, False, only=next(iter(variables)))
+        return Loaded(array.dask, array.name, keys, cut_from_chunks=is_cut, in_memory=False, only=first)
+
+    arguments: list[Any] = []
+    for name, array in arrays.items():
+        arguments += [array, variables[name].dims]
     used = {dim for values in variables.values() for dim in values.dims}
     new_axes = {dim: sizes for dim, sizes in zip(layout.dims, blocks.chunks) if dim not in used}
     extra = layout.extra_dims()
-    name = "load-" + tokenize(
-        tuple(variables), [getattr(each, "name", each) for each in arguments], layout.dims, new_axes
-    )
+    described = [(name, array.name, variables[name].dims) for name, array in arrays.items()]
+    name = "load-" + tokenize(described, layout.dims, new_axes)
     packed = da.blockwise(
         partial(pack, tuple(variables)),
         (*layout.dims, *extra),
@@ -158,4 +142,18 @@ def _from_dask(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]
         align_arrays=False,
         meta=np.empty((0,) * (len(layout.dims) + len(extra))),
     )
-    return Loaded(packed.dask, name, [(name, *index, *[0] * len(extra)) for index in blocks.indices], cut, False)
+    keys = [(name, *index, *[0] * len(extra)) for index in blocks.indices]
+    return Loaded(packed.dask, name, keys, cut_from_chunks=is_cut, in_memory=False)
+
+
+def _in_blocks(values: xr.Variable, layout: Layout, blocks: Blocks) -> Any:
+    """Return a variable as a Dask array with one chunk in each block."""
+    chunks = chunks_of(values, layout, blocks)
+    if values.chunks is None:
+        return values.chunk(dict(zip(values.dims, chunks)), inline_array=True).data
+    return values.data.rechunk(chunks, method="tasks")
+
+
+def _is_cut(values: xr.Variable, in_blocks: da.Array) -> bool:
+    """Tell whether a variable's blocks are cut from larger Dask chunks."""
+    return any(len(new) > len(old) for new, old in zip(in_blocks.chunks, values.chunks or ()))

@@ -10,8 +10,6 @@ from contextvars import ContextVar
 from typing import Any
 
 import dask.array as da
-import numpy as np
-import xxhash
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
@@ -19,6 +17,7 @@ from dask.typing import Key
 
 from ..dask_tools.tuples import as_tasks
 from ..functions.arguments import Fields
+from ..memory.hashing import digest_of
 from ..planning.schedule import GridPlan
 from .loading import Loaded
 from .nodes import Node
@@ -40,19 +39,19 @@ def loading_once() -> Iterator[None]:
 
 
 def pays(plan: GridPlan, loaded: Loaded) -> bool:
-    """Not for a state that is in memory or on the workers, nor one from an analysis or from annotated tasks."""
+    """Tell whether to load a state twice: not if it is in memory or on the workers, or comes from annotated tasks."""
     if _once.get() or loaded.in_memory or len(plan.blocks) <= _FEW_BLOCKS:
         return False
-    layers = loaded.graph.layers.values()
-    stored = (task for layer in layers if layer.is_materialized() for task in layer.values())
-    return not any(layer.annotations for layer in layers) and not any(isinstance(t, Node | TaskRef) for t in stored)
+    for layer in loaded.graph.layers.values():
+        if layer.annotations:
+            return False
+        if layer.is_materialized() and any(isinstance(task, Node | TaskRef) for task in layer.values()):
+            return False
+    return True
 
 
 def digest(label: Label | None, state: Fields, names: Sequence[str]) -> int:
-    hashed = xxhash.xxh3_64()
-    for name in names:
-        hashed.update(np.ascontiguousarray(state[name]).reshape(-1).view(np.uint8).data)
-    return hashed.intdigest()
+    return digest_of(state[name] for name in names)
 
 
 def gate(label: Label, stepped: Any, blocks: Sequence[int], *digests: int) -> dict[int, int]:
@@ -64,20 +63,28 @@ def after(opened: TaskRef, loaded: Loaded, sampled: Sequence[str]) -> tuple[Load
     """Return a copy of a load that waits for a gate, and the one layer that holds all of its tasks."""
     token = tokenize(loaded.name, opened.key)
     graph = as_tasks(dict(da.optimize(loaded.graph, loaded.keys)))
-    renamed: dict[Any, Any] = {
-        key: (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}" for key in graph
-    }
+    renamed: dict[Any, Any] = {key: _renamed(key, token) for key in graph}
+
     layer = {}
     for key, task in graph.items():
         new = renamed[key]
-        first = not task.dependencies & renamed.keys()
-        layer[new] = Task(new, _second, opened, task) if first else task.substitute(renamed, key=new)
+        if task.dependencies & renamed.keys():
+            layer[new] = task.substitute(renamed, key=new)
+        else:
+            layer[new] = Task(new, _second, opened, task)
+
     name = f"load-{token}"
     copied = loaded._replace(keys=[renamed[key] for key in loaded.keys])
     keys = [(name, *key[1:]) for key in loaded.keys]
     for block, key in enumerate(keys):
         layer[key] = Task(key, _unchanged, opened, block, tuple(sampled), copied.state(block))
     return loaded._replace(graph=HighLevelGraph({}, {}), name=name, keys=keys, only=None), layer
+
+
+def _renamed(key: Key, token: str) -> Key:
+    if isinstance(key, tuple):
+        return (f"{key[0]}-{token}", *key[1:])
+    return f"{key}-{token}"
 
 
 def _second(opened: Any, value: Any) -> Any:

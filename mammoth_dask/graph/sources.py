@@ -5,19 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from ..dask_tools.sealed import Ship
 from ..kernels.reach import Neighbour
-from ..planning.exchanges import grouped
 from ..planning.schedule import InMemory, OnWorkers, Schedule
 from ..settings import setting
 from . import delivery
 from .delivery import Addressing, Shuffling
-from .loading import Loaded
-from .nodes import Node, with_nodes
+from .nodes import Layers, Node, Pass
 from .tasks import Label, Run
 
 Neighbours = Mapping[int, Sequence[Neighbour]]
@@ -29,17 +26,16 @@ class Uploaded:
     def __init__(self, schedule: Schedule, addressing: Addressing) -> None:
         assert isinstance(schedule.rows, InMemory)
         routed, leaving = schedule.rows
-        self.whole = delivery.arranged(routed, addressing.routes, leaving, routed.tally(addressing.variables))
+        self.whole = delivery.arranged(routed, addressing.routes, leaving, routed.system_numbers(addressing.systems))
         self.spans = routed.by_block.spans
-        self.identity = self.whole.routes, self.whole.columns, [each.by_member for each in self.whole.locations]
+        by_member = [location.by_member for location in self.whole.locations]
+        self.identity = self.whole.routes, self.whole.systems, self.whole.columns, by_member
 
-    def observed(
-        self, run: Run, neighbours: Neighbours, _: Loaded, ship: Ship
-    ) -> tuple[dict[int, Any], HighLevelGraph]:
-        """Return each trigger's observations by block, and the graph that those need."""
+    def deliver(self, home: Pass, neighbours: Neighbours, layers: Layers, ship: Ship) -> dict[int, Any]:
+        """Return each trigger's observations, by block."""
         parts = [self.whole.part(span, neighbours.get(block, ())) for block, span in self.spans.items()]
-        shipped = ship(f"observations-{run.token}", parts, [part.nbytes for part in parts])
-        return dict(zip(self.spans, shipped)), HighLevelGraph({}, {})
+        shipped = ship(f"observations-{home.run.token}", parts, [part.nbytes for part in parts])
+        return dict(zip(self.spans, shipped))
 
 
 class Shuffled:
@@ -50,59 +46,65 @@ class Shuffled:
         self.rows = schedule.rows
         self.rank = schedule.home.rank
         districts = delivery.districts_of(schedule.census.counts, self.rank, setting("rows-per-task"))
-        self.blocks = {number - 1: own.tolist() for number, own in grouped(districts + 1).items() if number}
+
+        self.blocks: dict[int, list[int]] = {number: [] for number in range(districts.max() + 1)}
+        """The blocks of each district."""
+        for block in schedule.census.triggered:
+            self.blocks[int(districts[block])].append(block)
+
         self.batches: dict[int, list[int]] = defaultdict(list)
         """The batches that have rows for each district."""
         for batch, home_blocks in enumerate(self.rows.home_blocks):
             for district in np.unique(districts[home_blocks]).tolist():
                 self.batches[district].append(batch)
+
         shuffling = Shuffling(schedule.router, addressing, districts)
-        digests = [[each] for each in self.rows.digests]
-        self.graph, self.splits, self.sent = self.rows.partitions.mapped(
-            "route", delivery.split_batch, shuffling, digests
-        )
+        digests = [[digest] for digest in self.rows.digests]
+        mapped = self.rows.partitions.mapped("route", delivery.split_batch, shuffling, digests)
+        self.graph, self.splits, self.sent = mapped
         self.identity = self.splits[0]
 
-    def observed(
-        self, run: Run, neighbours: Neighbours, state: Loaded, _: Ship
-    ) -> tuple[dict[int, Any], HighLevelGraph]:
-        """Return each trigger's observations by block, and the graph that those need."""
-        names = [f"{name}-{run.token}" for name in ("piece", "district", "observations")]
-        pieces: dict[Key, Task] = {}
-        districts: dict[Key, Task] = {}
-        observed: dict[int, Task] = {}
+    def deliver(self, home: Pass, neighbours: Neighbours, layers: Layers, ship: Ship) -> dict[int, Any]:
+        """Add the tasks that give each trigger its observations, and return them by block."""
+        token = home.run.token
+        layers.upstream.append(self.graph)
+        delivered = {}
         for number, blocks in self.blocks.items():
-            own = [_piece(run, (names[0], batch, number), self.splits[batch], number) for batch in self.batches[number]]
-            pieces |= {task.key: task for task in own}
-            first = TaskRef(state.keys[min(blocks, key=self.rank.__getitem__)])
-            key = (names[1], number)
-            districts[key] = Task(key, delivery.district, self.sent, first, *(task.ref() for task in own))
-            for block in blocks:
-                arguments = TaskRef(key), block, neighbours.get(block, ())
-                observed[block] = Task((names[2], block), delivery.block_of, *arguments)
-        graph = HighLevelGraph.merge(self.graph, state.graph)
-        for name, layer in zip(names, (pieces, districts, {task.key: task for task in observed.values()})):
-            graph = with_nodes(graph, name, layer)
-        return {block: observed[block].ref() for block in sorted(observed)}, graph
-
-    def returned(
-        self, run: Run, triggers: Mapping[int, TaskRef], graph: HighLevelGraph
-    ) -> tuple[HighLevelGraph, list[list[TaskRef]]]:
-        """Shuffle the transitions back. Return the graph, and for each batch the tasks that hold its transitions."""
-        first_rows = self.rows.partitions.first_rows
-        names = (f"returning-{run.token}", f"returned-{run.token}")
-        joins: dict[Key, Task] = {}
-        by_batch: list[list[Task]] = [[] for _ in first_rows]
-        for number, blocks in self.blocks.items():
-            key = names[0], number
-            joins[key] = Task(key, delivery.split_transitions, tuple(first_rows), *(triggers[b] for b in blocks))
+            pieces = []
             for batch in self.batches[number]:
-                by_batch[batch].append(_piece(run, (names[1], number, batch), key, batch))
-        pieces = {task.key: task for tasks in by_batch for task in tasks}
-        graph = with_nodes(with_nodes(graph, names[0], joins), names[1], pieces)
-        return graph, [[task.ref() for task in tasks] for tasks in by_batch]
+                key = (f"piece-{token}", batch, number)
+                pieces.append(layers.add(_piece(home.run, key, self.splits[batch], number)))
+
+            first_state = TaskRef(home.loaded.keys[min(blocks, key=self.rank.__getitem__)])
+            district = Task((f"district-{token}", number), delivery.district, self.sent, first_state, *pieces)
+            joined = layers.add(district)
+            for block in blocks:
+                near = neighbours.get(block, ())
+                own = Task((f"observations-{token}", block), delivery.block_of, joined, block, near)
+                delivered[block] = layers.add(own)
+        return dict(sorted(delivered.items()))
+
+    def send_back(self, run: Run, triggers: Mapping[int, TaskRef], layers: Layers) -> list[list[TaskRef]]:
+        """Shuffle the transitions back. Return, for each batch, the tasks that hold those of its rows."""
+        first_rows = tuple(self.rows.partitions.first_rows)
+        by_batch: list[list[TaskRef]] = [[] for _ in first_rows]
+        for number, blocks in self.blocks.items():
+            key = (f"returning-{run.token}", number)
+            layers.add(Task(key, delivery.split_transitions, first_rows, *(triggers[block] for block in blocks)))
+            for batch in self.batches[number]:
+                by_batch[batch].append(layers.add(_piece(run, (f"returned-{run.token}", number, batch), key, batch)))
+        return by_batch
+
+    def deal_back(self, run: Run, whole: TaskRef, layers: Layers) -> list[list[TaskRef]]:
+        """Like `send_back`, for transitions that one task holds."""
+        first_rows = tuple(self.rows.partitions.first_rows)
+        key = f"returning-{run.token}"
+        layers.add(Task(key, delivery.split_transitions, first_rows, whole))
+        pieces = [_piece(run, (f"returned-{run.token}", batch), key, batch) for batch in range(len(first_rows))]
+        return [[layers.add(piece)] for piece in pieces]
 
 
 def _piece(run: Run, key: Key, whole: Key, number: int) -> Task:
     """Return the task that takes one piece of a result. It runs at once and in place, so that the whole is freed."""
-    return Node(key, delivery.piece, Label(run, "piece", 0, 0, whole), TaskRef(whole), number)
+    label = Label(run, role="piece", block=0, rank=0, anchor=whole)
+    return Node(key, delivery.piece, label, TaskRef(whole), number)

@@ -1,7 +1,7 @@
 """What the nodes of the graph do."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -11,16 +11,16 @@ from dask.typing import Key
 
 from ..dask_tools.sealed import Sealed
 from ..functions.arguments import Fields
-from ..functions.logs import kept_logs
 from ..geometry.locate import Location
 from ..kernels import state as reading
 from ..kernels import transitions as routing
 from ..kernels.aggregate import Aggregate, assemble, unreached
 from ..kernels.block import Block, Nodes, Points
+from ..kernels.doubts import Doubts
 from ..kernels.reach import Neighbour, Surroundings
 from ..kernels.state import Sampler, Samplers, Strip, Variable, Window
 from ..kernels.transitions import Region, Route, Transitions
-from ..kernels.trigger import TriggerWork, stitch
+from ..kernels.trigger import Triggered, TriggeredBatch, TriggerWork
 from ..kernels.work import Work
 from ..planning.losses import Losses
 
@@ -42,7 +42,7 @@ class Run:
     movable: bool
     """Blocks are cut from larger chunks, so where they first land says nothing about where they should be."""
     losses: Losses | None = None
-    """For the run whose triggers are counted."""
+    """For the run whose triggers give the verdicts."""
     layers: tuple[tuple[int, int], ...] = ()
     """For each dimension of layers, such as time, its axis among the blocks and its length."""
     shuffled: bool = False
@@ -76,7 +76,7 @@ class Attempt(Protocol):
 Supervise = Callable[[Label], AbstractContextManager[Attempt]]
 
 
-class Sampled(NamedTuple):
+class SampledGrid(NamedTuple):
     """The variables that triggers sample from one grid."""
 
     variables: Mapping[str, Variable]
@@ -90,9 +90,11 @@ class Triggering(NamedTuple):
     supervise: Supervise
     function: Sealed
     steady: bool
-    grids: Sequence[Sampled]
+    grids: Sequence[SampledGrid]
     point_bytes: int
     skipna: bool
+    systems: Sequence[str] | None
+    """The names of the observing systems, if one trigger has all rows and so can settle the doubts itself."""
 
 
 class Aggregating(NamedTuple):
@@ -108,46 +110,80 @@ class Aggregating(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Observed:
+class BlockRows:
     """The observations of one block, with their location on each sampled grid."""
 
     routes: Fields
     """What each transition needs to find its way: the input row, and for each grid a site and whether it leaves."""
-    tally: np.ndarray
-    """What each row counts as if it is dropped."""
+    systems: np.ndarray
+    """What each row's verdict is counted under."""
     columns: Fields
     locations: Sequence[Location]
-    neighbours: Sequence[Neighbour]
+    neighbours: Sequence[Neighbour] = ()
     """For a trigger that takes `reach`, the blocks that its observations reach."""
 
     @property
     def nbytes(self) -> int:
-        located = (part for each in self.locations for part in (each.lower, each.upper, each.fraction, each.by_member))
-        arrays = (*self.routes.values(), self.tally, *self.columns.values(), *located)
-        return sum(values.nbytes for values in arrays if values is not None)
+        arrays = [*self.routes.values(), self.systems, *self.columns.values()]
+        for location in self.locations:
+            arrays += [location.lower, location.upper, location.fraction]
+            if location.by_member is not None:
+                arrays.append(location.by_member)
+        return sum(values.nbytes for values in arrays)
 
     def __sizeof__(self) -> int:
         return self.nbytes
 
-    def part(self, span: slice, neighbours: Sequence[Neighbour]) -> "Observed":
+    def part(self, span: slice, neighbours: Sequence[Neighbour]) -> "BlockRows":
         """Return some of the rows, as views."""
-        routes, columns = ({name: each[span] for name, each in own.items()} for own in (self.routes, self.columns))
-        return Observed(routes, self.tally[span], columns, [each.take(span) for each in self.locations], neighbours)
+        return BlockRows(
+            routes={name: values[span] for name, values in self.routes.items()},
+            systems=self.systems[span],
+            columns={name: values[span] for name, values in self.columns.items()},
+            locations=[location.take(span) for location in self.locations],
+            neighbours=neighbours,
+        )
+
+
+class SerialResult(NamedTuple):
+    """What a serial step makes of all transitions."""
+
+    fields: Sequence[Fields]
+    """Their new fields, for each updated grid."""
+    rejected: Mapping[str, np.ndarray]
+    """By reason, a mask of those that must not act."""
+
+
+Serial = Callable[[Sequence[Transitions]], SerialResult]
+"""A step that sees all transitions in input order. It gets them once for each updated grid, with that grid's sites."""
+
+
+class Stepping(NamedTuple):
+    """What the task of a serial step needs besides the triggers."""
+
+    supervise: Supervise
+    step: Sealed
+    routes: Sequence[Route]
+    sources: Sequence[int]
+    """The block of each trigger."""
+    systems: Sequence[str]
 
 
 class Stepped(NamedTuple):
     """All transitions after a serial step, and the places among them of those that each block triggered."""
 
-    transitions: Transitions
+    by_grid: Sequence[Transitions]
     by_source: Mapping[int, np.ndarray]
 
 
 def pack(names: Sequence[str], *chunks: np.ndarray) -> Fields:
     """Return a block's variables by name, as plain arrays with NaN where they were masked."""
-    return {
-        name: np.asarray(np.ma.filled(chunk, np.nan) if np.ma.is_masked(chunk) else chunk)
-        for name, chunk in zip(names, chunks)
-    }
+    packed = {}
+    for name, chunk in zip(names, chunks):
+        if np.ma.is_masked(chunk):
+            chunk = np.ma.filled(chunk, np.nan)
+        packed[name] = np.asarray(chunk)
+    return packed
 
 
 def strip(label: Label, state: Fields, variables: Mapping[str, Variable], window: Window, points: np.ndarray) -> Strip:
@@ -155,79 +191,113 @@ def strip(label: Label, state: Fields, variables: Mapping[str, Variable], window
 
 
 def trigger(
-    label: Label, phase: Triggering, window: Window, observed: Observed, state: Fields, *strips: Strip
-) -> list[Transitions]:
-    with phase.supervise(label) as attempt, kept_logs():
-        samplers = []
-        for (variables, absent), location in zip(phase.grids, observed.locations):
-            own, where = absent or (state, window)
-            arrived = [each for each in strips if each.values.keys() == variables.keys()]
-            samplers.append(Sampler(own, variables, where, arrived, location))
-        around = Surroundings.of(observed.neighbours, observed.routes["site"]) if observed.neighbours else None
+    label: Label, phase: Triggering, window: Window, rows: BlockRows, state: Fields, *strips: Strip
+) -> Triggered:
+    with phase.supervise(label) as attempt:
         work = TriggerWork(
-            phase.function.contents,
-            phase.skipna,
-            observed.routes,
-            observed.tally,
-            observed.columns,
-            Samplers(samplers),
-            phase.point_bytes,
-            around,
+            function=phase.function.contents,
+            skipna=phase.skipna,
+            routes=rows.routes,
+            systems=rows.systems,
+            columns=rows.columns,
+            state=_samplers(phase.grids, rows.locations, state, window, strips),
+            point_bytes=phase.point_bytes,
+            surroundings=Surroundings.of(rows.neighbours, rows.routes["site"]) if rows.neighbours else None,
         )
-        pieces = list(attempt.drive(work, phase.steady))
-        lost = sum((piece.dropped for piece in pieces), Counter[tuple[int, str]]())
-        dropped = Counter[str]()
-        for (_, reason), count in lost.items():
-            dropped[reason] += count
-        attempt.facts["dropped"] = dict(dropped)
-        attempt.facts["lost"] = [(own, reason, count) for (own, reason), count in lost.items() if own >= 0]
-        attempt.facts["used"] = sum(piece.used for piece in pieces)
-        attempt.facts["dropped_transitions"] = sum(piece.dropped_transitions for piece in pieces)
-        return stitch(pieces)
+        batches = list(attempt.drive(work, phase.steady))
+        triggered = Triggered.of(batches)
+        if phase.systems is not None:
+            triggered.doubts.refuse_if_proved(phase.systems)
+        attempt.facts |= _verdicts(batches)
+        return triggered
 
 
-def halo(label: Label, groups: Sequence[Transitions], route: Route, region: Region) -> list[Transitions]:
-    return routing.halo([group.along(route) for group in groups], region)
+def _samplers(
+    grids: Sequence[SampledGrid], locations: Sequence[Location], state: Fields, window: Window, strips: Sequence[Strip]
+) -> Samplers:
+    samplers = []
+    for grid, location in zip(grids, locations):
+        own_state, own_window = grid.absent or (state, window)
+        own_strips = [each for each in strips if each.values.keys() == grid.variables.keys()]
+        samplers.append(Sampler(own_state, grid.variables, own_window, own_strips, location))
+    return Samplers(samplers)
 
 
-def gather(*triggered: Sequence[Transitions]) -> Transitions | None:
+def _verdicts(batches: Sequence[TriggeredBatch]) -> dict[str, Any]:
+    """Return what a trigger reports of its observations."""
+    by_system = sum((batch.dropped for batch in batches), Counter[tuple[int, str]]())
+    by_reason = Counter[str]()
+    lost = []
+    for (system, reason), count in by_system.items():
+        by_reason[reason] += count
+        if system >= 0:
+            lost.append((system, reason, count))
+    return {
+        "dropped": dict(by_reason),
+        "lost": lost,
+        "used": sum(batch.used for batch in batches),
+        "dropped_transitions": sum(batch.dropped_transitions for batch in batches),
+    }
+
+
+def tally(label: Label, triggered: Triggered) -> Doubts:
+    """Take a trigger's doubts, so that its transitions need neither wait nor travel until they are settled."""
+    return triggered.doubts
+
+
+def settle(systems: Sequence[str], *tallies: Doubts) -> None:
+    """Refuse the call if the doubts of all triggers together prove a mistake."""
+    Doubts.joined(tallies).refuse_if_proved(systems)
+
+
+def halo(label: Label, triggered: Triggered, route: Route, region: Region) -> list[Transitions]:
+    return routing.halo([group.along(route) for group in triggered], region)
+
+
+def gather(*triggered: Iterable[Transitions]) -> Transitions | None:
     """Join the transitions of several triggers in input order, or return None if there are none."""
     groups = [group for groups in triggered for group in groups]
     return routing.join(groups) if groups else None
 
 
-def serial(
-    label: Label, supervise: Supervise, step: Sealed, sources: Sequence[int], *triggered: Sequence[Transitions]
-) -> Stepped | None:
-    """Run a serial step over all transitions.
+def gather_and_step(step: Sealed, *triggered: Triggered) -> list[Transitions]:
+    """Join all transitions, and let a step change them if there is one."""
+    joined = gather(*triggered)
+    if joined is None:
+        return []
+    return [step.contents(joined) if step.contents else joined]
 
-    A field of its result such as "drop buddy" marks the rows that the step rejects, and gives the reason.
-    """
+
+def serial(label: Label, phase: Stepping, *triggered: Triggered) -> Stepped | None:
+    """Run a serial step over all transitions."""
+    settle(phase.systems, *(each.doubts for each in triggered))
     joined = gather(*triggered)
     if joined is None:
         return None
-    rows = [np.concatenate([np.arange(0), *(group.routes["row"] for group in groups)]) for groups in triggered]
-    by_source = {source: np.searchsorted(joined.routes["row"], own) for source, own in zip(sources, rows)}
-    with kept_logs():
-        fields = step.contents(joined)
-    drops = {name[5:]: fields.pop(name) for name in list(fields) if name.startswith("drop ")}
-    if drops:
-        gone = np.logical_or.reduce(list(drops.values()))
-        by_source = {source: own[~gone[own]] for source, own in by_source.items()}
-        with supervise(label) as attempt:
-            counted = joined.routes.get("counted", np.True_)
-            dropped = {reason: int(np.count_nonzero(mask & counted)) for reason, mask in drops.items()}
+
+    by_grid = [joined.along(route) for route in phase.routes]
+    result: SerialResult = phase.step.contents(by_grid)
+    kept = np.ones(len(joined), bool)
+    if result.rejected:
+        kept = ~np.logical_or.reduce(list(result.rejected.values()))
+        with phase.supervise(label) as attempt:
+            undecided = joined.routes["undecided"]
+            dropped = {reason: int(np.count_nonzero(mask & undecided)) for reason, mask in result.rejected.items()}
             attempt.facts |= {"dropped": dropped, "used": -sum(dropped.values()), "dropped_transitions": 0}
-    return Stepped(Transitions(fields, joined.routes), by_source)
+
+    by_source = {}
+    for source, groups in zip(phase.sources, triggered):
+        rows = np.concatenate([np.arange(0), *(group.routes["row"] for group in groups)])
+        places = np.searchsorted(joined.routes["row"], rows)
+        by_source[source] = places[kept[places]]
+    return Stepped([Transitions(new, old.routes) for new, old in zip(result.fields, by_grid)], by_source)
 
 
-def deal(
-    label: Label, stepped: Stepped | None, sources: Sequence[int], route: Route, region: Region
-) -> list[Transitions]:
-    """Return, after a serial step, the transitions that reach one block."""
+def deal(label: Label, stepped: Stepped | None, sources: Sequence[int], grid: int, region: Region) -> list[Transitions]:
+    """Return, after a serial step, the transitions that reach one block of a grid."""
     if stepped is None:
         return []
-    transitions = stepped.transitions.along(route)
+    transitions = stepped.by_grid[grid]
     near = np.sort(np.concatenate([stepped.by_source[source] for source in sources]))
     near = near[region.covered_by(transitions.routes["site"].take(near, axis=0))]
     return [transitions.take(near)] if len(near) else []
@@ -239,17 +309,26 @@ def aggregate(
     window: Window,
     where: tuple[Points, Nodes | None],
     state: Fields,
-    *arrived: Sequence[Transitions] | Strip,
+    *arrived: Iterable[Transitions] | Strip | None,
 ) -> Fields | np.ndarray:
-    with phase.supervise(label) as attempt, kept_logs():
+    """Update one block. What has `arrived` is transitions, strips, and None from the task that settled the doubts."""
+    strips = []
+    incoming = []
+    for each in arrived:
+        if isinstance(each, Strip):
+            strips.append(each)
+        elif each is not None:
+            incoming += [group.along(phase.route) for group in each]
+
+    with phase.supervise(label) as attempt:
         state = state | unreached(window.shape, phase.outputs)
-        strips = [each for each in arrived if isinstance(each, Strip)]
-        incoming = [group.along(phase.route) for each in arrived if not isinstance(each, Strip) for group in each]
         if incoming:
-            block = Block(label.block, window, where[0], phase.variables, state, where[1], strips)
+            points, nodes = where
+            block = Block(label.block, window, points, phase.variables, state, nodes, strips)
             method: Aggregate = phase.aggregate.contents
             work, filled = method.begin(block, incoming)
-            state = assemble(attempt.drive(work, method.steady) if work else (), block, filled)
+            pieces = attempt.drive(work, method.steady) if work else ()
+            state = assemble(pieces, block, filled)
         return state if phase.only is None else state[phase.only]
 
 

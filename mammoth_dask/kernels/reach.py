@@ -11,7 +11,7 @@ from ..geometry.boxes import bound, candidates
 from ..geometry.cover import Cover, workload
 from ..geometry.curve import scattered_order
 from ..geometry.grid import Grid
-from ..geometry.metric import Metric
+from ..geometry.metric import Metric, covers
 from .state import Window
 from .transitions import POINT_BITS
 from .work import cumulative
@@ -23,15 +23,19 @@ class Neighbour(NamedTuple):
     number: int
     grid: Grid
     window: Window
+    valid: np.ndarray | None
+    """With a mask, the points that can change, as an array that broadcasts against the block."""
 
 
 class Reach(NamedTuple):
     """The covered points of a batch of observations.
 
-    Observation `i` has the entries `starts[i]:starts[i + 1]`. `argument` is what the trigger sees as `reach`, and
-    `routes` says where each transition goes.
+    `reaching` marks the observations that cover a valid point. The `i`th of those has the entries
+    `starts[i]:starts[i + 1]`. `argument` is what the trigger sees as `reach`, and `routes` says where each transition
+    goes.
     """
 
+    reaching: np.ndarray
     starts: np.ndarray
     argument: Argument
     routes: Fields
@@ -54,9 +58,11 @@ class Surroundings:
         points = []
         targets = []
         order = []
-        for number, grid, window in neighbours:
+        for number, grid, window, valid in neighbours:
             block = metric.sites(grid.coordinates)
             near = _near(metric, block, sites)
+            if valid is not None:
+                near = near[np.broadcast_to(valid, window.shape)[np.unravel_index(near, window.shape)]]
             points.append(block[near])
             targets.append((number << POINT_BITS) + near)
             order.append(window.to_grid(near))
@@ -75,6 +81,9 @@ class Surroundings:
         counts[order] = workload(self.metric.space, positions.take(order, axis=1), self.points, size=1)
         return counts
 
+    def _at(self, points: np.ndarray) -> np.ndarray:
+        return _positions(self.points[points])
+
     def reach(self, sites: np.ndarray) -> Reach:
         positions = _positions(sites)
         order = scattered_order(positions)
@@ -82,23 +91,31 @@ class Surroundings:
         pairs = cover.pairs
         owner = np.repeat(order[cover.covered], np.diff(pairs.starts))
         entries = np.argsort(owner, kind="stable")
-        if (sites[:, -1] < self.metric.radius).any():
+        if self.metric.shaped:  # each observation reaches an ellipsoid of its own
+            entries = entries[covers(self.metric.space, sites[owner[entries]], self._at(pairs.index[entries]))]
+        elif (sites[:, -1] < self.metric.radius).any():
             entries = entries[pairs.distance[entries] <= np.sqrt(sites[owner[entries], -2])]
         owner = owner[entries]
         point = pairs.index[entries]
-        radius = sites[:, -1].take(owner)
-        distance = np.minimum(pairs.distance[entries], radius)
-        starts = cumulative(np.bincount(owner, minlength=len(sites)))
-        routes = {"target": self.targets[point], "distance": distance, "scaled_distance": distance / radius}
+
+        distance = pairs.distance[entries]
+        if self.metric.shaped:
+            scaled_distance = self.metric.scaled_distance(self._at(point), sites[owner])
+        else:
+            radius = sites[:, -1].take(owner)
+            distance = np.minimum(distance, radius)
+            scaled_distance = distance / radius
+        counts = np.bincount(owner, minlength=len(sites))
+        reaching = counts > 0
+        starts = cumulative(counts[reaching])
+        routes = {"target": self.targets[point], "distance": distance, "scaled_distance": scaled_distance}
 
         def offset() -> Lazy:
             offsets = self.metric.offsets(self.points[point].T, sites[owner])
             return Lazy(offsets, offsets.__getitem__)
 
-        values = Lazy.of(
-            {"distance": distance.copy, "scaled_distance": routes["scaled_distance"].copy, "offset": offset}
-        )
-        return Reach(starts, Argument(values, lambda: starts), routes)
+        values = Lazy.of({"distance": distance.copy, "scaled_distance": scaled_distance.copy, "offset": offset})
+        return Reach(reaching, starts, Argument(values, lambda: starts), routes)
 
 
 def _positions(sites: np.ndarray) -> np.ndarray:

@@ -1,9 +1,10 @@
 """The built-in methods, and the tools that go around an analysis.
 
-- Methods: `letkf`, `ensrf`, `custom` (a user's ensemble filter), `interpolation` and `successive`.
-- Around an analysis: `observing`, `thinning`, `diagnostics`, `validation` and `statistics`.
-- Shared by all: `call` reads the state and the options, and `prepared` reads the observations. Most other modules read
-one keyword or make one check.
-- Numerical engines: `filtering/` for ensemble filters, `transform/` for the LETKF's linear algebra, and `stations/` for
-optimal interpolation.
+A method is a value, `method.Method`, made once from a call's keywords. It says how to *observe* and how to *solve*.
+Given a state and a table it is laid out as `parts.Part`s, which the analysis runs and the tools inspect.
+
+- `observing/` finds what each row measures, makes its prior and checks it. Every method shares it.
+- `filtering/`, `interpolation/` and `successive/` hold the solvers, and their public functions.
+- `diagnostics/` holds `observe`, `diagnose`, `cross_validate`, `plan` and `statistics`.
+- `catalogue.py` lists the methods, for job files and the command.
 """

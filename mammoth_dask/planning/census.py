@@ -8,9 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..geometry.cover import Cover
-from .exchanges import Halos, Strips
-from .pooling import pooled_in
+from .halos import Halos
 from .routing import Routed
+from .strips import Strips
+
+_SAMPLE = 1024
+"""The most sites that are kept to estimate the number of pairs."""
 
 
 class GridCensus(NamedTuple):
@@ -20,8 +23,10 @@ class GridCensus(NamedTuple):
     strips: Strips
     alike: frozenset[int]
     """The earlier grids on which all observations have the same sites, as staggered grids do."""
-    inside: tuple[bool, bool]
-    """Whether any observation lies inside the grid, and whether any would if the vertical were ignored."""
+    any_inside: bool
+    any_inside_horizontally: bool
+    sample: np.ndarray
+    """Some of the sites, from all over the table."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -35,56 +40,58 @@ class Census:
     stranded: int
     """The number of observations that lie inside the grid but cover no point."""
     within: dict[str, int]
-    """The number of observations within the grid's extent, by the label in their column `variable`."""
+    """The number of observations within the grid's extent, by observing system."""
     lost: Counter[tuple[str, str]]
-    """How many of those routing dropped, by that label and the reason."""
+    """How many of those routing dropped, by system and reason."""
     transitions_each: int
     """The transitions that one observation makes: one, or about as many as the points that it covers."""
     row_bytes: int
-    pooled: str | None
-    """A description of the observations' times, if they are a series rather than one window."""
 
     @classmethod
-    def of(cls, routed: Routed, halos: Sequence[Halos], per_point: bool, checks_times: bool) -> "Census":
-        table = routed.table
-        names, numbers = routed.variables
-
-        def by_variable(own: np.ndarray) -> list[tuple[str, int]]:
-            return list(zip(names, np.bincount(own[own >= 0], minlength=len(names)).tolist()))
-
+    def of(cls, routed: Routed, halos: Sequence[Halos], per_point: bool) -> "Census":
+        systems, numbers = routed.systems
         lost = Counter[tuple[str, str]]()
-        for reason, rows in routed.reaching.rejected[len(routed.given.rejected) :]:
-            for name, count in by_variable(numbers[np.searchsorted(routed.given.rows, rows)]):
-                lost[name, reason] += count
-        arrays = [routed.sites[routed.router.home], *table.columns.values()]
+        dropped_by_routing = routed.reaching.rejected[len(routed.given.rejected) :]
+        for reason, rows in dropped_by_routing:
+            own = numbers[np.searchsorted(routed.given.rows, rows)]
+            for system, count in _by_system(systems, own).items():
+                lost[system, reason] += count
+
+        arrays = [routed.sites[routed.router.home], *routed.table.columns.values()]
         return cls(
-            routed.by_block.counts,
-            tuple(_count_grid(routed, number, own) for number, own in enumerate(halos)),
-            len(routed.reaching),
-            routed.reaching.dropped,
-            routed.stranded,
-            _added([dict([entry]) for entry in by_variable(numbers)]),
-            +lost,
-            _points_covered(routed) if per_point and len(table) else 1,
-            sum(values[:1].nbytes for values in arrays),
-            pooled_in(routed) if checks_times else None,
+            counts=routed.by_block.counts,
+            grids=tuple(_count_grid(routed, number, own) for number, own in enumerate(halos)),
+            used=len(routed.reaching),
+            dropped=routed.reaching.dropped,
+            stranded=routed.stranded,
+            within=_by_system(systems, numbers),
+            lost=+lost,
+            transitions_each=_points_covered(routed) if per_point and len(routed.table) else 1,
+            row_bytes=sum(values[:1].nbytes for values in arrays),
         )
 
     @classmethod
     def joined(cls, parts: Sequence["Census"]) -> "Census":
         """Return the census of a whole table from those of its batches, in input order."""
+        within = Counter[str]()
+        for part in parts:
+            within.update(part.within)  # unlike a sum, this keeps the systems whose count is zero
         return cls(
-            np.sum([each.counts for each in parts], axis=0),
-            tuple(_joined_grid(own, parts) for own in zip(*(each.grids for each in parts))),
-            sum(each.used for each in parts),
-            sum((each.dropped for each in parts), Counter[str]()),
-            sum(each.stranded for each in parts),
-            _added([each.within for each in parts]),
-            sum((each.lost for each in parts), Counter[tuple[str, str]]()),
-            max(each.transitions_each for each in parts),
-            max(each.row_bytes for each in parts),
-            next((each.pooled for each in parts if each.pooled), None),
+            counts=np.sum([each.counts for each in parts], axis=0),
+            grids=tuple(_joined_grid(parts, number) for number in range(len(parts[0].grids))),
+            used=sum(each.used for each in parts),
+            dropped=sum((each.dropped for each in parts), Counter[str]()),
+            stranded=sum(each.stranded for each in parts),
+            within=dict(within),
+            lost=sum((each.lost for each in parts), Counter[tuple[str, str]]()),
+            transitions_each=max(each.transitions_each for each in parts),
+            row_bytes=max(each.row_bytes for each in parts),
         )
+
+    @property
+    def rows(self) -> int:
+        """The number of observations that are triggered."""
+        return int(self.counts.sum())
 
     @property
     def triggered(self) -> list[int]:
@@ -92,54 +99,82 @@ class Census:
         return np.flatnonzero(self.counts).tolist()  # type: ignore[no-any-return]
 
 
-def _added(parts: Sequence[dict[str, int]]) -> dict[str, int]:
-    """Add counts by name. Unlike a sum of Counters, this keeps the names whose count is zero."""
-    totals: dict[str, int] = defaultdict(int)
-    for counts in parts:
-        for name, count in counts.items():
-            totals[name] += count
-    return dict(totals)
+def sample_of(sites: np.ndarray, most: int) -> np.ndarray:
+    """Return at most so many of the sites, evenly spread through them."""
+    return sites[:: len(sites) // most + 1].copy()
+
+
+def _by_system(systems: Sequence[str], numbers: np.ndarray) -> dict[str, int]:
+    """Count rows by the name of their system. A row with a negative number is left out."""
+    counts = dict.fromkeys(systems, 0)
+    for system, count in zip(systems, np.bincount(numbers[numbers >= 0]).tolist()):
+        counts[system] += count
+    return counts
 
 
 def _count_grid(routed: Routed, grid: int, halos: Halos) -> GridCensus:
     location = routed.grids[grid].location
-    sites = routed.sites
-    alike = frozenset(other for other in range(grid) if np.array_equal(sites[other], sites[grid], equal_nan=True))
+    sites = routed.sites[grid]
+    alike = [other for other in range(grid) if np.array_equal(routed.sites[other], sites, equal_nan=True)]
+
     placed = ~np.isnan(location.fraction)
-    inside = bool(placed.all(axis=0).any())
     horizontal = [dim for dim in range(len(placed)) if dim != location.vertical]
-    across = inside or bool(placed[horizontal].all(axis=0).any())
-    return GridCensus(halos, routed.strips(grid), alike, (inside, across))
+    any_inside = bool(placed.all(axis=0).any())
+    return GridCensus(
+        halos=halos,
+        strips=routed.strips(grid),
+        alike=frozenset(alike),
+        any_inside=any_inside,
+        any_inside_horizontally=any_inside or bool(placed[horizontal].all(axis=0).any()),
+        sample=sample_of(sites, _SAMPLE),
+    )
 
 
 def _points_covered(routed: Routed) -> int:
     """Return the most points that one observation covers, in a sample from the busiest block."""
     home = routed.router.targets[routed.router.home]
-    block = int(routed.by_block.counts.argmax())
-    sites = routed.sites[routed.router.home][routed.by_block.spans[block]]
+    busiest = int(routed.by_block.counts.argmax())
+    sites = routed.sites[routed.router.home][routed.by_block.spans[busiest]]
     grid = home.placer.grid
-    _, positions = grid.part(home.blocks.slices(block)).walk()
-    pairs = Cover(grid.metric.space, positions, sites[:: len(sites) // 16 + 1].copy()).pairs
+    _, positions = grid.part(home.blocks.slices(busiest)).walk()
+    pairs = Cover(grid.metric.space, positions, sample_of(sites, 16)).pairs
     return int(np.bincount(pairs.index, minlength=1).max())
 
 
-def _joined_grid(parts: Sequence[GridCensus], censuses: Sequence[Census]) -> GridCensus:
-    partners = parts[0].halos.partners.copy()
-    for part, census in zip(parts, censuses):
-        partners[census.counts > 0] = part.halos.partners[census.counts > 0]
-    source, target, count = (np.concatenate(each) for each in zip(*(part.halos[:3] for part in parts)))
-    pairs, pair_of = np.unique(np.stack([source, target]), axis=1, return_inverse=True)
-    halos = Halos(pairs[0], pairs[1], np.bincount(pair_of.ravel(), count, pairs.shape[1]).astype(np.int64), partners)
-    points: dict[int, list[np.ndarray]] = defaultdict(list)
-    needs: dict[int, list[int]] = defaultdict(list)
-    for part in parts:
-        for block, own in part.strips.points.items():
-            points[block].append(own)
-        for block, owners in part.strips.needs.items():
-            needs[block] += owners
-    strips = Strips(
-        {block: np.unique(np.concatenate(points[block])) for block in sorted(points)},
-        {block: sorted(set(needs[block])) for block in sorted(needs)},
+def _joined_grid(batches: Sequence[Census], grid: int) -> GridCensus:
+    parts = [batch.grids[grid] for batch in batches]
+    return GridCensus(
+        halos=_joined_halos(batches, grid),
+        strips=_joined_strips([part.strips for part in parts]),
+        alike=frozenset.intersection(*(part.alike for part in parts)),
+        any_inside=any(part.any_inside for part in parts),
+        any_inside_horizontally=any(part.any_inside_horizontally for part in parts),
+        sample=sample_of(np.concatenate([part.sample for part in parts]), _SAMPLE),
     )
-    inside, across = map(any, zip(*(part.inside for part in parts)))
-    return GridCensus(halos, strips, frozenset.intersection(*(part.alike for part in parts)), (inside, across))
+
+
+def _joined_halos(batches: Sequence[Census], grid: int) -> Halos:
+    parts = [batch.grids[grid].halos for batch in batches]
+    partners = parts[0].partners.copy()
+    for part, batch in zip(parts, batches):
+        has_rows = batch.counts > 0
+        partners[has_rows] = part.partners[has_rows]
+
+    links = np.concatenate([[part.source, part.target] for part in parts], axis=1)
+    (source, target), link_of = np.unique(links, axis=1, return_inverse=True)
+    counts = np.bincount(link_of.ravel(), np.concatenate([part.count for part in parts]), len(source))
+    return Halos(source, target, counts.astype(np.int64), partners)
+
+
+def _joined_strips(parts: Sequence[Strips]) -> Strips:
+    points: dict[int, list[np.ndarray]] = defaultdict(list)
+    needs: dict[int, set[int]] = defaultdict(set)
+    for part in parts:
+        for block, own in part.points.items():
+            points[block].append(own)
+        for block, owners in part.needs.items():
+            needs[block].update(owners)
+    return Strips(
+        points={block: np.unique(np.concatenate(points[block])) for block in sorted(points)},
+        needs={block: sorted(needs[block]) for block in sorted(needs)},
+    )

@@ -13,9 +13,9 @@ class Grouping:
         self.blocks = blocks
         self.counts = np.bincount(blocks, minlength=count)
         starts = cumulative(self.counts)
-        self.spans = {
-            block: slice(*starts[block : block + 2].tolist()) for block in np.flatnonzero(self.counts).tolist()
-        }
+        self.spans = {}
+        for block in np.flatnonzero(self.counts).tolist():
+            self.spans[block] = slice(int(starts[block]), int(starts[block + 1]))
         self._slots = _slots(blocks, starts) if len(self.spans) > 1 else None
 
     def arranged(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
@@ -26,9 +26,18 @@ class Grouping:
         if self._slots is None:
             return values
         arranged = np.empty(values.shape, values.dtype)
-        for source, target in zip(values, arranged) if axis else [(values, arranged)]:
+        parts = zip(values, arranged) if axis else [(values, arranged)]
+        for source, target in parts:
             _rows(target)[self._slots] = _rows(np.ascontiguousarray(source))
         return arranged
+
+
+def places_by_block(blocks: np.ndarray) -> dict[int, np.ndarray]:
+    """Return the places at which each block appears in the array, in order."""
+    order = np.argsort(blocks, kind="stable")
+    counts = np.bincount(blocks)
+    starts = cumulative(counts).tolist()
+    return {block: order[starts[block] : starts[block + 1]] for block in np.flatnonzero(counts).tolist()}
 
 
 def _rows(values: np.ndarray) -> np.ndarray:

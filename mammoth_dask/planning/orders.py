@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .exchanges import Halos, Strips
+from .halos import Halos
+from .strips import Strips
 
 ORDERS = ("wavefront", "scan", "max_outdegree", "random")
 
@@ -14,11 +15,14 @@ def ranks(order: str, shape: Sequence[int], is_layer: Sequence[bool], halos: Hal
     index = np.indices(shape).reshape(len(shape), -1)
     layers = [along for along, layer in zip(index, is_layer) if layer]
     # The longest side changes slowest, so that the front is short.
-    spatial = [index[dim] for dim in np.argsort([-size for size in shape], kind="stable") if not is_layer[dim]]
+    longest_first = np.argsort([-size for size in shape], kind="stable")
+    spatial = [index[dim] for dim in longest_first if not is_layer[dim]]
+
     if order == "wavefront":
         # The layers lie end to end, so the front enters one as it leaves the last, and its memory is used again.
         layer = np.ravel_multi_index(layers, np.compress(is_layer, shape)) if layers else 0
-        keys = [layer * (spatial[0].max() + 1) + np.sum(spatial, axis=0), *layers, *spatial]
+        diagonal = layer * (spatial[0].max() + 1) + np.sum(spatial, axis=0)
+        keys = [diagonal, *layers, *spatial]
     elif order == "scan":
         keys = [*layers, *spatial]
     elif order == "max_outdegree":
@@ -44,5 +48,6 @@ def front(rank: np.ndarray, halos: Halos) -> int:
     """Return the largest number of blocks that are in memory at once, waiting for a neighbour's trigger."""
     last = rank.copy()
     np.maximum.at(last, halos.target, rank[halos.source])
-    changes = np.bincount(rank, minlength=len(rank) + 1) - np.bincount(last + 1, minlength=len(rank) + 1)
-    return int(changes.cumsum().max())
+    entering = np.bincount(rank, minlength=len(rank) + 1)
+    leaving = np.bincount(last + 1, minlength=len(rank) + 1)
+    return int((entering - leaving).cumsum().max())

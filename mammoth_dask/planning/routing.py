@@ -16,29 +16,30 @@ from ..functions.arguments import Fields
 from ..geometry.locate import Location, among_members
 from ..grids.blocks import Blocks
 from ..grids.positions import OUTSIDE_LAYERS, Placed, Placer
-from ..kernels.trigger import BEYOND, COUNTED
+from ..kernels.trigger import BEYOND, JUDGED, OUT_OF_REACH
 from ..memory.hashing import digest_of
 from ..observations.table import NO_POSITION, Table
-from .exchanges import Halos, Strips, covering, find_halos, find_strips
 from .grouping import Grouping
+from .halos import Halos, find_halos
+from .reaching import covering
+from .strips import Strips, find_strips
+from .verdicts import is_judged
 
-OUT_OF_REACH = "out of reach"
-
-Needed = Callable[[Fields], np.ndarray]
-"""Given a table's columns, it marks the rows that sample a grid."""
+RowChoice = Callable[[Fields], np.ndarray]
+"""Given a table's columns, it marks some of the rows."""
 
 
-class Located(NamedTuple):
+class RowsOnGrid(NamedTuple):
     """Where some observations lie on one grid, in input order."""
 
     placed: Placed
     sites: np.ndarray
     location: Location
-    covered: np.ndarray
-    """Whether each covers a point that is updated."""
+    covers: np.ndarray
+    """Whether each covers a point that it may update."""
 
-    def take(self, index: np.ndarray) -> "Located":
-        return Located(self.placed.take(index), self.sites[index], self.location.take(index), self.covered[index])
+    def take(self, index: np.ndarray) -> "RowsOnGrid":
+        return RowsOnGrid(self.placed.take(index), self.sites[index], self.location.take(index), self.covers[index])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,27 +52,34 @@ class Target:
     """The bounding box of each block."""
     sampled: bool
     updated: bool
-    needed: Needed | None
+    sampled_by: RowChoice | None
+    updated_by: RowChoice | None
     member_levels: Callable[[], Iterable[np.ndarray]] | None
     """It gives each member's own vertical coordinate, if variables with members are sampled."""
 
-    def locate(self, placed: Placed, sample: str | None) -> tuple[Located, np.ndarray]:
+    def acting(self, table: Table) -> np.ndarray:
+        """Mark the rows that may update this grid."""
+        if self.updated and self.updated_by:
+            return self.updated_by(table.columns)
+        return np.full(len(table), self.updated)
+
+    def locate(self, placed: Placed, acting: np.ndarray, sample: str | None) -> tuple[RowsOnGrid, np.ndarray]:
         """Return where the observations lie, and which lie within the grid's horizontal and time extent."""
         grid = self.placer.grid
         sites, location, within = placed.on(grid, sample)
         if self.member_levels:
             location = among_members(grid, placed.coordinates, location, self.member_levels(), sample)
-        covered = np.zeros(len(sites), bool)
+        covers = acting
         if self.updated:
-            covered = covering(grid, grid.embedded, self.blocks, self.boxes, sites, location)
-        return Located(placed, sites, location, covered), within
+            covers = acting & covering(grid, self.blocks, self.boxes, sites, location)
+        return RowsOnGrid(placed, sites, location, covers), within
 
-    def holders(self, located: Located) -> np.ndarray:
+    def holders(self, rows: RowsOnGrid) -> np.ndarray:
         """Return the block that holds each observation.
 
         Between two blocks that is the later one, so that its strips come from blocks that the wavefront has loaded.
         """
-        return self.blocks.holding(np.maximum(located.location.lower, located.location.upper))
+        return self.blocks.holding(np.maximum(rows.location.lower, rows.location.upper))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -81,7 +89,7 @@ class Routed:
     router: "Router"
     table: Table
     """The rows that are triggered."""
-    grids: list[Located]
+    grids: list[RowsOnGrid]
     unreached: np.ndarray
     """Which of those cover no point. Only a router that keeps such rows leaves any."""
     stranded: int
@@ -89,7 +97,7 @@ class Routed:
     given: Table
     """The table before routing set any row aside."""
     within: np.ndarray
-    """Which rows of `given` lie within the horizontal and time extent of an updated grid."""
+    """Which rows of `given` lie within the horizontal and time extent of a grid that they may update."""
 
     @cached_property
     def by_block(self) -> Grouping:
@@ -127,33 +135,48 @@ class Routed:
 
     def strips(self, grid: int) -> Strips:
         target = self.router.targets[grid]
-        located = self.grids[grid]
         if not target.sampled:
             return Strips({}, {})
-        needed = ~located.placed.lost
-        if target.needed:
-            needed &= target.needed(self.table.columns)
-        return find_strips(target.blocks, located.location, needed, self.by_block.blocks, grid == self.router.home)
+        rows = self.grids[grid]
+        sampling = ~rows.placed.lost
+        if target.sampled_by:
+            sampling &= target.sampled_by(self.table.columns)
+        at_home = grid == self.router.home
+        return find_strips(target.blocks, rows.location, sampling, self.by_block.blocks, at_home=at_home)
 
     @cached_property
-    def variables(self) -> tuple[list[str], np.ndarray]:
-        """The labels in the column `variable`, and the number among them of each given row, or `BEYOND` the extent."""
-        given = self.given
-        column = self.given.find("variable")
-        if not column or given.columns[column].ndim > 1 or not len(given):
-            return [""], np.where(self.within, np.int32(0), np.int32(BEYOND))
-        codes, names = pd.factorize(given.columns[column], use_na_sentinel=False)
-        return list(map(str, names)), np.where(self.within, codes, BEYOND).astype(np.int32)
+    def systems(self) -> tuple[list[str], np.ndarray]:
+        """The names of the observing systems, and each given row's number among them, or `BEYOND` the extent."""
+        codes, names = systems_of(self.given)
+        return names, np.where(self.within, codes, BEYOND).astype(np.int32, copy=False)
 
-    def tally(self, variables: Sequence[str]) -> np.ndarray:
-        """Return what each triggered row counts as if it is dropped: one of `variables`, `BEYOND` or `COUNTED`."""
-        names, numbers = self.variables
+    def system_numbers(self, systems: Sequence[str]) -> np.ndarray:
+        """Return what each triggered row's verdict counts under: its place among `systems`, `BEYOND` or `JUDGED`."""
+        if is_judged(self.table):
+            return np.full(len(self.table), JUDGED, np.int32)
+
+        names, numbers = self.systems
         if len(self.table) < len(self.given):
             numbers = numbers[np.searchsorted(self.given.rows, self.table.rows)]
-        if names != list(variables[: len(names)]):
-            renumbered = np.array([variables.index(name) if name in variables else 0 for name in names], np.int32)
+        if names != list(systems[: len(names)]):  # a batch of a lazy table has only some of the systems
+            renumbered = np.array([systems.index(name) if name in systems else 0 for name in names], np.int32)
             numbers = np.where(numbers < 0, numbers, renumbered[numbers])
-        return np.where(self.unreached, np.int32(COUNTED), numbers) if self.unreached.any() else numbers
+        if self.unreached.any():
+            numbers = np.where(self.unreached, np.int32(JUDGED), numbers)
+        return numbers
+
+
+def systems_of(table: Table) -> tuple[np.ndarray, list[str]]:
+    """Return each row's number among the observing systems, and their names. By default they are the variables."""
+    labels = None
+    for column in filter(None, [table.find("variable"), table.find("system")]):
+        own = table.columns[column]
+        if own.ndim == 1:
+            labels = own if labels is None else np.where(pd.isna(own) | (own == ""), labels, own)
+    if labels is None or not len(table):
+        return np.zeros(len(table), np.int32), [""]
+    codes, names = pd.factorize(labels, use_na_sentinel=False)
+    return codes, list(map(str, names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,28 +203,38 @@ class Router:
         return self.locate(table, placed)
 
     def locate(self, given: Table, placed: Sequence[Placed]) -> Routed:
-        """Route rows whose positions are read already. A row is dropped only if every updated grid loses it."""
-        grids, extents = zip(*(target.locate(each, self.sample) for target, each in zip(self.targets, placed)))
-        updated = [number for number, target in enumerate(self.targets) if target.updated]
-        missing = np.logical_and.reduce([placed[number].missing for number in updated])
-        lost = np.logical_and.reduce([placed[number].lost for number in updated])
-        within = np.logical_or.reduce([extents[number] for number in updated])
+        """Route rows whose positions are read already. A row is dropped only if every grid that it updates loses it."""
+        grids = []
+        missing = np.ones(len(given), bool)
+        lost = np.ones(len(given), bool)
+        within = np.zeros(len(given), bool)
+        for target, own in zip(self.targets, placed):
+            acting = target.acting(given)
+            rows, extent = target.locate(own, acting, self.sample)
+            grids.append(rows)
+            if target.updated:
+                missing &= own.missing | ~acting
+                lost &= own.lost | ~acting
+                within |= extent & acting
+
         table = given.without(missing, NO_POSITION).without(lost[~missing], OUTSIDE_LAYERS)
-        located = _without(grids, lost)
-        unreached = ~np.logical_or.reduce([each.covered for each in located])
-        stranded = int(np.count_nonzero(located[self.home].location.inside() & unreached)) if unreached.any() else 0
+        grids = _without(grids, lost)
+        unreached = ~np.logical_or.reduce([each.covers for each in grids])
+        stranded = 0
+        if unreached.any():
+            stranded = int(np.count_nonzero(grids[self.home].location.inside() & unreached))
         if not self.keeps_unreached:
             table = table.without(unreached, OUT_OF_REACH)
-            located = _without(located, unreached)
+            grids = _without(grids, unreached)
             unreached = np.zeros(len(table), bool)
-        return Routed(self, table, located, unreached, stranded, given, within)
+        return Routed(self, table, grids, unreached=unreached, stranded=stranded, given=given, within=within)
 
     def portable(self, most_bytes: int) -> "Router":
         """Return a router that can be sent to workers. It then holds the members' own levels, up to `most_bytes`."""
         return replace(self, targets=tuple(_with_levels_read(target, most_bytes) for target in self.targets))
 
 
-def _without(grids: Sequence[Located], mask: np.ndarray) -> list[Located]:
+def _without(grids: Sequence[RowsOnGrid], mask: np.ndarray) -> list[RowsOnGrid]:
     if not mask.any():
         return list(grids)
     kept = np.flatnonzero(~mask)
@@ -209,8 +242,10 @@ def _without(grids: Sequence[Located], mask: np.ndarray) -> list[Located]:
 
 
 def _with_levels_read(target: Target, most_bytes: int) -> Target:
+    if target.member_levels is None:
+        return target
     levels = []
-    for values in target.member_levels() if target.member_levels else ():
+    for values in target.member_levels():
         levels.append(values)
         if len(levels) * values.nbytes > most_bytes:
             name = target.placer.axes[-1].name

@@ -1,7 +1,7 @@
 """The schedule: everything about a run that is known before any state is read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -16,16 +16,18 @@ from ..observations.partitions import LazyTable, Partitions
 from ..observations.table import Table
 from ..warning import collected_warnings
 from .census import Census, GridCensus
-from .exchanges import Halos, Strips, block_boxes
+from .halos import Halos
 from .orders import ORDERS, following, ranks
-from .pooling import could_pool, pooled_in
-from .routing import Needed, Routed, Router, Target
+from .reaching import block_boxes
+from .routing import Routed, Router, RowChoice, Target
+from .strips import Strips
+from .verdicts import is_judged
 
 _MEMBER_LEVEL_BYTES = 2**30
 """The most of the members' own vertical coordinates that is sent to workers with a lazy table."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     """The keywords of `run` that say how it samples and how it is run."""
 
@@ -53,9 +55,11 @@ class Use:
     layout: Layout
     sampled: tuple[str, ...] = ()
     """The variables that the trigger sees."""
-    needed: Needed | None = None
-    """It marks the rows of the table that need those variables, if not all do."""
+    sampled_by: RowChoice | None = None
+    """It marks the rows that need those variables, if not all do."""
     updated: bool = True
+    updated_by: RowChoice | None = None
+    """It marks the rows that may update the grid, if not all may. The aggregate must pass over the others."""
     aggregate: Aggregate | None = None
     outputs: Mapping[str, np.dtype] = field(default_factory=dict)
     """The new variables that the aggregate fills, with one number a point."""
@@ -78,7 +82,7 @@ class GridPlan:
     use: Use
     blocks: Blocks
     boxes: np.ndarray
-    reach: GridCensus
+    census: GridCensus
     rank: np.ndarray
     """Each block's turn, counted in blocks of the home grid."""
 
@@ -88,11 +92,16 @@ class GridPlan:
 
     @property
     def halos(self) -> Halos:
-        return self.reach.halos
+        return self.census.halos
 
     @property
     def strips(self) -> Strips:
-        return self.reach.strips
+        return self.census.strips
+
+    @property
+    def reached(self) -> int:
+        """The number of blocks that an observation may reach."""
+        return len(np.unique(self.halos.target))
 
     def lattice(self, block: int) -> Lattice:
         return Lattice.around(self.blocks.slices(block), self.layout.grid.shape, self.use.strides)
@@ -126,6 +135,8 @@ class Schedule:
     census: Census
     rows: InMemory | OnWorkers
     per_point: bool
+    gives_verdicts: bool
+    """False for a later pass over rows that have their verdicts."""
 
     @cached_property
     def home(self) -> GridPlan:
@@ -143,23 +154,26 @@ def make_schedule(
     keep_unreached: bool = False,
 ) -> Schedule:
     """Route a table to the grids of a run. A lazy one is read on the workers, and only its census comes back."""
-    router = Router(tuple(_target(use, options, machine) for use in uses), options.sample, keep_unreached)
-    counting = partial(_count, per_point=per_point, checks_times=could_pool([use.layout for use in uses]))
+    targets = tuple(_target(use, options, machine) for use in uses)
+    router = Router(targets, options.sample, keep_unreached)
+
     rows: InMemory | OnWorkers
-    if not isinstance(table, LazyTable):
-        census, rows = counting(router, table)
-    else:
+    if isinstance(table, LazyTable):
         router = router.portable(_MEMBER_LEVEL_BYTES)
-        census, rows = _count_lazily(router, table, counting)
-    layout = uses[router.home].layout
-    home = router.targets[router.home]
-    is_layer = [dim not in layout.spatial for dim in layout.dims]
-    home_rank = ranks(options.order, home.blocks.shape, is_layer, census.grids[router.home].halos)
-    grids = []
-    for use, target, reach in zip(uses, router.targets, census.grids):
-        rank = home_rank if target is home else following(home_rank, len(target.blocks), reach.halos, reach.strips)
-        grids.append(GridPlan(use, target.blocks, target.boxes, reach, rank))
-    return Schedule(options, machine, router, tuple(grids), census, rows, per_point)
+        census, rows = _count_lazily(router, table, per_point)
+    else:
+        census, rows = _count(router, table, per_point)
+
+    return Schedule(
+        options=options,
+        machine=machine,
+        router=router,
+        grids=_grid_plans(uses, router, census, options.order),
+        census=census,
+        rows=rows,
+        per_point=per_point,
+        gives_verdicts=not is_judged(table),
+    )
 
 
 def _target(use: Use, options: Options, machine: Machine) -> Target:
@@ -167,33 +181,59 @@ def _target(use: Use, options: Options, machine: Machine) -> Target:
     if options.sample == "linear" and layout.grid.unstructured:
         raise ValueError("sample='linear' needs cells, which an unstructured grid lacks: use sample='nearest'")
     blocks = choose_blocks(layout, options.blocks, machine, use.searches)
-    boxes = block_boxes(layout.grid.embedded, blocks, use.strides)
     has_members = any(layout.variables[name].member is not None for name in use.sampled)
-    levels = layout.levels_by_member if has_members else None
-    return Target(Placer.of(layout), blocks, boxes, bool(use.sampled), use.updated, use.needed, levels)
+    return Target(
+        placer=Placer.of(layout),
+        blocks=blocks,
+        boxes=block_boxes(layout.grid, blocks, use.strides),
+        sampled=bool(use.sampled),
+        updated=use.updated,
+        sampled_by=use.sampled_by,
+        updated_by=use.updated_by,
+        member_levels=layout.levels_by_member if has_members else None,
+    )
 
 
-def _count(router: Router, table: Table, per_point: bool, checks_times: bool) -> tuple[Census, InMemory]:
+def _grid_plans(uses: Sequence[Use], router: Router, census: Census, order: str) -> tuple[GridPlan, ...]:
+    """Put the home grid's blocks in `order`, and let those of the other grids follow them."""
+    layout = uses[router.home].layout
+    home = router.targets[router.home]
+    is_layer = [dim not in layout.spatial for dim in layout.dims]
+    home_rank = ranks(order, home.blocks.shape, is_layer, census.grids[router.home].halos)
+
+    plans = []
+    for use, target, own in zip(uses, router.targets, census.grids):
+        rank = home_rank
+        if target is not home:
+            rank = following(home_rank, len(target.blocks), own.halos, own.strips)
+        plans.append(GridPlan(use, target.blocks, target.boxes, own, rank))
+    return tuple(plans)
+
+
+def _count(router: Router, table: Table, per_point: bool) -> tuple[Census, InMemory]:
     routed = router.route(table)
-    halos, leaving = zip(*(routed.halos(grid, routed.partners(grid)) for grid in range(len(router.targets))))
-    return Census.of(routed, halos, per_point, checks_times), InMemory(routed, leaving)
+    found = [routed.halos(grid, routed.partners(grid)) for grid in range(len(router.targets))]
+    halos, leaving = zip(*found)
+    return Census.of(routed, halos, per_point), InMemory(routed, leaving)
 
 
-def _count_lazily(router: Router, table: LazyTable, counting: partial) -> tuple[Census, OnWorkers]:
+def _count_lazily(router: Router, table: LazyTable, per_point: bool) -> tuple[Census, OnWorkers]:
     with collected_warnings():  # a mistake in the positions usually shows in the example rows, at no cost
-        examples = router.route(table.in_memory(), with_examples=True)
-    (census, home_blocks, digests), partitions = table.partitions.settle(partial(_count_batch, router, counting), _join)
-    census.dropped.update({"thinned": table.thinned} if table.thinned else {})
-    if counting.keywords["checks_times"] and not census.pooled:  # each batch may hold one time
-        census = replace(census, pooled=pooled_in(examples))
+        router.route(table.in_memory(), with_examples=True)
+
+    counting = partial(_count_batch, router, per_point)
+    (census, home_blocks, digests), partitions = table.partitions.settle(counting, _join)
+    if table.thinned:
+        census.dropped["thinned"] += table.thinned
     return census, OnWorkers(partitions, home_blocks, digests)
 
 
-def _count_batch(router: Router, counting: partial, table: Table) -> tuple[Census, int]:
-    census, rows = counting(router, table)
+def _count_batch(router: Router, per_point: bool, table: Table) -> tuple[Census, int]:
+    census, rows = _count(router, table, per_point)
     return census, rows.routed.digest()
 
 
 def _join(batches: list[tuple[Census, int]]) -> tuple[Census, list[np.ndarray], Sequence[int]]:
     parts, digests = zip(*batches)
-    return Census.joined(parts), [np.flatnonzero(each.counts) for each in parts], digests
+    home_blocks = [np.flatnonzero(each.counts) for each in parts]
+    return Census.joined(parts), home_blocks, digests

@@ -1,31 +1,37 @@
 """What an analysis did: to each observation, and at each point."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
+import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...core import compile_run
 from ...display import as_html, as_text, by_reason, pyplot
 from ...docstrings import shares_keywords
 from ...functions.arguments import Fields, Lazy
-from ...functions.preparing import vectorised
 from ...grids.radius import Radius
-from ...inputs import Observations, as_dataset, as_table, in_memory
+from ...inputs import Observations, as_dataset
 from ...observations.table import Table
 from ...planning.schedule import Use
+from ...planning.verdicts import as_judged
 from ..counting import COUNT, counting
-from ..observing.background import with_ground
-from ..observing.call import Call
-from ..observing.measurements import SAMPLED
-from ..observing.preparing import Operator
-from .observe import observe
-from .reading import Reading
+from ..observing.columns import SAMPLED
+from ..observing.terrain import with_ground
+from ..parts import Analysis
+from .choosing import DESCRIBING, method_for
+from .findings import PRIORS, Findings, inspections_of, reach_only, samplings_of, tabulated
+from .ranks import ranks_of
+from .report import RowReport, column_of, index_of
 
-_ORANGE, _BLUE = "#e69f00", "#0072b2"
+_ORANGE = "#e69f00"
+_BLUE = "#0072b2"
+_STAGES = ("prior", "posterior")
+_MOST_PLOTTED = 1_000_000
+"""Of a lazy table with more rows, a sample is drawn."""
 
 
 class Diagnostics:
@@ -34,38 +40,49 @@ class Diagnostics:
     Attributes
     ----------
     observations : pandas.DataFrame
-        A row for each row of the input, with its columns and: `value` and `error` in the state's unit; `prior`,
-        `posterior` and their `_spread`; `innovation`; `rank`, the number of members below the value; and
-        `rejected`, the reason why it was not used, or "".
+        A row for each row of the input, with its index, its columns and: `value` and `error` in the state's unit;
+        `prior`, `posterior` and their `_spread`; `innovation`; `rank`, the number of members below the value once
+        noise of the row's error is added to them; and `rejected`, the reason why it was not used, or "". For a lazy
+        table it is a Dask DataFrame.
     count : xarray.DataArray
         Lazy: how many of the observations that were used cover each point.
     """
 
-    def __init__(
-        self,
-        observations: pd.DataFrame,
-        count: xr.DataArray,
-        fields: tuple[xr.DataArray, xr.DataArray],
-        member: str | None,
-    ) -> None:
+    def __init__(self, observations: pd.DataFrame, laid_out: Analysis, before: xr.Dataset, after: xr.Dataset) -> None:
         self.observations = observations
-        self.count = count
-        self._fields = fields
-        self._member = member
+        self._laid_out = laid_out
+        self._before = before
+        self._after = after
+        self._name = _first_variable(laid_out)
+        self._member = laid_out.call.member if laid_out.call.member in before.dims else None
+
+    @cached_property
+    def count(self) -> xr.DataArray:
+        return _count(self._laid_out, self._name)
 
     def _used(self) -> pd.DataFrame:
         return self.observations[self.observations["rejected"] == ""]
 
     def _rows(self) -> dict[str, str]:
         used = self._used()
-        rejected = self.observations["rejected"]
-        rows = {"used": f"{len(used):,}", "rejected": by_reason(rejected[rejected != ""].value_counts().to_dict())}
-        for stage in ("prior", "posterior"):
+        figures = {}
+        for stage in _STAGES:
             misfit = used["value"] - used[stage]
-            spread = used[f"{stage}_spread"]
-            rows[f"value - {stage}"] = f"mean {misfit.mean():.4g}, RMS {(misfit**2).mean() ** 0.5:.4g}"
-            rows[f"value - {stage}"] += f"; spread {(spread**2).mean() ** 0.5:.4g}" * bool(self._member)
+            figures[stage] = misfit.mean(), (misfit**2).mean(), (used[f"{stage}_spread"] ** 2).mean()
+        verdicts, figures = dask.compute(self.observations["rejected"].value_counts(), figures)
+
+        counts = verdicts.sort_values(ascending=False, kind="stable").to_dict()
+        rows = {"used": f"{counts.pop('', 0):,}", "rejected": by_reason(counts)}
+        for stage, (mean, square, variance) in figures.items():
+            spread = f"; spread {variance**0.5:.4g}" if self._member else ""
+            rows[f"value - {stage}"] = f"mean {mean:.4g}, RMS {square**0.5:.4g}{spread}"
         return rows
+
+    def _plotted(self) -> pd.DataFrame:
+        used = self._used()[["value", "rank", *_STAGES]]
+        if isinstance(used, pd.DataFrame):
+            return used
+        return used.sample(frac=min(1, _MOST_PLOTTED / max(len(used), 1)), random_state=0).compute()
 
     def __repr__(self) -> str:
         return as_text("Diagnostics", self._rows())
@@ -80,9 +97,10 @@ class Diagnostics:
         dimensions, by default the first. With no members, the count of observations replaces spread and ranks.
         """
         figure, axes = pyplot().subplots(2, 2, figsize=(10, 7.5), layout="constrained")
-        before, after = self._fields
+        before = self._before[self._name]
+        after = self._after[self._name]
         member = self._member
-        used = self._used()
+        used = self._plotted()
         units = after.attrs.get("units", "")
         increment = (after - before).mean(member) if member else after - before
         self._map(increment.assign_attrs(units=units), axes[0, 0], f"Increment of {after.name}", index, center=0)
@@ -113,7 +131,7 @@ class Diagnostics:
 
 
 def _draw_misfits(ax: Any, used: pd.DataFrame, units: str) -> None:
-    misfits = {f"value - {stage}": (used["value"] - used[stage]).dropna() for stage in ("prior", "posterior")}
+    misfits = {f"value - {stage}": (used["value"] - used[stage]).dropna() for stage in _STAGES}
     bins = np.histogram_bin_edges(np.concatenate(list(misfits.values())), 40)
     for (label, misfit), colour in zip(misfits.items(), (_ORANGE, _BLUE)):
         ax.hist(misfit, bins, label=label, color=colour, alpha=0.6)
@@ -122,23 +140,14 @@ def _draw_misfits(ax: Any, used: pd.DataFrame, units: str) -> None:
     ax.legend(frameon=False)
 
 
-@shares_keywords(observe)
+@shares_keywords(*DESCRIBING)
 def diagnose(
     background: xr.Dataset | xr.DataArray,
     analysis: xr.Dataset | xr.DataArray,
     observations: Observations | None = None,
     *,
     radius: Radius | Sequence[Radius],
-    member: str | None = None,
-    outlier: float | None = None,
-    background_error: float | str | None = None,
-    variable: str | None = None,
-    value: str = "value",
-    error: float | str | None = "error",
-    operator: Operator | None = None,
-    prior: str | None = None,
-    elevation: str | tuple[str, str] = "elevation",
-    elevation_scale: float | str | None = None,
+    method: Callable[..., Any] | None = None,
     **keywords: Any,
 ) -> Diagnostics:
     """Compare observations with the state before and after an analysis, by any method.
@@ -162,56 +171,80 @@ def diagnose(
     """
     before = as_dataset(background)
     after = as_dataset(analysis)
-    keywords |= {"member": member, "outlier": outlier, "background_error": background_error, "variable": variable}
-    keywords |= {"value": value, "error": error, "operator": operator, "prior": prior}
-    keywords |= {"elevation": elevation, "elevation_scale": elevation_scale}
-    table = in_memory(as_table(observations, before, keywords.get("storage_options")), "md.diagnose")
-    reading = Reading.of(before, table, radius, keywords)
-    seen = reading.seen(reading.call)[1]
-    name = reading.updated[0]
-    posteriors = _posteriors(reading, after) if not reading.call.trajectory else seen.priors * np.nan
-    columns = row_statistics(reading.observed.table.columns["value"], seen.priors, posteriors)
-    frame = reading.report.frame(columns, seen.used)
-    count = _count(reading.call, name, seen.used)
-    return Diagnostics(frame, count, (reading.call.ds[name], after[name]), reading.call.member)
+    chosen = method_for(method, before, radius, keywords, "diagnose")
+    table = chosen.table(before, observations)
+    laid_out = chosen.lay_out(before, table)
+    call = laid_out.call
+
+    own_state = laid_out.own_state
+    priors = [] if own_state is None else samplings_of(laid_out, own_state)
+    posteriors = [] if call.trajectory else samplings_of(laid_out, with_ground(after, chosen.observing))
+    tabulate = partial(_with_statistics, RowReport.of(chosen, laid_out))
+    frame = tabulated(table, index_of(observations), tabulate, inspections_of(laid_out), priors, posteriors)
+    return Diagnostics(frame, laid_out, call.ds if own_state is None else call.on(own_state).ds, after)
 
 
-def _posteriors(reading: Reading, analysis: xr.Dataset) -> np.ndarray:
-    """Observe the analysis as the background was observed. Rows that are not sampled get NaN."""
-    background = reading.observed.observer.background
-    observed = reading.observed
-    background = background._replace(error=1.0) if background and background.lapse_rate else None
-    if background:
-        analysis = with_ground(analysis, background.elevation, background.lapse_rate)
-    later = reading.call.on(analysis)
-    # Nothing is checked the second time, so the background's errors are not needed.
-    observed = replace(observed, observer=replace(observed.observer, background=background, has_errors=False, units=()))
-    lacking = [name for name in observed.sampled() if name not in later.on_grid]
-    if lacking:
-        raise ValueError(f"analysis lacks {lacking[0]!r}, which background has: pass the whole result of the method")
-    updated = [name for name in reading.updated if name in later.on_grid]
-    posteriors = reading._replace(observed=observed, updated=updated, settings={}).seen(later)[1].priors
-    posteriors[~observed.table.columns.get(SAMPLED, np.ones(len(posteriors), bool))] = np.nan
-    return posteriors
+def _with_statistics(
+    report: RowReport,
+    given: Table,
+    findings: Sequence[Findings],
+    of_background: Sequence[Findings],
+    of_analysis: Sequence[Findings],
+) -> pd.DataFrame:
+    """Return the table of `diagnose`. Without findings `of_background`, the priors are those that the method saw."""
+    priors = column_of(given, of_background or findings, PRIORS)
+    posteriors = column_of(given, of_analysis, PRIORS) if of_analysis else np.full(priors.shape, np.nan)
+    for each in findings:
+        if SAMPLED in each.table.columns:
+            posteriors[each.table.rows[~each.table.columns[SAMPLED]]] = np.nan
+
+    measured = report.measured(given, findings)
+    rows = given.rows if given.row_numbers is None else given.row_numbers
+    columns = {"rank": ranks_of(measured["value"], measured.get("error"), _by_member(priors), rows)}
+    for stage, values in zip(_STAGES, (priors, posteriors)):
+        columns[stage] = _by_member(values).mean(axis=1)
+        columns[f"{stage}_spread"] = values.std(axis=1, ddof=1) if values.ndim > 1 else np.full(len(values), np.nan)
+    columns["innovation"] = measured["value"] - columns["prior"]
+    return report.frame(given, findings, columns)
 
 
 def row_statistics(values: np.ndarray, priors: np.ndarray, posteriors: np.ndarray) -> Fields:
-    """Return each row's rank and innovation, and the mean and spread of its prior and posterior."""
-    before, after = (each if each.ndim > 1 else each[:, None] for each in (priors, posteriors))
-    columns = {"rank": np.where(np.isnan(before).any(axis=1), np.nan, (values > before.T).sum(axis=0))}
-    for stage, members in (("prior", before), ("posterior", after)):
-        columns[stage] = members.mean(axis=1)
-        columns[f"{stage}_spread"] = members.std(axis=1, ddof=1) if priors.ndim > 1 else np.full(len(values), np.nan)
+    columns = {"rank": ranks_of(values, None, _by_member(priors), np.arange(len(values)))}
+    for stage, members in zip(_STAGES, (priors, posteriors)):
+        columns[stage] = _by_member(members).mean(axis=1)
+        columns[f"{stage}_spread"] = members.std(axis=1, ddof=1) if members.ndim > 1 else np.full(len(values), np.nan)
     return columns | {"innovation": values - columns["prior"]}
 
 
-def _count(call: Call, name: str, used: Table) -> xr.DataArray:
-    """Return a lazy map of how many of the `used` observations cover each point."""
-    use = counting(Use(call.grids.layout([name], ()).only(())))
-    new = compile_run([use], used, vectorised(_mark), call.options, call.runtime, counted=False)
-    return call.ds.assign(new)[COUNT]
+def _by_member(values: np.ndarray) -> np.ndarray:
+    return values if values.ndim > 1 else values[:, None]
 
 
-def _mark(state: Lazy, obs: Lazy) -> Fields:
+def _first_variable(analysis: Analysis) -> str:
+    """Return the variable that the maps show: the first that is observed, or else the first that is updated."""
+    part = analysis.parts[0]
+    updated = [name for use in part.uses for name, variable in use.layout.variables.items() if variable.writable]
+    return next((name for name in part.rows.names if name in updated), updated[0])
+
+
+def _count(analysis: Analysis, name: str) -> xr.DataArray:
+    """Return a lazy map of how many of the observations that are used cover each point of a variable."""
+    call = analysis.call
+    counted = counting(Use(call.grids.layout([name], written=()).only(())))
+    counts = []
+    for part in analysis.parts:
+        only_counting = replace(
+            part,
+            rows=replace(part.rows, table=as_judged(part.rows.table)),
+            uses=[*map(reach_only, part.uses), counted],
+            transition=part.transition if part.buddies else _nothing,
+            step=None,
+        )
+        (results,) = only_counting.results(call)
+        counts.append(results[COUNT])
+    return call.ds.assign({COUNT: sum(counts[1:], counts[0])})[COUNT]
+
+
+def _nothing(state: Lazy, obs: Lazy, priors: np.ndarray) -> Fields:
     """Give each observation an empty transition, since only their number matters."""
     return {}

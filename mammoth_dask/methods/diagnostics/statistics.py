@@ -3,9 +3,11 @@
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 import pandas as pd
 
@@ -18,12 +20,43 @@ _KEYS = ("cycle", "variable", "level", "reason")
 _COLOURS = {"prior": "#e69f00", "posterior": "#0072b2"}
 
 
+Tables = Callable[[], Iterable[tuple[int, Any]]]
+"""It yields each table of diagnostics with its cycle's number, afresh at each call."""
+
+
+class _Levels(NamedTuple):
+    """A column, and the levels that its values are rounded to."""
+
+    column: str
+    labels: np.ndarray
+
+    def nearest(self, rows: pd.DataFrame) -> np.ndarray:
+        if self.column not in rows:
+            return np.full(len(rows), np.nan)
+        heights = rows[self.column].to_numpy(float)
+        nearest = abs(np.nan_to_num(heights)[:, None] - self.labels).argmin(axis=1)
+        return np.where(np.isnan(heights), np.nan, self.labels[nearest])
+
+
 class Statistics:
     """The result of `md.statistics`. Print it, or call `table` or `plot`."""
 
-    def __init__(self, sums: pd.DataFrame, vertical: str | None) -> None:
-        self._sums = sums
-        self._vertical = vertical
+    def __init__(self, tables: Tables, levels: _Levels | None) -> None:
+        self._tables = tables
+        self._levels = levels
+        self._sums = self._summed(columns=[])
+
+    def _summed(self, columns: Sequence[str]) -> pd.DataFrame:
+        """Read every table, and return its sums by the usual keys and these further columns."""
+        sums = []
+        for cycle, table in self._tables():
+            summing = partial(_sums, cycle, self._levels, columns)
+            if isinstance(table, pd.DataFrame):
+                sums.append(summing(table))
+            else:
+                sums += dask.compute(*map(dask.delayed(summing), table.to_delayed()))
+        filled = [each for each in sums if len(each)]
+        return pd.concat(filled) if filled else pd.DataFrame()
 
     def table(self, by: str | Sequence[str] = _KEYS) -> pd.DataFrame:
         """Return the statistics of each group of observations.
@@ -31,7 +64,8 @@ class Statistics:
         Parameters
         ----------
         by : str or list of str
-            Some of "cycle", "variable", "level" and "reason". Without "reason", only the rows that were used count.
+            Some of "cycle", "variable", "level" and "reason", or of the tables' own columns, such as "system".
+            Without "reason", only the rows that were used count.
 
         Returns
         -------
@@ -42,25 +76,27 @@ class Statistics:
             root of the mean product of the prior's and the posterior's misfits.
         """
         by = [by] if isinstance(by, str) else list(by)
-        if not by or set(by) - set(_KEYS):
-            raise ValueError(f"by={by!r} must name some of {list(_KEYS)}")
-        rows = self._sums if "reason" in by else self._sums[self._sums["reason"] == USED]
+        columns = [name for name in by if name not in _KEYS]
+        rows = self._summed(columns) if columns else self._sums
+        empty = [name for name in columns if rows[name].isna().all()]
+        if not by or empty:
+            raise ValueError(f"by={by!r} must name some of {list(_KEYS)}, or columns that the observations have")
+        if "reason" not in by:
+            rows = rows[rows["reason"] == USED]
         sums = rows.drop(columns=[key for key in _KEYS if key not in by]).groupby(by, dropna=False).sum()
 
         def mean(name: str) -> pd.Series:
             return sums[name] / sums[f"{name} count"].where(sums[f"{name} count"] > 0)
 
-        table = {"count": sums["count"]}
+        table = {"count": sums["row count"]}
         for stage in _COLOURS:
             table[f"{stage}_bias"] = mean(f"{stage} misfit")
-            table |= {
-                f"{stage}_rmse": mean(f"{stage} square") ** 0.5,
-                f"{stage}_spread": mean(f"{stage} variance") ** 0.5,
-            }
+            table[f"{stage}_rmse"] = mean(f"{stage} square") ** 0.5
+            table[f"{stage}_spread"] = mean(f"{stage} variance") ** 0.5
         products = mean("product")
-        return pd.DataFrame(
-            table | {"error": mean("error") ** 0.5, "desroziers_error": products.where(products >= 0) ** 0.5}
-        )
+        table["error"] = mean("error square") ** 0.5
+        table["desroziers_error"] = products.where(products >= 0) ** 0.5
+        return pd.DataFrame(table)
 
     def __repr__(self) -> str:
         return self.table(["variable", "reason"]).to_string(float_format="{:.3g}".format)
@@ -82,9 +118,9 @@ class Statistics:
         variable = next((name for name, why in known if why == reason), None) if variable is None else variable
         if (variable, reason) not in known:
             raise ValueError(f"there are no rows of {variable!r} with the reason {reason!r}; there are {known}")
-        by_cycle, by_level = (
-            self.table(["variable", "reason", key]).loc[(variable, reason)] for key in ("cycle", "level")
-        )
+        by_cycle = self.table(["variable", "reason", "cycle"]).loc[(variable, reason)]
+        by_level = self.table(["variable", "reason", "level"]).loc[(variable, reason)]
+        vertical = self._levels.column if self._levels else None
         has_levels = by_level.index.notna().sum() > 1
         figure, axes = pyplot().subplot_mosaic(
             "TTL;TTL;CCL" if has_levels else "T;T;C", figsize=(10, 5.5), layout="constrained"
@@ -99,8 +135,8 @@ class Statistics:
         axes["C"].plot(by_cycle["count"], color="grey")
         axes["C"].set(xlabel="cycle", ylabel="observations", ylim=(0, 1.1 * by_cycle["count"].max()))
         if has_levels:
-            axes["L"].set(title="All cycles", ylabel=self._vertical)
-            grows_downwards = any(word in str(self._vertical).lower() for word in ("pres", "dep", "sigma"))
+            axes["L"].set(title="All cycles", ylabel=vertical)
+            grows_downwards = any(word in str(vertical).lower() for word in ("pres", "dep", "sigma"))
             axes["L"].yaxis.set_inverted(grows_downwards)
         return figure
 
@@ -137,21 +173,25 @@ def statistics(
     """
     if levels is not None and (not isinstance(levels, Mapping) or len(levels) != 1):
         raise ValueError(f"levels={levels!r} must map one column to its levels, such as {{'pressure': [850, 500]}}")
-    vertical, labels = next(iter(levels.items())) if levels else (None, ())
-    tables: Iterable[tuple[int, Any]]
+    rounding = None
+    for column, labels in (levels or {}).items():
+        rounding = _Levels(column, np.array(labels, float))
+
+    tables: Tables
     if isinstance(cycles, str | os.PathLike):
         folder = locate(cycles, storage_options)
-        tables = _recorded(folder)
+        tables = partial(_recorded, folder)
         shown = str(folder)
     else:
-        tables = enumerate(each.observations if isinstance(each, Diagnostics) else each for each in cycles)
+        tables = partial(enumerate, [each.observations if isinstance(each, Diagnostics) else each for each in cycles])
         shown = "cycles"
-    sums = [_sums(number, rows, vertical, np.array(labels, float)) for number, rows in tables if len(rows)]
-    if not sums:
+
+    result = Statistics(tables, rounding)
+    if not len(result._sums):
         raise ValueError(f"{shown!r} holds no diagnostics: give md.cycle a folder as diagnostics=, and name it here")
-    if vertical and all(each["level"].isna().all() for each in sums):
-        raise ValueError(f"levels names {vertical!r}, but no observation has a value in such a column")
-    return Statistics(pd.concat(sums), vertical)
+    if rounding and result._sums["level"].isna().all():
+        raise ValueError(f"levels names {rounding.column!r}, but no observation has a value in such a column")
+    return result
 
 
 def _recorded(folder: Location) -> Iterator[tuple[int, pd.DataFrame]]:
@@ -160,24 +200,33 @@ def _recorded(folder: Location) -> Iterator[tuple[int, pd.DataFrame]]:
         found = re.fullmatch(r"cycle-(\d+)(/part-\d+)?\.csv", name)
         if found:
             text = io.BytesIO((folder / name).read_bytes())
-            yield int(found[1]), pd.read_csv(text, dtype={"variable": str, "rejected": str})
+            yield int(found[1]), pd.read_csv(text, dtype={"variable": str, "system": str, "rejected": str})
 
 
-def _sums(cycle: int, rows: pd.DataFrame, vertical: str | None, labels: np.ndarray) -> pd.DataFrame:
-    """Return one cycle's sums and counts by group. Unlike means, they can be added over cycles."""
+def _sums(cycle: int, levels: _Levels | None, columns: Sequence[str], rows: pd.DataFrame) -> pd.DataFrame:
+    """Return one table's sums and counts by group. Unlike means, they can be added over cycles."""
+    if not len(rows):
+        return pd.DataFrame()
     rows = rows.reset_index(drop=True)
-    variance = rows.get("error", pd.Series(np.nan, rows.index)) ** 2
-    level = np.full(len(rows), np.nan)
-    if vertical in rows:
-        heights = rows[vertical].to_numpy(float)
-        nearest = abs(np.nan_to_num(heights)[:, None] - labels).argmin(axis=1)
-        level = np.where(np.isnan(heights), np.nan, labels[nearest])
-    terms = {"error": variance, "product": (rows["prior"] - rows["value"]) * (rows["posterior"] - rows["value"])}
-    for stage in _COLOURS:
-        misfit = rows[stage] - rows["value"]
-        terms |= {f"{stage} misfit": misfit, f"{stage} square": misfit**2}
+    blank = pd.Series(np.nan, rows.index, object)
+    variance = rows.get("error", blank.astype(float)) ** 2
+    misfits = {stage: rows[stage] - rows["value"] for stage in _COLOURS}
+
+    terms = {"error square": variance, "product": misfits["prior"] * misfits["posterior"]}
+    for stage, misfit in misfits.items():
+        terms[f"{stage} misfit"] = misfit
+        terms[f"{stage} square"] = misfit**2
         terms[f"{stage} variance"] = rows[f"{stage}_spread"] ** 2 + variance
-    keys = {"cycle": cycle, "variable": rows.get("variable", "value"), "level": level}
-    keys["reason"] = rows["rejected"].fillna("").replace("", USED)
-    counts = {f"{name} count": each.notna() for name, each in terms.items()} | {"count": 1}
-    return pd.DataFrame(keys | terms | counts).groupby(list(_KEYS), dropna=False).sum().reset_index()
+    counts = {f"{name} count": each.notna() for name, each in terms.items()}
+
+    keys = {
+        "cycle": cycle,
+        "variable": rows.get("variable", "value"),
+        "level": levels.nearest(rows) if levels else np.nan,
+        "reason": rows["rejected"].fillna("").replace("", USED),
+        **{name: rows.get(name, blank) for name in columns},
+    }
+    if "system" in columns:  # a row without one belongs to the system of its variable
+        keys["system"] = keys["system"].astype(object).where(keys["system"].notna(), keys["variable"])
+    table = pd.DataFrame(keys | terms | counts | {"row count": 1})
+    return table.groupby(list(keys), dropna=False, observed=True).sum().reset_index()

@@ -7,8 +7,8 @@ An analysis has three steps:
   `stride.py` and `matrices.py`.
 - *Apply* sets the members to mean + perturbations @ T. See `applying.py`, `updating.py` and `members.py`.
 
-Begin at `analysis.py`, which reads the keywords and builds the call. `aggregate.py` runs the last two steps for one
-block.
+Begin at `keywords.py`, which declares the keywords, and `analysis.py`, which lays out a call. `aggregate.py` runs the
+last two steps for one block. A new filter is one file, like `letkf.py`.
 
 The compiled loops work on eight points at once. Eight points are a *group*, and each is one *lane* of a vector. A
 *field* is one variable at one level, `size` is the number of members, and the *pitch* is that number after padding.

@@ -1,6 +1,6 @@
 """The aggregate of every ensemble filter: *weigh*, and then *apply*."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -34,6 +34,8 @@ class Filtering:
     fields: int
     """The number of fields at a point. It is the same for every block, so that all take the same path."""
     adaptive: AdaptiveInflation | None
+    time_axes: Mapping[str, int]
+    """With several times in `at=`, their place among a variable's axes at one point. Inflation learns at the first."""
 
     @property
     def steady(self) -> bool:
@@ -89,12 +91,17 @@ class Filtering:
         if not self.adaptive:
             return {}
         state = members.state.take(slice(start, stop))
+        pairs = local.starts, local.index, local.weights
         fields = {}
-        for name in self.rules.variables:
+        for name, updated in self.rules.variables.items():
+            values = state.read(name)
+            if name in self.time_axes:
+                values = values.take([0], axis=1 + self.time_axes[name])
+            values = np.moveaxis(values, 1 + updated.member, -1).reshape(stop - start, -1, self.rules.size)
+            if values.dtype not in (np.float32, np.float64):
+                values = values.astype(float)
+
             old = state.read(name + INFLATION)
-            by_point = (stop - start, -1)
-            values = members.rows_of_members(state, name).reshape(*by_point, self.rules.size)
-            values = values if values.dtype in (np.float32, np.float64) else values.astype(float)
-            new = learned(self.adaptive, old.reshape(by_point), values, local[:3], local.fields)
+            new = learned(self.adaptive, old.reshape(stop - start, -1), values, pairs, local.fields)
             fields[name + INFLATION] = new.reshape(old.shape)
         return fields

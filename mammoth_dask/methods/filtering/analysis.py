@@ -1,260 +1,286 @@
-"""Check the keywords of an ensemble filter, and build its lazy analysis."""
+"""Lay out the call of an ensemble filter, and put its result together."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from ...core import RunKeywords, compile_run, updated
-from ...functions.arguments import Fields, Lazy
-from ...functions.preparing import vectorised
+from ...core import updated
+from ...functions.arguments import Fields
+from ...geometry.metric import Space
 from ...grids.layout import Layout
 from ...grids.outputs import INFLATION, cleared
 from ...grids.positions import Placer
-from ...grids.radius import Radius
-from ...inputs import Observations, State, as_dataset, as_table, like
+from ...kernels.transitions import Transitions
 from ...observations.table import Table
 from ...planning.schedule import Use
 from ...warning import warn
-from .. import keywords
-from ..counting import COUNT, chosen_outputs, counting
-from ..observing.alarms import Roster
-from ..observing.call import Call
+from ..counting import COUNT, counting
+from ..keywords import UNLIMITED, limits
+from ..method import Method
+from ..observing.buddies import BuddyCheck
 from ..observing.conditioning import refuse_contradictions, refuse_tiny_scale
-from ..observing.preparing import About, Operator, Prepared, prepared
-from ..observing.priors import Observer
+from ..observing.roster import Roster
+from ..observing.rows import MeasuredRows, Needs, measured_rows, refuse_direction
+from ..parts import Analysis, Part
+from . import variables
 from .aggregate import Filtering
 from .applying import Rules, Updated
-from .inflation import MOMENTS, AdaptiveInflation, inflated
+from .groups import Group, OfGroup, grouped, marked
+from .inflation import inflated
+from .kalman import Kalman
+from .keywords import FilterKeywords
+from .leaving_out import FilterEstimator, LeavingOut, OwnMembers
 from .static import Joining
-from .systems import by_system
-from .tapers import Localisation, Taper
-from .weighing import Transform, Weigher
-
-AT_OBSERVATION = "_at "
-"""The prefix of a variable or coordinate sampled at the observation. A user's taper reads them in a serial step."""
+from .tapers import Localisation
+from .transition import FilterStep, FilterTransition, with_positions
+from .weighing import Weigher
 
 
-class EnsembleKeywords(RunKeywords, total=False):
-    """The keywords that all ensemble filters take. `letkf` describes them."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class EnsembleFilter(FilterKeywords):
+    """The solver of an ensemble filter. A subclass supplies `make_transform`, and may declare keywords of its own."""
 
-    variable: str | None
-    value: str
-    error: float | str
-    operator: Operator | None
-    prior: str | None
-    winds: Sequence[str] | None
-    at: Any
-    static: xr.Dataset | xr.DataArray | None
-    static_weight: float | None
-    update: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
-    bounds: keywords.Bounds | None
-    max_observations: int | None
-    outputs: Sequence[str] | Mapping[str, Any] | None
+    def lay_out(self, method: Method, ds: xr.Dataset, table: Table) -> Analysis:
+        return _FilterAnalysis(self, method, ds, table)
 
 
-def analyse(
-    ds: State,
-    observations: Observations | None,
-    radius: Radius,
-    transform: Transform,
-    member: str | None,
-    taper: Taper,
-    inflation: float | AdaptiveInflation,
-    rtps: float,
-    rtpp: float,
-    outlier: float | None,
-    stride: int,
-    more: EnsembleKeywords,
-    serial: Callable[..., Fields] | None = None,
-) -> State:
-    """Return the lazy analysis of `ds` by the filter that `transform` defines. `letkf` describes the other arguments.
+class _FilterAnalysis(Analysis):
+    def __init__(self, solver: FilterKeywords, method: Method, ds: xr.Dataset, table: Table) -> None:
+        self.solver = solver
+        self.method = method
+        self.transform = solver.make_transform()
+        self.ds = cleared(ds, [*self.transform.outputs, *([COUNT] if solver.counts else [])])
 
-    A filter that must see all transitions at once, as the EnSRF does, passes `serial`. It is called between *observe*
-    and *weigh*, as `serial(transitions, space, localisation)`.
-    """
-    rest: Any = dict(more)
-    update = rest.pop("update", None)
-    bounds = rest.pop("bounds", None)
-    at = rest.pop("at", None)
-    static = rest.pop("static", None)
-    weight = rest.pop("static_weight", None)
-    most = keywords.most_observations(rest.pop("max_observations", None))
-    counts = bool(chosen_outputs(rest.pop("outputs", None)))
-    about = About(outlier=outlier, **{name: rest.pop(name) for name in About._fields if name in rest})
-    if about.error is None:
-        raise TypeError("error=None: an ensemble filter needs a standard deviation, or the name of a column of them")
-    adaptive = inflation if isinstance(inflation, AdaptiveInflation) else None
-    if adaptive and stride != 1:
-        raise ValueError("adaptive inflation learns from the observations of every point, so it needs stride=1")
-    relaxations = keywords.relaxation("rtps", rtps, 2), keywords.relaxation("rtpp", rtpp, 1)
-    chosen = _Filter(transform, taper, most, inflation_factor(inflation), adaptive, relaxations, stride, serial)
+        self.joining = self._joining()
+        state = self.joining.joined() if self.joining else self.ds
+        member = self.joining.member if self.joining else None
+        self.own_state = self.ds if self.joining else None
+        self.call = method.call(state, table, member=member)
+        self.uninflated = self.call.ds
 
-    output_names = [*transform.outputs, COUNT] if counts else list(transform.outputs)
-    dataset = cleared(as_dataset(ds), output_names)
-    table = as_table(observations, dataset, rest.get("storage_options"))
-    joining = _joining(dataset, static, weight, member, about)
-    state, member = (joining.joined(), joining.member) if joining else (dataset, member)
-    call = Call.of(state, table, radius, member, rest, at)
-    systems = by_system(call, table, update)
-    names = [name for group in systems for name in group.names]
-    limits = keywords.limits(bounds, names)
-    prior = call.ds
-    if adaptive:
-        call = Call.of(inflated(state, call, names, adaptive), table, radius, member, rest, at)
-    observed = prepared(call, table, about, call.with_members(), is_filter=True)
+        self.choices = variables.updatable(self.call)
+        self.names = self.choices
+        """The variables that are updated."""
+        if not isinstance(solver.update, Mapping | None):
+            self.names = variables.chosen(solver.update, self.choices)
+        if self.joining:
+            self.joining.check(self.names)
+        if solver.adaptive:
+            self.call = method.call(inflated(state, self.call, self.names, solver.adaptive), table, member=member)
 
-    new: dict[str, xr.Variable] = {}
-    for system in reversed(systems):  # only the first observing system gives the outputs
-        own = observed if system.kinds is None else replace(observed, table=observed.table.apply(system.of))
-        inner = keywords.limits(None, names) if joining else limits  # static members are removed before clipping
-        new |= chosen.run(call, own, system.names, inner, counts, system is systems[0], system.counted)
+        self.groups, self.rows = self._grouped_rows(table)
+        observed = [name for name in self.rows.names if name in self.names]
+        self.limits = limits(solver.bounds, self.names, observed)
+        self.localisation = Localisation.of(solver.taper, solver.max_observations, self.rows.table)
+        self.parts = [self._part()]
 
-    result = call.ds
-    if joining:  # take the static members out again
-        joining.check(names)
-        result = dataset
-        if call.trajectory is not None:
-            result = dataset.isel({call.trajectory.clock.dim: call.trajectory.chosen})
-        new |= {
-            name: joining.split(result.variables[name], prior.variables[name], new[name], limits[name])
-            for name in names
-        }
-        result = result.assign({name + INFLATION: call.ds.variables[name + INFLATION] for name in names if adaptive})
-    return like(ds, updated(result, new), bool(output_names or adaptive))
+    def _joining(self) -> Joining | None:
+        """Return how the static members join those of the state, or None if they take no part."""
+        keywords = self.method.observing
+        if self.solver.static is None:
+            return None
+        if keywords.prior is not None:
+            raise ValueError("prior= has no values for the members of static=: use operator= instead")
+        joining = Joining.of(self.ds, self.solver.static, self.solver.static_weight, keywords.member)
+        return joining if joining.weight or not joining.size else None
+
+    def _grouped_rows(self, table: Table) -> tuple[list[Group], MeasuredRows]:
+        keywords = self.method.observing
+        observable = [name for name in self.choices if not (keywords.lapse_rate and name == keywords.ground)]
+        needs = Needs(choices=observable, has_errors=self.method.needs_errors(table), one_for_one=False)
+        rows = measured_rows(self.call, table, keywords, needs)
+        if not isinstance(self.solver.update, Mapping):
+            return [Group(self.names)], rows
+        operators = list(keywords.operator) if isinstance(keywords.operator, Mapping) else []
+        return grouped(rows, self.solver.update, self.choices, known=[*self.call.on_grid, *operators])
+
+    def _part(self) -> Part:
+        solver = self.solver
+        step = solver.serial_step()
+        buddy = self.method.observing.buddy
+        is_weighed_at_rows = bool(step or buddy or self.method.is_cross_validated)
+        with_places = is_weighed_at_rows and self.localisation.is_users
+
+        by_group, sampled = self._uses(samples_all=with_places)
+        uses = [use for own in by_group for use in own]
+        main = uses[0].layout
+        columns = tuple(group.column for group in self.groups if group.column)
+        rows = self.rows if self.localisation.is_users else self.rows.carrying(columns)
+        if with_places:
+            rows = rows.apply(partial(with_positions, Placer.of(main)))
+
+        space = main.grid.metric.space
+        # The check belongs to *observe*, so it is the same for every filter: that of the Kalman estimate.
+        kalman = LeavingOut(space, replace(self._weigher({}), transform=Kalman()))
+        steps = [
+            _GroupStep(group, own[0].layout.grid.metric.space, len(own)) for group, own in zip(self.groups, by_group)
+        ]
+        return Part(
+            rows=rows,
+            uses=[*uses, *sampled],
+            transition=FilterTransition(
+                factor=solver.factor,
+                localisation=self.localisation,
+                is_adaptive=bool(solver.adaptive),
+                with_places=with_places,
+                columns=columns,
+            ),
+            estimator=None if step else self._estimator(space, [*uses, *sampled]),
+            buddies=BuddyCheck(buddy, space, kalman.misfits) if buddy else None,
+            step=_Steps(step, self.localisation, steps) if step else None,
+        )
+
+    def _uses(self, samples_all: bool) -> tuple[list[list[Use]], list[Use]]:
+        """Return the updated grids of each group, and the grids that are only sampled."""
+        call = self.call
+        read = call.on_grid if self.localisation.is_users else []
+        to_sample = {**self.rows.sampled(), **dict.fromkeys(read if samples_all else ())}
+
+        by_group: list[list[Use]] = []
+        sampled = []
+        for group in self.groups:
+            fields = [name + INFLATION for name in group.names] if self.solver.adaptive else []
+            uses = call.uses([*group.names, *fields], {} if by_group else to_sample, read)
+            sampled += [use for use in uses if not use.updated]
+            own: list[Use] = []
+            for use in uses:
+                if use.updated:
+                    own.append(self._filtering(use, group, is_main=not by_group and not own))
+            by_group.append(own)
+        return by_group, sampled
+
+    def _filtering(self, use: Use, group: Group, is_main: bool) -> Use:
+        """Give a grid the aggregate that updates its variables. Only the main grid has the outputs."""
+        solver = self.solver
+        layout = use.layout
+        member = str(self.call.member)
+        size = self.call.ds.sizes[member]
+        _check_stride(solver.stride, layout)
+
+        own = {}
+        time_axes = {}
+        for name in group.names:
+            if name in layout.variables and layout.variables[name].writable:
+                lowest, highest = UNLIMITED if self.joining else self.limits[name]  # static members are never clipped
+                own[name] = Updated(layout.variables[name].member or 0, lowest, highest)
+                if layout.meaning.whole in layout.extra_dims([name]):
+                    time_axes[name] = layout.extra_dims([name]).index(layout.meaning.whole)
+
+        values = sum(math.prod(layout.ds.sizes[dim] for dim in layout.extra_dims([name])) for name in own)
+        outputs = dict(self.transform.outputs) if is_main else {}
+        aggregate = Filtering(
+            weigher=self._weigher(outputs),
+            rules=Rules(own, size, solver.rtps, solver.rtpp, Roster.of(self.call.ds, member)),
+            fields=values // size,
+            adaptive=solver.adaptive,
+            time_axes=time_axes,
+        )
+        at_nodes = tuple(layout.variables) if self.localisation.is_users else ()
+        use = replace(use, aggregate=aggregate, outputs=outputs, stride=solver.stride, read_at_nodes=at_nodes)
+        if is_main and solver.counts:
+            use = counting(use, solver.max_observations)
+        if group.column and use.aggregate:
+            use = replace(use, aggregate=OfGroup(use.aggregate, group.column), updated_by=partial(marked, group.column))
+        return use
+
+    def _weigher(self, outputs: Mapping[str, np.dtype]) -> Weigher:
+        size = self.call.ds.sizes[str(self.call.member)]
+        return Weigher(self.transform, self.localisation, size, self.solver.factor, outputs)
+
+    def _estimator(self, space: Space, uses: Sequence[Use]) -> FilterEstimator:
+        member_axes = {}
+        for use in uses:
+            for name in use.sampled:
+                member = use.layout.variables[name].member
+                if member is not None:
+                    member_axes[name] = 1 + member
+        return FilterEstimator(
+            leaving_out=LeavingOut(space, self._weigher({})),
+            groups=self.groups,
+            priors=self.rows.priors,
+            member_axes=member_axes,
+            rtps=self.solver.rtps,
+            rtpp=self.solver.rtpp,
+            limits=[self.limits.get(name, UNLIMITED) for name in self.rows.names],
+            own_members=OwnMembers(self.joining.size, self.joining.scales[0]) if self.joining else None,
+        )
+
+    def check(self) -> None:
+        for name in self.names:
+            refuse_direction(name, self.call.ds.variables[name].attrs)
+        if isinstance(self.solver.update, Mapping | None):
+            variables.refuse_unplaced(self.call, [use.layout for use in self.parts[0].uses], self.choices)
+        if self.solver.serial_step():
+            refuse_contradictions(self.call, self.rows.table.apply(refuse_tiny_scale), self.names[0])
+
+    def account(self) -> dict[str, str]:
+        others = [name for name in variables.with_members(self.call) if name not in self.names]
+        left_out = [name for name in others if name in self.choices]
+        off_the_grid = [name for name in others if name not in self.choices]
+        rows = {"left out by update=": left_out, "with members, but no field to update": off_the_grid}
+        return {title: ", ".join(names) for title, names in rows.items() if names}
+
+    def result(self) -> xr.Dataset:
+        call = self.call
+        new: dict[str, xr.Variable] = {}
+        for results in self.parts[0].results(call):
+            new |= results
+        if not self.joining:
+            return updated(call.ds, new)
+
+        ds = self.ds  # without the static members
+        if call.trajectory:
+            ds = ds.isel({call.trajectory.clock.dim: call.trajectory.chosen})
+        for name in self.names:
+            before = self.uninflated.variables[name]
+            new[name] = self.joining.split(ds.variables[name], before, new[name], self.limits[name])
+        if self.solver.adaptive:
+            ds = ds.assign({name + INFLATION: call.ds.variables[name + INFLATION] for name in self.names})
+        return updated(ds, new)
 
 
-def _joining(ds: xr.Dataset, static: Any, weight: float | None, member: str | None, about: About) -> Joining | None:
-    """Return how the static members join those of `ds`, or None if they take no part."""
-    if static is None:
-        if weight is not None:
-            raise ValueError("static_weight= is the share of a static ensemble: give that as static=")
-        return None
-    if about.prior is not None:
-        raise ValueError("prior= has no values for the members of static=: use operator= instead")
-    joining = Joining.of(ds, static, weight, member)
-    return joining if joining.weight or not joining.size else None
+class _GroupStep(NamedTuple):
+    group: Group
+    space: Space
+    grids: int
+    """The number of the group's grids. The first has the sites that its step works with."""
 
 
 @dataclass(frozen=True)
-class _Filter:
-    """A transform and its checked settings. `most` is `max_observations`, and `relaxations` is `(rtps, rtpp)`."""
+class _Steps:
+    """A filter's serial step, taken once for each group of variables, with the rows that may update it."""
 
-    transform: Transform
-    taper: Taper
-    most: int | None
-    factor: float
-    adaptive: AdaptiveInflation | None
-    relaxations: tuple[float, float]
-    stride: int
-    serial: Callable[..., Fields] | None
+    step: FilterStep
+    localisation: Localisation
+    groups: Sequence[_GroupStep]
 
-    def run(
-        self,
-        call: Call,
-        observed: Prepared,
-        names: list[str],
-        limits: Mapping[str, tuple[float, float]],
-        counts: bool,
-        has_outputs: bool,
-        counted: bool,
-    ) -> dict[str, xr.Variable]:
-        """Return the lazy analysis of the variables `names`, from the observations of one observing system.
+    def __call__(self, by_grid: Sequence[Transitions], usable: np.ndarray) -> list[Fields]:
+        fields: list[Fields] = []
+        for group, space, grids in self.groups:
+            transitions = by_grid[len(fields)]
+            fields += [self._of_rows(transitions, group.acting(transitions, usable), space)] * grids
+        return fields
 
-        `counts` asks for the output `observation_count`. Pass `counted=False` for rows that another pass also uses, so
-        that dropped observations are reported once.
-        """
-        if self.serial:
-            refuse_contradictions(call, observed.table.apply(refuse_tiny_scale), names[0])
-        localisation = Localisation.of(self.taper, self.most, observed.table)
-        read = call.on_grid if localisation.is_users else []
-        written = names + [name + INFLATION for name in names if self.adaptive]
-        sampled = observed.sampled() | dict.fromkeys(read if self.serial else ())
-        main, *others = call.uses(written, sampled, read)
-        main = self._filtering(call, main, localisation, limits, dict(self.transform.outputs) if has_outputs else {})
-        others = [self._filtering(call, use, localisation, limits, {}) if use.updated else use for use in others]
-        table = observed.carrying(localisation.is_users)
-        layout = main.layout
-        placing = bool(self.serial and localisation.is_users)
-        if placing:
-            table = table.apply(partial(_with_positions, Placer.of(layout)))
-        settings = {"factor": self.factor, "placing": placing, "adaptive": bool(self.adaptive)}
-        trigger = vectorised(partial(_observe, observer=observed.observer, localisation=localisation, **settings))  # type: ignore[arg-type]
-        step = self.serial and partial(self.serial, space=layout.grid.metric.space, localisation=localisation)
-        uses = [counting(main, self.most) if counts and has_outputs else main, *others]
-        return compile_run(uses, table, trigger, call.options, call.runtime, serial=step, counted=counted)
-
-    def _filtering(
-        self,
-        call: Call,
-        use: Use,
-        localisation: Localisation,
-        limits: Mapping[str, tuple[float, float]],
-        outputs: Mapping[str, np.dtype],
-    ) -> Use:
-        """Return `use`, which describes one grid, with the aggregate that updates that grid's variables."""
-        layout = use.layout
-        member = str(call.member)
-        sizes = call.ds.sizes
-        _check_stride(self.stride, layout)
-        own = {name: each.member for name, each in layout.variables.items() if each.writable and name in limits}
-        variables = {name: Updated(axis or 0, *limits[name]) for name, axis in own.items()}
-        fields = sum(math.prod(sizes[dim] for dim in layout.extra_dims([name])) for name in own) // sizes[member]
-        weigher = Weigher(self.transform, localisation, sizes[member], self.factor, outputs)
-        rules = Rules(variables, sizes[member], *self.relaxations, Roster.of(call.ds, member))
-        at_nodes = tuple(layout.variables) if localisation.is_users else ()
-        aggregate = Filtering(weigher, rules, fields, self.adaptive)
-        return replace(use, aggregate=aggregate, outputs=outputs, stride=int(self.stride), read_at_nodes=at_nodes)
+    def _of_rows(self, transitions: Transitions, acting: np.ndarray, space: Space) -> Fields:
+        """Take the step with some rows. The others get fields of zeros, which no aggregate reads."""
+        if acting.all():
+            return self.step(transitions, space, self.localisation)
+        if not acting.any():
+            return transitions.fields
+        fields = {}
+        for name, values in self.step(transitions.take(np.flatnonzero(acting)), space, self.localisation).items():
+            fields[name] = np.zeros((len(acting), *values.shape[1:]), values.dtype)
+            fields[name][acting] = values
+        return fields
 
 
-def _with_positions(placer: Placer, table: Table) -> Table:
-    positions = zip(placer.axes, placer.place(table).coordinates)
-    return table.assign(**{AT_OBSERVATION + axis.name: values for axis, values in positions})
-
-
-def _observe(
-    state: Lazy, obs: Lazy, observer: Observer, factor: float, localisation: Localisation, placing: bool, adaptive: bool
-) -> dict[str, Any]:
-    """The trigger of every filter: return each observation's prior perturbations, innovation and error.
-
-    With `placing`, the transition also holds the state and the coordinates at the observation.
-    """
-    priors = observer.priors(state, obs)
-    with np.errstate(invalid="ignore"):
-        mean = priors.mean(axis=1)
-        fields = {
-            "perturbations": (priors - mean[:, None]) * factor,
-            "innovation": obs.value - mean,
-            "error": obs.error,
-        }
-    if adaptive:
-        variance = (fields["perturbations"] ** 2).sum(axis=1) / (priors.shape[1] - 1)
-        fields[MOMENTS] = np.stack([fields["innovation"] ** 2, variance, obs.error**2], axis=1)
-    if placing:
-        fields |= {AT_OBSERVATION + name: state[name] for name in dir(state)}
-        fields |= {name: obs[name] for name in dir(obs) if name.startswith(AT_OBSERVATION)}
-    return fields | localisation.carried(obs) | {"drop": observer.unusable(state, obs, priors)}
-
-
-def inflation_factor(inflation: float | AdaptiveInflation) -> float:
-    """Return the factor on the perturbations. It is 1 for adaptive inflation, which is applied beforehand."""
-    if isinstance(inflation, AdaptiveInflation):
-        return 1.0
-    factor = math.sqrt(keywords.positive("inflation", inflation))
-    if factor**2 < 0.5:
-        warn(f"inflation={inflation!r} is a factor, and shrinks the covariance: for 5% more, write 1.05")
-    return factor
-
-
-def _check_stride(stride: Any, layout: Layout) -> None:
+def _check_stride(stride: int, layout: Layout) -> None:
     """Refuse a stride that the grid cannot take, and warn if its nodes are further apart than the radius."""
-    if not isinstance(stride, Integral) or isinstance(stride, bool) or int(stride) < 1:
-        raise ValueError(f"stride={stride!r} must be a whole number of points, 1 or more")
     if stride == 1:
         return
     if layout.grid.unstructured:
@@ -263,7 +289,8 @@ def _check_stride(stride: Any, layout: Layout) -> None:
             f"unstructured; expected a structured grid, or stride=1"
         )
     for dim, size, step in zip(layout.dims, layout.grid.shape, layout.grid.steps):
-        if dim in layout.horizontal and min(int(stride), size - 1) * step > layout.frame.radius * (1 + 1e-9):
+        gap = min(stride, size - 1) * step
+        if dim in layout.horizontal and gap > layout.frame.radius * (1 + 1e-9):
             warn(
                 f"stride={stride} puts the nodes further apart along {dim!r} than the radius, so observations "
                 f"between them lose most or all of their effect: choose a smaller stride or a larger radius"

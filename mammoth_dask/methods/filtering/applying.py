@@ -16,7 +16,7 @@ from ...kernels.block import Block, PointState
 from ...memory.moves import gather, scatter
 from ...simd.jit import read_only
 from ...simd.lanes import WIDTH
-from ..observing.alarms import HUGE, Roster, dead
+from ..observing.roster import HUGE, Roster, dead
 from . import members, updating
 from .members import Addresses, pitch_of
 from .scratch import Scratch
@@ -141,7 +141,7 @@ class Members:
             if not np.isfinite(values).any():  # these points are all on land, so look at more
                 values = self.rows_of_members(self._sample(64), name)
             if dead(values).any():
-                self.rules.roster.check_alive(self.rows_of_members(self.state, name), f"in all or part of {name!r}")
+                self.rules.roster.refuse_dead(self.rows_of_members(self.state, name), name)
 
     def _sample(self, count: int) -> PointState:
         return self.state.take(slice(None, None, len(self.state.points) // count + 1))
@@ -251,7 +251,7 @@ class Members:
         shape = self.state.shape
         if self.largest.max() > HUGE:
             for name in self.rules.variables:
-                self.rules.roster.check_fills(self.rows_of_members(self.state.take(slice(start, stop)), name), name)
+                self.rules.roster.refuse_fills(self.rows_of_members(self.state.take(slice(start, stop)), name), name)
         self.largest = np.zeros(WIDTH)
         for name, values in outputs.items():
             scatter(self.targets[name], shape, slots, values)

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
-from ...docstrings import shares_keywords
 from ...functions.arguments import Argument, Batch, Fields, Lazy
 from ...functions.checks import cast
 from ...functions.preparing import Function, prepare
@@ -18,46 +17,59 @@ from ...memory.moves import take_rows
 from ...memory.scattered import Column
 from ...simd.jit import read_only
 from ...simd.lanes import WIDTH
-from .analysis import EnsembleKeywords, analyse
-from .inflation import AdaptiveInflation
-from .letkf import letkf
+from ..keywords import keyword, some_of
+from ..method import Method, built_in
+from .analysis import EnsembleFilter
 from .matrices import to_lanes
 from .scratch import Scratch
-from .tapers import Taper
-from .weighing import Local
+from .weighing import Local, Transform
 
 _MATRIX = "transform"
 _SHARED = ("perturbations", "innovation", "error")
 
 
-@shares_keywords(letkf)
+def _outputs(name: str, value: Any) -> Any:
+    """Check `outputs=`, which declares those of the transform, or asks for the count."""
+    if value in ("count", ["count"], ("count",), [], ()):
+        return some_of("count")(name, value)
+    outputs = declared(value)
+    if _MATRIX in outputs:
+        raise ValueError(f"outputs names {_MATRIX!r}, which is the transform's matrix: give the output another name")
+    return outputs
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class UsersFilter(EnsembleFilter):
+    transform: Function = keyword(
+        kind="callable",
+        about="`transform(local)` is called for each point that K > 0 observations cover. `local.perturbations` has "
+        "the shape (K, N), and holds their priors' perturbations, inflated. `local.innovation`, `local.error` and the "
+        "taper's `local.weight` have the shape (K,). It returns T, or None for the identity: member j becomes the mean "
+        "plus the sum over i of perturbation i times `T[i, j]`. It may be plain Python, `numba.njit` or `md.batched`.",
+        check=lambda name, function: prepare(function, name),
+    )
+    outputs: Any = keyword(
+        (),
+        kind="mapping or list of str, optional",
+        about='New variables with one number for each point of the main grid, and their types, such as `{"ess": '
+        'float}`. The transform then returns `{"transform": T, "ess": ...}`. Or `["count"]`, which adds '
+        "`observation_count`.",
+        check=_outputs,
+    )
+
+    @property
+    def counts(self) -> bool:
+        return not isinstance(self.outputs, Mapping) and bool(self.outputs)
+
+    def make_transform(self) -> Transform:
+        return UsersTransform(self.transform, self.outputs if isinstance(self.outputs, Mapping) else {})
+
+
+@built_in(UsersFilter)
 def ensemble_filter(
-    ds: State,
-    observations: Observations | None,
-    transform: Callable[..., Any],
-    *,
-    radius: Radius,
-    member: str | None = None,
-    taper: Taper = "gaspari_cohn",
-    inflation: float | AdaptiveInflation = 1.0,
-    rtps: float = 0,
-    rtpp: float = 0,
-    outlier: float | None = None,
-    stride: int = 1,
-    **more: Unpack[EnsembleKeywords],
+    ds: State, observations: Observations | None, transform: Callable[..., Any], *, radius: Radius, **keywords: Any
 ) -> State:
     """Update an ensemble of N members with a filter of your own, which gives each point an N × N matrix.
-
-    Parameters
-    ----------
-    transform : callable
-        `transform(local)` is called for each point that K > 0 observations cover. `local.perturbations` has the
-        shape (K, N), and holds their priors' perturbations, inflated. `local.innovation`, `local.error` and the
-        taper's `local.weight` have the shape (K,). It returns T, or None for the identity: member j becomes the mean
-        plus the sum over i of perturbation i times `T[i, j]`. It may be plain Python, `numba.njit` or `md.batched`.
-    outputs : mapping or list of str, optional
-        New variables with one number for each point of the main grid, and their types, such as `{"ess": float}`. The
-        transform then returns `{"transform": T, "ess": ...}`. Or `["count"]`, which adds `observation_count`.
 
     Returns
     -------
@@ -73,12 +85,7 @@ def ensemble_filter(
     array([[1.],
            [3.]])
     """
-    are_built_in = more.get("outputs") in ("count", ["count"], ("count",), [])
-    outputs = {} if are_built_in else declared(more.pop("outputs", None))
-    if _MATRIX in outputs:
-        raise ValueError(f"outputs names {_MATRIX!r}, which is the transform's matrix: give the output another name")
-    own = UsersTransform(prepare(transform, "transform"), outputs)
-    return analyse(ds, observations, radius, own, member, taper, inflation, rtps, rtpp, outlier, stride, more)
+    return Method.of(UsersFilter, radius, keywords | {"transform": transform}).analyse(ds, observations)
 
 
 @dataclass(frozen=True)
@@ -121,10 +128,13 @@ class UsersTransform:
             return np.tile(np.eye(size), (count, 1, 1)) if name == _MATRIX else unreached((count,), self.outputs)[name]
 
         shapes = {_MATRIX: (size, size)} | dict.fromkeys(self.outputs, ())
-        batch = Batch("transform", count, (_argument(local),), state.describe, None, Lazy(shapes, unchanged), shapes)
+        current = Lazy(shapes, unchanged)
+        batch = Batch("transform", count, (_argument(local),), state.describe, current=current, shapes=shapes)
         fields, skipped, _ = self.function.speed(batch)
-        answered = np.flatnonzero(~np.logical_or.reduce([np.zeros(count, bool), *skipped.values()]))
-        fields = fields if len(answered) == count else {name: values[answered] for name, values in fields.items()}
+        is_skipped = np.logical_or.reduce([np.zeros(count, bool), *skipped.values()])
+        answered = np.flatnonzero(~is_skipped)
+        if is_skipped.any():
+            fields = {name: values[answered] for name, values in fields.items()}
         if _MATRIX in fields:
             fields[_MATRIX] = matrices = cast(fields[_MATRIX], np.dtype(float), _MATRIX, "transform")
             if not np.isfinite(matrices).all():

@@ -6,13 +6,11 @@ can then apply by itself, in the same order.
 """
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Unpack
+from typing import Any
 
 import numpy as np
 
-from ...docstrings import shares_keywords
-from ...functions.arguments import Fields, Lazy
+from ...functions.arguments import Fields
 from ...geometry.cover import TILE, Cover
 from ...geometry.curve import scattered_order
 from ...geometry.metric import Space
@@ -20,32 +18,30 @@ from ...grids.radius import Radius
 from ...inputs import Observations, State
 from ...kernels.transitions import Transitions
 from ...kernels.work import cumulative
-from .analysis import AT_OBSERVATION, EnsembleKeywords, analyse
-from .inflation import AdaptiveInflation
-from .letkf import letkf
+from ..method import Method, built_in
+from ..observing.buddies import has_place
+from .analysis import EnsembleFilter
 from .scratch import Scratch
 from .serial_steps import GAIN, INNOVATION, SHRINK, assimilate, take_steps
-from .tapers import Localisation, Taper
-from .weighing import BuiltIn, Local, padded
+from .tapers import Localisation
+from .transition import FilterStep, places_of
+from .weighing import BuiltIn, Local, Transform, padded
 
 _PAIRS = 2**20
 """About the most pairs of observations that are looked at at once."""
 
 
-@shares_keywords(letkf)
-def ensrf(
-    ds: State,
-    observations: Observations | None = None,
-    *,
-    radius: Radius,
-    member: str | None = None,
-    taper: Taper = "gaspari_cohn",
-    inflation: float | AdaptiveInflation = 1.0,
-    rtps: float = 0,
-    rtpp: float = 0,
-    outlier: float | None = None,
-    **more: Unpack[EnsembleKeywords],
-) -> State:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Ensrf(EnsembleFilter):
+    def make_transform(self) -> Transform:
+        return Steps()
+
+    def serial_step(self) -> FilterStep:
+        return _serial
+
+
+@built_in(Ensrf)
+def ensrf(ds: State, observations: Observations | None = None, *, radius: Radius, **keywords: Any) -> State:
     """Update an ensemble with the serial square-root filter, taking observations in input order.
 
     Parameters
@@ -60,13 +56,11 @@ def ensrf(
     >>> round(float(ensrf(ds, {"x": [0], "value": [4]}, error=1, radius=1).t.mean()), 9)
     2.0
     """
-    if "stride" in more:
-        raise TypeError("ensrf takes no stride, since its steps are not one matrix for each point: use md.letkf")
-    return analyse(ds, observations, radius, Ensrf(), member, taper, inflation, rtps, rtpp, outlier, 1, more, _serial)
+    return Method.of(Ensrf, radius, keywords).analyse(ds, observations)
 
 
 @dataclass(frozen=True)
-class Ensrf(BuiltIn):
+class Steps(BuiltIn):
     """The EnSRF's update at a point, which takes its observations' steps in input order."""
 
     def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
@@ -85,28 +79,29 @@ def _serial(transitions: Transitions, space: Space, localisation: Localisation) 
     """
     fields = dict(transitions.fields)
     sites = transitions.routes["site"]
-    at_rows = {k.removeprefix(AT_OBSERVATION): fields.pop(k) for k in list(fields) if k.startswith(AT_OBSERVATION)}
+    places = places_of(transitions)
     size = fields["perturbations"].shape[1]
     errors = np.array(fields.pop("error"), float)
     perturbations = padded(fields.pop("perturbations"), Scratch())
     steps = np.zeros((len(sites), 3))
     steps[:, INNOVATION] = fields.pop("innovation")
+
     # The observations are also the points of one search, which takes them in the order of their places.
     order = scattered_order(sites[:, :-2].T)
-    cover = Cover(space, sites[order, :-2].T, sites, localisation.most_in_search)
     slots = np.argsort(order)
+    cover = Cover(space, sites[order, :-2].T, sites, localisation.most_in_search)
     work = cumulative(np.diff(cover.candidates.starts)[slots // TILE])
     batch_starts = np.flatnonzero(np.diff(work[:-1] // _PAIRS)) + 1
+
     for turns in np.split(np.arange(len(sites)), batch_starts):
-        has_place = sites[turns, -2] >= 0
-        placed = np.sort(slots[turns][has_place])
+        placed = np.sort(slots[turns][has_place(sites[turns])])
         rows = order[placed]
-        state = Lazy(at_rows, partial(_at, at_rows, rows))
-        describe = partial(_describe, transitions.routes["row"][rows])
-        pairs, weights = localisation.weighted(cover.pairs_of(placed), fields, state, describe)
+        state = places.take(rows)
+        pairs, weights = localisation.weighted(cover.pairs_of(placed), fields, state.lazy(), state.describe)
         spans = np.zeros((len(turns), 2), np.int64)
         spans[rows - turns[0]] = np.stack([pairs.starts[:-1], pairs.starts[1:]], axis=1)
         assimilate(turns[0], spans, pairs.index, weights, errors, size, perturbations, steps)
+
     _refuse_lost_digits(steps, size, errors, transitions.routes["row"])
     return fields | {"perturbations": perturbations[:, :size], "steps": steps}
 
@@ -116,18 +111,11 @@ def _refuse_lost_digits(steps: np.ndarray, size: int, errors: np.ndarray, rows: 
     misfits = abs(steps[:, INNOVATION]) * np.sqrt(steps[:, GAIN] * (size - 1))
     is_far = ~(misfits < 1e7)
     has_effect = steps[:, SHRINK] < 0.99
-    lost = (is_far & has_effect) | np.isinf(steps[:, GAIN])
-    if lost.any():
+    is_lost = (is_far & has_effect) | np.isinf(steps[:, GAIN])
+    if is_lost.any():
+        first = is_lost.argmax()
         raise ValueError(
-            f"observation {rows[lost.argmax()]}, of error {errors[lost.argmax()]:g}, lies {misfits[lost.argmax()]:.0e} "
-            f"standard deviations from what the ensemble and the rows before it allow, so the EnSRF would lose all "
-            f"digits: give realistic errors, set outlier=, or use md.letkf"
+            f"observation {rows[first]}, of error {errors[first]:g}, lies {misfits[first]:.0e} standard deviations "
+            f"from what the ensemble and the rows before it allow, so the EnSRF would lose all digits: give realistic "
+            f"errors, set outlier=, or use md.letkf"
         )
-
-
-def _at(columns: Fields, rows: np.ndarray, name: str) -> np.ndarray:
-    return columns[name][rows]
-
-
-def _describe(rows: np.ndarray, item: int) -> str:
-    return f"the place of observation {rows[item]}"

@@ -76,20 +76,8 @@ def inflated(ds: xr.Dataset, call: Call, names: Sequence[str], inflation: Adapti
     member = str(call.member)
     new = {}
     for name in names:
+        damped, factors = _damped(call, name, inflation.damping)
         values = ds.variables[name]
-        analysed = call.ds.variables[name]
-        frame = call.grids.frame_of(name)
-        sizes = {dim: size for dim, size in analysed.sizes.items() if dim != member}
-        old = _field(call.ds, name + INFLATION, sizes)
-        damped = old if inflation.damping == 1 else 1 + inflation.damping * (old - 1)
-        mask = frame and call.grids.masks.of(name, frame)
-        if mask:
-            valid = mask[1].all(member) if member in mask[1].dims else mask[1]
-            damped = damped.where(valid, old)
-        factors = damped.where(valid, 1) if mask else damped
-        if call.trajectory and (time := call.trajectory.clock.dim) in damped.dims:
-            factors = factors.isel({time: 0})
-            damped = damped.isel({time: 0})
         # Chunks hold all members, and their mean is summed in order, so that chunks change no bit.
         whole = values.chunk({member: -1}) if values.chunks else values
         scaled = xr.apply_ufunc(
@@ -102,11 +90,29 @@ def inflated(ds: xr.Dataset, call: Call, names: Sequence[str], inflation: Adapti
             output_dtypes=[values.dtype],
         )
         new[name] = values.copy(data=scaled.transpose(*values.dims).data)
+
         encoding = {}
+        frame = call.grids.frame_of(name)
         if frame and frame.place and not frame.place.is_separable:  # say which latitude and longitude are its own
             encoding["coordinates"] = frame.place.names
         new[name + INFLATION] = xr.Variable(damped.dims, damped.data, MARK | {"units": "1"}, encoding)
     return ds.assign(new)
+
+
+def _damped(call: Call, name: str, damping: float) -> tuple[xr.Variable, xr.Variable]:
+    """Return a variable's damped field, and the factors to inflate by. Masked points keep their field and get none."""
+    sizes = {dim: size for dim, size in call.ds.variables[name].sizes.items() if dim != call.member}
+    old = _field(call.ds, name + INFLATION, sizes)
+    damped = factors = old if damping == 1 else 1 + damping * (old - 1)
+
+    valid = call.valid_points(name)
+    if valid is not None:
+        valid = valid.all(call.member) if call.member in valid.dims else valid
+        factors = damped.where(valid, 1)
+        damped = damped.where(valid, old)
+
+    first_time = {call.trajectory.clock.dim: 0} if call.trajectory else {}
+    return damped.isel(first_time, missing_dims="ignore"), factors.isel(first_time, missing_dims="ignore")
 
 
 def _field(ds: xr.Dataset, name: str, sizes: dict) -> xr.Variable:

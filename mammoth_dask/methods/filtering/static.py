@@ -30,31 +30,33 @@ class Joining(NamedTuple):
     @classmethod
     def of(cls, ds: xr.Dataset, given: Any, weight: float | None, member: str | None) -> "Joining":
         """Check `static=` and `static_weight=`, and give both ensembles the same dimension of members."""
-        static = as_dataset(given) if isinstance(given, xr.Dataset | xr.DataArray) else None
-        if static is None:
+        if not isinstance(given, xr.Dataset | xr.DataArray):
             raise TypeError(
                 f"static must be an xarray Dataset of members, not {type(given).__name__}: use md.open_state"
             )
-        theirs = [dim for dim in ([member] if member in static.dims else members_of(static)) if static.sizes[dim] > 1]
-        if len(theirs) != 1:
+        static = as_dataset(given)
+        candidates = [member] if member in static.dims else members_of(static)
+        found = [dim for dim in candidates if static.sizes[dim] > 1]
+        if len(found) != 1:
             raise ValueError(
                 f"static needs one dimension of at least 2 members, such as 'member': it has {dict(static.sizes)}"
             )
+        theirs = found[0]
+
         own = member if member in ds.dims else max(members_of(ds), key=ds.sizes.__getitem__, default=None)
         if own and ds.sizes[own] < 2:
             raise ValueError(
                 f"{own!r} has one member: for a single state with static=, drop it with ds.squeeze({own!r})"
             )
-        weight = (0.5 if own else 1.0) if weight is None else weight
-        if not isinstance(weight, Real) or not 0 <= weight <= (1 if own else 1e6):
-            raise ValueError(
-                f"static_weight={weight!r} must be the static ensemble's share of the covariance, from 0 to 1"
-            )
-        static = static.drop_vars([name for name in static.coords if theirs[0] in static[name].dims])
-        name = own or (theirs[0] if theirs[0] not in ds.variables else "static member")
-        if name != theirs[0]:
-            static = static.rename_dims({theirs[0]: name})
-        return cls(ds, static, name, ds.sizes[own] if own else 0, float(weight))
+        weight = _checked_weight(weight, has_members=bool(own))
+
+        name = own or theirs
+        if not own and theirs in ds.variables:
+            name = "static member"
+        static = static.drop_vars([each for each in static.coords if theirs in static[each].dims])
+        if name != theirs:
+            static = static.rename_dims({theirs: name})
+        return cls(ds, static, member=str(name), size=ds.sizes[own] if own else 0, weight=weight)
 
     @property
     def scales(self) -> tuple[float, float]:
@@ -138,6 +140,24 @@ class Joining(NamedTuple):
         return (new if self.size else new.isel({member: 0})).transpose(*old.dims)
 
 
+def _checked_weight(weight: Any, has_members: bool) -> float:
+    """Without members of its own, a state takes any multiple of the static covariance."""
+    if weight is None:
+        return 0.5 if has_members else 1.0
+    most = 1 if has_members else 1e6
+    if not isinstance(weight, Real) or not 0 <= float(weight) <= most:
+        raise ValueError(f"static_weight={weight!r} must be the static ensemble's share of the covariance, from 0 to 1")
+    return float(weight)
+
+
+def own_members(joined: np.ndarray, size: int, scale: float) -> np.ndarray:
+    """Return the first `size` of some joined members, unscaled, on the joined mean. Without any, return that mean."""
+    mean, perturbations = _centred(joined)
+    if not scale:
+        return mean
+    return mean + _centred(perturbations[..., :size])[1] / scale
+
+
 def _agree(one: xr.DataArray, other: xr.DataArray) -> bool:
     return bool(np.allclose(one, other, rtol=1e-6) if one.dtype.kind in "iuf" else (one.values == other.values).all())
 
@@ -193,7 +213,8 @@ def _split(
 
     Where the filter changed nothing, they keep their values bit for bit.
     """
-    mean, perturbations = _centred(after)
-    kept = _centred(perturbations[..., : own.shape[-1]])[1] / scale if scale else _centred(own)[1]
-    is_changed = (after != before).any(axis=-1, keepdims=True) & np.isfinite(mean)
-    return np.where(is_changed, np.clip(mean + kept, *bounds), own).astype(own.dtype, copy=False)
+    new = own_members(after, own.shape[-1], scale)
+    if not scale:  # the state's own perturbations took no part
+        new = new + _centred(own)[1]
+    is_changed = (after != before).any(axis=-1, keepdims=True) & np.isfinite(after).all(axis=-1, keepdims=True)
+    return np.where(is_changed, np.clip(new, *bounds), own).astype(own.dtype, copy=False)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ...functions.arguments import Argument, Batch, Fields, Lazy
 from ...functions.callbacks import call
-from ...functions.preparing import Function, prepare
+from ...functions.preparing import Function
 from ...functions.speeds import whole
 from ...geometry.cover import Pairs
 from ...kernels.arrivals import as_argument
@@ -18,7 +18,6 @@ from ...kernels.work import cumulative
 from ...observations.table import Table
 from ...simd.jit import kernel
 
-Taper = str | Callable[..., Any]
 _COLUMN = "column "
 _NUMBERS = "biufc"
 _MOST_LABELS = 100_000
@@ -35,12 +34,9 @@ class Localisation:
     """The distinct values of each column of text or dates. Transitions hold only numbers, so they carry indices."""
 
     @classmethod
-    def of(cls, taper: Taper, most: int | None, table: Table) -> "Localisation":
-        if isinstance(taper, str) and taper in ("gaspari_cohn", "box"):
-            return cls(taper, most, {})
-        if not callable(taper):
-            raise ValueError(f"taper={taper!r} must be 'gaspari_cohn', 'box', or a function taper(transitions, state)")
-        return cls(prepare(taper, "taper"), most, _joined(table.collect(_labels)))
+    def of(cls, taper: str | Function, most: int | None, table: Table) -> "Localisation":
+        labels = {} if isinstance(taper, str) else _joined(table.collect(_labels))
+        return cls(taper, most, labels)
 
     @property
     def is_users(self) -> bool:
@@ -52,9 +48,12 @@ class Localisation:
 
     def carried(self, obs: Lazy) -> Fields:
         """Return the columns that a user's taper sees, as fields of the transitions."""
-        columns = {name: obs[name] for name in dir(obs) if self.is_users and name[0] != "_"}
+        if not self.is_users:
+            return {}
+        columns = {name: obs[name] for name in dir(obs) if not name.startswith("_")}
         for name in self.labels.keys() & columns.keys():
-            columns[name] = pd.Index(self.labels[name]).get_indexer(columns[name].ravel()).reshape(columns[name].shape)
+            codes = pd.Index(self.labels[name]).get_indexer(columns[name].ravel())
+            columns[name] = codes.reshape(columns[name].shape)
         return {_COLUMN + name: values for name, values in columns.items() if values.dtype.kind in _NUMBERS}
 
     @property
@@ -66,8 +65,10 @@ class Localisation:
         self, pairs: Pairs, fields: Fields, state: Lazy, describe: Callable[[int], str]
     ) -> tuple[Pairs, np.ndarray]:
         """Return the (point, observation) pairs that are used, out of those the search found, and their weights."""
-        if not isinstance(self.taper, Function) or not len(pairs.index):
-            return pairs, np.ones(len(pairs.index)) if self.taper == "box" else gaspari_cohn(pairs.scaled_distance)
+        if self.taper == "box" or not len(pairs.index):
+            return pairs, np.ones(len(pairs.index))
+        if isinstance(self.taper, str):
+            return pairs, gaspari_cohn(pairs.scaled_distance)
         weights = self._users(self.taper, whole(as_argument(fields, lambda: pairs)), state, describe)
         return _nearest(pairs, weights, self.most) if self.most else (pairs, weights)
 
@@ -75,12 +76,15 @@ class Localisation:
         """Call a user's taper on copies of its arguments, and check the weights that it returns."""
 
         def read(name: str) -> np.ndarray:
-            values = transitions[name if name in distances else _COLUMN + name]
-            return np.array(self.labels[name][values] if name in self.labels and name not in distances else values)
+            if name in distances:
+                return np.array(transitions[name])
+            values = transitions[_COLUMN + name]
+            return np.array(self.labels[name][values] if name in self.labels else values)
 
         distances = ("distance", "scaled_distance")
         starts = transitions.starts
-        names = [*distances, *(name.removeprefix(_COLUMN) for name in dir(transitions) if name.startswith(_COLUMN))]
+        columns = [name.removeprefix(_COLUMN) for name in dir(transitions) if name.startswith(_COLUMN)]
+        names = [*distances, *columns]
         arguments = (
             Argument(Lazy(dict.fromkeys(names), read), lambda: starts),
             Argument(Lazy(dir(state), lambda name: state[name].copy())),

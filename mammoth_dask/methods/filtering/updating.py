@@ -28,7 +28,7 @@ from ...simd.lanes import (
     widened,
 )
 from ...simd.tiles import product
-from ..observing.alarms import CODES
+from ..observing.roster import CODES
 from .members import Addresses, read, write
 
 _ROWS = 5

@@ -1,4 +1,4 @@
-"""Optimal interpolation's trigger and aggregate."""
+"""Optimal interpolation's transition and aggregate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,47 +12,60 @@ from ...kernels.arrivals import Shared, shared
 from ...kernels.block import Block, PointState
 from ...kernels.transitions import Transitions, join
 from ...kernels.work import cumulative
-from ..observing.background import HEIGHT, Background, noise
-from ..observing.priors import Observer
-from ..successive.correction import by_member
+from ..correcting import by_member, clipped
+from ..keywords import Limits
+from ..observing.background import BackgroundError, noise
+from ..observing.columns import HEIGHT
 from .network import Network
 from .weights import Correlation, Stations, Systems, increments, solve, weighted_sums
 
 KEPT = "_kept"
 """The name of the output that holds the analysis error divided by the background error."""
+
 _LEAST_NOISE = 1e-11
 """Less noise would vanish beside a correlation of 1, and of two rows at one place only one would count."""
 
 
 class Settings(NamedTuple):
-    """The checked keywords for one variable. `most` is `max_observations`, and `buddy` is the check's threshold."""
+    """What decides the estimate of one variable. `most` is `max_observations`."""
 
     correlation: Correlation
     most: int | None
-    bounds: tuple[float, float]
-    buddy: float | None
+    limits: Limits
+    background: BackgroundError
 
 
-def transition(state: Lazy, obs: Lazy, observer: Observer, settings: Settings) -> dict[str, Any]:
-    """The trigger: return each observation's transition, and whether to drop it."""
-    priors = observer.priors(state, obs)
-    return scaled(state, obs, priors, observer, settings) | {"drop": observer.unusable(state, obs, priors)}
+class Terrain(NamedTuple):
+    """The state's elevation, and the difference in it over which the correlation falls."""
+
+    ground: str
+    scale: float
 
 
-def scaled(state: Lazy, obs: Lazy, priors: np.ndarray, observer: Observer, settings: Settings) -> Fields:
-    """Return each observation's innovation, height and noise.
+@dataclass(frozen=True)
+class ScaledTransition:
+    """Makes each observation's innovation, height and noise.
 
     They are in units of the background error, so that the systems hold only correlations.
     """
-    assert observer.background
-    sigma = observer.background.error_in(state)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        fields = {"innovation": ((obs.value - priors.T) / sigma).T, "height": obs[HEIGHT]}
-        fields["noise"] = np.maximum(noise(obs.error, sigma), _LEAST_NOISE)
-        if settings.buddy:  # the buddy check clips its estimates, so it needs the bounds as increments
-            mean = priors.reshape(len(priors), -1).mean(axis=1)
-            fields |= {"low": (settings.bounds[0] - mean) / sigma, "high": (settings.bounds[1] - mean) / sigma}
-    return fields
+
+    background: BackgroundError
+    limits: Limits | None
+    """The buddy check clips its estimates, so it needs the bounds as increments."""
+
+    def __call__(self, state: Lazy, obs: Lazy, priors: np.ndarray) -> Fields:
+        sigma = self.background.at(state)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            fields = {
+                "innovation": ((obs.value - priors.T) / sigma).T,
+                "height": obs[HEIGHT],
+                "noise": np.maximum(noise(obs.error, sigma), _LEAST_NOISE),
+            }
+            if self.limits:
+                mean = priors.reshape(len(priors), -1).mean(axis=1)
+                fields["_lowest"] = (self.limits[0] - mean) / sigma
+                fields["_highest"] = (self.limits[1] - mean) / sigma
+        return fields
 
 
 @dataclass(frozen=True)
@@ -61,11 +74,12 @@ class Estimating:
 
     name: str
     member: int | None
-    background: Background
     settings: Settings
+    terrain: Terrain | None
     with_error: bool
     is_network: bool
     """Whether the same stations report at many steps, or layers, whose points have the same positions."""
+
     steady = True
 
     def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
@@ -84,7 +98,8 @@ class Estimating:
         at = at.take(start + cover.covered)
         if not len(at.points):
             return Aggregated(at.points, {})
-        systems = Systems(*cover.pairs[:3], fields["noise"][cover.pairs.index], self._heights(at))
+        pairs = cover.pairs
+        systems = Systems(pairs.starts, pairs.index, pairs.distance, fields["noise"][pairs.index], self._heights(at))
         stations = Stations(cover.sites, fields["height"])
         weights, left = solve(cover.space, systems, stations, self.settings.correlation)
         return self._added(at, increments(systems, weights, fields["innovation"]), left)
@@ -102,21 +117,21 @@ class Estimating:
 
     def _heights(self, at: PointState) -> np.ndarray:
         """Return the points' elevations divided by the elevation scale, or zeros if there is none."""
-        scale = self.background.elevation_scale
-        if not scale:
+        if self.terrain is None:
             return np.zeros(len(at.points))
-        return at.read(self.background.elevation).reshape(len(at.points), -1)[:, 0].astype(float) / scale
+        elevations = at.read(self.terrain.ground).reshape(len(at.points), -1)[:, 0]
+        return elevations.astype(float) / self.terrain.scale
 
     def _added(self, at: PointState, sums: np.ndarray, left: np.ndarray) -> Aggregated:
         """Scale the increments `sums` by the background error, add them to the background, and clip."""
         old = at.read(self.name)
-        error = self.background.error
-        low, high = self.settings.bounds
-        if isinstance(error, str):
-            error = at.read(error).reshape(len(old), -1)[:, :1] * self.background.factor
-        steps = by_member(sums * error, old.ndim, self.member)
-        new = np.where(np.isnan(steps), old, old + steps)
-        new = np.clip(new, low, high) if low > -np.inf or high < np.inf else new
+        background = self.settings.background
+        sigma: Any = background.error
+        if isinstance(sigma, str):
+            sigma = at.read(sigma).reshape(len(old), -1)[:, :1] * background.factor
+
+        steps = by_member(sums * sigma, old.ndim, self.member)
+        new = clipped(np.where(np.isnan(steps), old, old + steps), self.settings.limits)
         values = {self.name: new.astype(old.dtype, copy=False)}
         if self.with_error:
             values[KEPT] = np.sqrt(left)

@@ -1,1 +1,8 @@
-"""The step *observe*: what each row measures, its prior, and whether it can be used."""
+"""The step *observe*, which every method shares: what each row measures, its prior, and whether it can be used.
+
+- `keywords.py` declares its keywords, and `call.py` finds the state's grids.
+- `rows.py` reads the table at the call, with `measurements.py`, `given.py`, `surface.py`, `terrain.py`, `winds.py` and
+  `trajectory.py`.
+- In a trigger, `priors.py` makes the priors and `control.py` checks them, with `slips.py` and `roster.py`.
+- `buddies.py` holds the one check that needs all rows at once.
+"""

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,13 +14,15 @@ from ...graph.building import Runtime
 from ...grids.grids import Grids
 from ...grids.radius import Radius
 from ...observations.table import Table
-from ...planning.routing import Needed
+from ...planning.routing import RowChoice
 from ...planning.schedule import Options, Use
 from ...runtime import cluster
-from .measurements import QUANTITY, SAMPLED
+from .columns import QUANTITY, SAMPLED
+from .keywords import ObservingKeywords
 from .trajectory import Trajectory
 
 SampledFor = Mapping[str, tuple[int, ...] | None]
+"""For each variable that is sampled, the quantities whose rows need it, or None if all rows do."""
 
 
 @dataclass(frozen=True)
@@ -42,77 +43,126 @@ class Call:
 
     @classmethod
     def of(
-        cls, ds: xr.Dataset, table: Table, radius: Radius, member: str | None, keywords: RunKeywords, at: Any = None
+        cls,
+        ds: xr.Dataset,
+        table: Table,
+        radius: Radius,
+        observing: ObservingKeywords,
+        running: RunKeywords,
+        member: str | None = None,
+        caps_radii: bool = False,
     ) -> "Call":
-        given: dict[str, Any] = dict(keywords)
-        unknown = given.keys() - RunKeywords.__annotations__.keys()
-        if unknown:
-            raise TypeError(f"unexpected keyword {min(unknown)!r}: see the method's help for those that it takes")
-        given.pop("storage_options", None)  # the table is open already
-        about = {name: given.pop(name, None) for name in ("periodic", "mask", "window")}
-        about["member"] = member = _member(ds, member)
+        """Find the grids of a state. With `caps_radii`, a row's own radius may exceed the call's, and is cut down."""
+        member = member_of(ds, member or observing.member)
         # The methods say themselves why an observation is dropped, and a taper's columns may hold NaN.
-        options = replace(Options(**given), skipna=False)
-        path = None
-        if at is None:
-            grids = source = Grids(ds, table, radius, **about)
+        options = replace(running.options(), skipna=False)
+        grids_of = partial(
+            Grids,
+            table=table,
+            periodic=running.periodic,
+            mask=running.mask,
+            window=running.window,
+            member=member,
+            measured=[observing.value, observing.error, observing.prior, observing.elevation_column],
+            caps_radii=caps_radii,
+        )
+
+        trajectory = None
+        if observing.at is None:
+            grids = source = grids_of(ds, radius=radius)
         else:
-            path = Trajectory.of(ds, at, table, radius, member)
-            grids = Grids(path.analysed, table, radius, **about, whole=path.clock.dim)
-            source = Grids(path.sampled, table, path.radius, **about)
+            trajectory = Trajectory.of(ds, observing.at, table, radius, member)
+            time = trajectory.clock.dim
+            grids = grids_of(trajectory.analysed, radius=radius, whole=time)
+            source = grids_of(trajectory.sampled, radius=trajectory.radius)
             source.warn = grids.warn
             if isinstance(options.blocks, Mapping):
-                options = replace(options, blocks={k: v for k, v in options.blocks.items() if k != path.clock.dim})
-        return cls(grids.ds, member, grids, grids.variables(), options, cluster.runtime(), source, path)
+                options = replace(options, blocks={dim: size for dim, size in options.blocks.items() if dim != time})
+
+        return cls(
+            ds=grids.ds,
+            member=member,
+            grids=grids,
+            on_grid=grids.variables(),
+            options=options,
+            runtime=cluster.runtime(),
+            source=source,
+            trajectory=trajectory,
+        )
 
     def on(self, ds: xr.Dataset) -> "Call":
-        """Return the same call on another state."""
-        grids = self.grids.on(ds)
-        return replace(self, ds=ds, grids=grids, source=grids, on_grid=grids.variables())
+        """Return the same call on another state, which may lack the members."""
+        if self.trajectory:
+            time = self.trajectory.clock.dim
+            grids = self.grids.on(ds.isel({time: self.trajectory.chosen}))
+            source = self.source.on(ds.isel({time: self.trajectory.needed}))
+        else:
+            grids = source = self.grids.on(ds)
+        member = self.member if self.member in ds.dims else None
+        return replace(self, ds=grids.ds, member=member, grids=grids, on_grid=grids.variables(), source=source)
 
     def floats(self) -> list[str]:
         """List the variables that can take an increment. Where the radius spans time, they must have that dimension."""
-        floats = {
-            name: self.ds.variables[name].dims for name in self.on_grid if self.ds.variables[name].dtype.kind == "f"
-        }
-        return [name for name, dims in floats.items() if set(self.grids.time_dims(name)) <= set(dims)]
+        floats = []
+        for name in self.on_grid:
+            values = self.ds.variables[name]
+            if values.dtype.kind == "f" and set(self.grids.time_dims(name)) <= set(values.dims):
+                floats.append(name)
+        return floats
 
-    def with_members(self) -> list[str]:
-        return [name for name in self.floats() if self.member in self.ds.variables[name].dims]
+    def has_members(self, name: str) -> bool:
+        return self.member in self.ds.variables[name].dims
+
+    def unit_of(self, name: str) -> str | None:
+        return self.ds.variables[name].attrs.get("units")
+
+    def valid_points(self, name: str) -> xr.Variable | None:
+        """Return a variable's mask, if it has one."""
+        frame = self.grids.frame_of(name)
+        found = frame and self.grids.masks.of(name, frame)
+        return found[1] if found else None
 
     def beside(self, name: str, others: Iterable[str]) -> list[str]:
         """List those of `others` that can be read at each point of the variable `name`."""
         grids = self.grids
-        return [k for k in others if len(grids.split([name, k])) == 1 and grids.layer_dims(k) <= grids.layer_dims(name)]
+        on_its_grid = [other for other in others if len(grids.split([name, other])) == 1]
+        return [other for other in on_its_grid if grids.layer_dims(other) <= grids.layer_dims(name)]
 
-    def uses(self, update: Sequence[str], sampled: SampledFor, read: Iterable[str] = ()) -> list[Use]:
+    def uses(self, update: Sequence[str], sampled: SampledFor, read: Sequence[str] = ()) -> list[Use]:
         """Return the grids of the variables in `update`, the main one first, and then any others that are sampled.
 
-        `sampled` gives the quantities whose rows need each variable, or None for all rows. Those of `read`
-        that lie on an updated grid can be read at its points.
+        Those of `read` that lie on an updated grid can be read at its points.
         """
         for name in update:
-            self.grids.warn(self.grids.masks.omission(name))
-        updated = self.grids.split(update, by_layers=True)
-        left = list(sampled)
+            self.grids.masks.require(name)
+        groups = self.grids.split(update, by_layers=True)
+        elsewhere = list(sampled)
         uses = []
-        for group in updated:
-            own = [] if self.trajectory else self.beside(group[0], left)
-            if len(updated) > 1:  # a row without a layer must still find a variable without one
+
+        for group in groups:
+            own = [] if self.trajectory else self.beside(group[0], elsewhere)
+            if len(groups) > 1:  # a row without a layer must still find a variable without one
                 own = [name for name in own if self.grids.layer_dims(name) == self.grids.layer_dims(group[0])]
-            left = [name for name in left if name not in own]
-            layout = self.grids.layout(list(dict.fromkeys([*group, *own, *self.beside(group[0], read)])), group)
-            uses.append(Use(layout, tuple(own), _needed(sampled, own)))
-        for group in self.source.split(left, by_layers=True):
-            uses.append(Use(self.source.layout(group, ()), tuple(group), _needed(sampled, group), updated=False))
+            elsewhere = [name for name in elsewhere if name not in own]
+            names = dict.fromkeys([*group, *own, *self.beside(group[0], read)])
+            layout = self.grids.layout(list(names), written=group)
+            uses.append(Use(layout, sampled=tuple(own), sampled_by=_sampled_by(sampled, own)))
+
+        for group in self.source.split(elsewhere, by_layers=True):
+            layout = self.source.layout(group, written=())
+            uses.append(Use(layout, sampled=tuple(group), sampled_by=_sampled_by(sampled, group), updated=False))
         return uses
 
 
-def _needed(sampled: SampledFor, names: Sequence[str]) -> Needed | None:
-    quantities = [each for name in names if (each := sampled[name]) is not None]
-    if not quantities or len(quantities) < len(names):
-        return None
-    return partial(_sampling, tuple(sorted(set().union(*quantities))))
+def _sampled_by(sampled: SampledFor, names: Sequence[str]) -> RowChoice | None:
+    """Return what marks the rows that need some of these variables, or None if all rows do."""
+    quantities: set[int] = set()
+    for name in names:
+        own = sampled[name]
+        if own is None:
+            return None
+        quantities.update(own)
+    return partial(_sampling, tuple(sorted(quantities))) if names else None
 
 
 def _sampling(quantities: tuple[int, ...], columns: Fields) -> np.ndarray:
@@ -120,11 +170,14 @@ def _sampling(quantities: tuple[int, ...], columns: Fields) -> np.ndarray:
     return np.isin(columns[QUANTITY], quantities) & columns.get(SAMPLED, True)
 
 
-def _member(ds: xr.Dataset, member: str | None) -> str | None:
-    if member is not None and member not in ds.dims:
-        raise ValueError(f"member={member!r} is no dimension of ds: use one of {list(ds.dims)}")
-    found = [member] if member else list(members_of(ds))
-    found = [dim for dim in found if ds.sizes[dim] > 1] or found[:1]
+def member_of(ds: xr.Dataset, named: str | None) -> str | None:
+    """Return the dimension of members, if the state has one."""
+    if named is not None:
+        if named not in ds.dims:
+            raise ValueError(f"member={named!r} is no dimension of ds: use one of {list(ds.dims)}")
+        return named
+    candidates = list(members_of(ds))
+    found = [dim for dim in candidates if ds.sizes[dim] > 1] or candidates[:1]
     if len(found) > 1:
         raise ValueError(f"the dimensions {found} could each be the members: choose one with member=")
     return found[0] if found else None

@@ -9,7 +9,7 @@ from ...grids.positions import Placer
 from ...observations.partitions import LazyTable
 from ...observations.table import Table
 from .call import Call
-from .measurements import GIVEN, QUANTITY
+from .columns import GIVEN, QUANTITY
 
 _MOST = 1e6
 """The most standard deviations between two rows at one place. Beyond it, rounding decides the analysis."""
@@ -49,7 +49,8 @@ def _sides(placer: Placer, table: Table) -> pd.DataFrame:
     keys = [each[table.first_own :] for each in keys]
     values = own.columns["value"]
     errors = own.columns["error"]
-    sides = {"low": values - _MOST / 2 * errors, "high": values + _MOST / 2 * errors, "error": errors, "row": own.rows}
+    margins = _MOST / 2 * errors
+    sides = {"low": values - margins, "high": values + margins, "error": errors, "row": own.rows}
     return pd.DataFrame(sides | {f"key {number}": each for number, each in enumerate(keys)})
 
 

@@ -1,7 +1,8 @@
-"""Placing surface observations, which have no vertical position, at the model level nearest the surface."""
+"""Place surface observations, which have no vertical position, at the model level nearest the surface."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,64 +10,75 @@ import pandas as pd
 from ...grids.positions import SURFACE, Placer
 from ...observations.table import Table
 from .call import Call
-from .measurements import QUANTITY
+from .columns import QUANTITY
 
 
-def with_surface_rows(
-    call: Call, table: Table, direct: Sequence[str], numbers: Sequence[int], choices: Sequence[str]
-) -> Table:
+class _SurfaceRows(NamedTuple):
+    """Marks the rows that lie at the surface.
+
+    Such a row has no vertical position. It either observes a variable without levels, or has an operator or a prior
+    and is of a kind (a name in the `variable` column) none of whose rows has a vertical position.
+    """
+
+    column: str | None
+    """The table's vertical column."""
+    direct: Mapping[str, int]
+    """The quantity of each variable that is observed without an operator."""
+    with_levels: frozenset[str]
+    without_levels: frozenset[str]
+
+    def __call__(self, table: Table) -> np.ndarray:
+        lacking = np.isnan(table.numbers(self.column)) if self.column else np.ones(len(table), bool)
+        if not lacking.any():
+            return lacking
+        quantities = table.columns[QUANTITY]
+        rows = np.isin(quantities, [number for name, number in self.direct.items() if name in self.without_levels])
+
+        kinds = table.find("variable")
+        if kinds:
+            labels = pd.Series(table.columns[kinds])
+            at_surface = labels.isin(self.without_levels).to_numpy()
+            if self.column:
+                all_lacking = pd.Series(lacking).groupby(labels).transform("all").to_numpy(bool, na_value=False)
+                at_surface = at_surface | (all_lacking & ~labels.isin(self.with_levels).to_numpy())
+            rows |= at_surface & ~np.isin(quantities, list(self.direct.values()))
+        return np.asarray(rows & lacking)
+
+
+def with_surface_rows(call: Call, table: Table, direct: Mapping[str, int], choices: Sequence[str]) -> Table:
     """Add the column `SURFACE`, which holds the surface level's vertical coordinate in each surface row.
 
-    A surface row has no vertical position. It either observes a variable without levels, or belongs to an observing
-    system (a name in the `variable` column) none of whose rows has a vertical position.
-
-    `direct` names the variables that are observed without an operator, and `numbers` are their codes in the column
-    `QUANTITY`. `choices` are all the variables that could be observed.
+    `direct` gives the quantity of each variable that is observed without an operator. `choices` are all the variables
+    that could be observed.
     """
-    frames = {name: call.source.frame_of(name) for name in dict.fromkeys([*direct, *choices])}
-    axes = {name: frame.axes[-1] for name, frame in frames.items() if frame and frame.axes[-1].kind == "vertical"}
-    if not axes or not len(table):
+    verticals = {}
+    for name in dict.fromkeys([*direct, *choices]):
+        frame = call.source.frame_of(name)
+        if frame and frame.axes[-1].kind == "vertical":
+            verticals[name] = frame.axes[-1]
+    if not verticals or not len(table):
         return table
-    name, axis = next(iter(axes.items()))
-    column = table.find(*axis.columns)
-    flat = {variable for variable, each in axes.items() if each.span[0] not in call.ds.variables[variable].dims}
-    of_flat = tuple(number for each, number in zip(direct, numbers) if each in flat)
-    choosing = partial(_surface_rows, column, tuple(numbers), of_flat, flat, set(axes))
-    if not choosing(table).any():
+
+    name, axis = next(iter(verticals.items()))
+    with_levels = frozenset(each for each, own in verticals.items() if own.span[0] in call.ds.variables[each].dims)
+    surface_rows = _SurfaceRows(axis.column_in(table), direct, with_levels, frozenset(verticals) - with_levels)
+    if not surface_rows(table).any():
         return table
-    layout = call.source.layout([name], ())
+
+    layout = call.source.layout([name], written=())
     assert axis.levels
-    level, caution = layout.meaning.surface(axis.levels, axis.span[0])
-    layout.warn(caution)
-    return table.apply(partial(_with_surface, choosing, Placer.of(layout), layout.dims.index(axis.span[0]), level))
+    level, doubt = layout.meaning.surface(axis.levels, axis.span[0])
+    if doubt:
+        raise ValueError(doubt)
+    return table.apply(partial(_with_surface, surface_rows, Placer.of(layout), layout.dims.index(axis.span[0]), level))
 
 
-def _surface_rows(
-    column: str | None, direct: Sequence[int], of_flat: Sequence[int], flat: set[str], known: set[str], table: Table
-) -> np.ndarray:
-    """Mark the surface rows. Of the `known` variables, the `flat` ones have no levels.
-
-    `direct` are the quantities that have no operator, and `of_flat` those among them whose variable is flat.
-    """
-    lacking = np.isnan(table.numbers(column)) if column else np.ones(len(table), bool)
-    if not lacking.any():
-        return lacking
-    rows = np.isin(table.columns[QUANTITY], of_flat)
-    kinds = table.find("variable")
-    if kinds:
-        labels = pd.Series(table.columns[kinds])
-        is_level_less = pd.Series(lacking).groupby(labels).transform("all").to_numpy(bool, na_value=False)
-        is_surface_system = is_level_less & ~labels.isin(known) & bool(column)
-        is_indirect = ~np.isin(table.columns[QUANTITY], direct)
-        rows |= is_indirect & (labels.isin(flat) | is_surface_system).to_numpy()
-    return np.asarray(rows & lacking)
-
-
-def _with_surface(choosing: Callable[[Table], np.ndarray], placer: Placer, dim: int, level: int, table: Table) -> Table:
+def _with_surface(surface_rows: _SurfaceRows, placer: Placer, dim: int, level: int, table: Table) -> Table:
     levels = placer.grid.coordinates[len(placer.axes) - 1]
     # The levels' coordinate may vary from column to column, so find each row's column first, with any vertical value.
     anywhere = table.assign(**{SURFACE: np.full(len(table), np.nanmax(levels))})
-    index = placer.place(anywhere).on(placer.grid, None)[1].nearest()
+    _, location, _ = placer.place(anywhere).on(placer.grid, None)
+    index = location.nearest()
     index[dim] = level
     surface = levels[tuple(index % np.array(levels.shape)[:, None])]  # `%` broadcasts axes of length one
-    return table.assign(**{SURFACE: np.where(choosing(table), surface, np.nan)})
+    return table.assign(**{SURFACE: np.where(surface_rows(table), surface, np.nan)})

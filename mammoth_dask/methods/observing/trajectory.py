@@ -14,7 +14,7 @@ from ...observations.polls import Summary
 from ...observations.table import Table, from_columns
 from ...observations.times import comparable, loaded, seconds, time_column
 from ...warning import Warnings
-from .measurements import SAMPLED
+from .columns import SAMPLED
 
 OUTSIDE_TRAJECTORY = "outside the trajectory"
 
@@ -25,6 +25,8 @@ class Trajectory(NamedTuple):
     clock: Clock
     chosen: Any
     """The index or indices of the times that are analysed."""
+    needed: Any
+    """Those of the times that the priors need."""
     analysed: xr.Dataset
     sampled: xr.Dataset
     radius: Radius
@@ -41,13 +43,16 @@ class Trajectory(NamedTuple):
             raise ValueError("with at=, every observation acts at the chosen time: leave time out of the radius")
         clock = loaded(clocks[0])
         is_list = np.ndim(at) > 0
-        chosen = _indices(clock, list(getattr(at, "values", at)) if is_list else [at])
+        times = list(getattr(at, "values", at)) if is_list else [at]
+        chosen = _indices(clock, times)
+
         around = np.concatenate(table.collect(partial(_labels_around, clock)))
-        needed = np.unique(around if len(around) else chosen[:1])
+        needed = _as_slice(np.unique(around if len(around) else chosen[:1]))
         chosen = chosen if is_list else chosen[0]
         analysed = ds.isel({clock.dim: chosen})
-        sampled = ds.isel({clock.dim: _as_slice(needed)})
-        return cls(clock, chosen, analysed, sampled, entries | {clock.dim: 1e-6 if clock.is_numeric else "1 s"})
+        sampled = ds.isel({clock.dim: needed})
+        instant = 1e-6 if clock.is_numeric else "1 s"
+        return cls(clock, chosen, needed, analysed, sampled, radius=entries | {clock.dim: instant})
 
     def within(self, table: Table, warn: Warnings) -> Table:
         """Drop the rows that need a prior from before the trajectory's first label or after its last."""
@@ -60,8 +65,9 @@ def _labels_around(clock: Clock, table: Table) -> np.ndarray:
     times = _times(clock, table)
     ordered = np.sort(labels)
     times = times[(times >= ordered[0]) & (times <= ordered[-1])]
-    around = np.r_[np.searchsorted(ordered, times, "right") - 1, np.searchsorted(ordered, times)]
-    return np.unique(np.argsort(labels)[around])
+    before = np.searchsorted(ordered, times, "right") - 1
+    after = np.searchsorted(ordered, times)
+    return np.unique(np.argsort(labels)[np.concatenate([before, after])])
 
 
 def _within(clock: Clock, warn: Warnings, table: Table) -> Table:

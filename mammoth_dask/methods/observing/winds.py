@@ -1,7 +1,7 @@
 """Winds and currents that follow a grid's axes, and observations of them that are eastward and northward."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,62 +9,83 @@ import numpy as np
 import xarray as xr
 
 from ...conventions.heading import heading_of, turn
+from ...conventions.quantities import Velocity, velocity_of
 from ...functions.arguments import Lazy
 from ...grids.layout import Layout
 from ...grids.positions import Placer
 from ...observations.table import Table
 from .call import Call
+from .columns import ANGLE, QUANTITY
+from .keywords import ObservingKeywords
+from .measurements import attributes_of, value_column
 
-ANGLE = "_angle"
-"""The column that holds the angle from east to the grid's x, anticlockwise and in radians."""
 _NOTICEABLE = np.radians(1)
 
 
-def checked(call: Call, winds: Any) -> tuple[str, ...]:
+def checked_winds(call: Call, winds: Any) -> tuple[str, ...]:
     """Check `winds=`, and return its names as one flat tuple: x, y, x, y, ..."""
     if winds is None or (isinstance(winds, Sequence) and not winds):
         return ()
-    pairs = [winds] if isinstance(winds, str) or isinstance(winds[0], str) else winds
-    winds = [name for pair in pairs for name in pair]
+    is_one_pair = isinstance(winds, str) or isinstance(winds[0], str)
+    pairs = [winds] if is_one_pair else winds
+    names = [name for pair in pairs for name in pair]
+
     are_pairs = all(not isinstance(pair, str) and len(pair) == 2 for pair in pairs)
-    if not are_pairs or len(set(winds) & set(call.floats())) < len(winds):
+    if not are_pairs or len(set(names) & set(call.floats())) < len(names):
         raise ValueError(
-            f"winds={pairs[0] if len(pairs) == 1 else pairs!r} must name the components along the grid's x and y, in "
-            f"that order, or list such pairs: some of {call.floats()}"
+            f"winds={winds!r} must name the components along the grid's x and y, in that order, or list such pairs: "
+            f"some of {call.floats()}"
         )
-    for name in winds:
-        standard = str(call.ds.variables[name].attrs.get("standard_name"))
-        if re.match("eastward|northward", standard) and not call.grids.meaning.follows_grid(name):
-            call.grids.warn(
-                f"winds= says that {name!r} follows the grid, but its standard_name is {standard!r}. It is rotated "
-                f"all the same: leave out winds=, or correct the attribute"
+    for name in names:
+        velocity = velocity_of(call.ds, name)
+        if velocity in (Velocity.EARTH, Velocity.SPEED):
+            raise ValueError(
+                f"winds= says that {name!r} follows the grid, but it declares that it is {velocity.value}: leave out "
+                f"winds=, or correct its standard_name, as in ds[{name!r}].attrs['standard_name'] = 'x_wind'"
             )
-    return tuple(winds)
+    return tuple(names)
 
 
-def pair_of(name: object, winds: tuple[str, ...]) -> tuple[str, ...]:
+def pair_of(name: str, winds: tuple[str, ...]) -> tuple[str, ...]:
     """Return the pair of components that includes `name`, or () if none does."""
-    first = winds.index(name) // 2 * 2 if name in winds else len(winds)
+    if name not in winds:
+        return ()
+    first = winds.index(name) // 2 * 2
     return winds[first : first + 2]
 
 
-def warn_of_unrotated(call: Call, table: Table, names: Sequence[str], value: str) -> None:
-    """Warn if a variable in `names` follows a turned grid, but its observations may be eastward or northward.
+def refuse_unrotated(
+    call: Call, table: Table, names: Sequence[str], keywords: ObservingKeywords, numbers: Sequence[int]
+) -> None:
+    """Refuse to observe a velocity that may follow a turned grid. `numbers` are the quantities of these variables.
 
-    Instruments report those, so they are assumed unless the column's `standard_name` says otherwise.
+    Instruments report eastward and northward parts, so those are assumed unless the column declares otherwise.
     """
-    theirs = table.declared.get("standard_name", {}).get(table.find(value) or "", "")
-    for name in (name for name in names if call.grids.meaning.follows_grid(name)):
-        if re.search(r"(^|_)[xy]_|^grid_", theirs) or not len(table):
-            return
+    if not len(table):
+        return
+    declared = attributes_of(table, value_column(table, keywords))
+    standard_name = declared.get("standard_name", "")
+    if re.search(r"(^|_)[xy]_|^grid_", standard_name):
+        return
+
+    for name, number in zip(names, numbers):
+        velocity = velocity_of(call.ds, name, declared.get("units"))
+        if velocity is Velocity.NORMAL:
+            raise ValueError(
+                f"{name!r} is {velocity.value}, which no instrument measures: give an operator that makes the observed "
+                f"component, or if the observations are of that very component, pass winds=()"
+            )
+        if not velocity.may_follow_grid:
+            continue
         try:
-            is_turned = any(table.collect(partial(_is_turned, Compass.of(call, name))))
+            is_turned = any(table.collect(partial(_is_turned, Compass.of(call, name), number)))
         except ValueError:  # the coordinates give no angle
-            is_turned = bool(re.match("eastward|northward", theirs))
+            is_turned = velocity is Velocity.GRID and bool(re.match("eastward|northward", standard_name))
         if is_turned:
-            return call.grids.warn(
-                f"{name!r} follows the grid's axes, which do not point east and north. If its observations are "
-                f"eastward and northward, name each such pair, as in winds=('U', 'V'); if not, pass winds=()"
+            raise ValueError(
+                f"{name!r} is {velocity.value}, and the grid's axes do not point east and north. If it follows them "
+                f"and its observations are eastward and northward, name each such pair, as in winds=('U', 'V'). If "
+                f"the observations point as it does, pass winds=()"
             )
 
 
@@ -83,10 +104,11 @@ class Compass(NamedTuple):
         heading = self.heading
         if heading is None:
             return np.zeros(len(table))
-        location = self.placer.place(table).on(self.placer.grid, "linear")[1]
+        _, location, _ = self.placer.place(table).on(self.placer.grid, "linear")
+        shape = heading.shape[2:]
         there = 0.0
-        for index, weight in location.corners([dim for dim, size in enumerate(heading.shape[2:]) if size > 1]):
-            corner = heading[:, :, *(along % size for along, size in zip(index, heading.shape[2:]))]
+        for index, weight in location.corners([dim for dim, size in enumerate(shape) if size > 1]):
+            corner = heading[:, :, *(along % size for along, size in zip(index, shape))]
             there = there + weight * np.nan_to_num(corner)
         return turn(np.asarray(there))
 
@@ -95,8 +117,9 @@ def with_angles(table: Table, compass: Compass) -> Table:
     return table.assign(**{ANGLE: compass.angles(table)})
 
 
-def _is_turned(compass: Compass, table: Table) -> bool:
-    return bool((abs(compass.angles(table)) > _NOTICEABLE).any())
+def _is_turned(compass: Compass, quantity: int, table: Table) -> bool:
+    angles = compass.angles(table)[table.columns[QUANTITY] == quantity]
+    return bool((abs(angles) > _NOTICEABLE).any())
 
 
 def _heading(layout: Layout, name: str) -> np.ndarray | None:
@@ -116,30 +139,21 @@ def earth_relative(state: Lazy, obs: Lazy, winds: tuple[str, ...]) -> Lazy:
         pair = pair_of(name, winds)
         if not pair:
             return np.asarray(state[name])
-        partner, sign = (pair[1], -1) if name == pair[0] else (pair[0], 1)
-        return np.asarray(state[name].T * np.cos(obs[ANGLE]) + state[partner].T * np.sin(obs[ANGLE]) * sign).T
+        along_x, along_y = pair
+        own = state[name].T * np.cos(obs[ANGLE])
+        if name == along_x:
+            return np.asarray(own - state[along_y].T * np.sin(obs[ANGLE])).T
+        return np.asarray(own + state[along_x].T * np.sin(obs[ANGLE])).T
 
     return Lazy(dir(state), read) if winds else state
 
 
-def corrections(
-    call: Call, observed: Any, solve: Callable[[Any, str, bool], dict[str, xr.Variable]]
-) -> Iterator[tuple[str, dict[str, xr.Variable]]]:
-    """Correct one observed variable at a time, and yield each name with the result of `solve(rows, name, counted)`.
-
-    For winds, the eastward or northward increment is made at the points of both components, and each component takes
-    its projection of it.
-    """
-    winds = observed.observer.winds
-    sums = {name: call.ds.variables[name] for name in winds}
-    for name, own in observed.by_variable(call.ds):
-        new = solve(own, name, True)
-        for target in (pair := pair_of(name, winds)):
-            old = call.ds.variables[target]
-            heading = heading_of(call.grids.meaning, target)
-            angle = xr.Variable((), 0.0) if heading is None else xr.Variable(heading.dims[2:], turn(heading.values))
-            angle = angle.isel({dim: 0 for dim in angle.dims if dim not in old.dims}).fillna(0)
-            share: Any = np.cos(angle) if target == name else np.sin(angle) * (1 if target == pair[0] else -1)
-            increment = (new if target == name else solve(own, target, False))[target] - old
-            sums[target] = new[target] = (increment * share + sums[target]).astype(old.dtype).transpose(*old.dims)
-        yield name, new
+def share_of(call: Call, observed: str, component: str, pair: tuple[str, ...]) -> Any:
+    """Return, at a component's points, the share that it takes of an eastward or northward increment."""
+    heading = heading_of(call.grids.meaning, component)
+    angle = xr.Variable((), 0.0) if heading is None else xr.Variable(heading.dims[2:], turn(heading.values))
+    own_dims = call.ds.variables[component].dims
+    angle = angle.isel({dim: 0 for dim in angle.dims if dim not in own_dims}).fillna(0)
+    if component == observed:
+        return np.cos(angle)
+    return np.sin(angle) if component == pair[0] else -np.sin(angle)

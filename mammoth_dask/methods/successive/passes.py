@@ -1,47 +1,102 @@
 """Successive corrections: Cressman (1959) and Barnes (1964)."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any, Unpack
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from ...core import RunKeywords, compile_run, updated
-from ...docstrings import shares_keywords
-from ...functions.arguments import Lazy
-from ...functions.preparing import vectorised
+from ...core import updated
+from ...functions.arguments import Fields, Lazy
 from ...geometry.rows import row_order
 from ...grids.outputs import cleared
 from ...grids.radius import Radius, in_unit_of, parse_radius
-from ...inputs import Observations, State, as_dataset, as_table, like
+from ...inputs import Observations, State
 from ...observations.table import Table
-from ..counting import COUNT, beside_variable, chosen_outputs, counting, with_count
-from ..filtering.letkf import letkf
-from ..keywords import by_pass
+from ...planning.schedule import Use
+from ...planning.verdicts import as_judged
+from ..correcting import correctable, corrected_uses, corrections, limits_before_turning, with_count
+from ..counting import COUNT, counting
+from ..keywords import Spelling, keyword, limits
+from ..method import Method, Solver, built_in
 from ..observing.call import Call
-from ..observing.preparing import About, Prepared, correctable, prepared
-from ..observing.priors import Observer, only_monitored
-from ..observing.winds import corrections
-from .correction import Correction
+from ..observing.rows import MeasuredRows, Needs, measured_rows
+from ..parts import Analysis, Part
+from .correction import Correction, MeanOfOthers, Weights
+from .creating import is_only_a_grid, with_empty_variables
 
 Length = float | str
 
+_NO_ERRORS = "a weighted mean has no errors to judge by. Use md.optimal_interpolation, or filter the table first"
 
-@shares_keywords(letkf)
+
+def _length_scales(name: str, value: Any) -> Any:
+    if value is None:
+        raise TypeError(f"{name}=None is no distance: give a number, or one with a unit such as '100 km'")
+    return value
+
+
+class _Pass(NamedTuple):
+    radius: Radius
+    decay: float
+    """1/2L² for Barnes's weights, and zero for Cressman's."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Cressman(Solver):
+    refused: ClassVar[Mapping[str, str]] = MappingProxyType({"error": _NO_ERRORS, "buddy": _NO_ERRORS})
+
+    def length_scales(self) -> list[Length | None]:
+        return [None]
+
+    def passes(self, radius: Any) -> list[_Pass]:
+        radii = as_list(radius)
+        scales = self.length_scales()
+        count = max(len(radii), len(scales))
+        if not (radii and scales) or {len(radii), len(scales)} - {1, count}:
+            raise ValueError(f"there are {len(radii)} radii and {len(scales)} length scales: give one of each a pass")
+
+        passes = []
+        for own, scale in zip(radii * (count // len(radii)), scales * (count // len(scales))):
+            cutoff = parse_radius(own)[0]
+            decay = 0.0 if scale is None else 0.5 / in_unit_of(scale, cutoff, "length_scale") ** 2
+            passes.append(_Pass(own, decay))
+        return passes
+
+    def lay_out(self, method: Method, ds: xr.Dataset, table: Table) -> Analysis:
+        keywords = method.observing
+        if keywords.buddy or (keywords.outlier not in (None, math.inf) and not method.is_guessed):
+            raise TypeError(f"{'buddy' if keywords.buddy else 'outlier'}= cannot be applied: {_NO_ERRORS}")
+
+        first, *later = self.passes(method.radius)
+        if later and keywords.at is not None:
+            raise ValueError("at= takes one pass, since a later one would need the whole trajectory corrected")
+        if later and method.is_cross_validated:
+            raise ValueError(
+                "cross_validate takes one pass, since each row shapes the priors of the next: give one radius"
+            )
+        return _Corrections(self, method, cleared(ds, [COUNT] if self.outputs else []), table, first, later)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Barnes(Cressman):
+    length_scale: Length | Sequence[Length] = keyword(
+        kind="float, str or list",
+        about="L, with a unit or in that of the radius. For several passes, this or `radius` or both may be a list.",
+        check=_length_scales,
+        spelling=Spelling.VALUES,
+    )
+
+    def length_scales(self) -> list[Length | None]:
+        return as_list(self.length_scale)
+
+
+@built_in(Cressman)
 def cressman(
-    ds: State,
-    observations: Observations | None = None,
-    *,
-    radius: Radius | Sequence[Radius],
-    variable: str | None = None,
-    value: str = "value",
-    prior: str | None = None,
-    winds: Sequence[str] | None = None,
-    at: Any = None,
-    outputs: Sequence[str] | None = None,
-    **keywords: Unpack[RunKeywords],
+    ds: State, observations: Observations | None = None, *, radius: Radius | Sequence[Radius], **keywords: Any
 ) -> State:
     """Correct each point by the mean of the innovations within R of it, weighted by (R² - d²) / (R² + d²).
 
@@ -49,15 +104,12 @@ def cressman(
     ----------
     ds : xarray.Dataset or xarray.DataArray
         The state. If it is only a grid, the variable is created as the weighted mean of the values, and is NaN where
-        no observation reaches.
+        no observation reaches. It is named by `variable`, or else after the column of values.
     radius : float, str, mapping or list
         The cut-off R: `10` in the units of x and y, `"300 km"` on the sphere, or an ellipsoid such as
         `{"horizontal": "300 km", "level": 200}`. A list makes one pass for each radius, each correcting the last.
-    variable : str, optional
-        The observed variable. It is needed unless the table has a `variable` column, or `ds` has only one variable.
-        By default, a new variable is named after its column of values.
-    prior : str, optional
-        The column of priors for the first pass, if they were computed elsewhere.
+    outlier : float, optional
+        Only `np.inf`, which keeps the values that look like fill values or like another unit.
     outputs : list of str, optional
         "count" adds `observation_count`: how many observations the first pass used at each point.
 
@@ -71,153 +123,136 @@ def cressman(
     >>> cressman(xr.Dataset(coords={"x": [0, 1, 2, 9]}), {"x": [0, 2], "value": [1, 3]}, radius=2).value.values
     array([ 1.,  2.,  3., nan])
     """
-    about = About(variable, value, None, None, prior, None, winds)
-    return _correct(ds, observations, read_passes(radius, None), about, outputs, at, keywords)
+    return Method.of(Cressman, radius, keywords).analyse(ds, observations)
 
 
-@shares_keywords(cressman)
+@built_in(Barnes)
 def barnes(
-    ds: State,
-    observations: Observations | None = None,
-    *,
-    radius: Radius | Sequence[Radius],
-    length_scale: Length | Sequence[Length],
-    variable: str | None = None,
-    value: str = "value",
-    prior: str | None = None,
-    winds: Sequence[str] | None = None,
-    at: Any = None,
-    outputs: Sequence[str] | None = None,
-    **keywords: Unpack[RunKeywords],
+    ds: State, observations: Observations | None = None, *, radius: Radius | Sequence[Radius], **keywords: Any
 ) -> State:
     """Correct each point by the mean of the innovations within the radius, weighted by exp(-d² / 2L²).
 
     Parameters
     ----------
-    length_scale : float, str or list
-        L, with a unit or in that of the radius. For several passes, this or `radius` or both may be a list.
+    ds : xarray.Dataset or xarray.DataArray
+        The state, or only a grid, as for `cressman`.
+    radius : float, str, mapping or list
+        The cut-off, or a list with one for each pass, as for `cressman`.
+    outlier : float, optional
+        Only `np.inf`, which keeps the values that look like fill values or like another unit.
 
     Returns
     -------
     xarray.Dataset or xarray.DataArray
         The analysis. It is lazy, and otherwise like `ds`.
     """
-    if length_scale is None:
-        raise TypeError("length_scale=None is no distance: give a number, or one with a unit such as '100 km'")
-    about = About(variable, value, None, None, prior, None, winds)
-    return _correct(ds, observations, read_passes(radius, length_scale), about, outputs, at, keywords)
+    return Method.of(Barnes, radius, keywords).analyse(ds, observations)
 
 
-def read_passes(radius: Any, length_scale: Any) -> list[tuple[Radius, float]]:
-    """Return each pass's radius and decay. The decay is 1/2L² for Barnes's weights, and zero for Cressman's."""
-    radii = by_pass(radius)
-    scales = by_pass(length_scale)
-    count = max(len(radii), len(scales))
-    if {len(radii), len(scales)} - {1, count} or not (radii and scales):
-        raise ValueError(f"there are {len(radii)} radii and {len(scales)} length scales: give one of each a pass")
-    passes = []
-    for each, scale in zip(radii * (count // len(radii)), scales * (count // len(scales))):
-        cutoff = parse_radius(each)[0]
-        passes.append((each, 0.0 if scale is None else 0.5 / in_unit_of(scale, cutoff, "length_scale") ** 2))
-    return passes
+def as_list(value: Any) -> list[Any]:
+    """Return a keyword's value for each pass."""
+    return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
 
 
-def _correct(
-    state: State,
-    observations: Observations | None,
-    passes: list[tuple[Radius, float]],
-    about: About,
-    outputs: Sequence[str] | None,
-    at: Any,
-    keywords: RunKeywords,
-) -> State:
-    """Make each pass in turn, on the result of the last."""
-    counts = bool(chosen_outputs(outputs))
-    variable = about.variable
-    ds = cleared(as_dataset(state), [COUNT] * counts)
-    given = as_table(observations, ds, keywords.get("storage_options"))
-    if at is not None and len(passes) > 1:
-        raise ValueError("at= takes one pass, since a later one would need the whole trajectory corrected")
-    for number, (radius, decay) in enumerate(passes):
-        table = given.apply(partial(_within, radius=radius)) if number else given
-        call, creating = gridding(ds, table, radius, about, keywords, at)
-        ds = call.ds
-        observed = prepared(call, table, about._replace(prior=None) if number else about, correctable(call, variable))
-        for _, new in corrections(call, observed, partial(_solve, call, decay, creating, not number, counts)):
-            ds = updated(ds, with_count(ds, new))
-    return like(state, ds, counts)
+class _Corrections(Analysis):
+    """The passes of one call. The first gives the rows their verdicts, and each later one corrects its result."""
 
+    def __init__(
+        self, solver: Cressman, method: Method, ds: xr.Dataset, table: Table, first: _Pass, later: Sequence[_Pass]
+    ) -> None:
+        self.solver = solver
+        self.method = method
+        self.table = table
+        self.later = later
 
-def gridding(
-    ds: xr.Dataset, table: Table, radius: Radius, about: About, keywords: RunKeywords, at: Any
-) -> tuple[Call, bool]:
-    """Return the call, and whether it creates its variables because `ds` is only a grid, perhaps with a mask."""
-    call = Call.of(ds, table, radius, None, keywords, at)
-    names_a_new_variable = about.variable and about.variable not in ds and not call.floats()
-    if call.on_grid and not names_a_new_variable:
-        return call, False
-    if at is not None:
-        raise ValueError("at= samples a trajectory, but ds is only a grid: give the radius an entry for time instead")
-    return Call.of(_with_empty(call, table, about.variable, about.value), table, radius, None, keywords), True
+        self.call = method.call(ds, table, first.radius)
+        self.is_creating = is_only_a_grid(self.call, method.observing)
+        if self.is_creating:
+            ds = with_empty_variables(self.call, table, method.observing)
+            self.call = method.call(ds, table, first.radius)
 
+        rows = self._rows(self.call, table, is_first=True)
+        observed = [name for name in rows.names if name in self.call.on_grid]
+        self.limits = limits(solver.bounds, self.call.floats(), observed)
+        wider = [each for each in later if _is_wider(each.radius, first.radius)]
+        wider_calls = [method.call(ds, table, each.radius, caps_radii=True) for each in wider]
+        self.parts = [self._part(self.call, own, first, True, wider_calls) for own in rows.by_quantity(self.call)]
 
-def _solve(
-    call: Call, decay: float, creating: bool, first: bool, counts: bool, observed: Prepared, name: str, counted: bool
-) -> dict[str, xr.Variable]:
-    """Return one pass's lazy analysis of the variable `name`. Only the `first` pass counts observations."""
-    use, *others = call.uses([name], {} if creating else observed.sampled())
-    rows = row_order(use.layout.grid)
-    counts = counts and first and counted
-    use = replace(
-        use,
-        aggregate=Correction(name, use.layout.variables[name].member, decay, creating, rows),
-        searches=rows is None or counts,
-    )
-    trigger = vectorised(partial(_trigger, observer=observed.observer, creating=creating))
-    uses = [counting(use) if counts else use, *others]
-    new = compile_run(uses, observed.carrying(), trigger, call.options, call.runtime, counted=first and counted)
-    return beside_variable(new, use.layout, name)
-
-
-def _within(table: Table, radius: Radius) -> Table:
-    """Limit each row's own radius, if the table has such a column, to the radius of a later pass."""
-    column = table.find("radius")
-    if column is None:
-        return table
-    return table.assign(**{column: np.minimum(table.numbers(column), parse_radius(radius)[0].size)})
-
-
-def _with_empty(call: Call, table: Table, variable: str | None, value: str) -> xr.Dataset:
-    """Return the grid with a new variable, all NaN, for each quantity that is observed."""
-    layout = call.grids.layout()
-    units = _observed(table, variable, value)
-    taken = [name for name in units if name in call.ds.variables]
-    if taken:
-        raise ValueError(
-            f"ds already has {taken[0]!r}, which is no variable on its grid: drop it, or give another variable="
+    def _rows(self, call: Call, table: Table, is_first: bool) -> MeasuredRows:
+        keywords = self.method.observing
+        needs = Needs(
+            choices=correctable(call, keywords),
+            has_errors=keywords.asks_for_errors,
+            one_for_one=not (self.method.is_guessed and keywords.operator),
+            takes_given_priors=is_first,
         )
-    empty = np.broadcast_to(np.nan, layout.grid.shape)
-    return call.ds.assign(
-        {name: xr.Variable(layout.dims, empty, {"units": unit} if unit else {}) for name, unit in units.items()}
-    )
+        rows = measured_rows(call, table, keywords, needs)
+        if self.is_creating and is_first:
+            priors = replace(rows.priors, sources=(None,) * len(rows.names))
+            rows = replace(rows, priors=priors, control=replace(rows.control, needs_priors=False))
+        return rows
+
+    def _part(self, call: Call, rows: MeasuredRows, own: _Pass, is_first: bool, wider: Sequence[Call] = ()) -> Part:
+        """Lay out one pass for one variable. A row counts as used if it reaches a point in a `wider` pass."""
+        (name,) = rows.names
+        if name not in call.on_grid:  # a tool was given an operator, and no variable for it to correct
+            keywords = self.method.observing
+            name = keywords.variable or correctable(call, keywords)[0]
+        is_creating = self.is_creating and is_first
+        weights = Weights(own.decay, self.solver.max_observations)
+        corrected, sampled = corrected_uses(call, rows, name)
+
+        uses = [self._correcting(use, rows, target, weights, is_creating) for target, use in corrected.items()]
+        if self.solver.outputs and is_first:
+            uses[0] = counting(uses[0], weights.most)
+        reached_later = [each.uses([name], {})[0] for each in wider]
+
+        space = uses[0].layout.grid.metric.space
+        return Part(
+            rows=rows.carrying(),
+            uses=[*uses, *sampled, *reached_later],
+            transition=_value if is_creating else _innovation,
+            estimator=MeanOfOthers(space, weights, limits_before_turning(self.limits, rows, name), is_creating),
+        )
+
+    def _correcting(self, use: Use, rows: MeasuredRows, name: str, weights: Weights, is_creating: bool) -> Use:
+        # On a lattice, each observation is added to the rows of points that it covers, with no search.
+        order = None if weights.most else row_order(use.layout.grid)
+        aggregate = Correction(
+            name=name,
+            member=use.layout.variables[name].member,
+            weights=weights,
+            limits=limits_before_turning(self.limits, rows, name),
+            is_creating=is_creating,
+            row_order=order,
+        )
+        return replace(use, aggregate=aggregate, searches=order is None)
+
+    def result(self) -> xr.Dataset:
+        ds = self._corrected(self.call, self.parts)
+        judged = as_judged(self.table) if self.later else self.table
+        for each in self.later:
+            call = self.method.call(ds, judged, each.radius, caps_radii=True)
+            rows = self._rows(call, judged, is_first=False)
+            ds = self._corrected(call, [self._part(call, own, each, False) for own in rows.by_quantity(call)])
+        return ds
+
+    def _corrected(self, call: Call, parts: Sequence[Part]) -> xr.Dataset:
+        ds = call.ds
+        for _, new in corrections(call, parts, self.limits):
+            ds = updated(ds, with_count(ds, new))
+        return ds
 
 
-def _observed(table: Table, variable: str | None, value: str) -> dict[str, str | None]:
-    """Return the new variables' names, each with the unit of the column of values, or else of its first row."""
-    column = table.find(value)
-    listed = None if variable or not len(table) else table.find("variable")
-    names = dict.fromkeys(table.columns[listed]) if listed else [variable or column or value]
-    units = {}
-    for name in names:
-        rows = table.columns[listed] == name if listed else slice(None)
-        of_rows = table.columns[each][rows] if (each := table.find("units")) else ()
-        first_of_rows = (unit for unit in of_rows if isinstance(unit, str))
-        units[str(name)] = table.units.get(column or "") or next(first_of_rows, None)
-    return units
+def _is_wider(later: Radius, first: Radius) -> bool:
+    """Tell whether a later pass may reach further than the first, in some direction."""
+    sizes = {(cutoff.name, cutoff.unit): cutoff.size for cutoff in parse_radius(first)}
+    return any(cutoff.size > sizes.get((cutoff.name, cutoff.unit), 0) for cutoff in parse_radius(later))
 
 
-def _trigger(state: Lazy, obs: Lazy, observer: Observer, creating: bool) -> dict[str, Any]:
-    if creating:
-        return {"innovation": obs.value, "drop": only_monitored(obs)}
-    priors = observer.priors(state, obs)
-    return {"innovation": (obs.value - priors.T).T, "drop": observer.unusable(state, obs, priors)}
+def _innovation(state: Lazy, obs: Lazy, priors: np.ndarray) -> Fields:
+    return {"innovation": (obs.value - priors.T).T}
+
+
+def _value(state: Lazy, obs: Lazy, priors: np.ndarray) -> Fields:
+    return {"innovation": obs.value}

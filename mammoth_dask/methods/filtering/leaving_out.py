@@ -1,0 +1,168 @@
+"""An ensemble filter at the observations' own places, each from the others.
+
+A row's priors are updated as if they were a field at its place. That serves the buddy check and `cross_validate`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...functions.arguments import Fields, Lazy
+from ...geometry.cover import Pairs
+from ...geometry.metric import Space
+from ...kernels.block import PointState
+from ...kernels.transitions import Transitions
+from ...kernels.work import cumulative
+from ..keywords import Limits
+from ..observing.buddies import others
+from ..observing.columns import QUANTITY, SAMPLED
+from ..observing.priors import Priors
+from .groups import Group
+from .scratch import Scratch
+from .static import own_members
+from .transition import places_of
+from .weighing import Local, Weigher
+
+_POINTS = 256
+"""The most observations whose matrices are held at once."""
+
+
+@dataclass(frozen=True)
+class LeavingOut:
+    space: Space
+    weigher: Weigher
+
+    def updates(
+        self, transitions: Transitions, rows: np.ndarray, usable: np.ndarray, perturbations: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield batches of those `rows` that other usable rows cover, with their new members less the prior mean."""
+        places = places_of(transitions)
+        fields = {name: values for name, values in transitions.fields.items() if not name.startswith("_")}
+        most = self.weigher.localisation.most_in_search
+        scratch = Scratch()
+
+        for own, pairs in others(self.space, transitions.routes["site"], rows, usable, most):
+            covered = np.flatnonzero(np.diff(pairs.starts))
+            for start in range(0, len(covered), _POINTS):
+                part = covered[start : start + _POINTS]
+                increments = self._increments(_pairs_of(pairs, part), fields, places.take(own[part]), scratch)
+                old = perturbations[own[part]]
+                yield own[part], old + np.einsum("pi,pij->pj", old, increments)
+
+    def _increments(self, pairs: Pairs, fields: Fields, state: PointState, scratch: Scratch) -> np.ndarray:
+        """Return each place's factor × T - I."""
+        count = len(state.points)
+        needed, index = np.unique(pairs.index, return_inverse=True)
+        near = {name: values[needed] for name, values in fields.items()}
+        pairs = pairs._replace(index=index.astype(np.uint32))
+        pairs, weights = self.weigher.localisation.weighted(pairs, near, state.lazy(), state.describe)
+
+        local = Local(pairs.starts, pairs.index, weights, near, covered=np.arange(count), state=state)
+        by_lane = self.weigher.weigh(local, scratch).increments
+        by_place = by_lane.transpose(0, 3, 1, 2).reshape(-1, *by_lane.shape[1:3])
+        return by_place[:count, :, : self.weigher.size]
+
+    def misfits(self, transitions: Transitions, rows: np.ndarray, usable: np.ndarray) -> np.ndarray:
+        """Return how many standard deviations each of `rows` lies from what the other `usable` rows estimate."""
+        fields = transitions.fields
+        members = fields["perturbations"].copy()
+        for covered, new in self.updates(transitions, rows, usable, fields["perturbations"] / self.weigher.factor):
+            members[covered] = new
+        members = members[rows]
+        deviations = np.hypot(fields["error"][rows], members.std(axis=1, ddof=1))
+        return np.asarray(abs(fields["innovation"][rows] - members.mean(axis=1)) / deviations)
+
+
+def _pairs_of(pairs: Pairs, points: np.ndarray) -> Pairs:
+    """Return the pairs of some points. No other point between the first and the last may have any."""
+    entries = slice(pairs.starts[points[0]], pairs.starts[points[-1] + 1])
+    starts = cumulative(np.diff(pairs.starts)[points])
+    return Pairs(starts, pairs.index[entries], pairs.distance[entries], pairs.scaled_distance[entries])
+
+
+class OwnMembers(NamedTuple):
+    """With a static ensemble: how many of the joined members are the state's own, and what scaled them."""
+
+    size: int
+    scale: float
+
+
+@dataclass(frozen=True)
+class FilterEstimator:
+    """Estimates each row from the others, as the filter would.
+
+    Where `update=` treats the variables differently, a prior's perturbations are split by the group of variables that
+    they come from, and each share is updated by that group's rows. This is exact for a linear operator.
+    """
+
+    leaving_out: LeavingOut
+    groups: Sequence[Group]
+    priors: Priors
+    member_axes: Mapping[str, int]
+    """For each sampled variable that has members, their axis in a batch of samples."""
+    rtps: float
+    rtpp: float
+    limits: Sequence[Limits]
+    """Those of each quantity."""
+    own_members: OwnMembers | None
+
+    columns = ("prior", "estimate", "estimate_error")
+
+    def fields(self, state: Lazy, obs: Lazy, priors: np.ndarray) -> Fields:
+        fields = {"_quantity": obs[QUANTITY]}
+        unclaimed = ~obs[SAMPLED] if SAMPLED in obs else np.zeros(len(priors), bool)
+        is_given = unclaimed.copy()
+        for number, group in enumerate(self.groups):
+            varied = priors
+            if not self.member_axes.keys() <= set(group.names):
+                varied = self.priors(self._varying_only(state, group.names), obs)
+            share = varied - varied.mean(axis=1, keepdims=True)
+
+            # Nothing says what a given prior comes from, so it goes with the first group that its row may update.
+            claimed = unclaimed & obs[group.column] if group.column else unclaimed
+            share[is_given & ~claimed] = 0
+            unclaimed = unclaimed & ~claimed
+            fields[f"_share {number}"] = share
+        return fields
+
+    def _varying_only(self, state: Lazy, names: Sequence[str]) -> Lazy:
+        """Return the sampled state, in which every other variable has its mean in all members."""
+
+        def read(name: str) -> np.ndarray:
+            values = np.asarray(state[name])
+            if name in names or name not in self.member_axes:
+                return values
+            return np.broadcast_to(values.mean(axis=self.member_axes[name], keepdims=True), values.shape).copy()
+
+        return Lazy(dir(state), read)
+
+    def estimates(self, transitions: Transitions, priors: np.ndarray, usable: np.ndarray) -> Fields:
+        means = priors.mean(axis=1)
+        rows = np.flatnonzero(np.isfinite(means))
+        departures = priors - means[:, None]
+        is_covered = np.zeros(len(means), bool)
+
+        for number, group in enumerate(self.groups):
+            share = transitions.fields[f"_share {number}"]
+            acting = group.acting(transitions, usable)
+            for covered, new in self.leaving_out.updates(transitions, rows, acting, share):
+                inflated = self.leaving_out.weigher.factor * share[covered]
+                departures[covered] = (departures[covered] - share[covered]) + self._relaxed(new, inflated)
+                is_covered[covered] = True
+
+        members = np.where(is_covered[:, None], means[:, None] + departures, priors)
+        lowest, highest = np.array(self.limits)[transitions.fields["_quantity"]].T[:, :, None]
+        own = own_members(members, *self.own_members) if self.own_members else members
+        own = np.where(is_covered[:, None], np.clip(own, lowest, highest), own)
+        spread = (members if self.own_members else own).std(axis=1, ddof=1)
+        return {"prior": means, "estimate": own.mean(axis=1), "estimate_error": spread}
+
+    def _relaxed(self, new: np.ndarray, inflated: np.ndarray) -> np.ndarray:
+        """Relax the `new` members towards the `inflated` prior perturbations, as the filter does on the grid."""
+        shift = new.mean(axis=1, keepdims=True)
+        after = (1 - self.rtpp) * (new - shift) + self.rtpp * inflated
+        was = inflated.std(axis=1, keepdims=True)
+        now = after.std(axis=1, keepdims=True)
+        return np.asarray(shift + after * (1 + self.rtps * (was - now) / np.where(now > 0, now, np.inf)))

@@ -1,0 +1,70 @@
+"""What every filter makes of an observation: its prior's perturbations, its innovation and its error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...functions.arguments import Fields, Lazy
+from ...geometry.metric import Space
+from ...grids.positions import Placer
+from ...kernels.block import PointState
+from ...kernels.transitions import Transitions
+from ...observations.table import Table
+from .inflation import MOMENTS
+from .tapers import Localisation
+
+FilterStep = Callable[[Transitions, Space, Localisation], Fields]
+"""Given all transitions in input order, a filter's serial step returns their new fields."""
+
+_AT_OBSERVATION = "_at "
+"""This begins the name of a field that holds a variable or a coordinate at the observation's own place."""
+
+
+@dataclass(frozen=True)
+class FilterTransition:
+    factor: float
+    """What inflation multiplies the perturbations by."""
+    localisation: Localisation
+    is_adaptive: bool
+    with_places: bool
+    """Whether a user's taper will be called at the observations' own places, and so needs the state there."""
+    columns: tuple[str, ...]
+    """The columns that say which variables each row may update."""
+
+    def __call__(self, state: Lazy, obs: Lazy, priors: np.ndarray) -> Fields:
+        with np.errstate(invalid="ignore"):
+            mean = priors.mean(axis=1)
+            perturbations = (priors - mean[:, None]) * self.factor
+            innovation = obs.value - mean
+        fields = {"perturbations": perturbations, "innovation": innovation, "error": obs.error}
+
+        if self.is_adaptive:
+            variance = (perturbations**2).sum(axis=1) / (priors.shape[1] - 1)
+            fields[MOMENTS] = np.stack([innovation**2, variance, obs.error**2], axis=1)
+        if self.with_places:
+            fields |= {_AT_OBSERVATION + name: state[name] for name in dir(state)}
+            fields |= {name: obs[name] for name in dir(obs) if name.startswith(_AT_OBSERVATION)}
+        for column in self.columns:
+            fields[field_of(column)] = obs[column]
+        return fields | self.localisation.carried(obs)
+
+
+def field_of(column: str) -> str:
+    """Return the name under which a transition takes one of the package's own columns all the way to the aggregate."""
+    return column.removeprefix("_")
+
+
+def with_positions(placer: Placer, table: Table) -> Table:
+    """Add each row's coordinates on the grid, for a taper to read."""
+    positions = zip(placer.axes, placer.place(table).coordinates)
+    return table.assign(**{_AT_OBSERVATION + axis.name: values for axis, values in positions})
+
+
+def places_of(transitions: Transitions) -> PointState:
+    """Present the observations' own places as points, with whatever the transitions hold of the state there."""
+    fields = transitions.fields
+    views = {name.removeprefix(_AT_OBSERVATION): fields[name] for name in fields if name.startswith(_AT_OBSERVATION)}
+    views["observation"] = transitions.routes["row"]
+    rows = np.arange(len(transitions))
+    return PointState(rows, views, shape=(len(rows),), slots=rows, located_by=("observation",))

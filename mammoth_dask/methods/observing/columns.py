@@ -1,0 +1,42 @@
+"""The columns that *observe* adds to a table. Their names begin with an underscore, so users never see them."""
+
+QUANTITY = "_quantity"
+"""The number of what each row measures."""
+
+GIVEN = "_prior"
+"""The priors that were computed elsewhere."""
+
+SAMPLED = "_sampled"
+"""Beside such priors, whether a row needs one from the state all the same."""
+
+WAS_OUTLIER = "_was_outlier"
+FAILED_BUDDIES = "_failed_buddies"
+"""Whether the call of `md.observe` that made the table rejected the row, by one check or by the other."""
+
+IS_MONITORED = "_monitored"
+"""Whether a row is only scored, and never assimilated."""
+
+IS_FILL = "_fill"
+"""For a method without errors, whether the value is a code for a missing one."""
+
+ELEVATION = "_elevation"
+"""The station's elevation, in the unit of the state's."""
+
+HEIGHT = "_height"
+"""The station's elevation divided by `elevation_scale`."""
+
+ANGLE = "_angle"
+"""The angle from east to the grid's x, anticlockwise and in radians."""
+
+READ_BY_TRIGGERS = (
+    QUANTITY,
+    GIVEN,
+    SAMPLED,
+    WAS_OUTLIER,
+    FAILED_BUDDIES,
+    IS_MONITORED,
+    IS_FILL,
+    ELEVATION,
+    HEIGHT,
+    ANGLE,
+)
