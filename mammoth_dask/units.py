@@ -145,6 +145,9 @@ def is_temperature(unit: str | None) -> bool:
 
 def is_speed(unit: str | None) -> bool:
     """Tell whether a unit is one of winds and currents, such as m/s or knots. Millimetres an hour are not."""
+    # Most units show without pint, which is slow to import, that they are no length over a time.
+    if not re.match(r"[\d.e -]*(k|c|centi|kilo)?(m(?!g|ol|illi[bg]|icro)|kn|kt|kph|f)", str(unit), re.IGNORECASE):
+        return False
     if not _measures(unit, ("m s-1", "cm s-1", "km h-1", "knot")):
         return False
     return bool(convert(1.0, unit, "m s-1", what="a speed") > _SLOWEST_FLOW)

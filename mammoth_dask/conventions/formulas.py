@@ -17,6 +17,8 @@ _GRAVITY = 9.81
 """In m/s², as WRF has it."""
 _SEA_WATER = 1035.0
 """Its density in kg/m³, as MOM6 has it by default."""
+_VANISHED = 0.002
+"""MOM6 keeps layers that hold no water up to a millimetre thick."""
 _HIGHEST_HPA = 1200
 """No pressure in the atmosphere is over this many hectopascals, and none at the ground is under this many pascals."""
 
@@ -52,8 +54,12 @@ def _generic_2(s: Any, c: Any, eta: Any, depth: Any, depth_c: Any) -> Any:
 
 
 def _stacked(h: Any, dim: str) -> Any:
-    """Return the middles of layers that have these thicknesses, from the sea's surface downwards."""
-    return h / 2 - h.cumsum(dim, skipna=False)
+    """Return the middles of layers that have these thicknesses, from the sea's surface downwards.
+
+    On land every layer has vanished. It gets NaN, or it would pull the layers of the sea beside it to the surface.
+    """
+    middles = h / 2 - h.cumsum(dim, skipna=False)
+    return middles.where(h.max(dim) > _VANISHED)
 
 
 # cf-xarray has most of these too, but refuses terms without standard names, and errs in two of the ocean's.

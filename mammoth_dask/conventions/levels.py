@@ -85,19 +85,21 @@ class Verticals:
         if self.doubt(name):
             raise ValueError(self.doubt(name))
 
-        alias = self._alias(name, dims)
         formula = min(self._formulas_for(name), key=partial(self._misfit, dims=dims), default=None)
+        if formula is None and self._has_levels(name):
+            return self._read(name, None)
+
         # A file may hold fields on fixed levels too, beside those on the model's own.
-        has_fixed_levels = alias is not None and self._axes[alias].dims[0] in dims
-        if formula and (not has_fixed_levels or self._reaches(formula, str(alias))):
+        alias = self._alias(name, dims)
+        if alias and self._axes[alias].dims[0] in dims and not (formula and self._reaches(formula, alias)):
+            return self._read(alias, None)
+        if formula:
             return self._read(name, self.formulas.index(formula))
 
-        for each in self.formulas:
-            if name in each.names and each.dim in dims and not has_fixed_levels and not self._has_levels(name):
-                raise self._incomplete(name, each, nominal=None)
-        if alias and not self._has_levels(name):
-            return self._read(alias, None)
-        return self._read(name, None)
+        for incomplete in self.formulas:
+            if name in incomplete.names and incomplete.dim in dims:
+                raise self._incomplete(name, incomplete, nominal=None)
+        return self._read(alias or name, None)
 
     def surface(self, levels: Levels, dim: str) -> Surface:
         """Return the level at the surface. If `levels` does not say, another coordinate along `dim` may."""

@@ -115,8 +115,9 @@ def main_projection(ds: xr.Dataset) -> Projection | None:
 
 def _is_mapping(ds: xr.Dataset, name: str) -> bool:
     attrs = ds.variables[name].attrs
-    is_field = name in ds.data_vars and "grid_mapping" in attrs
-    return not is_field and any(key in attrs for key in _DEFINING)
+    if attrs.keys().isdisjoint(_DEFINING):
+        return False
+    return "grid_mapping" not in attrs or name not in ds.data_vars  # a field may carry a copy of the attributes
 
 
 def _metres_in(unit: str | None, attrs: dict[str, Any]) -> float:

@@ -88,6 +88,15 @@ def test_mom6_from_restarts_to_restarts(tmp_path, unit, factor):
     np.testing.assert_array_equal(new.h, ds.h)
 
 
+def test_mom6s_land_does_not_lift_the_layers_beside_it():
+    ds, (lat, lon) = mom6_restart(), tilted(7, 8, 0, 0.4)
+    ds = xr.merge([ds, mom6_static(ds)])
+    ds["h"][..., 5:], ds["Temp"][..., 5:] = 1e-3, np.nan
+    rows = {"lat": lat[3, 4], "lon": lon[3, 4], "depth": MIDDLES[:, 3, 4]}
+    radius = {"horizontal": "80 km", "depth": "70 m"}
+    assert priors(ds, rows, radius, variable="Temp", sample="linear") == pytest.approx([20, 12, 4], abs=0.01)
+
+
 def test_mom6_without_h_has_depths_only_on_z_star_layers():
     rows = pd.DataFrame({"lat": 44.5, "lon": 10, "depth": [5, 90]})
     rows.attrs["positive"] = {"depth": "down"}

@@ -152,16 +152,16 @@ def test_the_plan_gives_reasons_and_reads_no_state(data):
 
 def test_a_radars_gates_are_placed_by_latitude_and_longitude(data):
     gates = md.read_observations(data / "radar-brisbane/IDR66_20100206_111233.vol.h5")[::5000]
+    gates = gates[["latitude", "longitude", "x", "y", "DBZH"]]
     crs = pyproj.CRS.from_epsg(32756)
     axes = {
         "y": ("y", np.arange(6.7e6, 7.2e6, 5e3), {"units": "m"}),
         "x": ("x", np.arange(3e5, 8e5, 5e3), {"units": "m"}),
     }
     grid = xr.Dataset(coords=axes | {"spatial_ref": ((), 0, {"crs_wkt": crs.to_wkt()})})
-    with pytest.warns(UserWarning, match="own x and y disagree") as caught:
-        result = md.cressman(grid, gates, value="DBZH", radius="8 km")
+    result = md.cressman(grid, gates, value="DBZH", radius="8 km")
     x, y = pyproj.Proj(crs)(gates.longitude, gates.latitude)
     xr.testing.assert_allclose(
         result, md.cressman(grid, {"x": x, "y": y, "DBZH": gates.DBZH}, value="DBZH", radius="8 km")
     )
-    assert len(caught) == 1 and result.DBZH.count() > 100
+    assert result.DBZH.count() > 100

@@ -80,8 +80,9 @@ def test_positive_is_obeyed_on_both_sides(tmp_path):
     assert at(up, "z", [-5, -30]) == pytest.approx([19, 14])
     assert at(down, "altitude", [5, 30]) == pytest.approx([19, 14])
     assert at(down, "altitude", [-5, -30]) == pytest.approx([19, 14])
-    with pytest.warns(UserWarning, match=r"count down.*attrs\['positive'\]"):
-        assert at(up, "z", [5, 30]) == pytest.approx([19, 14])
+    assert at(up, "z", [5, 30]) == pytest.approx([19, 14])
+    with pytest.raises(ValueError, match="has both signs"):
+        at(up, "z", [-5, 20, 30])
     cast = xr.Dataset({"t": ("n", [0.0, 0]), "lat": ("n", [2, 2]), "lon": ("n", [2, 2])})
     cast["altitude"] = "n", [10, 50], DOWN | {"standard_name": "altitude"}
     cast.to_netcdf(tmp_path / "cast.nc")
@@ -226,11 +227,12 @@ def test_nominal_levels_never_stand_in_for_a_formula():
         at(ds, "pressure", [500])
 
 
-def test_a_plain_depth_is_in_metres_whatever_the_states_unit():
+def test_a_plain_depth_needs_a_unit_where_the_state_is_not_in_metres():
     ds = columns("z_t", [500, 2e4], {"units": "centimeters", "positive": "down"}, [25, 12])
     ds["depth"] = 0 * ds.lat * ds.lon + 4000  # of the sea floor
-    with pytest.warns(UserWarning, match="taken to be in metres"):
-        assert at(ds, "depth", [5, 200]) == pytest.approx([25, 12])
+    with pytest.raises(ValueError, match="declares no unit, and could be in m"):
+        at(ds, "depth", [5, 200])
+    assert at(ds, "depth", [5, 200], units={"depth": "m"}) == pytest.approx([25, 12])
 
 
 @pytest.mark.parametrize("given", [{}, {"depth": np.nan}])
