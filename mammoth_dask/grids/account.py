@@ -17,7 +17,7 @@ from ..observations.polls import Summary
 from ..observations.schema import LevelColumn
 from ..observations.spread import WINDOW, Places, hashed, is_series, with_levels
 from ..observations.table import INDIRECT, Table
-from ..observations.times import DAY, comparable, gives_only_days, gives_only_periods, rough_seconds
+from ..observations.times import DAY, as_stamp, comparable, gives_only_days, gives_only_periods, rough_seconds
 from ..units import convert
 from .levels import read_levels
 
@@ -34,6 +34,9 @@ class Moment(NamedTuple):
     date: Any
     bounds: tuple[float, float] | None
     """In seconds after the date."""
+
+    def __str__(self) -> str:
+        return f"{self.name}={as_stamp(self.date).isoformat()}"
 
 
 class Label(NamedTuple):
@@ -80,7 +83,7 @@ class Account(NamedTuple):
         """Say of each column why it is harmless."""
         found = {}
         for column in self.times:
-            around = f" around {self.moment.name}={self.moment.date}" if self.moment else ", as ds has no time"
+            around = f" around {self.moment}" if self.moment else ", as ds has no time"
             found[column] = f"times, all taken as one analysis window{around}"
         for each in self.levels:
             if each.kind:
@@ -168,7 +171,7 @@ def _about_times(account: Account, column: str, lasting: float, times: Summary, 
     gap = max(times.least, -(times.most + lasting))
     if moment and gap > max(_NEAR, span / 4):
         return (
-            f"ds is at {moment.name}={moment.date}, which the column {column!r} of observations contradicts: the "
+            f"ds is at {moment}, which the column {column!r} of observations contradicts: the "
             f"nearest row is {_in_words(gap)} away. Use the rows of that time. If these are meant, give the length of "
             f"the analysis window, as in window={_covering(gap + span + lasting)!r}"
         )

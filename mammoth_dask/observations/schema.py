@@ -26,6 +26,7 @@ _NEUTRAL = re.compile(
     r"surface|mean|a?msl|a[gs]l"
 )
 """Words that leave `depth` or `height` the row's own position, as in `sensor_depth`. In `snow_depth` it is not."""
+_COMPASS = ("north", "south", "east", "west")
 _NO_LEVELS = re.compile(r"x|y|value|error|prior|posterior|estimate|radius|elev(ation)?")
 
 
@@ -110,7 +111,7 @@ def _by_other_words(table: Table, kind: str) -> dict[tuple[str, ...], str]:
     found = {}
     for name, attrs in _numeric(table).items():
         if best(kind, {name: attrs}, Evidence.WORD):
-            others = tuple(word for word in words(name) if word not in WORDS[kind] and word not in ("north", "east"))
+            others = tuple(word for word in words(name) if word not in WORDS[kind] and word not in _COMPASS)
             found[others] = name
     return found
 

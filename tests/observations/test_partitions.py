@@ -124,7 +124,7 @@ def test_what_the_whole_table_decides_holds_in_a_batch_that_would_decide_otherwi
 
 
 def test_a_table_is_refused_for_all_of_its_rows_and_never_for_one_batch():
-    ds, stations = ensemble().assign_coords(time=pd.Timestamp("2024-01-02")), table(70).dropna()[:60]
+    ds, stations = ensemble().assign_coords(time=pd.Timestamp("2024-01-02")), table()[4:64]
     call = lambda observations: md.letkf(ds, observations, radius=3)
     window = pd.concat([stations.assign(date=f"2024-01-0{each}") for each in ("1 18:30", "2 05:30")], ignore_index=True)
     assert_same(call, window, lazily(window, (0.5,)))
