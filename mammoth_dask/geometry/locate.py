@@ -100,14 +100,16 @@ class Location:
 def locate(grid: Grid, coordinates: Sequence[np.ndarray], sample: str | None) -> Location:
     """Locate observations, given one array of their coordinates for each axis of the grid's metric.
 
-    By default they are interpolated linearly, but across an irregular grid they take the nearest point. `sample`
-    overrides that.
+    By default they are interpolated linearly, but across an irregular grid that is no map they take the nearest point.
+    `sample` overrides that.
     """
     axes = grid.metric.axes
     shape = len(grid.shape), len(coordinates[0])
     vertical = next((span[0] for axis, span in zip(axes, grid.spans) if axis.upright), None)
     location = Location(np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape), vertical)
-    is_linear_across = sample == "linear" if sample else not grid.irregular
+    is_linear_across = sample == "linear"
+    if sample is None:
+        is_linear_across = grid.is_mapped or not grid.irregular
 
     def settle(axis: Axis, dim: int) -> None:
         is_across = not (axis.upright or axis.timed)

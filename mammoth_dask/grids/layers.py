@@ -9,7 +9,6 @@ import xarray as xr
 
 from ..conventions.clock import Clock, clock_of, dates_in
 from ..conventions.dimensions import is_time, link, named
-from ..conventions.formulas import formulas_of
 from ..conventions.meaning import Meaning
 from ..conventions.vertical import Vertical, vertical_of
 from ..observations.cells import cell_of, has_cells
@@ -122,7 +121,7 @@ def _is_nominal(meaning: Meaning, dim: str, name: str, vertical: Vertical) -> bo
         return True
     labels = meaning.ds.variables[name]
     plain = vertical.columns(labels.attrs.get("standard_name"))
-    formulas = [each for each in formulas_of(meaning.ds, meaning.models) if each.dim in (None, dim)]
+    formulas = [each for each in meaning.formulas if each.dim in (None, dim)]
     return bool(link(labels, "formula_terms")) or any(set(plain) & set(each.names) for each in formulas)
 
 

@@ -144,7 +144,8 @@ def grid_of(ds: xr.Dataset, dims: tuple[str, ...], frame: Frame, layers: Sequenc
         spans.append((number,))
 
     metric = Metric(frame.radius, tuple(axes), frame.sphere, shaped=row_radii.shaped)
-    return Grid(metric, shape, tuple(coordinates), tuple(spans))
+    is_mapped = bool(frame.place and frame.place.latitude.on_map)
+    return Grid(metric, shape, tuple(coordinates), tuple(spans), is_mapped=is_mapped)
 
 
 def _upright(ds: xr.Dataset, axis: Spatial, frame: Frame) -> Upright | None:

@@ -35,6 +35,7 @@ def matching_column(
         kinds = {Upward.LENGTH, upward_kind(name, values.attrs) or Upward.LENGTH}
 
     found = [each.name for each in candidates if each.kind in kinds]
+    found = [column for column in found if column.casefold() in kinds - {Upward.LENGTH}] or found  # the plainest name
     if len(found) > 1:
         raise ValueError(
             f"observations has the columns {found}, and either could be the position along {name!r}: "
@@ -62,7 +63,7 @@ def _demand_a_clear_unit(table: Table, column: str, name: str, unit: str, vertic
     values = table.numbers(column)
     if vertical.measure == "length" and column.casefold() != name.casefold() and not _METRES.fullmatch(unit):
         other = "m"
-        is_likely = np.ones(len(values))
+        is_likely = np.ones(len(values), bool)
     elif vertical.measure == "pressure" and _PASCALS.fullmatch(unit):
         other = "hPa"
         is_likely = values < _MOST_HECTOPASCALS

@@ -13,7 +13,7 @@ from ..conventions.vertical import is_vertical, vertical_of
 from ..observations.cells import has_cells
 from ..observations.columns import first_known
 from ..observations.roles import is_horizontal, time_parts
-from ..observations.schema import LevelColumn, Upward, date_columns, level_columns
+from ..observations.schema import HEIGHTS, LevelColumn, Upward, counter_columns, date_columns, level_columns
 from ..observations.table import Table
 from ..observations.times import dates_after
 from .account import Account, Label, Moment
@@ -43,7 +43,7 @@ class Matching:
         self._measured = measured
         self.window = window
         self.layer = layer
-        self.times = [column for column in date_columns(table) if column not in measured]
+        self.times = [column for column in date_columns(table) or counter_columns(table) if column not in measured]
         self.levels = [each for each in level_columns(table, measured) if self._could_be_a_position(each)]
 
     def _could_be_a_position(self, column: LevelColumn) -> bool:
@@ -98,7 +98,7 @@ class Matching:
         if not (takes_levels or any(label.vertical and label.vertical.measure == "pressure" for label in labels)):
             occasion = (*self.times, *filter(None, map(self.table.find, ("time", "variable", "system"))))
             account = account._replace(
-                levels=tuple(each for each in self.levels if each.name not in read),
+                levels=tuple(each for each in self._blendable() if each.name not in read),
                 occasion=tuple(name for name in dict.fromkeys(occasion) if self.table.columns[name].ndim == 1),
             )
 
@@ -117,6 +117,11 @@ class Matching:
                 "matched to the times of ds: leave it out, or pass 'starting', 'ending' or 'centred'"
             )
         return account
+
+    def _blendable(self) -> list[LevelColumn]:
+        """Return the levels that one map must not blend. A radar's gates rise with its beam, and make a composite."""
+        is_a_scan = self.table.find("azimuth")
+        return [each for each in self.levels if not (is_a_scan and each.kind in HEIGHTS)]
 
     def _takes_times(self, frame: Frame, layers: Sequence[Layer]) -> bool:
         member = self.meaning.member

@@ -45,7 +45,7 @@ class RowRadii(NamedTuple):
         if column:
             general = _source(column, next(axis for axis in frame.axes if axis.cutoff == main))
 
-        own = {}
+        own: dict[int, tuple[float, _Source | None]] = {}
         for number, axis in enumerate(frame.axes):
             if axis.cutoff.name == HORIZONTAL:
                 continue

@@ -2,26 +2,28 @@
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..conventions.angles import PLAIN_NAMES
 from ..observations.polls import Summary
 from ..observations.schema import (
+    HEIGHTS,
     LevelColumn,
     Upward,
     angle_column,
     angle_columns,
+    counter_columns,
     date_columns,
     degrees,
     level_columns,
     level_unit,
     upward_kind,
 )
-from ..observations.spread import WINDOW, Places, hashed, with_levels
+from ..observations.spread import WINDOW, Places, has_profiles, hashed, with_levels
 from ..observations.table import Table, flags
-from ..observations.times import as_dates, durations, rough_seconds, time_column
+from ..observations.times import durations, epoch_for, rough_seconds, seconds_after, time_column
 from ..units import convert
 from .radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff
 
@@ -29,6 +31,8 @@ _KINDS = ("variable", "system", "units", "rejected")
 """The columns whose values are always kept apart, as `monitored` is."""
 _INSTANT = 60
 """The seconds within which times that are kept apart count as one, so that the pixels of one overpass are merged."""
+_SLAB = 100
+"""The metres within which the heights of a flight or a radar's beam count as one, since no two are the same."""
 
 
 class _Entry(NamedTuple):
@@ -46,6 +50,8 @@ class Spacing(NamedTuple):
     """The columns whose values are kept apart."""
     times: tuple[str, ...] = ()
     """The columns of dates that are kept apart, to the minute."""
+    heights: tuple[LevelColumn, ...] = ()
+    """The columns of heights that are kept apart, in slabs."""
 
     @classmethod
     def of(cls, table: Table, cutoffs: Sequence[Cutoff], apart: Sequence[str], measured: Collection[str]) -> "Spacing":
@@ -59,7 +65,10 @@ class Spacing(NamedTuple):
         spacing = cls(entries, tuple(dict.fromkeys([*apart, *kinds])))
 
         divided = {*spacing.apart, *(column for entry in entries for column in entry.columns)}
-        dated = date_columns(table)
+        dated = date_columns(table) or counter_columns(table)
+        numbered = table.find("time")
+        if numbered and not dated and numbered not in divided:  # in an unknown unit, any difference may matter
+            spacing = spacing._replace(apart=(*spacing.apart, numbered))
         times = [] if divided.intersection(dated) else dated
         if any(each.kind and each.name in divided for each in levels):
             levels = []
@@ -67,18 +76,29 @@ class Spacing(NamedTuple):
         if not (len(table) and (times or levels)):
             return spacing
 
-        by_batch = table.collect(partial(_survey, spacing, dated, times, levels))
-        extents, of_times, of_levels = zip(*by_batch)
-        series = []
-        for column, extent, places in zip(times, zip(*extents), zip(*of_times)):
-            whole = Summary.joined(extent)
-            if whole.most - whole.least > WINDOW or Places.joined(places).mostly_spread(_INSTANT):
-                series.append(column)
+        extents, of_times, of_levels = zip(*table.collect(partial(_survey, spacing, dated, times, levels)))
+        spacing = spacing._keeping_series(times, _joined(extents), _joined(of_times))
+        return spacing._keeping_levels(levels, _joined(of_levels))
 
-        samples = [Places.joined(parts) for parts in zip(*of_levels)]
+    def _keeping_series(self, times: Sequence[str], extents: Sequence[Summary], samples: Sequence[Places]) -> "Spacing":
+        """Keep apart the times that span more than an analysis window, or at which the same places report again."""
+        series = []
+        for column, extent, places in zip(times, extents, samples):
+            if extent.most - extent.least > WINDOW or places.mostly_spread(_INSTANT):
+                series.append(column)
+        return self._replace(times=tuple(series))
+
+    def _keeping_levels(self, levels: Sequence[LevelColumn], samples: Sequence[Places]) -> "Spacing":
+        """Keep apart all depths and numbered levels, and the pressures and heights that are not those of the ground."""
         spread = with_levels(levels, samples)
-        profiles = [each.name for each in levels if each in spread or each.kind in (Upward.DEPTH, Upward.NUMBER)]
-        return cls(entries, (*spacing.apart, *profiles), tuple(series))
+        exact = []
+        heights = []
+        for column, places in zip(levels, samples):
+            if column in spread and column.kind in HEIGHTS and not has_profiles(column, places):
+                heights.append(column)
+            elif column in spread or column.kind in (Upward.DEPTH, Upward.NUMBER):
+                exact.append(column.name)
+        return self._replace(apart=(*self.apart, *exact), heights=tuple(heights))
 
     def positions(self, table: Table) -> list[np.ndarray]:
         """Return the rows' positions along each entry, in units of a cell."""
@@ -91,7 +111,13 @@ class Spacing(NamedTuple):
         if not len(table):
             return []
         minutes = [rough_seconds(table, column) // _INSTANT for column in self.times]
-        return [*(_label(table, column) for column in self.apart), *minutes]
+        slabs = [convert(table.numbers(each.name), each.unit, "m", what=each.name) // _SLAB for each in self.heights]
+        return [*(_label(table, column) for column in self.apart), *minutes, *slabs]
+
+
+def _joined(by_batch: Sequence[Sequence[Any]]) -> list[Any]:
+    """Join the batches' summaries of each column."""
+    return [parts[0].joined(parts) for parts in zip(*by_batch)]
 
 
 def _label(table: Table, column: str) -> np.ndarray:
@@ -160,13 +186,14 @@ def _on_sphere(table: Table, columns: Sequence[str], step: float) -> list[np.nda
 
 
 def _seconds(table: Table, column: str) -> np.ndarray:
-    """Return a column of dates or durations in seconds. Plain numbers without a unit are refused."""
+    """Return a column of dates or durations in seconds."""
     values = table.columns[column]
-    if values.dtype.kind == "m" or (column not in date_columns(table) and values.dtype.kind in "iuf"):
+    is_counted = values.dtype.kind in "iuf" and column in table.units and " since " not in table.units[column]
+    if values.dtype.kind == "m" or is_counted:
         return durations(values, table.units.get(column), f"the column {column!r}")
-    if values.dtype.kind == "O" and isinstance(values[0], str) and "-" not in values[0][4:5]:
-        as_dates(values, column)  # refuses text in which the day or the month may come first
-    return rough_seconds(table, column)
+    if values.dtype.kind in "iuf" and column not in date_columns(table):
+        raise ValueError(f"spacing is a duration, but the column {column!r} declares no unit: give a bare number")
+    return seconds_after(epoch_for(values), table, column)
 
 
 def _survey(

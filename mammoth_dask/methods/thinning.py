@@ -120,7 +120,7 @@ class _Thinning(NamedTuple):
 
 def _most_central(cell: np.ndarray, positions: Sequence[np.ndarray]) -> np.ndarray:
     """Return, in input order, the row nearest each cell's centre. `positions` are in units of a cell."""
-    squared = sum((each % 1 - 0.5) ** 2 for each in positions)
+    squared = np.sum([(each % 1 - 0.5) ** 2 for each in positions], axis=0)
     order = np.lexsort((squared, cell))
     is_first = np.diff(cell[order], prepend=-1) > 0
     return np.sort(order[is_first])

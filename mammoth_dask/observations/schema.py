@@ -17,6 +17,8 @@ from .table import Table
 
 _LENGTHS = re.compile(r"[ck]?m|(centi|kilo)?met(er|re)s?|ft|feet|gpm", re.IGNORECASE)
 _PRESSURES = re.compile(r"[hk]?pa|(hecto)?pascals?|mb|db|(m|d|milli|deci)?bars?", re.IGNORECASE)
+COUNTERS = {"month": 30, "day": 1, "doy": 1, "dayofyear": 1, "day_of_year": 1}
+"""The days in one step of each."""
 _LEAST_DATE_NUMBER = 1e7
 """A larger number in a column of times is a date: 20240131, or seconds since some epoch."""
 _BOOKKEEPING = re.compile(r"creat\w+|updated?|modified|recei\w+|process\w+|ingest\w*|ref(erence)?|init\w*|base|issued?")
@@ -41,6 +43,9 @@ class Upward(StrEnum):
     """A length that may count up or down."""
     NUMBER = "level"
     """A model's own numbering, or something that does not say what it is."""
+
+
+HEIGHTS = (Upward.HEIGHT, Upward.ALTITUDE, Upward.LENGTH)
 
 
 _BY_WORD = {
@@ -154,6 +159,15 @@ def date_columns(table: Table) -> list[str]:
     return valid or best("time", timed, Evidence.USUAL_NAME) or found
 
 
+def counter_columns(table: Table) -> list[str]:
+    """Return the columns that count time without saying from when: months or days, or a `time` that is a duration."""
+    found = [name for name in _numeric(table) if name.casefold() in COUNTERS]
+    column = table.find("time")
+    if column and (table.columns[column].dtype.kind == "m" or (column in table.units and column in _numeric(table))):
+        found.append(column)
+    return found
+
+
 def is_named_as_days(column: str) -> bool:
     """Tell whether a name promises days with no time of day, as `date` and `obs_day` do."""
     own = set(words(column))
@@ -186,7 +200,8 @@ def level_columns(table: Table, measured: Collection[str] = ()) -> list[LevelCol
 
         unit = level_unit(table, name)
         kind = upward_kind(name, attrs | ({"units": unit} if unit else {}))
-        if kind or _is_level_unit(unit or "") or any(map(_kind_of_word, words(name))):
+        is_possible = _is_level_unit(unit) if unit else any(map(_kind_of_word, words(name)))
+        if kind or is_possible:
             found.append(LevelColumn(name, kind, unit))
     return found
 

@@ -111,7 +111,7 @@ def with_levels(columns: Sequence[LevelColumn], samples: Sequence[Places]) -> li
     return [
         column
         for column, places in known
-        if _has_profiles(column, places) or (not is_isobaric and _is_deep(column, places))
+        if has_profiles(column, places) or (not is_isobaric and _is_deep(column, places))
     ]
 
 
@@ -119,7 +119,8 @@ def _is_constant(places: Places) -> bool:
     return bool(places.least.min() == places.most.max())
 
 
-def _has_profiles(column: LevelColumn, places: Places) -> bool:
+def has_profiles(column: LevelColumn, places: Places) -> bool:
+    """Tell whether most rows lie above or below another. A station's own pressure changes, but not by a tenth."""
     share = 0.1 if column.kind is Upward.PRESSURE else 0.02
     return places.mostly_spread(share * np.maximum(abs(places.least), abs(places.most)))
 

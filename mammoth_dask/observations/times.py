@@ -17,13 +17,15 @@ from ..units import convert
 from .columns import as_column, first_known, holds_dates
 from .polls import Summary
 from .roles import time_parts
-from .schema import date_columns, is_named_as_days
+from .schema import COUNTERS, date_columns, is_named_as_days
 from .table import Table
 
 DAY = 86400
 _SECOND = np.timedelta64(1, "s")
 _EPOCH = np.datetime64(0, "s")
 _DATE_NUMBER = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)([0-2]\d)?([0-5]\d)?([0-5]\d)?")
+_MOST_SECONDS = 1e11
+"""A larger count since 1970 is one of milliseconds."""
 _SECONDS_IN = {"hour": 3600, "minute": 60, "second": 1}
 
 
@@ -136,10 +138,7 @@ def rough_seconds(table: Table, column: str, origin: Any = None) -> np.ndarray:
     Without an origin only the differences between the rows mean anything, so plain numbers count as seconds.
     """
     values = table.columns[column]
-    first = first_known(values)
-    start = origin
-    if origin is None:
-        start = cftime.datetime(1970, 1, 1, calendar=first.calendar) if hasattr(first, "calendar") else _EPOCH
+    start = epoch_for(values) if origin is None else origin
     with suppress(ValueError):
         return seconds_after(start, table, column)
 
@@ -150,9 +149,26 @@ def rough_seconds(table: Table, column: str, origin: Any = None) -> np.ndarray:
         gaps = (dates[:-1] - dates.iloc[-1]).dt.total_seconds()
         return np.append(gaps, np.nan)[codes]
     if origin is None and not _date_parts(table, column):
-        is_in_milliseconds = first is not None and first > 1e11
-        return table.numbers(column) / (1000 if is_in_milliseconds else 1)
+        with suppress(ValueError):
+            return _elapsed(table, column)
     return np.full(len(table), np.nan)
+
+
+def _elapsed(table: Table, column: str) -> np.ndarray:
+    """Return a column that counts time from some unknown start, in seconds."""
+    values = table.columns[column]
+    if values.dtype.kind == "m" or column in table.units:
+        return durations(values, table.units.get(column), column)
+    numbers = table.numbers(column)
+    if column.casefold() in COUNTERS:
+        return numbers * COUNTERS[column.casefold()] * DAY
+    return np.where(numbers > _MOST_SECONDS, numbers / 1000, numbers)
+
+
+def epoch_for(values: np.ndarray) -> Any:
+    """Return the start of 1970, in the calendar of a column of dates."""
+    first = first_known(values)
+    return cftime.datetime(1970, 1, 1, calendar=first.calendar) if hasattr(first, "calendar") else _EPOCH
 
 
 def gives_only_days(table: Table, column: str) -> bool:

@@ -106,6 +106,11 @@ def test_what_cannot_be_matched_is_refused(labels, columns, message):
         mapped(xr.Dataset(coords=labels | {"x": [0.0, 1]}), rows(columns))
 
 
+def test_the_plainest_name_chooses_among_levels():
+    grid = xr.Dataset(coords={"plev": [850.0, 500], "x": [0.0, 1]})
+    assert mapped(grid, rows({"PRES": 500, "pressure": [850, 850, 500]})) == [1.5, 6]
+
+
 def test_a_bare_grid_may_have_members_bounds_and_a_staggered_twin():
     labels = {"x": ("x", [0.0, 1], {"bounds": "edges"}), "x_stag": [-0.5, 0.5, 1.5], "member": [1, 2], "side": [0, 1]}
     grid = xr.Dataset({"edges": (("x", "side"), [[-0.5, 0.5], [0.5, 1.5]])}, labels)
@@ -149,6 +154,7 @@ def test_a_series_is_not_blended_into_the_one_variable_that_lacks_time():
         ({}, repeated("time", NOON + pd.to_timedelta([0, 1], "h")).assign(wave_height=RNG.uniform(0, 9, 20))),
         ({"height": 2.0, "number": 0}, STATIONS.assign(height=1.5, number=np.arange(10), altitude=900)),
         ({}, STATIONS.assign(pressure=200, height=RNG.uniform(11e3, 12.5e3, 10))),
+        ({}, STATIONS.assign(azimuth=30, altitude=np.linspace(500, 11e3, 10))),
         ({"depth": 0.5}, STATIONS.assign(depth=RNG.uniform(0, 8, 10))),
         ({"isobaricInhPa": ((), 500.0, {"units": "hPa"})}, STATIONS.assign(pressure_Pa=50100)),
     ],
@@ -163,6 +169,8 @@ def test_ordinary_tables_stay_quiet_and_keep_their_result(coordinates, table):
     [
         ({}, repeated("stamp", ["31/01/2020 09:00", "29/01/2020 12:00"]), "span"),
         ({}, repeated("timestamp", [1580428800, 1580515200]), "span 24 hours"),
+        ({}, repeated("Month", [1, 2]), "span 30 days"),
+        ({"time": NOON}, repeated("time", pd.to_timedelta([0, 24], "h")), "span 24 hours"),
         ({}, repeated("Year", [2019, 2020]), "span 365 days"),
         ({}, STATIONS.assign(t0=pd.date_range("2020", periods=10, freq="10D")), "span 90 days"),
         ({"time": NOON}, STATIONS.assign(obs_date="2020-02-02"), "contradicts.*36 hours away"),

@@ -68,6 +68,8 @@ DAYS = pd.date_range("2024-01-01", periods=2)
         {"JULD": DAYS},
         {"date": ["2024-01-01", "2024-01-02"]},
         {"year": [2020, 2021]},
+        {"month": [1, 2]},
+        {"time": [0, 1]},
         {"time": ["2024-01-01 06:00", "2024-01-01 07:00"], "x": 0.5},
     ],
 )
@@ -90,6 +92,11 @@ def test_rows_that_an_analysis_would_not_blend_stay_apart(columns):
 )
 def test_stations_at_other_heights_in_one_window_are_merged(columns):
     assert md.thin({"x": [0.2, 0.6], "value": [1.0, 3.0]} | columns, 1, average=True).value.tolist() == [2]
+
+
+def test_the_gates_of_one_beam_are_merged_but_not_those_of_another():
+    gates = {"x": [0.2, 0.4, 0.6, 0.8], "altitude": [510, 530, 9010, 9080], "value": [1.0, 3, 5, 7]}
+    assert md.thin(gates, 1, average=True).value.tolist() == [2, 6]
 
 
 def test_an_entry_of_the_spacing_merges_levels_or_times_under_any_name():
