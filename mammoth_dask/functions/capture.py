@@ -24,7 +24,7 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, Generic
+from typing import Any, Generic, Protocol
 
 import cloudpickle
 import numba
@@ -33,6 +33,7 @@ import pandas as pd
 import xarray as xr
 from numba.extending import is_jitted
 from numba.np.ufunc.dufunc import DUFunc
+from numba.np.ufunc.gufunc import GUFunc
 
 from .compiled import chosen_options, safely
 from .inspection import ATOMS, attributes_of, is_users, words_in, wrapped_by
@@ -143,13 +144,15 @@ def _is_pickled(value: Any) -> bool:
         return True
     if isinstance(value, tuple):
         return hasattr(value, "_fields")
+    if isinstance(value, np.ndarray):
+        return value.dtype.hasobject
     if isinstance(value, type):
         return _can_copy_class(value)
     if isinstance(value, BuiltinMethodType):  # such as `settings.get`
         return isinstance(value.__self__, _CONTAINERS)
     if isinstance(value, FunctionType) and is_users(value.__code__):
         return True
-    if isinstance(value, DUFunc) and value._frozen:  # it is compiled for good
+    if isinstance(value, DUFunc | GUFunc) and value._frozen:  # it is compiled for good
         return False
     if _is_users_object(value):
         return True
@@ -160,7 +163,7 @@ def _can_be_rebuilt(wrapper: Any) -> bool:
     """Tell whether `_Pickler` can make another one of a library's object that holds some of the user's code."""
     if isinstance(wrapper, FunctionType | np.ufunc | functools._lru_cache_wrapper):
         return True
-    if hasattr(type(wrapper), "__del__") or isinstance(wrapper, (np.ndarray, *_LABELLED)):
+    if hasattr(type(wrapper), "__del__") or isinstance(wrapper, _LABELLED):
         return False
     try:
         return not isinstance(wrapper.__reduce_ex__(pickle.HIGHEST_PROTOCOL), str)
@@ -171,18 +174,26 @@ def _can_be_rebuilt(wrapper: Any) -> bool:
 def _is_users_object(value: Any) -> bool:
     """Tell whether this is an object of a user's class that holds nothing but its attributes."""
     kind = type(value)
-    return kind.__new__ is object.__new__ and is_users(kind) and not hasattr(kind, "__del__")
+    return is_users(kind) and _built_in_base(kind) is object and not hasattr(kind, "__del__")
+
+
+def _built_in_base(kind: type) -> type:
+    """Return the first of a class's bases that makes its objects in C, such as `dict`, or else `object`."""
+    return next(base for base in kind.__mro__ if isinstance(vars(base).get("__new__"), BuiltinMethodType))
 
 
 def _can_copy_class(kind: type) -> bool:
-    """Tell whether another class can take the place of this one. A caller must be able to catch an exception."""
-    if type(kind) not in (type, ABCMeta) or not is_users(kind):
+    """Tell whether a new class can take the place of this one, which needs all of its objects to be copied too."""
+    if type(kind) not in (type, ABCMeta, type(Protocol)) or Protocol in kind.__bases__ or not is_users(kind):
         return False
-    if issubclass(kind, BaseException) or kind.__new__ is not object.__new__ or hasattr(kind, "__del__"):
+    if any("__init_subclass__" in vars(base) for base in kind.__mro__ if base not in (object, Generic, Protocol)):
         return False
-    if any("__init_subclass__" in vars(base) for base in kind.__mro__ if base not in (object, Generic)):
+
+    if hasattr(kind, "_fields") and issubclass(kind, tuple):
+        # Numba knows a NamedTuple by its class, so it is copied only for the sake of methods that the user wrote.
+        return any(isinstance(member, FunctionType | property) for name, member in vars(kind).items() if name[0] != "_")
+    if _built_in_base(kind) not in (object, dict, list, set) or hasattr(kind, "__del__"):
         return False
-    # An object of a subclass that is shared must still be an instance of this class.
     return all(_can_copy_class(subclass) for subclass in type.__subclasses__(kind))
 
 

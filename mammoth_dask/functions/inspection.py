@@ -8,7 +8,9 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from importlib.metadata import distributions
 from itertools import pairwise
+from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -17,7 +19,7 @@ from numba.extending import is_jitted
 from ..warning import PACKAGE
 
 ATOMS = (str, int, float, bool, bytes, type(None))
-_LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), PACKAGE, "<frozen")
+_LIBRARIES = (sysconfig.get_path("stdlib"), PACKAGE, "<frozen")
 _MOST_STEPS = 6
 _MOST_PARTS = 1000
 """How deep and how wide a library's object is searched for the user's code."""
@@ -32,7 +34,28 @@ def is_users(value: CodeType | ModuleType | type) -> bool:
         module = sys.modules.get(value.__module__)
         return value.__module__ == "__main__" or (module is not None and is_users(module))
     path = value.co_filename if isinstance(value, CodeType) else getattr(value, "__file__", None)
-    return path is not None and not path.startswith(_LIBRARIES)
+    return path is not None and not _is_installed(path)
+
+
+@lru_cache(maxsize=4096)
+def _is_installed(path: str) -> bool:
+    """Tell whether a file belongs to Python, to this package, or to a library that was installed anywhere."""
+    if path.startswith(_LIBRARIES):
+        return True
+    file = Path(path)
+    if not {"site-packages", "dist-packages"}.isdisjoint(file.parts):
+        return True
+    return any(inner.name in _installed_in(inner.parent) for inner in (file, *file.parents))
+
+
+@lru_cache(maxsize=256)
+def _installed_in(folder: Path) -> frozenset[str]:
+    """Return the files and folders that an installer has put into a folder, as `pip install --target` does."""
+    names = set()
+    for distribution in distributions(path=[str(folder)]):
+        if distribution.read_text("RECORD"):  # a project's own egg-info has none
+            names.update(file.parts[0] for file in distribution.files or ())
+    return frozenset(names)
 
 
 def is_plain_object(value: Any) -> bool:

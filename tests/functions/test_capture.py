@@ -48,6 +48,16 @@ class Forwarding:
     def __getattr__(self, name): return self.inner[name]
     def __getstate__(self): return vars(self)
     def __dask_tokenize__(self): return self.inner
+from typing import NamedTuple, Protocol
+class Scales(Protocol):
+    def scaled(self): ...
+class Follows(Scales):
+    def scaled(self): return SCALE
+class Pair(NamedTuple):
+    k: int
+    def scaled(self): return self.k * SCALE
+class Table(dict):
+    def scaled(self): return self["k"] * SCALE
 def storing(read):
     def f(state, obs):
         out = {}
@@ -97,6 +107,10 @@ def storing(read):
         ("P = Derived()\nf = storing(lambda: P.scaled() * isinstance(P, Settings))", "Settings.k = 2"),
         ("P = Scaling()\nf = storing(lambda: P.scaled())", "SCALE = 2"),
         ("P = Frozen([1])\nf = storing(lambda: replace(P).k[0])", "P.k[0] = 2"),
+        ("P = Follows()\nf = storing(lambda: P.scaled())", "SCALE = 2"),
+        ("P = Pair(1)\nf = storing(lambda: P.scaled())", "SCALE = 2"),
+        ("P = Table(k=1)\nf = storing(lambda: P.scaled())", "SCALE = 2"),
+        ("P = np.array([Gain(1)])\nf = storing(lambda: P[0].k)", "P[0].k = 2"),
         ("P = Frozen([1])\nf = storing(lambda: P.first)", "P.k[0] = 2"),
         ("P = Forwarding({'k': 1})\nf = storing(lambda: P.k)", "P.inner['k'] = 2"),
         ("P = {'k': 1}\nget = P.get\nf = storing(lambda: get('k'))", "P['k'] = 2"),
