@@ -50,11 +50,6 @@ class Function:
         return self.token
 
 
-def vectorised(trigger: Callable[..., Any]) -> Function:
-    """Wrap a batched trigger of the package's own, which needs no checks and no snapshot."""
-    return Function(Batched(trigger), fingerprint(trigger), steady=True)
-
-
 def prepare(function: Callable[..., Any], role: str) -> Function:
     """Check a user's function, and return a snapshot of it that can be called for a batch."""
     if not callable(function):

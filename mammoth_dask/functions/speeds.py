@@ -49,7 +49,9 @@ class batched:
 class Speed(Protocol):
     """A user's function, wrapped so that it takes a batch: `Plain`, `Batched` or `Compiled`."""
 
-    compiled: ClassVar[bool]
+    @property
+    def compiled(self) -> bool:
+        """Whether it runs as compiled code."""
 
     def __call__(self, batch: Batch) -> Outcome: ...
 

@@ -71,8 +71,6 @@ class Masks:
         if omission:
             raise ValueError(omission)
 
-    omission = require
-
     def _omission(self, name: str) -> str:
         """Return the error for a variable that a mapping of masks leaves out, or else ""."""
         name = name.removesuffix(INFLATION)
