@@ -79,6 +79,7 @@ def test_time_and_station_keywords(tmp_path, monkeypatch):
         assert_wrote(result, expected, f"{number}.nc")
 
 
+@pytest.mark.slow
 def test_a_users_functions_on_a_cluster(pair, tmp_path):
     (tmp_path / "mine.py").write_text(FUNCTIONS)
     exec(FUNCTIONS, scope := {})

@@ -1,5 +1,7 @@
 """`run` against brute force, and its promise of one answer."""
 
+import queue
+
 import dask
 import numba
 import numpy as np
@@ -106,6 +108,7 @@ def batched_aggregate(transitions, state):
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_three_speeds_agree(functions):
     for seed in range(8):
         _, ds, table, keywords, expected = random_case(seed)
@@ -209,15 +212,15 @@ def test_layers_and_ride_along_dimensions():
 
 def test_only_observations_that_cover_a_point_trigger_and_nan_is_counted():
     ds = xr.Dataset({"t": ("x", [0.0, np.nan, 0.0])})
-    table, seen = {"x": [0.0, 0.5, -0.2, 9.0, 1.0, 2.0], "value": [1.0] * 6}, []
+    table, seen = {"x": [0.0, 0.5, -0.2, 9.0, 1.0, 2.0], "value": [1.0] * 6}, queue.SimpleQueue()
 
     def trigger(state, obs):
-        seen.append(obs.x)
+        seen.put(obs.x)
         return None if obs.x == 2 else {"innovation": obs.value - state.t}
 
     with md.monitor(progress=False) as report:
         result = md.run(ds, trigger, nudge_aggregate, radius=0.25, observations=table).compute()
-    assert seen == [0, -0.2, 1, 2]
+    assert [seen.get() for _ in range(seen.qsize())] == [0, -0.2, 1, 2]
     assert report.dropped == {"out of reach": 2, "NaN in transition": 2, "no transition": 1}
     np.testing.assert_array_equal(result.t, [1, np.nan, 0])
     assert nudge(ds, table, radius=0.25, skipna=False).t[0].isnull()
@@ -306,3 +309,33 @@ def test_bounds_that_vary_in_space_are_told_to_clip():
     ds, table = xr.Dataset({"t": (("member", "x"), [[0.0, 1.0], [1.0, 0.0]])}), {"x": [1], "value": [5], "error": [1]}
     with pytest.raises(TypeError, match=r"analysis\['t'\].clip"):
         md.letkf(ds, table, radius=1, bounds={"t": (ds.t.min("member"), None)})
+
+
+@pytest.mark.parametrize("blocks", [None, {"x": 2}])
+def test_reach_holds_only_valid_points(blocks):
+    def trigger(state, obs, reach):
+        weights = 1.1 - reach.scaled_distance
+        return {"share": obs.value * weights / weights.sum()}
+
+    def aggregate(transitions, state):
+        return {"mass": transitions.share.sum()}
+
+    ds = xr.Dataset({"mass": (("y", "x"), np.zeros((3, 12))), "sea": ("x", np.arange(12) >= 6)})
+    table = {"y": 1.0, "x": [0.0, 5.5, 7.0, 1.0], "value": [100.0, 1.0, 2.0, 100.0]}
+    with pytest.warns(UserWarning, match="2 out of reach"), md.monitor(progress=False) as report:
+        mass = md.run(ds, trigger, aggregate, radius=3, observations=table, mask="sea", blocks=blocks).mass.values
+    assert mass.sum() == pytest.approx(3)
+    assert (report.used, report.dropped) == (2, {"out of reach": 2})
+
+
+@pytest.mark.parametrize("kind", [int, float])
+def test_an_aggregate_reads_the_output_of_an_earlier_call(kind):
+    def step(ds, x):
+        def aggregate(transitions, state):
+            return {"n": np.nan_to_num(state.n).astype(kind) + 1}
+
+        return md.run(ds, lambda state, obs: {}, aggregate, radius=0.5, observations={"x": x}, outputs={"n": kind})
+
+    twice = step(step(xr.Dataset(coords={"x": [0.0, 1, 2]}), x=[0, 1]), x=[0, 2])
+    assert list(twice.data_vars) == ["n"]
+    assert twice.n.fillna(0).values.tolist() == [2, 0, 1]

@@ -42,7 +42,13 @@ RUN_HERE = [page for page in PAGES if "```python\n" in PAGES[page] and page.name
 """test_cloud.py follows the page that needs a gateway."""
 
 
-@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
+SLOW = {"external-model.md", "wrf.md", "stations.md", "ocean.md"}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW else []) for page in RUN_HERE],
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     text = PAGES[page]
     monkeypatch.chdir(tmp_path)

@@ -3,29 +3,26 @@
 import inspect
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, get_args
 
 import pytest
 import xarray as xr
 
 import mammoth_dask as md
 from mammoth_dask.docstrings import shares_keywords
+from mammoth_dask.methods.catalogue import METHODS
 
 PUBLIC = {name: getattr(md, name) for name in md.__all__ if name != "__version__"}
 PUBLIC |= {"io.write": md.io.write, "io.write_members": md.io.write_members}
-METHODS = md.letkf, md.ensemble_filter, md.optimal_interpolation, md.cressman, md.barnes
 
 
 def accepted(function):
     names = set()
     for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind is not parameter.VAR_KEYWORD:
-            names.add(name)
-        elif parameter.annotation is Any:  # it takes a method's keywords, and its own name for the state
-            names |= set().union(*map(accepted, METHODS)) - {"ds"}
+        if parameter.kind is parameter.VAR_KEYWORD:  # it takes a method's keywords, and its own name for the state
+            names |= set().union(*map(accepted, METHODS.values())) - {"ds"}
         else:
-            names |= set(get_args(parameter.annotation)[0].__annotations__)
-    return names - {"stride"} if function is md.ensrf else names
+            names.add(name)
+    return names
 
 
 def described(text):
@@ -42,7 +39,7 @@ def test_help_describes_each_argument_once(name):
 
 def test_a_functions_own_description_wins_and_its_other_sections_stay():
     text = inspect.getdoc(md.cressman)
-    assert "one pass for each radius" in text and "Period by dimension" in text and "NAME_1" not in text
+    assert "one pass for each radius" in text and "Period by dimension" in text and "rejected, beyond 50" not in text
     assert text.index("\nds :") < text.index("\nradius :") < text.index("\nblocks :") < text.index("\nExamples\n")
 
 

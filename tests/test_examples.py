@@ -15,6 +15,8 @@ from examples import (
     wrf,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("forecast", "gain"), [("t2m_fc_europe_0p5.nc", 1.1), ("t2m_fc_native_O160.nc", 1.01)])
 def test_stations_improve_the_forecast_where_they_are_withheld(data, forecast, gain):

@@ -1,4 +1,4 @@
-"""Losses, dead members and absurd values are warned of, and ordinary calls are not."""
+"""Losses are warned of, broken members and absurd values are refused, and ordinary calls stay quiet."""
 
 import warnings
 from functools import partial
@@ -66,14 +66,15 @@ def test_a_dead_or_absurd_member_is_named(method, name, levels, where, value):
     ds, table = case(levels=levels)
     ds = ds.assign_coords(member=list("abcdef"))
     ds[name].values[..., 3][where] = value
-    messages = said(lambda: method(ds, table, radius=9))
-    assert {each.split(" has ")[0] for each in messages if "the member" in each} == {"the member member=d"}
+    with pytest.raises(ValueError, match=r"the member member=d has.*drop_isel\(member=3\)"):
+        method(ds, table, radius=9).compute()
 
 
 def test_a_member_in_another_unit_is_named():
     ds, table = case()
     ds["t"] = ds.t + 273.15 * (ds.member != 2)
-    assert any("member=2 has absurd" in each for each in said(lambda: md.letkf(ds, table.assign(value=273), radius=4)))
+    with pytest.raises(ValueError, match="member=2 has absurd"):
+        md.letkf(ds, table.assign(value=273), radius=4).compute()
 
 
 def test_rain_and_number_densities_are_quiet():
@@ -87,10 +88,12 @@ def test_rain_and_number_densities_are_quiet():
 @pytest.mark.parametrize(
     ("state", "unit", "value"), [(278, "K", 5), (278, None, 5), (1e5, "Pa", 1000), (9, None, 1e20)]
 )
-def test_every_method_warns_of_absurd_innovations(method, state, unit, value):
+def test_every_method_refuses_absurd_innovations(method, state, unit, value):
     ds, table = case()
     ds = (ds[["t"]] + state).t.assign_attrs(units=unit)
-    assert any("another unit" in each for each in said(lambda: method(ds, table.assign(value=value), radius=4)))
+    with pytest.raises(ValueError, match="another unit.*outlier=np.inf"):
+        method(ds, table.assign(value=value), radius=4).compute()
+    assert said(lambda: method(ds, table.assign(value=value), radius=4, outlier=np.inf)) == []
 
 
 @pytest.fixture

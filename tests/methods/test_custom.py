@@ -20,7 +20,7 @@ def batched_etkf(local):
     return np.stack([etkf(Record(**{name: local[name][start:stop] for name in names})) for start, stop in spans])
 
 
-@pytest.mark.parametrize("transform", [etkf, COMPILED, batched_etkf])
+@pytest.mark.parametrize("transform", [etkf, pytest.param(COMPILED, marks=pytest.mark.slow), batched_etkf])
 @pytest.mark.parametrize(
     "keywords",
     [
@@ -52,7 +52,13 @@ class Filtered(NamedTuple):
 
 @pytest.mark.parametrize(
     "transform",
-    [with_reach, numba.njit(lambda local: Filtered(COMPILED(local), local.weight.sum(), len(local.weight)))],
+    [
+        with_reach,
+        pytest.param(
+            numba.njit(lambda local: Filtered(COMPILED(local), local.weight.sum(), len(local.weight))),
+            marks=pytest.mark.slow,
+        ),
+    ],
 )
 def test_outputs(transform):
     ds, table = case(count=4)
@@ -67,6 +73,7 @@ def test_outputs(transform):
     xr.testing.assert_allclose(result[["t", "u"]], md.letkf(ds, table, radius=3))
 
 
+@pytest.mark.slow
 def test_a_compiled_transform_returns_a_dict_of_a_matrix_and_a_number():
     @numba.njit
     def transform(local):
@@ -85,7 +92,7 @@ def test_none_leaves_a_point_alone():
     xr.testing.assert_allclose(result, md.letkf(ds, table, radius=3).where(odd, ds), atol=1e-12)
 
 
-@pytest.mark.parametrize("speed", [lambda function: function, numba.njit])
+@pytest.mark.parametrize("speed", [lambda function: function, pytest.param(numba.njit, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("transform", "message"),
     [

@@ -20,12 +20,20 @@ def test_diagnostics_say_what_became_of_each_observation_and_point():
         members = oracle.linear(state.t.values, AXES, used)
         np.testing.assert_allclose(rows[stage][4:], members.mean(1))
         np.testing.assert_allclose(rows[f"{stage}_spread"][4:], members.std(1, ddof=1))
-    np.testing.assert_array_equal(
-        rows["rank"][4:], (used.value.values > oracle.linear(ds.t.values, AXES, used).T).sum(0)
-    )
+    exact = md.diagnose(ds, analysis, used.assign(error=1e-12), radius=3).observations
+    np.testing.assert_array_equal(exact["rank"], (used.value.values > oracle.linear(ds.t.values, AXES, used).T).sum(0))
     np.testing.assert_array_equal(found.count, (oracle.euclidean(AXES, used) <= 3).sum(-1))
     assert "1 outlier" in repr(found)
     assert sum(bar.get_height() for bar in found.plot().axes[3].patches) == len(used)
+
+
+def test_a_calibrated_ensemble_has_a_flat_rank_histogram():
+    rng = np.random.default_rng(0)
+    ds = xr.Dataset({"t": (("member", "x"), rng.normal(size=(9, 5000)))})
+    table = {"x": np.arange(5000), "value": rng.normal(size=5000) + rng.normal(0, 2, 5000), "error": 2.0}
+    ranks = md.diagnose(ds, ds, table, radius=0.5).observations["rank"]
+    np.testing.assert_allclose(np.bincount(ranks.astype(int)), 500, rtol=0.15)
+    assert ranks.equals(md.diagnose(ds, ds, table, radius=0.5, blocks={"x": 700}).observations["rank"])
 
 
 def test_diagnostics_reject_what_optimal_interpolation_does():

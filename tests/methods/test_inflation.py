@@ -11,6 +11,7 @@ from examples.lorenz96 import advance
 FILTERS = [md.letkf, md.ensrf]
 
 
+@pytest.mark.slow
 def test_darts_twenty_cycles(data):
     dart = xr.load_dataset(data / "dart-l96/inf5.nc")
     inflation = md.AdaptiveInflation(0.6, 0.9, (0, 1e6))

@@ -83,11 +83,11 @@ def test_values_are_converted_once(declare):
     pd.testing.assert_frame_equal(md.observe(ds, rows, radius=4), rows)
 
 
-def test_an_error_in_the_old_unit_warns():
+def test_an_error_in_the_old_unit_is_refused():
     ds, table = case()
     ds["t"] = (100 * ds.t).assign_attrs(units="Pa")
     rows = md.observe(ds, table.drop(columns="error").assign(units="hPa"), radius=4, error=1)
-    with pytest.warns(UserWarning, match="error=1 replaces the errors .* such as 100"):
+    with pytest.raises(ValueError, match="error=1 would replace the errors .* such as 100"):
         md.letkf(ds, rows, radius=4, error=1, prior="prior")
 
 

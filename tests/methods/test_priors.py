@@ -51,21 +51,11 @@ def test_outliers_and_unusable_rows_are_counted(method):
 
 
 @pytest.mark.parametrize("outlier", [None, 3])
-def test_an_undeclared_unit_warns(outlier):
+def test_an_undeclared_unit_is_refused(outlier):
     ds, table = case()
-    keywords = {"radius": 4, "outlier": outlier, "blocks": dict(ds.sizes)}
-    with pytest.warns(UserWarning, match="another unit"):
+    keywords = {"radius": 4, "outlier": outlier}
+    with pytest.raises(ValueError, match="another unit"):
         md.letkf(ds + 273.15, table, **keywords).compute()
-    with pytest.warns(UserWarning, match="another unit"):
+    with pytest.raises(ValueError, match="another unit"):
         background = ds.mean("member") + 273.15
-        keywords["blocks"] = dict(background.sizes)
         md.optimal_interpolation(background, table, variable="t", length_scale=2, background_error=1, **keywords).load()
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_fill_value_warns_unless_it_is_rejected():
-    ds, table = case()
-    table.loc[:3, "value"] = -999
-    md.letkf(ds, table, radius=4, outlier=3).compute()
-    with pytest.warns(UserWarning, match="fill values, set outlier="):
-        md.letkf(ds, table, radius=4).compute()

@@ -83,6 +83,10 @@ def test_nodes_further_apart_than_the_radius_warn():
         md.letkf(*case(), radius=2, stride=3)
 
 
-def test_the_ensrf_has_no_stride():
-    with pytest.raises(TypeError, match="ensrf takes no stride"):
-        md.ensrf(*case(), radius=4, stride=2)
+def test_the_ensrf_with_a_stride_is_exact_at_the_nodes():
+    ds, table = case()
+    nodes = {"y": slice(None, None, 2), "x": slice(None, None, 2)}
+    strided = md.ensrf(ds, table, radius=4, stride=2).compute()
+    exact = md.ensrf(ds, table, radius=4).compute()
+    xr.testing.assert_allclose(strided.isel(nodes), exact.isel(nodes), atol=1e-12)
+    assert not strided.equals(exact)

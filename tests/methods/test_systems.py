@@ -31,11 +31,35 @@ def test_a_system_updates_only_its_variables(method):
     xr.testing.assert_equal(result.u, method(ds, table, **REACH).u)
 
 
-def test_a_misspelt_system_warns():
+def test_a_key_that_may_be_misspelt_is_refused():
     ds, table = model()
-    with pytest.warns(UserWarning, match="'radianse'.*Add 'radiance'"):
-        operator = {"radiance": lambda state: state.t}
-        md.letkf(ds, table.assign(variable="radiance"), operator=operator, update={"radianse": "t"}, **REACH)
+    keywords = {"operator": {"radiance": lambda state: state.t}, **REACH}
+    table = table.assign(variable="radiance")
+    with pytest.raises(ValueError, match="'radianse', which no row has.*'radiance'"):
+        md.letkf(ds, table, update={"radianse": "t"}, **keywords)
+    absent = md.letkf(ds, table, update={"radiance": "t", "buoys": "u"}, **keywords)
+    xr.testing.assert_equal(absent, md.letkf(ds, table, update="t", **keywords))
+
+
+@pytest.mark.parametrize("method", FILTERS)
+def test_the_column_system_names_the_rows_that_a_key_means(method):
+    ds, table = model()
+    table["system"] = np.where(table.index % 2, "Ships", None)
+    result = method(ds, table, update={"ships": "t"}, **REACH)
+    xr.testing.assert_equal(result.t, method(ds, table, **REACH).t)
+    xr.testing.assert_equal(result.u, method(ds, table[::2], **REACH).u)
+
+
+def test_statistics_group_by_any_column():
+    ds, table = model()
+    table = table.assign(system=np.where(table.index % 3, "ships", None), flag=table.index % 2)
+    found = md.diagnose(ds, ds, table, **REACH)
+    statistics = md.statistics([found, found])
+    used = found.observations.query("rejected == ''")
+    assert statistics.table("system")["count"].to_dict() == (2 * used.system.fillna("t").value_counts()).to_dict()
+    np.testing.assert_allclose(statistics.table("flag").prior_bias, -used.groupby("flag").innovation.mean())
+    with pytest.raises(ValueError, match="columns that the observations have"):
+        statistics.table("platform")
 
 
 @pytest.mark.parametrize("method", FILTERS)

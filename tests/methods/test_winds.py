@@ -60,13 +60,13 @@ def test_on_a_projection():
     assert found == pytest.approx([10 * np.cos(turn), -10 * np.sin(turn)], abs=1e-3)
 
 
-def test_conflicts_are_warned_of():
+def test_conflicts_are_refused():
     ds = ensemble_of(westerly())
-    with pytest.warns(UserWarning, match=r"'U' follows the grid.*winds=\(\)"):
+    with pytest.raises(ValueError, match=r"'U' is .*do not point east and north.*winds=\(\)"):
         md.letkf(ds, TABLE, radius="50 km")
     md.letkf(ds, TABLE, radius="50 km", winds=())
     ds.U.attrs["standard_name"] = "eastward_wind"
-    with pytest.warns(UserWarning, match="its standard_name is 'eastward_wind'"):
+    with pytest.raises(ValueError, match="declares that it is eastward"):
         md.letkf(ds, TABLE, radius="50 km", winds=("U", "V"))
     with pytest.raises(ValueError, match="must name the components"):
         md.letkf(ds, TABLE, radius="50 km", winds=("U", "W"))
@@ -76,5 +76,5 @@ def test_several_pairs():
     ds = westerly()
     ds, table = ds.assign(U10=ds.U / 2, V10=ds.V / 2), pd.concat([TABLE, TABLE.assign(variable=["U10", "V10"])])
     assert priors(ds, table, "50 km", winds=[("U", "V"), ("U10", "V10")]) == pytest.approx([20, 0, 10, 0], abs=1e-3)
-    with pytest.warns(UserWarning, match="'U10' follows the grid"):
+    with pytest.raises(ValueError, match="'U10' is .*winds="):
         priors(ds, table, "50 km", winds=("U", "V"))
