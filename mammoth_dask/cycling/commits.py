@@ -75,6 +75,7 @@ class LocalCommits:
             return
 
         make_ready(draft, self.path)
+        self._publication.check()
         for name in growing:
             self._move_in(draft / name / "c" / "0", self.path / name / "c" / str(cycle))
         for path in (draft / KEPT).glob("*"):

@@ -91,7 +91,7 @@ def contents(folder):
 
 
 KILLED_AT_EACH_STEP = """
-import os, shutil, signal, sys, warnings
+import gc, os, shutil, signal, sys, warnings
 import dask
 from tests.io.test_publishing import Job
 
@@ -100,6 +100,8 @@ dask.config.set(scheduler="sync")
 kind, folder = sys.argv[1:]
 os.mkdir(f"{folder}/0")
 Job(kind, f"{folder}/0").prepare()
+Job(kind, shutil.copytree(f"{folder}/0", f"{folder}/warm")).run()  # so that no child has to import anything
+gc.collect()
 
 def mortal(event, arguments):
     global left

@@ -49,12 +49,17 @@ class Publication:
             with suppress(OSError):
                 remove(folder)
 
-    def commit(self, drafts: Sequence[Location], overwrite: bool = True, digests: Sequence[str] | None = None) -> None:
-        """Give each draft its target's name. `digests` are the drafts' `content_digest`, if they are known."""
-        pairs = list(zip(drafts, self.targets, strict=True))
-        for draft, target in pairs:
+    def check(self) -> None:
+        """Refuse to go on if another run has taken a target over, as it may once a lease has run out."""
+        for target in self.targets:
             if journal.owner_of(target) != self._owner:
                 raise ClaimError(f"another run took {target} over while this one was stalled, so nothing was written")
+
+    def commit(self, drafts: Sequence[Location], overwrite: bool = True, digests: Sequence[str] | None = None) -> None:
+        """Give each draft its target's name. `digests` are the drafts' `content_digest`, if they are known."""
+        self.check()
+        pairs = list(zip(drafts, self.targets, strict=True))
+        for draft, target in pairs:
             if isinstance(draft, Path) and isinstance(target, Path):
                 make_ready(draft, target)
 
