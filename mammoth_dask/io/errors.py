@@ -43,8 +43,8 @@ def report_left_out(path: object, reasons: Mapping[Hashable, str], wanted: Seque
         if name in reasons:
             raise FileError(f"{name!r} {reasons[name]}")
     if reasons and wanted is None:
-        name, reason = next(iter(reasons.items()))
-        warn(f"{path}: left out {list(reasons)}, since {name!r} {reason}")
+        first = next(iter(reasons))
+        warn(f"{path}: left out {list(reasons)}, since {first!r} {reasons[first]}")
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

@@ -79,7 +79,7 @@ def _coordinate_axes(arrays: Mapping[str, Stored]) -> dict[_Slot, str]:
         fastest_first += [name for name in vectors if re.fullmatch(pattern, name, re.IGNORECASE)]
     grids = [_unnamed_lengths(array) for array in arrays.values() if len(array.dims) > 1]
 
-    axes = {}
+    axes: dict[_Slot, str] = {}
     for size in set(vectors.values()):
         candidates = [name for name in fastest_first if vectors[name] == size]
         most_axes = max((lengths.count(size) for lengths in grids), default=0)

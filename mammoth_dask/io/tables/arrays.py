@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from ...conventions.dimensions import MEMBER_NAMES
-from ...observations.roles import VERTICAL, find, is_horizontal
+from ...observations.roles import VERTICAL, find
 from ..errors import FileError
 from ..formats.time_units import decode_times
 from . import pixels
@@ -36,15 +36,19 @@ def read_arrays(ds: xr.Dataset, wanted: Sequence[str] | None, time_format: str |
     if offset is not None:
         ds = ds.set_coords([offset])
     ds, observed = _observed(ds, wanted)
-    dims = max((ds[name].dims for name in observed), key=len)
-    stray = [name for name in observed if not set(ds[name].dims) <= set(dims)]
+    dims = max((ds.variables[name].dims for name in observed), key=len)
+    stray = [name for name in observed if not set(ds.variables[name].dims) <= set(dims)]
     if stray:
         raise FileError(f"{stray} do not lie along {dims} as the other variables do: read them in separate calls")
     ds = pixels.own_positions(ds, observed)
 
     deciding = []
     if len(dims) > 1:
-        deciding = [name for name in observed if set(ds[name].dims) == set(dims) and ds[name].dtype.kind == "f"]
+        deciding = [
+            name
+            for name in observed
+            if set(ds.variables[name].dims) == set(dims) and ds.variables[name].dtype.kind == "f"
+        ]
     table, indices = _gather(_columns(decode_times(ds), dims), dims, deciding, fills)
     table = pixels.own_times(table, ds, offset)
     pixels.add_mapped_positions(table, ds, observed)
@@ -63,17 +67,21 @@ def read_arrays(ds: xr.Dataset, wanted: Sequence[str] | None, time_format: str |
 def is_position(name: Hashable, variable: xr.Variable) -> bool:
     """Tell whether a variable says where or when a measurement was made."""
     attrs = variable.attrs
-    return is_horizontal(name, attrs) or bool(find("time", {name: attrs})) or "axis" in attrs or "positive" in attrs
+    if "axis" in attrs or "positive" in attrs or find("time", {name: attrs}):
+        return True
+    return pixels.may_be("latitude", name, variable) or pixels.may_be("longitude", name, variable)
 
 
 def _observed(ds: xr.Dataset, wanted: Sequence[str] | None) -> tuple[xr.Dataset, list[Hashable]]:
     """Return the dataset without the quantities that are not to be read, and the variables that make the rows."""
     if wanted is not None:  # a variable whose packing is in doubt stops only those who want it
-        ds = ds.drop_vars([name for name in _quantities(ds) if ds[name].encoding.get("refused") and name not in wanted])
+        ds = ds.drop_vars(
+            [name for name in _quantities(ds) if ds.variables[name].encoding.get("refused") and name not in wanted]
+        )
     if wanted:
         return _select(ds, wanted), list(wanted)
     if "obs" in ds.data_vars:
-        fields = [name for name in _quantities(ds) if ds[name].ndim > 1 and not str(name).startswith("obs")]
+        fields = [name for name in _quantities(ds) if ds.variables[name].ndim > 1 and not str(name).startswith("obs")]
         return ds.drop_vars(fields), ["obs"]
     return ds, _default_observed(ds)
 
@@ -103,11 +111,13 @@ def _select(ds: xr.Dataset, variables: Sequence[str]) -> xr.Dataset:
         if name not in ds.variables:
             raise FileError(f"has no variable {name!r}; it has {list(map(str, ds.data_vars))}")
         kept.add(name)
-        kept.update(ds[name].attrs.get("ancillary_variables", "").split())
+        kept.update(ds.variables[name].attrs.get("ancillary_variables", "").split())
         kept.update(other for other in ds.data_vars if str(other).startswith(f"{name}_"))
 
-    most_dims = max(ds[name].ndim for name in variables)
-    others = [name for name in _quantities(ds) if ds[name].ndim >= most_dims and not VERTICAL.fullmatch(str(name))]
+    most_dims = max(ds.variables[name].ndim for name in variables)
+    others = [
+        name for name in _quantities(ds) if ds.variables[name].ndim >= most_dims and not VERTICAL.fullmatch(str(name))
+    ]
     return ds.drop_vars([name for name in others if name not in kept])
 
 
@@ -118,18 +128,18 @@ def _default_observed(ds: xr.Dataset) -> list[Hashable]:
     if len(latitudes) > 1:
         raise FileError(f"has several sets of positions, {latitudes}: choose one with group=")
     located = pixels.position_dims(ds)
-    names = [name for name in _quantities(ds) if located <= set(ds[name].dims)]
+    names = [name for name in _quantities(ds) if located <= set(ds.variables[name].dims)]
     if not names:
         raise FileError("holds no numbers that lie at its positions, so no observations")
 
-    shapes = Counter(frozenset(ds[name].dims) for name in names)
+    shapes = Counter(frozenset(ds.variables[name].dims) for name in names)
     deeper = [dims for dims in shapes if located < dims and all(_is_profile_axis(ds, dim) for dim in dims - located)]
     candidates = deeper or [dims for dims in shapes if dims == located] or list(shapes)
     if "featureType" in ds.attrs:  # per-profile numbers may outnumber the measurements
         candidates = [dims for dims in candidates if not any(dims < other for other in candidates)]
     chosen = max(candidates, key=lambda dims: (shapes[dims], math.prod(ds.sizes[dim] for dim in dims)))
 
-    names = [name for name in names if frozenset(ds[name].dims) == chosen]
+    names = [name for name in names if frozenset(ds.variables[name].dims) == chosen]
     return [name for name in names if not _is_ancillary(name, ds.variables[name])] or names
 
 
@@ -210,7 +220,7 @@ def _loaded(column: xr.Variable, fills: list[float]) -> xr.Variable:
         if is_code.any():
             far = far_from(values[~is_code & ~np.isnan(values)], codes)
             values = np.where(np.isin(values, far), np.nan, values)
-    return xr.Variable(column.dims, values)
+    return column.copy(deep=False, data=values)
 
 
 def _as_text(values: np.ndarray) -> Any:

@@ -114,7 +114,7 @@ def _from_numbers(column: pd.Series, unit: str | None) -> Dates | None:
     if digits not in _NUMBER_FORMATS or (numbers % 1 != 0).any():
         return None
     years = numbers // 10 ** (digits - 4)
-    is_declared = bool(unit) and unit.lower().startswith("yyyy")
+    is_declared = str(unit).lower().startswith("yyyy")
     if not is_declared and not years.between(1850, 2100).all():
         return None
     dates = pd.to_datetime(numbers.astype(np.int64).astype(str), format=_NUMBER_FORMATS[digits], errors="coerce")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,34 +29,45 @@ _OFFSET_MEANING = re.compile(
 _OWN_TIME = re.compile(r"delta|offset|scan|pixel|line|row|obs|measure|acqui|sampl", re.IGNORECASE)
 
 
+class _Map(NamedTuple):
+    """A grid mapping, and the names of its coordinates."""
+
+    projection: Projection
+    y: Hashable
+    x: Hashable
+
+
 def own_positions(ds: xr.Dataset, observed: Sequence[Hashable]) -> xr.Dataset:
     """Drop the latitudes and longitudes that would be taken for those of the `observed` variables, but are not."""
-    dims = {dim for name in observed for dim in ds[name].dims}
-    listed = {each for name in observed for each in str(ds[name].encoding.get("coordinates", "")).split()}
-    mapped = _mapped_axes(ds, observed)
+    dims = {dim for name in observed for dim in ds.variables[name].dims}
+    listed = set(" ".join(ds.variables[name].encoding.get("coordinates", "") for name in observed).split())
+    mapped = _map_of(ds, observed)
     for role in _ANGLES:
-        candidates = [name for name in _candidates(ds, role) if _spanned(ds, name) <= dims]
+        candidates = [name for name, variable in ds.variables.items() if may_be(role, name, variable)]
+        candidates = [name for name in candidates if _spanned(ds, name) <= dims]
         if mapped:  # without positions for the whole map, the grid mapping gives them
-            spanned = set().union(*(_spanned(ds, axis) for axis in mapped[1:]))
+            spanned = _spanned(ds, mapped.y) | _spanned(ds, mapped.x)
             own = [name for name in candidates if _spanned(ds, name) >= spanned]
         else:
             own = [name for name in candidates if not _is_of_platform(ds, name, dims)]
 
         chosen = _finest(ds, role, own, listed)
         rivals = [name for name in candidates if name != chosen and _is_rival(ds, role, name, chosen)]
-        ds = ds.drop_vars([name for name in rivals if name not in observed])
-        if chosen is not None and find(role, {chosen: ds[chosen].attrs}) is None and rivals:
-            ds = ds.assign({chosen: ds[chosen].variable.copy(deep=False)})
-            ds[chosen].attrs["standard_name"] = role
+        if not rivals:
+            continue
+        ds = ds.drop_vars([name for name in rivals if name not in observed]).copy()
+        if chosen is not None:  # its name alone may not say enough
+            ds.variables[chosen].attrs["standard_name"] = role
     return ds
 
 
 def position_dims(ds: xr.Dataset) -> set[Hashable]:
     """Return the dimensions along which the measurements of a file lie beside each other."""
-    for name, variable in ds.data_vars.items():
-        mapped = _mapped_axes(ds, [name]) if variable.ndim >= 2 else None
+    examples = {(each.dims, str(each.attrs.get("grid_mapping"))): name for name, each in ds.variables.items()}
+    for name in examples.values():
+        mapped = _map_of(ds, [name]) if ds.variables[name].ndim >= 2 else None
         if mapped:
-            return {dim for axis in mapped[1:] for dim in ds[axis].dims}
+            return {*ds[mapped.y].dims, *ds[mapped.x].dims}
 
     dims: set[Hashable] = set()
     attrs = {name: variable.attrs for name, variable in ds.variables.items()}
@@ -70,7 +81,7 @@ def position_dims(ds: xr.Dataset) -> set[Hashable]:
 
 def add_mapped_positions(table: pd.DataFrame, ds: xr.Dataset, observed: Sequence[Hashable]) -> None:
     """Add the latitudes and longitudes of rows that have only the coordinates of their file's grid mapping."""
-    mapped = _mapped_axes(ds, observed)
+    mapped = _map_of(ds, observed)
     if not mapped or all(find(role, {name: _attrs(ds, name) for name in table.columns}) for role in _ANGLES):
         return
     projection, y, x = mapped
@@ -141,15 +152,11 @@ def _spanned(ds: xr.Dataset, name: Hashable) -> set[Hashable]:
     return {dim for dim, size in ds.variables[name].sizes.items() if size > 1}
 
 
-def _candidates(ds: xr.Dataset, role: str) -> list[Hashable]:
-    """Return the variables that may be a latitude or a longitude: `pixel_lon` may, and `long_wave` may not."""
-    found = []
-    for name, variable in ds.variables.items():
-        is_angle = str(variable.attrs.get("units", "deg")).lower().startswith(("deg", "rad"))
-        weakest = Evidence.WORD if is_angle and words(str(name))[:1] != ("long",) else Evidence.UNIT
-        if best(role, {name: variable.attrs}, weakest):
-            found.append(name)
-    return found
+def may_be(role: str, name: Hashable, variable: xr.Variable) -> bool:
+    """Tell whether a variable may be a "latitude" or a "longitude": `pixel_lon` may, and `long_wave` may not."""
+    is_angle = str(variable.attrs.get("units", "deg")).lower().startswith(("deg", "rad"))
+    weakest = Evidence.WORD if is_angle and words(str(name))[:1] != ("long",) else Evidence.UNIT
+    return bool(best(role, {name: variable.attrs}, weakest))
 
 
 def _is_named_for_platform(name: Hashable) -> bool:
@@ -183,17 +190,18 @@ def _is_rival(ds: xr.Dataset, role: str, name: Hashable, chosen: Hashable | None
     return best(role, attrs, Evidence.WORD)[0] == name
 
 
-def _mapped_axes(ds: xr.Dataset, observed: Sequence[Hashable]) -> tuple[Projection, Hashable, Hashable] | None:
-    """Return the grid mapping of the observed variables, and its y and x. Return None if they are not on a map."""
+def _map_of(ds: xr.Dataset, observed: Sequence[Hashable]) -> _Map | None:
+    """Return the map that the observed variables lie on, if they lie on one."""
     variable = ds.variables[observed[0]]
     projection = projection_of(ds, variable)
     if projection is None:
         return None
-    along = [name for name, each in ds.variables.items() if each.ndim == 1 and each.dims[0] in variable.dims]
-    y, x = (next((name for name in along if _is_axis(name, _attrs(ds, name), axis)), None) for axis in "yx")
+    along = [name for name, each in ds.variables.items() if each.dims and set(each.dims) <= set(variable.dims)]
+    y = next((name for name in along if _is_axis(name, _attrs(ds, name), "y")), None)
+    x = next((name for name in along if _is_axis(name, _attrs(ds, name), "x")), None)
     if y is None or x is None or projection.kind == "geographic":
         return None
-    return projection, y, x
+    return _Map(projection, y, x)
 
 
 def _is_axis(name: Hashable, attrs: dict[Any, Any], axis: str) -> bool:

@@ -41,7 +41,7 @@ def read_radar(path: Path, layout: str, variables: Sequence[str] | None) -> pd.D
     if layout == "odim":
         sweeps = [_completed(sweep, notes) for sweep, notes in zip(sweeps, _odim_notes(path))]
 
-    units = {}
+    units: dict[str, str | None] = {}
     for sweep in sweeps:
         units |= {name: sweep[name].attrs.get("units") for name in _moments(sweep)}
     for name in variables or ():

@@ -67,9 +67,9 @@ def find_times(table: pd.DataFrame, attrs: Attributes, time_format: str | None) 
 
     used = [name for name in (date, clock, hours) if name is not None]
     zones = _zones(table, attrs, used)
-    has_clock = any(_first(table[name], _WITH_CLOCK) for name in used)
-    if zones is not None and hours is None and not has_clock and dates.lacks_time_of_day:
-        zones = None  # a whole day keeps its date
+    if zones is not None and hours is None and dates.lacks_time_of_day:
+        has_clock = any(_first(table[name], _WITH_CLOCK) for name in used)
+        zones = zones if has_clock else None  # a whole day keeps its date
     values = dates.local if zones is None else from_zones(dates, zones)
 
     if "time" in (clock, hours):
@@ -109,7 +109,7 @@ def _is_plainly_named(name: Hashable) -> bool:
 
 def _may_hold_dates(table: pd.DataFrame, name: Hashable, attrs: Mapping[Any, Any]) -> bool:
     """Tell a column that may be the date from a time of day that stands beside a date."""
-    if _first(table[name], _CLOCK):
+    if table[name].dtype.kind == "O" and _first(table[name], _CLOCK):
         return False
     if not _CLOCK_NUMBER.fullmatch(str(name)) or " since " in str(attrs.get("units")):
         return True
@@ -132,7 +132,8 @@ def _first(column: pd.Series, pattern: str | re.Pattern[str]) -> bool:
 
 def _clock_column(table: pd.DataFrame, date: Hashable | None) -> Hashable | None:
     """Return the column of times of day, such as 06:30, that completes a column of bare dates."""
-    clocks = [name for name in table.columns if not _OTHER_CLOCKS.search(str(name)) and _first(table[name], _CLOCK)]
+    texts = [name for name, dtype in table.dtypes.items() if dtype.kind == "O"]
+    clocks = [name for name in texts if not _OTHER_CLOCKS.search(str(name)) and _first(table[name], _CLOCK)]
     if not clocks:
         return None
     if date is not None:

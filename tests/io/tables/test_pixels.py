@@ -76,7 +76,8 @@ def test_the_pixels_positions_beat_the_platforms(read, name, dims):
     track = np.zeros(2 if dims else ())
     platform = {name.format("lat"): (dims, track, NORTH), name.format("long"): (dims, track, EAST)}
     assert read(swath(**platform)).latitude.tolist() == [10, 11, 12, 13]
-    assert read(swath(**platform).rename(lat="pixel_lat", lon="pixel_lon")).longitude.tolist() == [5, 6, 7, 8]
+    renamed = swath(**platform).rename(lat="pixel_lat", lon="pixel_lon")
+    assert read(renamed).longitude.tolist() == read(renamed, variables="sst").longitude.tolist() == [5, 6, 7, 8]
 
 
 def test_a_satellites_position_alone_places_no_pixel(read):
