@@ -37,6 +37,20 @@ def time_of(tmp_path):
         ("time (yyyy-mm-ddThh:mm:ssZ)", "2024-01-05T12:00:00Z"),
         ("date,time", "2024-01-05 00:00:00,12:00"),
         ("time (CET)", "2024010513"),
+        ("date,Hour of day", "2024-01-05,12"),
+        ("date,UTC", "2024-01-05,12"),
+        ("date,hour_jst", "2024-01-05,21"),
+        ("date,hour", "2024-01-05,12 PM"),
+        ("date,time", "2024-01-05,12Z"),
+        ("date,time (+05:30)", "2024-01-05,17h30"),
+        ("date,time (hh.mm)", "2024-01-05,12.00"),
+        ("acq_date,acq_time", "2024-01-05,1200"),
+        ("Datum,Uhrzeit", "2024.01.05,12:00"),
+        ("yyyy-mm-ddThh:mm:ss.sss", "2024-01-05T12:00:00.000"),
+        ("time,zone", "2024-01-05 07:00,EST"),
+        ("time,offset", "2024-01-05 07:00,-05:00"),
+        ("time,zone", "2024-01-05 12:00,WEST"),
+        ("Time UTC+1", "2024-01-05 13:00"),
         ("time_cet", "2024-01-05 13:00"),
         ("datetime,tz_cd", "2024-01-05 07:00,EST"),
         ("time_local,Time Zone", "2024-01-05 21:00,Asia/Tokyo"),
@@ -84,6 +98,7 @@ def test_spellings_of_one_time(time_of, heading, cell):
         ("time (Eastern Standard Time)", ""),
         ("time (Ortszeit)", ""),
         ("local_time", ""),
+        ("time_NPT", ""),
         ("time,tz", ",CST"),
     ],
 )
@@ -94,11 +109,11 @@ def test_an_unknown_zone_is_refused(time_of, heading, zone):
 
 def test_numbers_that_are_no_times_of_day(time_of):
     assert time_of("time", "3600") == 3600
-    assert time_of("date,min,max,hours", "2024-01-05,3,9,7") == pd.Timestamp("2024-01-05")
+    assert time_of("date,min,max,hours,rain_1hr", "2024-01-05,3,9,7,2") == pd.Timestamp("2024-01-05")
     assert time_of("time,hour", "2024-01-05 12:30,12") == pd.Timestamp("2024-01-05 12:30")
     assert time_of("local_date,timezone", "2024-01-05,Asia/Tokyo") == pd.Timestamp("2024-01-05")
     assert time_of("time (CET)", "2024-01-05 00:00") == pd.Timestamp("2024-01-04 23:00")
-    for number in (36, 43290):
+    for number in (36, 43290, 6.3):
         with pytest.raises(ValueError, match="neither hours nor times such as 0630"):
             time_of("date,time", f"2024-01-05,{number}")
     with pytest.raises(ValueError, match=r"numbers such as 45296.*date \(days since 1899-12-30\)"):

@@ -12,10 +12,7 @@ import xarray as xr
 
 from ..errors import FileError
 from ..storage.lazy import Slices, lazy_array
-from .packing import FILL, LOGARITHM, OFFSET, SCALE, VALID_RANGE, Packing, check_rule, numbers_in
-from .time_units import decode_times
-
-__all__ = ["check_rule", "decode_times", "described_by_cf", "refused", "unpack", "unpack_as_xarray", "why_unusable"]
+from .packing import FILL, LOGARITHM, OFFSET, SCALE, VALID_RANGE, Packing, numbers_in
 
 _CF_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 _CALIBRATION_NOTES = ("scale_factor_err", "add_offset_err", "calibrated_nt")

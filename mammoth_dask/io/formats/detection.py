@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import FileError
-from ..storage.locations import Location, Remote, missing
+from ..storage.locations import Remote, missing
+from ..storage.zarr_metadata import is_zarr
 from . import hdf5
 from .truncation import check_classic, check_hdf4
 
@@ -59,10 +60,6 @@ def identify(path: Path) -> str:
     if message:
         return message[0][:4].decode()
     return _text_kind(head, path.suffix.lower())
-
-
-def is_zarr(path: Location) -> bool:
-    return any((path / name).is_file() for name in ("zarr.json", ".zgroup"))
 
 
 def is_remote_zarr(url: Remote) -> bool:

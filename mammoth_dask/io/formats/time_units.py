@@ -133,6 +133,8 @@ def _year_first(name: Hashable, date: str) -> str:
 def _counted_in_seconds(name: Hashable, variable: xr.Variable) -> xr.Variable:
     """Convert date numbers, such as 20200131.75, to seconds since 1970 in their own calendar."""
     unit = variable.attrs["units"].split()[0]
+    if unit == "day" and variable.dtype == np.float32:
+        raise FileError(f"{name!r} has dates such as 20200131 in single precision, which loses days: store doubles")
     calendar = str(variable.attrs.get("calendar", "proleptic_gregorian")).lower()
     since = "seconds since 1970-01-01"
     numbers, places = np.unique(variable.values.astype(float), return_inverse=True)

@@ -4,5 +4,6 @@
 - `text.py` reads CSV, with `text_layout.py`, `cells.py` and `missing.py`. `arrays.py` reads netCDF and HDF, with
   `ragged.py` and `pixels.py`. The other readers are named after their formats.
 - `standard.py` is their last step. It takes the columns that `observations/roles.py` finds, and converts them with
-  `degrees.py` and `times.py`.
+  `degrees.py` and `times.py`. The second finds the parts of a time with `time_columns.py`, and reads them with
+  `dates.py`.
 """

@@ -20,6 +20,7 @@ _IDENTIFIER = re.compile(
     re.IGNORECASE,
 )
 _LABEL = re.compile(r"station|site|platform|name|code|(^|[_ ])id$|time|date", re.IGNORECASE)
+_DATE_OR_TIME = r"\d[:/-]\d|\d\.\d+\.\d|^\d\d?\s*(?i:h\d*|z|utc|[ap]m)$"
 _PADDED_QUANTITY = re.compile(r"w?dir(ection)?|wd|dd+|drct|w?spd|speed|elev(ation)?|height|vis(ibility)?|temp\w*")
 """Words in the names of quantities that reports pad with zeros, as in a wind from 040 degrees."""
 
@@ -106,7 +107,7 @@ def as_numbers(column: pd.Series, decimal: str, missing_words: Sequence[str] | N
         failed &= ~is_coded
     if failed.any():
         row = int(failed.argmax())
-        looks_numeric = text.str.match(NUMBER.pattern) & ~text.str.contains(r"\d[:/-]\d")  # as no time or date does
+        looks_numeric = text.str.match(NUMBER.pattern) & ~text.str.contains(_DATE_OR_TIME)
         raise NotANumber(row, text.iloc[row], is_among_numbers=2 * looks_numeric.sum() > text.count())
     return plain.where(is_number, "nan").astype(object).astype(float)
 

@@ -22,6 +22,8 @@ _OFFSET_LAST = r"(?::\d\d|T\d{2,6})(?:\.\d+)?\s*(?:[AaPp][Mm])?\s*(?:Z|[-+]\d[\d
 _END_OF_DAY = r"(?<=[\sT])24(?=:00(?::00)?(?![\d.:]))"
 _NUMBER_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 """By the number of digits."""
+NAMED_ZONE = re.compile(r"(?i:(?<![a-z])(?:UTC|GMT)\s*[-+−]\s*\d[\d:]*)|(?<=[a-z][_ ])(?!GMT)[A-Z]{2,3}T$")
+"""A zone in the name of a column, as in "Time UTC+1" and "time_NPT"."""
 _PLACE = re.compile(r"\b(?:[A-Z][a-z]+|US)/[A-Z][a-z][\w/+-]+")
 _HEADING_OFFSET = re.compile(r"\b(?:UTC?|GMT)\s*[-+−]\s*\d[\d:]*|(?<![\w:%])[-+−]\d[\d:]*", re.IGNORECASE)
 _FORMAT_WORD = re.compile(
@@ -152,12 +154,18 @@ def is_zone(word: str) -> bool:
     return word.lower() in _LOCAL_WORDS or (word.isalpha() and offset_of(word) is not None)
 
 
+def is_zone_cell(text: str) -> bool:
+    """Tell whether a cell can hardly be anything but a time zone."""
+    is_offset = re.fullmatch(r"(UTC|GMT)\s*[-+−][\d:]+|[-+−]\d\d?:\d\d", text)
+    return bool(is_offset or _PLACE.fullmatch(text)) or (text != "WEST" and text.isupper() and is_zone(text))
+
+
 def zone_in_heading(name: str, unit: str | None) -> str | None:
     """Return what a column's heading says of its zone. Words in its brackets that are not understood may be a zone."""
     if is_time_unit(unit):
         return "UTC"  # decoding has applied its zone
     brackets = unit or ""
-    found = _PLACE.search(brackets) or _HEADING_OFFSET.search(brackets)
+    found = _PLACE.search(brackets) or _HEADING_OFFSET.search(brackets) or NAMED_ZONE.search(name)
     if found:
         return found[0]
 

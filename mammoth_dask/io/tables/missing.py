@@ -46,7 +46,9 @@ def codes_in(values: np.ndarray) -> Codes:
 
     unsure = np.unique(values[is_unsure])
     if others.size:
-        return Codes(sure, far_from(others, unsure))
+        # Beside depths of a few hundred metres, -999 may be a depth too.
+        plausible = [code for code in sure if others.min() < code / 4 < 0]
+        return Codes([code for code in sure if code not in plausible], plausible + far_from(others, unsure))
     if unsure.size > 1:
         return Codes(sure, [code for code in unsure.tolist() if far_from(unsure[unsure != code], [code])])
     is_repeated = is_unsure.sum() > 1  # as from a sensor that the station does not have

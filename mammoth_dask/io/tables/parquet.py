@@ -18,7 +18,6 @@ import pandas as pd
 
 from ...observations.unit_columns import with_unit_columns
 from ..errors import FileError, reading, require
-from ..formats.detection import is_zarr
 from ..storage.locations import (
     Location,
     PathLike,
@@ -30,6 +29,7 @@ from ..storage.locations import (
     natural_order,
     with_file,
 )
+from ..storage.zarr_metadata import is_zarr
 from .headings import split_units
 from .standard import standardise
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ...observations.roles import best, time_parts
+from ...observations.roles import Evidence, best, time_parts
 from ...warning import warn
 from ..errors import FileError
 from . import cells
@@ -284,7 +284,7 @@ def _mask_codes(
     for name in table.select_dtypes("number").columns:
         given = options.codes_for(name)
         if given is None:
-            codes = _usual_codes(table[name], name, units[name])
+            codes = _usual_codes(table, name, units[name])
         else:
             codes = Codes(pd.to_numeric(pd.Series(given, dtype=object), errors="coerce").dropna().tolist(), [])
         if codes.unsure:
@@ -301,16 +301,22 @@ def _mask_codes(
     return {name: _code_or_value({name: codes}) for name, codes in unsure.items()}
 
 
-def _usual_codes(column: pd.Series, name: str, unit: str | None) -> Codes:
+def _usual_codes(table: pd.DataFrame, name: str, unit: str | None) -> Codes:
+    column = table[name]
+    if name == "value" and "variable" in table:  # each quantity has its own range
+        found = [codes_in(part.to_numpy(float)) for _, part in column.groupby(table["variable"], dropna=False)]
+        sure = sorted({code for codes in found for code in codes.sure})
+        return Codes(sure, sorted({code for codes in found for code in codes.unsure}))
+
     sure, unsure = codes_in(column.to_numpy(float))
     if name.lower() in ("x", "y"):  # metres or indices, which can well be -999
         return Codes([code for code in sure if abs(code) > 1e9], [])
     if name.lower() == "z" and column.nunique() == 1:
         return Codes([], [])
-    if cells.is_identifier(name) or cells.is_time(name) or time_parts([name]).keys() & {"day of year"}:
+    if cells.is_identifier(name) or cells.is_time(name) or time_parts([name]).keys() & {"year", "day of year"}:
         return Codes(sure, [])
     for role, largest in _LARGEST_ANGLES.items():
-        if best(role, {name: {}}):
+        if best(role, {name: {}}, Evidence.WORD) and not name.lower().startswith(("long_", "long ")):
             impossible = [code for code in unsure if abs(code) > largest and "mm" not in str(unit)]
             return Codes(sure + impossible, [])
     return Codes(sure, unsure)

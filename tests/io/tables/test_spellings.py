@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
+import mammoth_dask as md
 from mammoth_dask.io import read_observations
 
 
@@ -89,6 +91,12 @@ def test_codes_by_column_and_at_the_edges(read):
     np.testing.assert_array_equal(table, expected)
     assert read(column(0, 4000, -999)).t.count() == 2
     assert read(column(-4000, -20, -999)).t.count() == 3
+    with pytest.raises(ValueError, match="-999 in column 't'"):
+        read(column(-5, -450, -999))
+    assert read("site_lat,site_lon,t\n1,99,3\n2,99,4\n").longitude.tolist() == [99, 99]
+    assert read("x,y,variable,value\n0,0,t,3\n0,0,t,5\n0,0,p,999\n").value.count() == 3
+    with pytest.raises(ValueError, match="99 in column 'value'"):
+        read("x,y,variable,value\n0,0,wind,3\n0,0,wind,99\n0,0,p,1001\n")
     assert read(column(-999, -999)).t.count() == 0
     with pytest.raises(ValueError, match="99 in column 't'"):  # a sensor that the station lacks
         read(column(99.0, 99.0))
@@ -106,6 +114,15 @@ def test_a_doubt_stops_only_those_who_want_the_column(read):
         read(text, variables="rain")
     with pytest.raises(ValueError, match="999 in column 'depth'"):  # a call takes it without being told
         read("lat,lon,t,depth\n1,2,3,5\n2,3,4,999\n", variables="t")
+
+
+def test_a_method_that_gets_the_path_stops_only_for_a_column_that_it_uses(tmp_path):
+    path = tmp_path / "stations.csv"
+    path.write_text("x,y,t,visibility\n0,0,3,300\n1,0,4,9999\n2,0,5,800\n")
+    grid = xr.Dataset(coords={"y": [0.0, 1], "x": [0.0, 1, 2]})
+    assert md.cressman(grid, path, value="t", radius=0.5).t[0].values.tolist() == [3, 4, 5]
+    with pytest.raises(ValueError, match=r"9999 in column 'visibility'.*missing="):
+        md.cressman(grid, path, value="visibility", radius=0.5)
 
 
 def test_leading_zeros_are_kept_whatever_the_heading(read):
