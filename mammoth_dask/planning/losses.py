@@ -57,6 +57,8 @@ class Losses:
         gone = []
         for system, count, own in zip(self.systems, self.counts, by_system):
             offered = count - own.pop(MONITORED, 0)
+            if own[GROSS_ERROR] > offered / 2:  # the call is about to be refused, with a better message
+                return None
             total += offered
             lost += own
             if system and own.total() == offered > 0:

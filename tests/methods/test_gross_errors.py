@@ -89,8 +89,9 @@ def test_the_refusal_needs_no_state_that_tasks_share():
 
 def test_rows_that_are_only_monitored_cannot_refuse_a_call():
     table = pd.concat([stations().assign(system="good"), stations(7.0).assign(system="trial", monitored=True)])
-    with pytest.warns(UserWarning, match="20 gross error"):
+    with md.monitor(progress=False) as report:
         result = md.letkf(ring(), table, radius=6).compute()
+    assert report.dropped == {"monitored": 20}
     xr.testing.assert_identical(result, md.letkf(ring(), stations(), radius=6).compute())
 
 

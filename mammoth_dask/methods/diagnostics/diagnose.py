@@ -71,7 +71,7 @@ class Diagnostics:
             figures[stage] = misfit.mean(), (misfit**2).mean(), (used[f"{stage}_spread"] ** 2).mean()
         verdicts, figures = dask.compute(self.observations["rejected"].value_counts(), figures)
 
-        counts = verdicts.sort_values(ascending=False, kind="stable").to_dict()
+        counts = verdicts.sort_index().sort_values(ascending=False, kind="stable").to_dict()
         rows = {"used": f"{counts.pop('', 0):,}", "rejected": by_reason(counts)}
         for stage, (mean, square, variance) in figures.items():
             spread = f"; spread {variance**0.5:.4g}" if self._member else ""

@@ -68,6 +68,8 @@ class QualityControl:
 
         if MONITORED in dropped:
             tested = tested & ~dropped[MONITORED]
+            if GROSS_ERROR in dropped:  # a system on trial is scored as it is
+                dropped[GROSS_ERROR] = dropped[GROSS_ERROR] & ~dropped[MONITORED]
         return Checked({reason: dropped[reason] for reason in REASONS if reason in dropped}, tested, signs)
 
     def _compared(self, state: Lazy, obs: Lazy, priors: np.ndarray) -> Checked:
