@@ -19,20 +19,15 @@ from ..io.storage.credentials import scrubbed
 from ..io.storage.journal import settled_matches
 from ..io.storage.locations import Location, Remote, StorageOptions, absolute, locate
 from ..io.tables.reading import read_for_call
-from ..methods.filtering.ensrf import ensrf
+from ..methods.catalogue import METHODS
 from ..methods.filtering.inflation import AdaptiveInflation
-from ..methods.filtering.letkf import letkf
-from ..methods.interpolation.optimal import optimal_interpolation
-from ..methods.successive.passes import barnes, cressman
+from ..methods.method import SOLVERS, Method
 from ..observations.unit_columns import with_unit_columns
 from .digests import is_lazy
 from .external import External
 from .loop import cycle
 from .store import Store
 
-_METHODS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (letkf, ensrf, optimal_interpolation, cressman, barnes)
-}
 _REQUIRED = {"members": str | list, "observations": str | list, "store": str, "method": dict}
 _OPTIONAL = {
     "forecast": dict,
@@ -130,11 +125,13 @@ class Job:
         keywords = dict(self.settings["method"])
         name = keywords.pop("name", None)
         if not isinstance(name, str):
-            raise ValueError(f"[method] needs a name: one of {list(_METHODS)}")
-        _check_keys([name], _METHODS, "[method]'s name")
-        _check_keys(keywords, _keywords(_METHODS[name]), f"[method] for {name}")
+            raise ValueError(f"[method] needs a name: one of {list(METHODS)}")
+        _check_keys([name], METHODS, "[method]'s name")
+        function = METHODS[name]
+        _check_keys(keywords, _keywords(function), f"[method] for {name}")
         if "radius" not in keywords:
             raise ValueError('[method] needs a radius, such as radius = "300 km"')
+
         inflation = keywords.get("inflation")
         if isinstance(inflation, Mapping):
             _check_keys(inflation, [each.name for each in fields(AdaptiveInflation)], "inflation")
@@ -146,7 +143,10 @@ class Job:
             keywords["operator"] = self._function(operator)
         elif isinstance(operator, Mapping):
             keywords["operator"] = {variable: self._function(text) for variable, text in operator.items()}
-        return partial(_METHODS[name], **keywords)
+
+        others = {key: value for key, value in keywords.items() if key != "radius"}
+        Method.of(SOLVERS[function], keywords["radius"], others)  # refuses a bad value before the first forecast
+        return partial(function, **keywords)
 
     def _state(self, given: str | list[str]) -> Any:
         files = self._files(given, "open")
@@ -211,14 +211,8 @@ class _ObservationSets:
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:
-    """List a function's keywords, with those of the TypedDict that annotates its ``**keywords``."""
-    names = []
-    for each in inspect.signature(function).parameters.values():
-        if each.kind is each.VAR_KEYWORD:
-            names += typing.get_args(each.annotation)[0].__annotations__
-        elif each.kind is each.KEYWORD_ONLY:
-            names.append(each.name)
-    return names
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
 
 
 def _check_keys(given: Collection[str], known: Collection[str], where: str) -> None:

@@ -171,7 +171,7 @@ def _staged_values(
     variables = {}
     for name in names:
         variable = ds.variables[name].to_base_variable()
-        variables[name] = variable.transpose(member, ...) if member in variable.dims else variable
+        variables[name] = variable.transpose(member, ...) if member in variable.dims[1:] else variable
 
     lazy = {name: each.data for name, each in variables.items() if each.chunks is not None}
     numeric = {name: array for name, array in lazy.items() if array.dtype.kind in "biuf"}

@@ -79,7 +79,10 @@ def _read(variable: Any, dtype: np.dtype) -> np.ndarray:
 def _like(old: xr.Variable, values: xr.Variable, name: str) -> np.ndarray:
     """Return the values in the shape, the order of dimensions and the unit of the template's variable."""
     dims = [dim for dim in old.dims if old.sizes[dim] != 1]
-    new = values.squeeze().transpose(*dims).values.reshape(old.shape)
+    own_dims = [dim for dim in values.dims if values.sizes[dim] != 1]
+    if own_dims != dims:  # xarray cannot transpose a variable that has one dimension twice, as GEOS's files do
+        values = values.squeeze().transpose(*dims)
+    new = values.values.reshape(old.shape)
     if new.dtype.kind == "m":
         return np.asarray(convert(new / np.timedelta64(1, "s"), "s", old.attrs.get("units"), what=repr(name)))
     if new.dtype.kind in "iuf":
