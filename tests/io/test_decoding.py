@@ -82,5 +82,10 @@ def test_netcdf_from_an_old_library_bears_no_marks(tmp_path):
     assert dict(open_state(path).sizes) == {"Time": 1, "west_east": 3}
 
     with h5py.File(path, "a") as file:
+        file["T"].attrs["ScaleFactor"] = 0.5
+    assert open_state(path)["T"].values.tolist() == [[0.5, 1, 1.5]]
+
+    with h5py.File(path, "a") as file:
+        del file["T"].attrs["ScaleFactor"]
         file["loose"] = np.zeros(5)
     assert identify(path) == "HDF5"

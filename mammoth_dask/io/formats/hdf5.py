@@ -16,7 +16,7 @@ from ..errors import FileError, reading
 from ..storage.lazy import Slices, lazy_array
 from .dimensions import Stored, name_dimensions
 from .locks import NETCDF_LOCK
-from .packing import has_slope
+from .packing import SCALE
 
 _BOOKKEEPING = ("CLASS", "NAME", "DIMENSION_", "REFERENCE_LIST", "DimensionNames", "_Netcdf4", "_NCProperties", "_nc3")
 
@@ -56,8 +56,8 @@ def _is_netcdf_group(group: Any) -> bool:
     if any(name.startswith("phony_dim_") for name in group.dimensions) or group.cmptypes:
         return False
     for variable in group.variables.values():
-        if has_slope(dict.fromkeys(variable.ncattrs())):  # packed in a way that only HDF's producers use
-            return False
+        if any(SCALE.fullmatch(name) and name != "scale_factor" for name in variable.ncattrs()):
+            return False  # packed in a way that only HDF's producers use
     return all(_is_netcdf_group(child) for child in group.groups.values())
 
 

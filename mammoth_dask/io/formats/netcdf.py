@@ -132,8 +132,7 @@ def _open_netcdf(path: Location, group: str | None, options: dict[str, Any]) -> 
     import netCDF4
 
     store = xr.backends.NetCDF4DataStore.open(str(path), group=group, lock=NETCDF_LOCK)
-    order = list(store.ds.variables)
-    strings = [name for name in order if store.ds.variables[name].dtype is str]
+    strings = [name for name, variable in store.ds.variables.items() if variable.dtype is str]
     ds = xr.open_dataset(store, cache=False, drop_variables=strings, **options)
     if not strings:
         return ds
@@ -145,7 +144,9 @@ def _open_netcdf(path: Location, group: str | None, options: dict[str, Any]) -> 
     ):
         whole = xr.open_dataset(xr.backends.NetCDF4DataStore(root, group=group, lock=NETCDF_LOCK), **options)
         variables = {name: whole.variables[name].load() for name in strings} | dict(ds.variables)
-    result = xr.Dataset({name: variables[name] for name in order}, attrs=ds.attrs).set_coords(list(whole.coords))
+    result = xr.Dataset({name: variables[name] for name in whole.variables}, attrs=ds.attrs).set_coords(
+        list(whole.coords)
+    )
     result.encoding = ds.encoding
     result.set_close(ds.close)
     return result

@@ -5,10 +5,15 @@ A number is only taken for a code where it lies far from the other values of its
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+
+from ...observations.roles import Evidence, best, time_parts
+from ..errors import FileError
+from . import cells
 
 _NINES = [round(10.0**digits - 10.0**-places, places) for digits in range(2, 10) for places in range(4)]
 _SURE = [
@@ -20,6 +25,7 @@ _SURE = [
 _UNSURE = [*_NINES, -99, -99.9, -99.99, -99.999, *range(-998, -989), -888, -777, 32767, 65535]
 """Far from a column's other values, these may be codes or values: a visibility can be 9999 m."""
 _HUGE = 1e14
+_LARGEST_ANGLES = {"latitude": 90, "longitude": 360}
 
 
 class Codes(NamedTuple):
@@ -27,6 +33,70 @@ class Codes(NamedTuple):
 
     sure: list[float]
     unsure: list[float]
+
+
+def mask_codes(
+    table: pd.DataFrame,
+    units: Mapping[str, str | None],
+    given: Mapping[str, list[float | str] | None],
+    needed: Collection[str],
+) -> dict[str, str]:
+    """Replace the codes in a text file's table with NaN: those `given` for a column, or else the usual ones.
+
+    A number that may be a code or a value is refused in a column that is `needed`. In another it is marked, which makes
+    the column text, and the doubt about that column is returned.
+    """
+    unsure = {}
+    for name in table.select_dtypes("number").columns:
+        if given[name] is None:
+            codes = _usual_codes(table, name, units[name])
+        else:
+            numbers = pd.to_numeric(pd.Series(given[name], dtype=object), errors="coerce")
+            codes = Codes(sure=numbers.dropna().tolist(), unsure=[])
+        if codes.unsure:
+            unsure[name] = codes
+        if codes.sure and table[name].isin(codes.sure).any():
+            table[name] = table[name].mask(table[name].isin(codes.sure))
+
+    refused = {name: codes for name, codes in unsure.items() if name in needed}
+    if refused:
+        raise FileError(_code_or_value(refused))
+    for name, codes in unsure.items():
+        marked = table[name].map("{:g} (or missing)".format)
+        table[name] = table[name].astype(object).mask(table[name].isin(codes.unsure), marked)
+    return {name: _code_or_value({name: codes}) for name, codes in unsure.items()}
+
+
+def _usual_codes(table: pd.DataFrame, name: str, unit: str | None) -> Codes:
+    """Return the codes in a column. What the column is settles some of those that are unsure."""
+    column = table[name]
+    if name == "value" and "variable" in table:  # each quantity has its own range
+        found = [codes_in(part.to_numpy(float)) for _, part in column.groupby(table["variable"], dropna=False)]
+        sure = sorted({code for codes in found for code in codes.sure})
+        return Codes(sure, sorted({code for codes in found for code in codes.unsure}))
+
+    sure, unsure = codes_in(column.to_numpy(float))
+    if name.lower() in ("x", "y"):  # metres or indices, which can well be -999
+        return Codes([code for code in sure if abs(code) > 1e9], [])
+    if name.lower() == "z" and column.nunique() == 1:
+        return Codes([], [])
+    if cells.is_identifier(name) or cells.is_time(name) or time_parts([name]).keys() & {"year", "day of year"}:
+        return Codes(sure, [])
+    for role, largest in _LARGEST_ANGLES.items():
+        if best(role, {name: {}}, Evidence.WORD) and not name.lower().startswith(("long_", "long ")):
+            impossible = [code for code in unsure if abs(code) > largest and "mm" not in str(unit)]
+            return Codes(sure + impossible, [])
+    return Codes(sure, unsure)
+
+
+def _code_or_value(columns: Mapping[str, Codes]) -> str:
+    found = ", ".join(f"{codes.unsure[0]:.10g} in column {name!r}" for name, codes in columns.items())
+    as_codes = {name: codes.sure + codes.unsure for name, codes in columns.items()}
+    as_values = {name: codes.sure for name, codes in columns.items()}
+    return (
+        f"{found} may be a code for a missing value, or a value. Say which to md.read_observations: "
+        f"missing={as_codes} for codes, or missing={as_values} for values"
+    )
 
 
 def codes_in(values: np.ndarray) -> Codes:

@@ -8,17 +8,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from ...observations.roles import Evidence, best, time_parts
 from ...warning import warn
 from ..errors import FileError
 from . import cells
 from .headings import split_units
-from .missing import Codes, codes_in
+from .missing import mask_codes
 from .standard import standardise
 from .text_layout import Row, TextLayout, find_decimal, find_layout, is_comment, split_rows
 
@@ -28,7 +27,6 @@ _SAMPLE_LINES = 2000
 _REMARK = re.compile(r"(q|qc|quality|flags?|qc[_ ]?flag|ind|error|err|sd|std|uncertainty|source)", re.IGNORECASE)
 """Headings that a file may repeat after each of its quantities."""
 _SUMMARIES = {"total": "sum", "totals": "sum", "sum": "sum", "average": "mean", "mean": "mean"}
-_LARGEST_ANGLES = {"latitude": 90, "longitude": 360}
 
 
 @dataclass(frozen=True)
@@ -85,15 +83,18 @@ def read_text(
     decimal = options.decimal or _decimal_mark(lines, layout, names)
     body = _body(lines, layout)
     table = _parse(body.text, columns, layout.separator, decimal)
-    is_needed = {name: wanted is None or name in wanted or cells.is_always_used(name) for name in table.columns}
     doubts = _convert_words(path, table, options, decimal, body.line_numbers, wanted)
     _refuse_summaries(table, body)
-    doubts |= _mask_codes(table, columns, options, is_needed)
+
+    units = {column.name: column.unit for column in columns}
+    given_codes = {name: options.codes_for(name) for name in names}
+    needed = [name for name in names if wanted is None or name in wanted or cells.is_always_used(name)]
+    doubts |= mask_codes(table, units, given_codes, needed)
     table = _without_repeats(table, columns)
     if time_format is None:
         _refuse_serial_dates(table, columns)
 
-    table = standardise(table, {column.name: {"units": column.unit} for column in columns}, time_format)
+    table = standardise(table, {name: {"units": unit} for name, unit in units.items()}, time_format)
     if doubts:
         table.attrs["doubt"] = {name: f"{path}: {doubt}" for name, doubt in doubts.items()}
     return table
@@ -273,63 +274,6 @@ def _refuse_summaries(table: pd.DataFrame, body: _Body) -> None:
         is_mostly_summary = 2 * agrees.sum() > own.count()
         if row > 0 and is_mostly_summary and not has_own_position:
             raise FileError(f"line {body.line_numbers[row]} is a row of totals, not an observation: delete it")
-
-
-def _mask_codes(
-    table: pd.DataFrame, columns: list[_Column], options: TextOptions, is_needed: Mapping[str, bool]
-) -> dict[str, str]:
-    """Replace the codes for a missing value with NaN. Return the doubts about columns that are not needed."""
-    units = {column.name: column.unit for column in columns}
-    unsure = {}
-    for name in table.select_dtypes("number").columns:
-        given = options.codes_for(name)
-        if given is None:
-            codes = _usual_codes(table, name, units[name])
-        else:
-            codes = Codes(pd.to_numeric(pd.Series(given, dtype=object), errors="coerce").dropna().tolist(), [])
-        if codes.unsure:
-            unsure[name] = codes
-        if codes.sure and table[name].isin(codes.sure).any():
-            table[name] = table[name].mask(table[name].isin(codes.sure))
-
-    needed = {name: codes for name, codes in unsure.items() if is_needed[name]}
-    if needed:
-        raise FileError(_code_or_value(needed))
-    for name, codes in unsure.items():
-        marked = table[name].map("{:g} (or missing)".format)
-        table[name] = table[name].astype(object).mask(table[name].isin(codes.unsure), marked)
-    return {name: _code_or_value({name: codes}) for name, codes in unsure.items()}
-
-
-def _usual_codes(table: pd.DataFrame, name: str, unit: str | None) -> Codes:
-    column = table[name]
-    if name == "value" and "variable" in table:  # each quantity has its own range
-        found = [codes_in(part.to_numpy(float)) for _, part in column.groupby(table["variable"], dropna=False)]
-        sure = sorted({code for codes in found for code in codes.sure})
-        return Codes(sure, sorted({code for codes in found for code in codes.unsure}))
-
-    sure, unsure = codes_in(column.to_numpy(float))
-    if name.lower() in ("x", "y"):  # metres or indices, which can well be -999
-        return Codes([code for code in sure if abs(code) > 1e9], [])
-    if name.lower() == "z" and column.nunique() == 1:
-        return Codes([], [])
-    if cells.is_identifier(name) or cells.is_time(name) or time_parts([name]).keys() & {"year", "day of year"}:
-        return Codes(sure, [])
-    for role, largest in _LARGEST_ANGLES.items():
-        if best(role, {name: {}}, Evidence.WORD) and not name.lower().startswith(("long_", "long ")):
-            impossible = [code for code in unsure if abs(code) > largest and "mm" not in str(unit)]
-            return Codes(sure + impossible, [])
-    return Codes(sure, unsure)
-
-
-def _code_or_value(columns: Mapping[str, Codes]) -> str:
-    found = ", ".join(f"{codes.unsure[0]:.10g} in column {name!r}" for name, codes in columns.items())
-    as_codes: dict[str, Any] = {name: codes.sure + codes.unsure for name, codes in columns.items()}
-    as_values = {name: codes.sure for name, codes in columns.items()}
-    return (
-        f"{found} may be a code for a missing value, or a value. Say which to md.read_observations: "
-        f"missing={as_codes} for codes, or missing={as_values} for values"
-    )
 
 
 def _refuse_serial_dates(table: pd.DataFrame, columns: list[_Column]) -> None:
