@@ -15,7 +15,6 @@ from .models import models_of
 from .moving import Move
 from .place import Place
 from .projection import main_projection
-from .quantities import Velocity, velocity_of
 from .sphere import Sphere
 
 
@@ -147,7 +146,3 @@ class Meaning:
 
     def _find_move(self, source: Place, target: Place) -> Move:
         return Move.between(source, self.spans(source), target, self.spans(target))
-
-    def follows_grid(self, name: str) -> bool:
-        """Return whether a variable is a component of a wind or a current along one of the grid's axes."""
-        return velocity_of(self.ds, name) is Velocity.GRID

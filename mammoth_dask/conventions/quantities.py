@@ -5,7 +5,6 @@ difference of temperature is converted with no offset. The standard name decides
 only choose among the candidates that those leave.
 """
 
-import math
 import re
 from collections.abc import Hashable, Mapping
 from enum import Enum
@@ -144,6 +143,7 @@ def _has_partner(ds: xr.Dataset, name: str) -> bool:
 
 
 _DIRECTION = r"\b(direction|dir|wdir|winddir|azimuth|bearing|heading|phase)\b"
+_FLOWING = r"\b(winds?|waves?|currents?|gusts?|swell|drift)\b"
 _BOUNDED_ANGLE = (
     r"\b(lat|lon|latitude|longitude|zenith|elevation|incidence|slope|tilt|spread|spreading|width|deviation|std|error"
     r"|temp|temperature|sst|t|tas|dew\w*)\b"
@@ -153,7 +153,7 @@ _BOUNDED_ANGLE = (
 def period_of(name: Hashable, attrs: Mapping[Any, Any]) -> float | None:
     """Return a full turn in the variable's unit if it is a direction, such as that of the wind, or else None.
 
-    Any angle is a direction, unless it says that it is something else, such as a latitude, a zenith angle or a spread.
+    Any angle is a direction, unless it says that it is something else, such as a latitude, a spread or a grid's angle.
     """
     unit = attrs.get("units")
     turn = full_turn(unit)
@@ -164,10 +164,11 @@ def period_of(name: Hashable, attrs: Mapping[Any, Any]) -> float | None:
     words = standard if " " in standard else _described(name, attrs)
     if re.search(_BOUNDED_ANGLE, words) and not re.search(r"(from|to) direction$", words):
         return None
-    if turn is not None:
-        return turn
-    is_direction = re.search(_DIRECTION, words) and not re.search(r"\b(phase|[xyzij])\b", words)
-    return math.degrees(math.tau) if is_direction else None
+    is_named_direction = re.search(_DIRECTION, words)
+    if turn is None:
+        return 360.0 if is_named_direction and not re.search(r"\b(phase|[xyzij])\b", words) else None
+    is_geometry = re.search(r"\b(angle\w*|rotation)\b", words) and not re.search(_FLOWING, words)
+    return None if is_geometry and not is_named_direction else turn
 
 
 _DIFFERENCE = r"\b(anomal\w+|anom|ssta|increments?|incr|differences?|departures?|depression)\b"

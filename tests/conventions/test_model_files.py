@@ -97,6 +97,13 @@ def test_mom6s_land_does_not_lift_the_layers_beside_it():
     assert priors(ds, rows, radius, variable="Temp", sample="linear") == pytest.approx([20, 12, 4], abs=0.01)
 
 
+def test_mom6s_zonal_velocity_follows_its_grid():
+    ds = mom6_restart()
+    ds = xr.merge([ds, mom6_static(ds)]).isel(Layer=0)
+    with pytest.raises(ValueError, match="'u' is a component along one of the grid's axes.*winds="):
+        priors(ds, AT, "80 km", variable="u")
+
+
 def test_mom6_without_h_has_depths_only_on_z_star_layers():
     rows = pd.DataFrame({"lat": 44.5, "lon": 10, "depth": [5, 90]})
     rows.attrs["positive"] = {"depth": "down"}
@@ -178,6 +185,11 @@ def test_icon_by_pressure_and_by_number():
 def test_icons_level_numbers_are_never_taken_for_heights(radius):
     with pytest.raises(ValueError, match="'height' only numbers the levels.*'altitude'"):
         priors(icon()[["temp"]], AT | {"height": [2.0]}, radius)
+
+
+def test_icons_wind_across_the_edges_is_not_observed_as_it_is():
+    with pytest.raises(ValueError, match="'vn' is the component across the edges"):
+        priors(icon().isel(height=0), AT, "80 km", variable="vn")
 
 
 def test_icon_takes_a_column_height_with_a_radius_in_altitude():

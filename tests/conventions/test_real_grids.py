@@ -111,6 +111,16 @@ def test_roms(data, name, grid):
     assert top == pytest.approx(ds.temp[-1, 4, 6].item(), abs=0.3)
 
 
+def test_roms_surface_currents_are_turned_by_the_files_own_angle(data):
+    ds = md.open_state(data / "grids/WCOFS_subset.nc").isel(ocean_time=0).compute()
+    ds.u_sur[:], ds.v_sur[:] = 1, 0
+    row = {"lat": [ds.lat_rho[30, 10].item()], "lon": [ds.lon_rho[30, 10].item()]}
+    with pytest.raises(ValueError, match="winds="):
+        priors(ds, row, "20 km", variable="v_sur")
+    northward = priors(ds, row, "20 km", variable="v_sur", winds=("u_sur", "v_sur"))
+    assert northward == pytest.approx(np.sin(ds.angle[30, 10].item()), abs=0.005)
+
+
 def test_perfect_sondes_in_wrf(data):
     ds, rng = md.open_state(data / "wrf-katrina/wrfout_katrina.nc").isel(Time=[0]).compute(), np.random.default_rng(0)
     (j, i), wanted = rng.integers(0, 48, (2, 50)), rng.uniform(6e4, 9e4, 50)
