@@ -15,7 +15,7 @@ import xarray as xr
 from ..conventions.vertical import Vertical
 from ..observations.polls import Summary
 from ..observations.schema import LevelColumn
-from ..observations.spread import WINDOW, Places, hashed, is_series, with_levels
+from ..observations.spread import NO_PLACES, WINDOW, Places, hashed, is_series, with_levels
 from ..observations.table import INDIRECT, Table
 from ..observations.times import DAY, as_stamp, comparable, gives_only_days, gives_only_periods, rough_seconds
 from ..units import convert
@@ -102,9 +102,9 @@ class Account(NamedTuple):
 
         extent = Summary.of(times)
         is_short = table.poll is None and extent.most - extent.least <= WINDOW
-        rows = slice(0, 0 if is_short or self.window else None)  # then the places do not matter
-        own = [values[table.first_own :][rows] for values in coordinates]
-        places = Places.of(hashed(own), times[rows])
+        places = NO_PLACES
+        if not (is_short or self.window):
+            places = Places.of(hashed([values[table.first_own :] for values in coordinates]), times)
 
         lasting = DAY if gives_only_days(table, column) else 0
         rule = partial(_about_times, self._replace(moment=moment, labels=()), column, lasting)

@@ -6,6 +6,7 @@ A column is a candidate by its type, its unit and what it declares. Names choose
 import re
 from collections.abc import Collection
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -233,6 +234,7 @@ def upward_kind(name: str, attrs: dict[str, str]) -> Upward | None:
     return kind or Upward.LENGTH
 
 
+@lru_cache(maxsize=4096)
 def _kind_of_name(name: str) -> Upward | None:
     own = [word for word in words(name) if not (_NEUTRAL.fullmatch(word) or _is_level_unit(word))]
     kinds = [_kind_of_word(word) for word in own]
@@ -243,6 +245,7 @@ def _kind_of_name(name: str) -> Upward | None:
     return None if is_at_the_surface or is_a_gauge else kinds[0]
 
 
+@lru_cache(maxsize=4096)
 def _kind_of_word(word: str) -> Upward | None:
     return next((kind for kind, pattern in _BY_WORD.items() if pattern.fullmatch(word)), None)
 

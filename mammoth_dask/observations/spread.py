@@ -22,6 +22,8 @@ SEASON = 45 * DAY
 _PLACES = 256
 """The size of a sample of places."""
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_CACHED_ROWS = 2**14
+"""As many hashes as stay in the processor's cache."""
 _HIGHEST_GROUND = 6000
 _LOWEST_GROUND = -50
 _MIXED_LAYER = 20
@@ -42,15 +44,15 @@ class Places(NamedTuple):
     @classmethod
     def of(cls, hashes: np.ndarray, values: np.ndarray) -> "Places":
         """Sample the rows, given the hash of each one's place. Those whose value is not finite are left out."""
-        is_known = np.isfinite(values)
         share = 4 * _PLACES / max(len(hashes), 1)
         while share < 1:  # a few rows usually hold enough places
-            rows = np.flatnonzero(is_known & (hashes < np.uint64(share * 2**64)))
+            rows = np.flatnonzero(hashes < np.uint64(share * 2**64))
+            rows = rows[np.isfinite(values[rows])]
             if len(pd.unique(hashes[rows])) >= _PLACES:
                 break
             share *= 16
         else:
-            rows = np.flatnonzero(is_known)
+            rows = np.flatnonzero(np.isfinite(values))
         return cls(hashes[rows], np.ones(len(rows)), values[rows], values[rows]).merged()
 
     @classmethod
@@ -73,24 +75,29 @@ class Places(NamedTuple):
 
     def usual_range(self) -> tuple[float, float]:
         """Return the range of the numbers, without the few that may be fill values."""
-        low = np.quantile(self.least, 0.1, method="lower")
-        high = np.quantile(self.most, 0.9, method="higher")
-        return float(low), float(high)
+        few = (len(self.rows) - 1) // 10
+        return float(np.sort(self.least)[few]), float(np.sort(self.most)[-1 - few])
+
+
+NO_PLACES = Places(np.empty(0, np.uint64), np.empty(0), np.empty(0), np.empty(0))
 
 
 def hashed(keys: Sequence[np.ndarray]) -> np.ndarray:
     """Return a hash of each row's entries in some columns. A number has the same hash in any type."""
     hashes = np.zeros(len(keys[0]), np.uint64)
-    for values in keys:
-        hashes ^= _bits(values)
-        hashes ^= hashes >> np.uint64(32)
-        hashes *= _ODD
+    columns = list(map(_bits, keys))
+    for start in range(0, len(hashes), _CACHED_ROWS):
+        part = hashes[start : start + _CACHED_ROWS]
+        for bits in columns:
+            part ^= bits[start : start + _CACHED_ROWS]
+            part ^= part >> np.uint64(32)
+            part *= _ODD
     return hashes
 
 
 def _bits(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind in "Mm":
-        return values.astype(f"{values.dtype.kind}8[us]").view(np.uint64)
+        return values.astype(f"{values.dtype.kind}8[us]", copy=False).view(np.uint64)
     if values.dtype.kind in "biuf":
         return values.astype(np.float64, copy=False).view(np.uint64)
     codes, labels = pd.factorize(values)

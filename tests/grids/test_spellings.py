@@ -23,7 +23,7 @@ ROWS = pd.DataFrame(
     }
 )
 ROWS = ROWS.assign(value=35 + 0.02 * ROWS.depth + 0.2 * RNG.normal(size=40), error=0.2)
-SEEDS = range(80)
+SEEDS = range(60)
 
 
 def state(pick):

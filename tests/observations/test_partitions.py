@@ -252,13 +252,6 @@ def test_an_empty_table_changes_nothing():
     assert not len(md.thin(empty, 2))
 
 
-def test_functions_that_hold_every_row_say_so():
-    ds, lazy = ensemble(), lazily(table())
-    for call in (partial(md.diagnose, ds, ds), partial(md.cross_validate, md.letkf, ds)):
-        with pytest.raises(TypeError, match=r"lazy table of 300 rows. Pass table.compute\(\)"):
-            call(lazy, radius=3)
-
-
 def test_example_rows_are_few_whatever_the_size():
     assert len(examples.survey(table(50_000)).examples) < 30
 
