@@ -1,6 +1,6 @@
 """`iterate`: MapReduce in a loop over cached parts of the data, after Twister4Azure. It uses none of the gridded code.
 
-`loop` is the entry point. It reads the `parts`, and gives each iteration to the runner in `local` or `cluster`. Both
+Begin with `loop`. It reads the `parts`, and gives each iteration to the runner in `local` or `cluster`. Both
 find the parts in the `cache`, fill it by `loading`, and run the tasks of `graph`, whose functions are in `steps` and
 `shuffle`. On a cluster, `placement` decides which worker is each part's host: the one that maps it.
 """

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from distributed import Client
 
 from ..version import __version__
-from .requests import Survey, begin, run_on_worker
+from .requests import Survey, run_on_worker
 
 _lock = threading.Lock()
 _surveys: WeakKeyDictionary[Client, Survey] = WeakKeyDictionary()
@@ -25,8 +25,7 @@ def require_same(client: Client) -> list[str]:
     """Raise `RuntimeError` if the scheduler or a worker differs. Otherwise return the addresses of the workers."""
     with _lock:
         if client not in _surveys:
-            request = begin(client, lambda: _difference(client.run_on_scheduler))
-            _refuse("the scheduler", request.result())
+            _refuse("the scheduler", client.sync(_difference, client.run_on_scheduler))
             _surveys[client] = Survey(_difference_of_worker)
 
         workers = list(client.nthreads())
