@@ -88,7 +88,8 @@ class Store:
         return bool(about.get("version") != __version__ or cycle < about["version_from"])
 
     def _open(self) -> xr.Dataset:
-        return xr.open_zarr(zarr_source(self.path), mask_and_scale=False, decode_times=False, consolidated=True)
+        as_stored: dict[str, Any] = {"mask_and_scale": False, "decode_times": False, "concat_characters": False}
+        return xr.open_zarr(zarr_source(self.path), consolidated=True, **as_stored)
 
     def digests(self) -> list[int]:
         """Return the digest of the observations of each finished cycle."""

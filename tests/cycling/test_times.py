@@ -57,3 +57,9 @@ def test_a_store_that_has_lost_its_dates_is_refused(tmp_path):
     cycles(state, 1, tmp_path / "s", forecast)
     with pytest.raises(ValueError, match="lost the dates of 'seen'"):
         cycles(state, 2, tmp_path / "s", forecast)
+
+
+def test_an_array_of_single_characters_resumes_as_it_was(tmp_path):
+    state = xr.Dataset({"flag": ("site", np.array([b"a", b"b"]))})
+    cycles(state, 1, tmp_path / "s")
+    xr.testing.assert_identical(cycles(state, 2, tmp_path / "s")[0], state)

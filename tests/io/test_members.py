@@ -234,3 +234,31 @@ def test_a_stale_member_is_named_wherever_its_model_keeps_the_time(tmp_path, nam
     with pytest.raises(ValueError, match=rf"mem1.nc: is valid at .*drop_variables=\['{name}'\]"):
         md.open_state(tmp_path / "mem*.nc")
     assert md.open_state(tmp_path / "mem*.nc", drop_variables=name).sizes["member"] == count
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate dimension names")
+@pytest.mark.parametrize("kind", ["enum", "compound", "ragged", "big-endian", "square"])
+def test_rare_kinds_of_variable_come_back_and_can_be_changed(tmp_path, kind):
+    for member in (1, 2):
+        with netCDF4.Dataset(tmp_path / f"mem{member}.nc", "w") as file:
+            file.createDimension("x", 2)
+            file.createVariable("t", "f4", "x")[:] = member
+            if kind == "enum":
+                names = file.createEnumType("u1", "names", {"a": 1, "b": 2, "none": 255})
+                file.createVariable("v", names, "x", fill_value=255)[:] = np.uint8([member, 1])
+            elif kind == "compound":
+                pair = np.dtype([("a", "f4"), ("b", "i4")])
+                file.createVariable("v", file.createCompoundType(pair, "pair"), "x")[:] = np.full(2, member, pair)
+            elif kind == "ragged":
+                rows = np.array([np.int32([member]), np.int32([1, 2])], object)
+                file.createVariable("v", file.createVLType("i4", "row"), "x")[:] = rows
+            elif kind == "big-endian":
+                file.createVariable("v", ">i2", "x", endian="big")[:] = member
+            else:
+                file.createVariable("v", "i4", ("x", "x"))[:] = 7
+
+    ds = md.open_state(tmp_path / "mem*.nc")
+    md.io.write_members(ds.isel(member=[1, 1]), tmp_path / "mem*.nc", tmp_path / "new{member}.nc")
+    assert (tmp_path / "new2.nc").read_bytes() == (tmp_path / "mem2.nc").read_bytes()
+    with netCDF4.Dataset(tmp_path / "new1.nc") as new, netCDF4.Dataset(tmp_path / "new2.nc") as second:
+        assert repr(new["v"][...]) == repr(second["v"][...]) and new["t"][0] == 2

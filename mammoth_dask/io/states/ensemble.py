@@ -100,7 +100,9 @@ def fields_of(member: xr.Dataset) -> list[Hashable]:
     fields = []
     for name in member.data_vars:
         variable = member.variables[name]
-        if variable.ndim and variable.dtype.kind in "biuf" and name not in bounds and not locates(name, variable):
+        is_array = variable.ndim > 0 and variable.dtype.kind in "biuf"
+        has_a_dimension_twice = len(set(variable.dims)) < variable.ndim  # as GEOS's table of its faces' contacts
+        if is_array and not has_a_dimension_twice and name not in bounds and not locates(name, variable):
             fields.append(name)
     return fields
 

@@ -18,7 +18,7 @@ from ...conventions.dimensions import is_time
 from ...units import convert
 from ..formats.locks import NETCDF_LOCK
 from ..formats.packing import Packing, declared_fills, packing_of
-from ..states.ensemble import unequal_cells
+from ..states.ensemble import are_equal, is_ragged, unequal_cells
 from .encoding import is_checksum
 from .templates import Place, Template
 
@@ -44,8 +44,7 @@ def patched_copy(source: Path, copy: Path, shown: str) -> Iterator[Callable[[Pla
 def _patch(template: Template, file: Any, shown: str, place: Place, values: xr.Variable) -> None:
     old = template[place]
     new = _like(old, values, place.name)
-    is_comparable = is_time(new) == is_time(old)  # ds may hold as numbers what we read as dates
-    changed = unequal_cells(new, old.values) if is_comparable else np.ones(new.shape, bool)
+    changed = _changed_cells(new, old)
     if not changed.any():
         return
 
@@ -55,7 +54,9 @@ def _patch(template: Template, file: Any, shown: str, place: Place, values: xr.V
         dtype = np.dtype(object) if variable.dtype is str else np.dtype(variable.dtype)
     read = partial(_read, variable, dtype)
     what = f"{shown}: {place.name!r}"
-    if dtype.kind in "SO":
+    if is_ragged(new):
+        stored = new
+    elif dtype.kind in "SO":
         stored = _with_text(read(), new, changed, attrs, what)
     elif dtype.kind in "iuf":
         numbers = _time_numbers(new, old, read(), what) if is_time(new) else new
@@ -69,6 +70,14 @@ def _patch(template: Template, file: Any, shown: str, place: Place, values: xr.V
         for key, value in attrs.items():
             if is_checksum(key, value):
                 variable.delncattr(key)
+
+
+def _changed_cells(new: np.ndarray, old: xr.Variable) -> np.ndarray:
+    if is_time(new) != is_time(old):  # ds may hold as numbers what we read as dates
+        return np.ones(new.shape, bool)
+    if is_ragged(new) or new.dtype.kind == "V":
+        return np.full(new.shape, not are_equal(new, old.values))
+    return unequal_cells(new, old.values)
 
 
 def _read(variable: Any, dtype: np.dtype) -> np.ndarray:
