@@ -23,8 +23,6 @@ from .axes import Frame, Mapped, Spatial
 from .levels import matching_column
 from .radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff
 
-__all__ = ["Frame", "Frames", "Spatial"]
-
 
 class Frames:
     """Finds the frame of each variable of a state. `candidates` are the table's columns that may hold levels."""

@@ -44,14 +44,7 @@ class Matching:
         self.window = window
         self.layer = layer
         self.times = [column for column in date_columns(table) or counter_columns(table) if column not in measured]
-        self.levels = [each for each in level_columns(table, measured) if self._could_be_a_position(each)]
-
-    def _could_be_a_position(self, column: LevelColumn) -> bool:
-        """Leave out a column that is empty, or that is the column `value` under its own name."""
-        values = self.table.columns[column.name]
-        measured = self.table.columns.get("value")
-        is_the_value = bool(self.table.dims) and measured is not None and np.array_equal(values, measured)
-        return first_known(values) is not None and not is_the_value
+        self.levels = level_columns(table, measured)
 
     def positions(self) -> list[str]:
         """Return the columns that surely hold times or levels."""

@@ -21,6 +21,8 @@ from ..observations.unit_columns import with_unit_columns
 
 _ROW = "_row"
 _CELL = "_cell"
+_CODES = np.array([-999, -999.9, -9999, -9999.9, -99999, -999999, -32767, -32768], np.float32)
+_HUGE_CODES = np.array([1e20, 1e30, 1e36, 9.96921e36, 1e37, 1e38, np.finfo(np.float32).max], np.float32)
 
 
 def thin(
@@ -50,8 +52,8 @@ def thin(
     by : str or sequence of str
         Further columns whose values are kept apart, such as a channel's.
     value, error : str
-        The columns of values and errors, as for `letkf`, if the table has them. Rows that lack one, or a position,
-        are returned as they are, so that the analysis reports them.
+        The columns of values and errors, as for `letkf`, if the table has them. Rows that lack one or a position,
+        or whose value is a code such as -999, are returned as they are, so that the analysis reports them.
     storage_options : mapping, optional
         Credentials and other options for fsspec, if `observations` is a URL.
 
@@ -100,6 +102,8 @@ class _Thinning(NamedTuple):
         positions = self.spacing.positions(table)
         needed = [table.numbers(name) for name in (self.value, self.error) if name]
         is_whole = np.logical_and.reduce([np.isfinite(each) for each in (*positions, *needed)])
+        if self.value:
+            is_whole &= ~_could_be_fills(table.numbers(self.value))
 
         # A row that lacks something is a cell of its own.
         keys = [np.where(is_whole, -1, table.rows), *map(np.floor, positions), *self.spacing.labels(table)]
@@ -116,6 +120,13 @@ class _Thinning(NamedTuple):
         counts = np.bincount(cell, table.columns.get("count") if self.has_counts else None)
         columns["count"] = counts[cell[chosen]].astype(int)
         return as_frame(columns).set_axis(table.rows[chosen])
+
+
+def _could_be_fills(values: np.ndarray) -> np.ndarray:
+    """Mark the usual codes for a missing value. An analysis drops one as a gross error, unless a mean hides it."""
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32)  # as files store them
+    return np.isin(single, _CODES) | np.isin(np.abs(single), _HUGE_CODES)
 
 
 def _most_central(cell: np.ndarray, positions: Sequence[np.ndarray]) -> np.ndarray:

@@ -202,9 +202,17 @@ def level_columns(table: Table, measured: Collection[str] = ()) -> list[LevelCol
         unit = level_unit(table, name)
         kind = upward_kind(name, attrs | ({"units": unit} if unit else {}))
         is_possible = _is_level_unit(unit) if unit else any(map(_kind_of_word, words(name)))
-        if kind or is_possible:
+        if (kind or is_possible) and not _is_empty_or_the_value(table, name):
             found.append(LevelColumn(name, kind, unit))
     return found
+
+
+def _is_empty_or_the_value(table: Table, name: str) -> bool:
+    """Tell whether a column is all missing, or is the column `value` under the name of the array that it came from."""
+    values = table.columns[name]
+    if first_known(values) is None:
+        return True
+    return bool(table.dims) and "value" in table.columns and np.array_equal(values, table.columns["value"])
 
 
 def level_unit(table: Table, column: str) -> str | None:

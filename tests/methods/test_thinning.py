@@ -99,6 +99,12 @@ def test_the_gates_of_one_beam_are_merged_but_not_those_of_another():
     assert md.thin(gates, 1, average=True).value.tolist() == [2, 6]
 
 
+@pytest.mark.parametrize("fill", [-999.0, -9999.9, 9.96921e36])
+def test_a_fill_value_is_not_hidden_in_a_mean(fill):
+    thinned = md.thin({"x": [0.1, 0.5, 0.8], "value": [280, fill, 282]}, 1, average=True)
+    assert sorted(thinned.value) == sorted([fill, 281])
+
+
 def test_an_entry_of_the_spacing_merges_levels_or_times_under_any_name():
     table = declared({"x": 0.5, "DEPH": [0.01, 0.02, 0.3], "JULD": DAYS[[0, 1, 1]], "value": [1.0, 3, 9]}, DEPH="km")
     spacing = {"horizontal": 1, "depth": "100 m", "time": "1000 days"}
