@@ -12,10 +12,10 @@ from mammoth_dask.geometry.grid import Grid
 from mammoth_dask.geometry.metric import Axis, Metric
 from mammoth_dask.kernels.block import PointState
 from mammoth_dask.methods.filtering.applying import Members, Rules, Updated
-from mammoth_dask.methods.filtering.letkf import Letkf
+from mammoth_dask.methods.filtering.kalman import Kalman
 from mammoth_dask.methods.filtering.tapers import gaspari_cohn
 from mammoth_dask.methods.filtering.weighing import Local
-from mammoth_dask.methods.observing.alarms import Roster
+from mammoth_dask.methods.observing.roster import Roster
 
 STENCIL = np.argwhere(np.hypot(*np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1]) <= RADIUS) - RADIUS
 DISTANCES = np.hypot(*STENCIL.T)
@@ -87,12 +87,14 @@ def filter_points(members, starts, index, scaled_distance, rows):
     count, size = members.shape
     points = np.arange(len(members))
     fields = {"innovation": rows[:, -size - 1], "perturbations": rows[:, -size:], "error": np.ones(len(rows))}
-    state = PointState(points, {"t": members}, (count,), points, ())
-    local = Local(starts, index, gaspari_cohn(scaled_distance), fields, points, state)
-    rules = Rules({"t": Updated(0, -np.inf, np.inf)}, size, 0.0, 0.0, Roster("member", ()))
-    in_place = Members(rules, state, state.views, {})
+    state = PointState(points=points, views={"t": members}, shape=(count,), slots=points, located_by=())
+    local = Local(starts, index, weights=gaspari_cohn(scaled_distance), fields=fields, covered=points, state=state)
+
+    unbounded = Updated(member=0, lowest=-np.inf, highest=np.inf)
+    rules = Rules({"t": unbounded}, size, rtps=0.0, rtpp=0.0, roster=Roster("member", ()))
+    in_place = Members(rules, state, targets=state.views, at_surface={})
     factors = np.pad(np.ones(count), (0, -count % 8))
-    in_place.act(0, count, factors, lambda perturbations: Letkf().update(local, perturbations, in_place.scratch))
+    in_place.act(0, count, factors, lambda perturbations: Kalman().update(local, perturbations, in_place.scratch))
     return members
 
 

@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from functools import partial
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -140,3 +142,23 @@ def test_a_task_that_only_passes_data_on_goes_first_and_beside_its_anchor(thread
 
 def where(label, *inputs):
     return get_worker().address
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_settling_the_doubts_neither_stalls_a_run_nor_holds_back_a_lazy_state(request, on_cluster, is_lazy):
+    ds, table = scene(seconds=0, others=0, blocks=8)
+    ds = ds[["t"]] if is_lazy else ds[["t"]].compute(scheduler="sync")
+    table = {name: table[name] for name in ("y", "x", "value")}
+    call = partial(md.optimal_interpolation, ds, table, radius=1.5, length_scale=1, background_error=1, error=1)
+    with dask.config.set(scheduler="sync"):
+        expected = call(blocks=dict(ds.sizes)).compute()
+
+    scheduler = request.getfixturevalue("threaded") if on_cluster else "sync"
+    with dask.config.set(scheduler=scheduler), md.monitor(progress=False) as report:
+        result = call(blocks={"y": 10, "x": 10}).compute()
+    xr.testing.assert_identical(result, expected)
+    triggers = report.tasks.query("role == 'trigger'")
+    aggregates = report.tasks.query("role == 'aggregate'")
+    assert len(aggregates) == 64
+    assert (aggregates.start.min() < triggers.start.max()) == is_lazy
