@@ -32,7 +32,7 @@ _SPELLINGS = {
     "kg kg-1": r"kg ?/ ?kg|kgkg-1",
     "W m-2": r"w ?/ ?m\^?2|wm-2",
     "km": r"km|kilometers?|kilometres?",
-    "m s-1": r"m ?/ ?s(ec)?|ms(\^|\*\*)?-1|mps|m[ .]s(ec)?(\^|\*\*)?-1",
+    "m s-1": r"m ?/ ?s(ec)?|ms(\^|\*\*)?-1|mps|m[ .]s(ec)?(\^|\*\*)?-1|met(er|re)s? per second",
     "km h-1": r"km ?/ ?hr?|kmh(-1)?|kph",
     "mm h-1": r"mm ?/ ?h(r|our)?|mmh(r)?-1",
     "DU": r"du|dobson([ _]units?)?s?",

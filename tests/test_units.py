@@ -34,7 +34,10 @@ CELSIUS = ["deg_C", "degC", "degree_Celsius", "celsius", "°C", "Degree Celsius"
         ("dBZ", "dbz", 2),
         ("radians", "degrees_east", np.degrees(2)),
         ("1 / s", "s-1", 2),
-        *[(name, "knot", 2 * 3600 / 1852) for name in ["M/S", "ms-1", "meters_per_second", "m s**-1"]],
+        *[
+            (name, "knot", 2 * 3600 / 1852)
+            for name in ["M/S", "ms-1", "meters_per_second", "Metres per Second", "m s**-1"]
+        ],
         ("mm", "kg m-2", 2),
         ("kg m**-2", "m", 0.002),
         ("mm/h", "kg m-2 s-1", 2 / 3600),

@@ -53,6 +53,13 @@ def _generic_2(s: Any, c: Any, eta: Any, depth: Any, depth_c: Any) -> Any:
     return eta + (eta + depth) * (depth_c * s + depth * c) / (depth_c + depth)
 
 
+def _sigma_over_z(sigma: Any, eta: Any, depth: Any, depth_c: Any, nsigma: Any, zlev: Any, dim: str) -> Any:
+    """Return sigma levels above fixed ones. Older files count the former in `nsigma`, and newer leave `zlev` empty."""
+    following = eta + sigma * (np.minimum(depth, depth_c) + eta)
+    number = xr.Variable(dim, np.arange(1, sigma.sizes[dim] + 1))
+    return following.where((number <= nsigma) | np.isnan(zlev), zlev)
+
+
 def _stacked(h: Any, dim: str) -> Any:
     """Return the middles of layers that have these thicknesses, from the sea's surface downwards.
 
@@ -83,6 +90,7 @@ _RULES = {
     "ocean_s_coordinate": _Rule(Result.OCEAN, ("depth", "eta", "depth_c"), _stretched),
     "ocean_s_coordinate_g1": _Rule(Result.OCEAN, ("depth", "eta", "depth_c"), _generic_1),
     "ocean_s_coordinate_g2": _Rule(Result.OCEAN, ("depth", "eta", "depth_c"), _generic_2),
+    "ocean_sigma_z_coordinate": _Rule(Result.OCEAN, ("depth", "eta", "depth_c", "zlev"), _sigma_over_z),
     # The rest are models' own.
     "hybrid_log_pressure": _Rule(Result.PRESSURE, (), lambda b, ap, lnps: ap + b * np.exp(lnps)),
     "wrf_pressure": _Rule(Result.PRESSURE, ("p", "base"), lambda p, base: p + base),

@@ -137,11 +137,16 @@ class Verticals:
             own = named(self.ds, name).dims
             has_levels = name in self.ds.dims or any(self._along(each) in own for each in complete)
             return [] if has_levels else complete
-        if complete or not formulas:
+        if complete:
             return complete
 
         alias = self._alias(name)
-        if alias and not self._is_nominal(alias):
+        if not formulas and alias and link(self.ds.variables[alias], "formula_terms"):
+            raise ValueError(
+                f"radius names {name!r}, but the formula_terms of {alias!r} are of no kind that can be computed: give "
+                f"ds a variable {name!r} with the true levels, or for the nominal levels name {alias!r}"
+            )
+        if not formulas or (alias and not self._is_nominal(alias)):
             return []
         raise self._incomplete(name, formulas[0], nominal=alias)
 

@@ -221,6 +221,20 @@ def test_fields_on_pressure_levels_keep_them_beside_hybrid_coefficients():
     assert at(ds, "pressure", [750], units={"pressure": "hPa"}) == pytest.approx([1.5])
 
 
+@pytest.mark.parametrize(("count", "fixed"), [("nsigma: n", [0, 0, -60]), ("", [np.nan, np.nan, -60])])
+def test_sigma_levels_over_fixed_ones(count, fixed):
+    terms = f"sigma: s eta: eta depth: depth depth_c: hc zlev: fixed {count}"
+    ds = columns("k", [1, 2, 3], {"standard_name": "ocean_sigma_z_coordinate", "formula_terms": terms}, [1, 2, 3])
+    ds = ds.assign(s=("k", [-0.25, -0.75, np.nan]), fixed=("k", fixed), eta=1.0, depth=100.0, hc=19.0, n=2)
+    assert at(ds, "depth", [4, 14, 60]) == pytest.approx([1, 2, 3])
+
+
+def test_a_formula_of_an_unknown_kind_is_refused():
+    ds = columns("lev", [5, 50], DOWN | {"standard_name": "ocean_double_sigma_coordinate", "formula_terms": "z1: top"})
+    with pytest.raises(ValueError, match="no kind that can be computed.*nominal levels name 'lev'"):
+        at(ds, "depth", [20])
+
+
 def test_nominal_levels_never_stand_in_for_a_formula():
     ds = columns("lev", [100, 900], HYBRID | {"units": "hPa", "formula_terms": "a: hyam b: hybm p0: P0 ps: PS"})
     with pytest.raises(ValueError, match="lacks.*for the nominal levels name 'lev'"):
