@@ -240,3 +240,11 @@ def test_the_codes_of_a_surface_report_are_no_values(file_of):
         for values in ([113, -0.02, -0.1, 0], [100, 0.0, 0.1, 360])
     ]
     np.testing.assert_allclose(read_observations(file_of(*reports))[keys], [[np.nan] * 4, [100, 0, 0.1, 360]])
+
+
+def test_a_sounding_at_the_south_pole(file_of):
+    values = {"#1#latitude": -90.0, "pressure": [6e4, 5e4], "airTemperature": [240.0, 230]}
+    values |= {"latitudeDisplacement": [0.0, -0.1], "longitudeDisplacement": [0.0, 0]}
+    table = read_observations(file_of(report(309052, 2, {"": [0], "Extended": [2]}, values)))
+    np.testing.assert_allclose(table[["latitude", "longitude"]], [[-90, -20], [-89.9, 160]])
+    assert table.latitude.min() == -90

@@ -124,17 +124,17 @@ def _open_stored(path: Location, kind: str, group: str | None) -> xr.Dataset:
 
 
 def _open_netcdf(path: Location, group: str | None, options: dict[str, Any]) -> xr.Dataset:
-    """Open a netCDF file lazily, but for its variable-length strings, which come from an image of the file.
+    """Open a netCDF file lazily, but for its strings and other arrays of varying length, which come from an image.
 
-    HDF5 shares a file among its handles. If strings are read through one that is then closed while another stays
+    HDF5 shares a file among its handles. If those are read through one that is then closed while another stays
     open, the next opening of that file crashes the process. An image in memory is shared with nothing.
     """
     import netCDF4
 
     store = xr.backends.NetCDF4DataStore.open(str(path), group=group, lock=NETCDF_LOCK)
-    strings = [name for name, variable in store.ds.variables.items() if variable.dtype is str]
-    ds = xr.open_dataset(store, cache=False, drop_variables=strings, **options)
-    if not strings:
+    varying = [name for name, variable in store.ds.variables.items() if isinstance(variable.datatype, netCDF4.VLType)]
+    ds = xr.open_dataset(store, cache=False, drop_variables=varying, **options)
+    if not varying:
         return ds
 
     with (
@@ -143,7 +143,7 @@ def _open_netcdf(path: Location, group: str | None, options: dict[str, Any]) -> 
         netCDF4.Dataset(str(path), memory=image) as root,
     ):
         whole = xr.open_dataset(xr.backends.NetCDF4DataStore(root, group=group, lock=NETCDF_LOCK), **options)
-        variables = {name: whole.variables[name].load() for name in strings} | dict(ds.variables)
+        variables = {name: whole.variables[name].load() for name in varying} | dict(ds.variables)
     result = xr.Dataset({name: variables[name] for name in whole.variables}, attrs=ds.attrs).set_coords(
         list(whole.coords)
     )

@@ -199,6 +199,7 @@ def _completed(table: pd.DataFrame) -> pd.DataFrame:
     for name in ("latitude", "longitude"):
         if f"{name}Displacement" in table:
             table[name] += table.pop(f"{name}Displacement").fillna(0)
+    _fold_at_poles(table)
 
     if {"blockNumber", "stationNumber"} <= set(table):
         number = table["blockNumber"] * 1000 + table["stationNumber"]
@@ -212,6 +213,15 @@ def _completed(table: pd.DataFrame) -> pd.DataFrame:
         if is_code is not None and is_code.any():
             table[name] = table[name].mask(is_code)
     return table.drop(columns="timePeriod", errors="ignore")
+
+
+def _fold_at_poles(table: pd.DataFrame) -> None:
+    """Bring back latitudes that lie just past a pole, by ecCodes' rounding or by a balloon's drift."""
+    excess = table["latitude"].abs() - 90
+    is_past = (excess > 0) & (excess < 5)
+    if is_past.any():
+        table["latitude"] = table["latitude"].mask(is_past, np.sign(table["latitude"]) * (90 - excess.round(6)))
+        table["longitude"] = table["longitude"].mask(is_past & (excess > 1e-6), table["longitude"] % 360 - 180)
 
 
 def _first_known(table: pd.DataFrame, names: Sequence[str]) -> pd.Series:

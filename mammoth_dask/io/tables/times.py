@@ -63,9 +63,8 @@ def find_times(table: pd.DataFrame, attrs: Attributes, time_format: str | None) 
 
     used = [name for name in (date, clock, hours) if name is not None]
     zones = _zones(table, attrs, used)
-    if zones is not None and hours is None and dates.lacks_time_of_day:
-        has_clock = any(first_matches(table[name], WITH_CLOCK) for name in used)
-        zones = zones if has_clock else None  # a whole day keeps its date
+    if zones is not None and hours is None and _are_whole_days(table, dates, used):
+        zones = None  # a day keeps its date
     values = dates.local if zones is None else from_zones(dates, zones)
 
     if "time" in (clock, hours):
@@ -73,6 +72,11 @@ def find_times(table: pd.DataFrame, attrs: Attributes, time_format: str | None) 
     is_usual_name = date is not None and date in ("time", find("time", attrs))
     spent = () if zones is None or hours is None else (hours,)
     return Times(values, replaces=date if is_usual_name else None, spent=spent)
+
+
+def _are_whole_days(table: pd.DataFrame, dates: Dates, used: list[Hashable]) -> bool:
+    """Tell dates that have no time of day from those that are written as midnight."""
+    return dates.lacks_time_of_day and not any(first_matches(table[name], WITH_CLOCK) for name in used)
 
 
 def _joined(dates: pd.Series, clocks: pd.Series) -> pd.Series:
