@@ -13,20 +13,28 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-MEMBERS, STATIONS, CYCLES = 20, 400, 28
-SPIN_UP, APART = 160, 8  # in forecasts of twelve hours
+MEMBERS = 20
+STATIONS = 400
+CYCLES = 28
+SPIN_UP = 160  # forecasts of twelve hours
+APART = 8  # the forecasts between one first state and the next
 ERRORS = {"u": 1.0, "v": 1.0, "t": 1.0, "ps": 1.0}
 TITLES = {"u": "Eastward wind (m/s)", "t": "Temperature (K)", "ps": "Surface pressure (hPa)"}
 
 
 def run(forecast, state, count):
     """Return the states after each of `count` forecasts in a row."""
-    return [state := forecast(state) for _ in range(count)]
+    states = []
+    for _ in range(count):
+        state = forecast(state)
+        states.append(state)
+    return states
 
 
 def network(land, rng):
     """Draw stations, ten times as densely on land as at sea, and three times as densely north of 20° N."""
-    lon, lat = rng.uniform(0, 360, 20_000), np.degrees(np.arcsin(rng.uniform(-0.99, 0.99, 20_000)))
+    lon = rng.uniform(0, 360, 20_000)
+    lat = np.degrees(np.arcsin(rng.uniform(-0.99, 0.99, 20_000)))
     places = xr.Dataset({"lon": ("station", lon), "lat": ("station", lat)})
     odds = np.where(land.sel(places, method="nearest") > 0.5, 10, 1) * np.where(lat > 20, 3, 1)
     return places.isel(station=rng.choice(len(odds), STATIONS, replace=False, p=odds / odds.sum()))
@@ -53,7 +61,8 @@ def prepare(folder):
         shutil.copy(Path(__file__).with_name(name), folder)
 
     print("Spinning up", flush=True)
-    *members, start = run(model.forecast, model.at_rest(), SPIN_UP + APART * (MEMBERS + 1))[SPIN_UP::APART]
+    spun_up = run(model.forecast, model.at_rest(), SPIN_UP + APART * (MEMBERS + 1))
+    *members, start = spun_up[SPIN_UP::APART]
     for number, member in enumerate(members, 1):
         member.squeeze("member").to_netcdf(folder / f"members/{number:02}.nc")
 
@@ -79,7 +88,8 @@ def root_mean(squares):
 
 def score(folder):
     """Print the means of the second half of the run, and draw the whole."""
-    truth, free = xr.load_dataset(folder / "truth.nc"), xr.load_dataset(folder / "free.nc")
+    truth = xr.load_dataset(folder / "truth.nc")
+    free = xr.load_dataset(folder / "free.nc")
     analyses = xr.open_zarr(folder / "analyses.zarr")[list(free)].compute()
     squares = (analyses.mean("member") - truth) ** 2
     curves = {

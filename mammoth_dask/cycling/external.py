@@ -138,7 +138,7 @@ def _filled_in(argument: str, fields: Mapping[str, Any]) -> str:
     return _FIELD.sub(value, argument)
 
 
-def with_members_apart(ds: xr.Dataset, stored: Mapping[str, list[str]], store: Location) -> xr.Dataset:
+def with_members_apart(ds: xr.Dataset, stored: Mapping[str, list[str]]) -> xr.Dataset:
     """Give the analysis the shape that its store has, whose arrays have the dimensions `stored`.
 
     `open_state` gives a scalar or a text the dimension of members only when their files differ in it, which they may
@@ -148,9 +148,6 @@ def with_members_apart(ds: xr.Dataset, stored: Mapping[str, list[str]], store: L
         return ds
     if stored:
         apart = {name for name in ds.variables if MEMBER in stored.get(str(name), ())}
-        for name, variable in ds.variables.items():
-            if MEMBER in variable.dims and name in stored and name not in apart:
-                raise one_for_all(name, store)
     else:
         apart = set(ds.data_vars) - set(fields_of(ds)) - _of_grid_or_clock(ds)
 
@@ -170,11 +167,3 @@ def _of_grid_or_clock(ds: xr.Dataset) -> set[Hashable]:
         for key in ("bounds", "formula_terms", "grid_mapping"):
             names.update(str(variable.attrs.get(key, "")).split())
     return names
-
-
-def one_for_all(name: Hashable, store: Location) -> ValueError:
-    return ValueError(
-        f"the store {store} cannot be resumed: each member's file has its own {name!r}, but the store has one for all. "
-        f"Version 0.1.0 gave every member the first one's scalars, text and coordinates, so its forecasts were made "
-        f"with the wrong ones. The store still opens. Start again with another"
-    )

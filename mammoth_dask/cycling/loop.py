@@ -17,7 +17,7 @@ from ..runtime.cycles import CycleClock, forget_history
 from .digests import has_rows, is_lazy, observations_digest
 from .external import with_members_apart
 from .recording import Recorder
-from .resuming import restored, skip_finished
+from .resuming import refuse_one_for_all, restored, skip_finished
 from .setup import Setup
 from .store import Entry, Store
 
@@ -151,7 +151,8 @@ def _committed_cycle(
         analysis = setup.run_cycle(state, observations, number)
     ds = as_dataset(analysis)
     if setup.model:
-        ds = with_members_apart(ds, store.dimensions(), store.path)
+        refuse_one_for_all(ds, store)
+        ds = with_members_apart(ds, store.dimensions())
         entry = replace(entry, restarts=setup.model.outputs)
     store.commit(ds, number, entry)
     return analysis

@@ -36,7 +36,7 @@ class Recorder:
                 "or call md.diagnose inside your own function"
             )
         self.folder = folder
-        self._diagnose = partial(diagnose, method=analysis.func, **analysis.keywords)
+        self._diagnose: Callable[..., Any] = partial(diagnose, method=analysis.func, **analysis.keywords)
         self._mark = b""
 
     def begin(self, store: Location | None, finished: int) -> None:

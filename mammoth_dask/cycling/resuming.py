@@ -12,7 +12,6 @@ from ..io.writing.members import member_dimension
 from ..runtime import cluster
 from ..version import __version__
 from .digests import digest_if_lazy, has_rows, is_lazy, observations_digest
-from .external import one_for_all
 from .setup import Setup
 from .store import Store
 
@@ -79,6 +78,21 @@ def skip_finished(
     return len(digests)
 
 
+def refuse_one_for_all(ds: xr.Dataset, store: Store) -> None:
+    """Refuse a store of version 0.1.0 that has one value for all members, of a variable in which they differ."""
+    member = member_dimension(ds)
+    if member is None or not store.is_from_another_release(0):
+        return
+    stored = store.dimensions()
+    for name, variable in ds.variables.items():
+        if member in variable.dims and name in stored and member not in stored[str(name)]:
+            raise ValueError(
+                f"the store {store.path} cannot be resumed: each member's file has its own {name!r}, but the store has "
+                f"one for all. Version 0.1.0 gave every member the first one's scalars, text and coordinates, so its "
+                f"cycles were made with the wrong ones. The store still opens. Start again with another"
+            )
+
+
 class _Checks:
     """The comparisons of a call with its store. Where hashes cannot vouch for a cycle, it is run again, once."""
 
@@ -93,11 +107,7 @@ class _Checks:
         """Refuse a first state with another hash, unless another version may have read the same files that way."""
         if not self.store.is_from_another_release(0):
             raise self._refusal("it began from another state")
-        member = member_dimension(self.first)
-        stored = self.store.dimensions()
-        for name, variable in self.first.variables.items():
-            if member in variable.dims and member not in stored.get(str(name), [member]) and variable.dims != (name,):
-                raise one_for_all(name, self.store.path)
+        refuse_one_for_all(self.first, self.store)
 
     def check_observations(self, number: int, observations: Any, stored: int) -> bool:
         """Refuse a set that is not the one that a finished cycle had. Return whether it has any rows."""
@@ -119,6 +129,7 @@ class _Checks:
         if self.allow_changes or number in self._reproduced:
             return
         background = self.setup.background(restored(self.setup, self.store, number - 1))
+        refuse_one_for_all(as_dataset(background), self.store)
         self.store.check(number, self.first)
         try:
             if self._reproduces(number, background, observations):

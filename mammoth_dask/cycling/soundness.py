@@ -12,6 +12,7 @@ import xarray as xr
 from ..conventions.clock import dates_in
 from ..inputs import as_table, is_table
 from ..io.writing.members import member_dimension
+from ..observations.roles import is_about_another
 from .digests import is_lazy
 
 
@@ -124,6 +125,7 @@ def _time_spans(observations: Any, state: xr.Dataset) -> dict[str, tuple[pd.Time
         with suppress(TypeError, ValueError):  # an analysis of the user's own may take what our methods do not
             table = as_table(observations, state)
             columns = {name: pd.Series(each.ravel()) for name, each in table.columns.items() if each.dtype.kind == "M"}
+    columns = {name: column for name, column in columns.items() if not is_about_another(str(name))}
     (ends,) = dask.compute({name: (column.min(), column.max()) for name, column in columns.items()})
     return {name: (_in_utc(first), _in_utc(last)) for name, (first, last) in ends.items() if pd.notna(first)}
 

@@ -262,3 +262,13 @@ def test_rare_kinds_of_variable_come_back_and_can_be_changed(tmp_path, kind):
     assert (tmp_path / "new2.nc").read_bytes() == (tmp_path / "mem2.nc").read_bytes()
     with netCDF4.Dataset(tmp_path / "new1.nc") as new, netCDF4.Dataset(tmp_path / "new2.nc") as second:
         assert repr(new["v"][...]) == repr(second["v"][...]) and new["t"][0] == 2
+
+
+@pytest.mark.parametrize("name", ["all.nc", "all.zarr"])
+def test_what_members_own_survives_one_file_for_all(own, name):
+    ds = md.open_state(own)
+    md.io.write(ds, own.with_name(name))
+    back = md.open_state(own.with_name(name))
+    xr.testing.assert_equal(back, ds)
+    assert "checksum" not in back.t.attrs
+    assert [each.scheme for each in written(back, own)] == ["aaa", "bbb", "ccc"]

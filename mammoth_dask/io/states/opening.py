@@ -130,8 +130,9 @@ def _open_file(path: Location, chunks: Chunks, group: str | None, rule: str | No
 
     ds.encoding["source"] = str(path)
     if group is not None:
-        for each in (ds, *ds.variables.values()):
-            each.encoding[GROUP] = group
+        ds.encoding[GROUP] = group
+        for variable in ds.variables.values():
+            variable.encoding[GROUP] = group
     ds.set_close(source.close)
     return ds
 

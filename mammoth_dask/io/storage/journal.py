@@ -17,7 +17,7 @@ import json
 import os
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from .claims import ClaimError
@@ -47,7 +47,7 @@ class Owner:
     """The writer of a target."""
 
     id: str
-    lead: Location
+    lead: Location = field(compare=False)
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,9 @@ def group_path(group: str | None) -> str:
 
 def opened_group(ds: xr.Dataset) -> str | None:
     """Return the group that `open_state` was given for this dataset, if it still says."""
-    for each in (ds, *ds.variables.values()):
-        if GROUP in each.encoding:
-            return str(each.encoding[GROUP])
+    for encoding in (ds.encoding, *(variable.encoding for variable in ds.variables.values())):
+        if GROUP in encoding:
+            return str(encoding[GROUP])
     return None
 
 
