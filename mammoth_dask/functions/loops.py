@@ -15,7 +15,6 @@ from numba import njit, types
 from numba.extending import overload
 
 from ..memory.scattered import Scattered, fetch
-from ..memory.streaming import copy_past_cache, is_wide
 from .arguments import Batch, Lazy, Record
 from .checks import as_mapping, is_named
 
@@ -29,7 +28,6 @@ class LoopWriter:
 
     def __init__(self, batch: Batch) -> None:
         self.role = batch.role
-        self.per_point = batch.starts is not None
         self.inputs: list[np.ndarray] = []
         self.layouts: list[tuple[str, ...]] = []
 
@@ -104,8 +102,6 @@ class LoopWriter:
 
     def _storing(self, got: str, output: str, example: Any) -> list[str]:
         """Return the lines that store the value of the expression `got`, which is like `example`, in an output."""
-        if self.per_point and is_wide(example):
-            return [f"if not stream({output}[{self.target}], np.ascontiguousarray({got}), flags): return False"]
         if np.ndim(example):
             return [f"if not put({output}[{self.target}], np.asarray({got}), flags): return False"]
         if isinstance(example, np.ndarray):
@@ -115,7 +111,7 @@ class LoopWriter:
 
 def loop_around(function: Any, source: str, layouts: tuple[tuple[str, ...], ...]) -> Any:
     """Compile the source that a `LoopWriter` wrote."""
-    scope: dict[str, Any] = {"function": function, "np": np, "put": _put, "stream": _stream, "fetched": _fetched}
+    scope: dict[str, Any] = {"function": function, "np": np, "put": _put, "fetched": _fetched}
     scope |= {f"Record{number}": _record_type(names) for number, names in enumerate(layouts)}
     exec(source, scope)
     return njit(nogil=True)(scope["loop"])
@@ -139,15 +135,6 @@ def _put(target: np.ndarray, values: np.ndarray, flags: np.ndarray) -> bool:
         flat[index] = value
         nan |= value != value
     flags[1] |= nan
-    return True
-
-
-@njit(nogil=True)
-def _stream(target: np.ndarray, values: np.ndarray, flags: np.ndarray) -> bool:
-    """Do as `_put` does, for wide per-point transitions."""
-    if target.shape != values.shape:
-        return False
-    flags[1] |= copy_past_cache(values.reshape(-1), target.reshape(-1))
     return True
 
 

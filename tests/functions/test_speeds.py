@@ -201,3 +201,23 @@ def test_a_compiled_function_is_not_held_to_the_shapes_of_an_earlier_run():
     functions = njit(lambda state, obs: {"value": np.ones(obs.size)}), lambda arrived, state: {"t": arrived.value.sum()}
     for size in (2, 5):
         assert md.run(STATE, *functions, radius=0.5, observations={"x": [1], "size": size}).t[1].values == size
+
+
+def test_wide_transitions_arrive_whole_and_are_dropped_for_a_nan():
+    @njit
+    def trigger(state, obs, reach):
+        pushes = np.empty((11, len(reach.distance)))
+        for level in range(11):
+            for point, distance in enumerate(reach.distance):
+                pushes[level, point] = np.nan if (level, distance) == (obs.value, 1) else obs.value + level * distance
+        return {"push": pushes.T}
+
+    ds = xr.Dataset({"t": (("x", "level"), np.zeros((12, 11)))})
+    table, expected = {"x": [0, 4, 5, 11], "value": [0.0, 10.0, 20.0, 4.0]}, np.zeros((12, 11))
+    for x, value in zip(*table.values()):
+        for point in range(max(x - 2, 0), min(x + 3, 12)):
+            if abs(point - x) != 1 or value > 10:
+                expected[point] += value + np.arange(11) * abs(point - x)
+    keywords = {"radius": {"x": 2}, "observations": table, "blocks": {"x": 5}}
+    result = md.run(ds, trigger, lambda transitions, state: {"t": transitions.push.sum(axis=0)}, **keywords)
+    np.testing.assert_array_equal(result.t, expected)
