@@ -194,7 +194,8 @@ def _can_copy_class(kind: type) -> bool:
         return any(isinstance(member, FunctionType | property) for name, member in vars(kind).items() if name[0] != "_")
     if _built_in_base(kind) not in (object, dict, list, set) or hasattr(kind, "__del__"):
         return False
-    return all(_can_copy_class(subclass) for subclass in type.__subclasses__(kind))
+    subclasses: list[type] = type.__subclasses__(kind)
+    return all(map(_can_copy_class, subclasses))
 
 
 def _reduced_class(kind: type) -> tuple[Any, ...]:

@@ -51,7 +51,7 @@ def _is_installed(path: str) -> bool:
 @lru_cache(maxsize=256)
 def _installed_in(folder: Path) -> frozenset[str]:
     """Return the files and folders that an installer has put into a folder, as `pip install --target` does."""
-    names = set()
+    names = set[str]()
     for distribution in distributions(path=[str(folder)]):
         if distribution.read_text("RECORD"):  # a project's own egg-info has none
             names.update(file.parts[0] for file in distribution.files or ())
