@@ -20,6 +20,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from ..errors import StorageError
 from .claims import ClaimError
 from .locations import (
     Location,
@@ -178,7 +179,10 @@ def settle(location: Location) -> bool:
     if isinstance(location, Remote) and not location.can_be_written:
         return False
     target = resolved(location)
-    owner = owner_of(target)
+    try:
+        owner = owner_of(target)
+    except StorageError as error:  # the user knows only the file's own name
+        raise StorageError(str(error).replace(str(hidden_folder(target) / "owner"), str(location))) from None
     if owner is None or not _is_committing(owner):
         return False
 
