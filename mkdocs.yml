@@ -43,6 +43,7 @@ nav:
       - Methods: methods.md
       - Grids: grids.md
       - Files: files.md
+      - Writing: writing.md
       - Cycling: cycling.md
       - Job files: jobs.md
       - The command: command.md

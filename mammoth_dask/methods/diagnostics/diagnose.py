@@ -208,14 +208,6 @@ def _with_statistics(
     return report.frame(given, findings, columns)
 
 
-def row_statistics(values: np.ndarray, priors: np.ndarray, posteriors: np.ndarray) -> Fields:
-    columns = {"rank": ranks_of(values, None, _by_member(priors), np.arange(len(values)))}
-    for stage, members in zip(_STAGES, (priors, posteriors)):
-        columns[stage] = _by_member(members).mean(axis=1)
-        columns[f"{stage}_spread"] = members.std(axis=1, ddof=1) if members.ndim > 1 else np.full(len(values), np.nan)
-    return columns | {"innovation": values - columns["prior"]}
-
-
 def _by_member(values: np.ndarray) -> np.ndarray:
     return values if values.ndim > 1 else values[:, None]
 
