@@ -72,7 +72,8 @@ class Use:
 
     @property
     def strides(self) -> list[int]:
-        return [self.stride if dim in self.layout.horizontal else 1 for dim in self.layout.dims]
+        strided = self.layout.horizontal if self.stride > 1 else ()
+        return [self.stride if dim in strided else 1 for dim in self.layout.dims]
 
 
 @dataclass(frozen=True, repr=False, eq=False)

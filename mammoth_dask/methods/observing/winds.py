@@ -78,7 +78,8 @@ def refuse_unrotated(
         if not velocity.may_follow_grid:
             continue
         try:
-            is_turned = any(table.collect(partial(_is_turned, Compass.of(call, name), number)))
+            is_upright = heading_of(call.source.meaning, name) is None
+            is_turned = not is_upright and any(table.collect(partial(_is_turned, Compass.of(call, name), number)))
         except ValueError:  # the coordinates give no angle
             is_turned = velocity is Velocity.GRID and bool(re.match("eastward|northward", standard_name))
         if is_turned:
