@@ -3,13 +3,15 @@
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import wraps
+from numbers import Integral
 from typing import Any, TypeVar, cast
 
 import xarray as xr
 
-from .functions.preparing import prepare
+from .functions.arguments import OFFSET
+from .functions.preparing import may_read, prepare
 from .graph.aggregating import Results, results_of
 from .graph.building import Graph, Runtime, Triggers
 from .grids.grids import Grids
@@ -20,6 +22,7 @@ from .inputs import Observations, State, as_dataset, as_table, is_table, like
 from .io.storage.locations import StorageOptions
 from .kernels.aggregate import UsersAggregate
 from .kernels.earlier import ReadingEarlier, earlier_name
+from .kernels.offsets import CarryingOffsets
 from .observations.table import Table
 from .planning.losses import warn_of_losses
 from .planning.schedule import Options, Schedule, Use, make_schedule
@@ -48,11 +51,30 @@ class RunKeywords:
         return Options(**{each.name: getattr(self, each.name) for each in fields(Options)})
 
 
+def check_state_is_first(args: Sequence[Any]) -> None:
+    """Refuse arguments of `run` that begin with a function, as those of `partial(run, trigger, aggregate)` do."""
+    if args and callable(args[0]):
+        raise TypeError(
+            "md.run takes the state first: write md.run(ds, trigger, aggregate, radius=...). For md.cycle, name the "
+            "functions: functools.partial(md.run, trigger=trigger, aggregate=aggregate, radius=...)"
+        )
+
+
+def checked_most(most: Any) -> int | None:
+    """Check `max_observations`."""
+    if most is None:
+        return None
+    if not isinstance(most, Integral) or isinstance(most, bool) or int(most) < 1:
+        raise ValueError(f"max_observations={most!r} must be a whole number, 1 or more")
+    return int(most)
+
+
 def _names_the_order(function: _Function) -> _Function:
     """Explain a call of `run` that gives the observations by position, as the built-in methods take them."""
 
     @wraps(function)
     def checked(*args: Any, **keywords: Any) -> Any:
+        check_state_is_first(args)
         if any(map(is_table, args[1:])):
             raise TypeError(
                 "md.run takes the observations by name, unlike the built-in methods: write "
@@ -72,6 +94,7 @@ def run(
     radius: Radius,
     observations: Observations | None = None,
     outputs: Mapping[str, Any] | None = None,
+    max_observations: int | None = None,
     blocks: Mapping[str, int] | None = None,
     periodic: Mapping[str, float] | None = None,
     mask: Masking | None = None,
@@ -106,6 +129,9 @@ def run(
         New variables with one number a point, and their types, such as `{"hits": int}`. The aggregate returns them
         by name. Where it does not they are NaN, or 0 for integers. With any, the result is always a Dataset.
         If `ds` has such an output of an earlier call, the aggregate can read it, and the new one replaces it.
+        A pair such as `(int, {"units": "1"})` also gives the variable attributes.
+    max_observations : int, optional
+        Give the aggregate only this many transitions at each point: the nearest, still in input order.
     blocks : mapping, optional
         Block size by dimension. It changes only speed and memory.
     periodic : mapping, optional
@@ -160,7 +186,10 @@ def run(
     options = running.options()
     triggering = prepare(trigger, "trigger")
     aggregating = prepare(aggregate, "aggregate")
+    if triggering.per_point and may_read(aggregate, OFFSET):
+        triggering = replace(triggering, speed=CarryingOffsets(triggering.speed), token=f"{triggering.token}-offsets")
     new = declared(outputs)
+    most = checked_most(max_observations)
 
     given = as_dataset(ds)
     dataset = cleared(given, new)
@@ -181,11 +210,11 @@ def run(
         layout = grids.on(dataset.assign(earlier)).layout([*names, *earlier], written=names)
         speed = ReadingEarlier(speed, replaced)
 
-    use = Use(layout, sampled=names, aggregate=UsersAggregate(speed, aggregating.token), outputs=new)
+    use = Use(layout, sampled=names, aggregate=UsersAggregate(speed, aggregating.token, most), outputs=new)
     runtime = cluster.runtime()
     schedule = make_schedule([use], table, options, runtime.machine, per_point=triggering.per_point)
     (results,) = compile_run(schedule, Triggers(triggering.speed, triggering.token, triggering.steady), runtime)
-    return like(ds, updated(dataset, results), has_outputs=bool(new))
+    return like(ds, updated(dataset, results, new.attrs), has_outputs=bool(new))
 
 
 def understood(
@@ -220,9 +249,14 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def updated(ds: xr.Dataset, new: Mapping[str, xr.Variable]) -> xr.Dataset:
-    """Return the state with these values. Those that it has no variable for are added as outputs."""
-    outputs = {name: xr.Variable(each.dims, each.data, MARK) for name, each in new.items() if name not in ds.variables}
+def updated(
+    ds: xr.Dataset, new: Mapping[str, xr.Variable], attrs: Mapping[str, Mapping[str, Any]] | None = None
+) -> xr.Dataset:
+    """Return the state with these values. Those that it has no variable for are added as outputs, with any `attrs`."""
+    outputs = {}
+    for name, values in new.items():
+        if name not in ds.variables:
+            outputs[name] = xr.Variable(values.dims, values.data, {**(attrs or {}).get(name, {}), **MARK})
     result = ds.assign(outputs) if outputs else ds
     result = result.copy()
     for name, values in new.items():

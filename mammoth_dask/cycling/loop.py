@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import CancelledError
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 from distributed import futures_of
 
+from ..core import check_state_is_first, run
 from ..inputs import State, as_dataset
 from ..io.storage.locations import PathLike, Remote, StorageOptions, locate
 from ..runtime import cluster
@@ -92,6 +94,8 @@ def _check_arguments(sets: Any, analysis: Any, forecast: Any) -> None:
         )
     if not callable(analysis):
         raise TypeError("analysis must be a function, such as functools.partial(md.letkf, radius=10)")
+    if isinstance(analysis, partial) and analysis.func is run:
+        check_state_is_first(analysis.args)
     if not (forecast is None or callable(forecast)):
         raise TypeError("forecast must be a function from one state to the next, or None")
 

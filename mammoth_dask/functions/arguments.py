@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -11,17 +11,32 @@ from ..memory.scattered import Scattered
 Fields = dict[str, np.ndarray]
 
 NO_TRANSITION = "no transition"
+OFFSET = "offset"
+
+NO_SEQUENCE = (
+    "holds several named arrays, and cannot be looped over or indexed by a number. Use the arrays, as in "
+    "transitions.distance[0] or `for distance, value in zip(transitions.distance, transitions.value)`"
+)
 
 
 class Doubt(ValueError):
     """The refusal of one variable. It stops a call only if the user's function reads or changes that variable."""
 
 
-class Record(SimpleNamespace):
+class _Named:
     """Values by name, as attributes or, for names that are no identifiers, as items."""
 
     def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str):
+            raise TypeError(f"this argument {NO_SEQUENCE}")
         return getattr(self, name)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"this argument {NO_SEQUENCE}")
+
+
+class Record(_Named, SimpleNamespace):
+    """One argument of a plain function."""
 
     def __contains__(self, name: str) -> bool:
         return name in vars(self)
@@ -47,7 +62,31 @@ class DoubtfulRecord(Record):
         return super().__getattr__(name)
 
 
-class Lazy:
+class RecordWithOffset(Record):
+    """The transitions of one point, or the reach of one observation. Offsets are computed only if they are read."""
+
+    __slots__ = ("_batch", "_span")
+    _batch: "Lazy"
+    _span: slice
+
+    def __contains__(self, name: str) -> bool:
+        return name in vars(self) or name == OFFSET
+
+    def __dir__(self) -> list[str]:
+        return list({*vars(self), OFFSET})
+
+    def __getattr__(self, name: str) -> Any:
+        if name != OFFSET:
+            raise AttributeError(f"there is no {name!r} here; the names are {', '.join(dir(self))}")
+        offset = self._batch[OFFSET]
+        if isinstance(offset, Lazy):
+            self.offset = Record(**{axis: offset[axis][self._span] for axis in dir(offset)})
+        else:  # the trigger returned a field of this name
+            self.offset = offset[self._span]
+        return self.offset
+
+
+class Lazy(_Named):
     """Like a record, but each value is made when first asked for, so that what is not used costs nothing."""
 
     def __init__(self, names: Iterable[str], make: Callable[[str], Any]) -> None:
@@ -57,9 +96,6 @@ class Lazy:
     @classmethod
     def of(cls, makers: Mapping[str, Callable[[], Any]]) -> "Lazy":
         return cls(makers, lambda name: makers[name]())
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
 
     def __contains__(self, name: str) -> bool:
         return name in self._names

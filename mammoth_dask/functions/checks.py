@@ -1,10 +1,12 @@
 """Check what a user's function returned, and say what was expected instead."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .arguments import Batch
 
@@ -43,7 +45,7 @@ def as_mapping(result: Any, role: str) -> Mapping[str, Any]:
 
 
 def as_numbers(value: Any, name: str, role: str) -> np.ndarray:
-    """Return one value of a result as an array of numbers, with NaN where it is masked."""
+    """Return one value of a result as an array of numbers, with NaN where it is masked. A trigger may give dates."""
     if not isinstance(name, str):
         raise TypeError(f"{role} returned the key {name!r}; expected names that are strings")
     if role == "trigger" and name in RESERVED:
@@ -51,16 +53,48 @@ def as_numbers(value: Any, name: str, role: str) -> np.ndarray:
 
     try:
         if isinstance(value, np.ma.MaskedArray):
-            value = np.ma.filled(value.astype(float), np.nan)
+            value = _unmasked(value)
         array = np.asarray(value)
     except ValueError:  # such as lists of several lengths
         array = np.array(None)
-    if array.dtype.kind not in "biufc":
-        raise TypeError(
-            f"{role} returned {name!r} as {type(value).__name__} {_short(value)}; "
-            f"expected a number or an array of numbers"
-        )
+    if array.dtype.kind in "biufc":
+        return array
+
+    expected = "a number or an array of numbers"
+    if role == "trigger":
+        array = _as_dates(array)
+        if array.dtype.kind in "Mm":
+            return array
+        expected += ", or dates of the standard calendar. For another calendar, return the days since a fixed date"
+    raise TypeError(f"{role} returned {name!r} as {type(value).__name__} {_short(value)}; expected {expected}")
+
+
+def _unmasked(values: np.ma.MaskedArray) -> np.ndarray:
+    if values.dtype.kind in "Mm":
+        return np.ma.filled(values, values.dtype.type("NaT"))
+    return np.ma.filled(values.astype(float), np.nan)
+
+
+def _as_dates(array: np.ndarray) -> np.ndarray:
+    """Convert Python's and pandas' dates and durations to NumPy's, in UTC. Return anything else as it is."""
+    if array.dtype != object:
+        return array
+    entries = array.ravel().tolist()
+    if all(isinstance(entry, date) for entry in entries):
+        return np.array([pd.Timestamp(entry).to_datetime64() for entry in entries]).reshape(array.shape)
+    if all(isinstance(entry, timedelta) for entry in entries):
+        return np.array([pd.Timedelta(entry).to_timedelta64() for entry in entries]).reshape(array.shape)
     return array
+
+
+def check_kinds(dtypes: Collection[np.dtype], name: str) -> None:
+    """Check that a field of the transitions holds only numbers, only dates or only durations."""
+    kinds = {{"M": "a date", "m": "a duration"}.get(dtype.kind, "a number") for dtype in dtypes}
+    if len(kinds) > 1:
+        raise TypeError(
+            f"trigger returned {name!r} as {' and as '.join(sorted(kinds))}; expected the same kind each time. "
+            f"Where a date or a duration is missing, return numpy.datetime64('NaT') or numpy.timedelta64('NaT')"
+        )
 
 
 def check_shape(shape: tuple[int, ...], expected: tuple[int, ...], name: str, role: str, why: str) -> None:

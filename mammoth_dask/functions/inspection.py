@@ -5,7 +5,7 @@ import gc
 import inspect
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from importlib.metadata import distributions
@@ -23,6 +23,7 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), PACKAGE, "<frozen")
 _MOST_STEPS = 6
 _MOST_PARTS = 1000
 """How deep and how wide a library's object is searched for the user's code."""
+_LOADS = ("LOAD_FAST", "LOAD_DEREF")
 _ADDERS = ("append", "appendleft", "extend")
 _SPECIAL_METHODS = ("__del__", "__getstate__", "__reduce__", "__reduce_ex__", "__dask_tokenize__")
 """A class with one of these holds a resource, or has its own way to copy or hash an object."""
@@ -162,22 +163,37 @@ def only_added_to(code: CodeType) -> set[str]:
     return added_to - read
 
 
-def given_to_len(code: CodeType) -> list[str]:
-    """Return the names that the code passes whole to `len`, and never assigns to."""
-    steps = list(dis.get_instructions(code))
+def _unassigned(names: Iterable[str], steps: Iterable[dis.Instruction]) -> list[str]:
+    """Return those of the names that no step assigns to."""
     assigned = set[str]()
     for step in steps:
         if step.opname.startswith(("STORE_FAST", "STORE_DEREF")):
             # Since Python 3.13, one step may have two names.
             assigned.update([step.argval] if isinstance(step.argval, str) else step.argval)
+    return [name for name in names if name not in assigned]
 
+
+def given_to_len(code: CodeType, functions: Container[str] = ("len",)) -> list[str]:
+    """Return the names that the code passes whole to `len`, or to other `functions`, and never assigns to."""
+    steps = list(dis.get_instructions(code))
     names = []
     for function, argument, call in zip(steps, steps[1:], steps[2:]):
-        is_len = function.opname == "LOAD_GLOBAL" and function.argval == "len"
-        takes_a_name = argument.opname in ("LOAD_FAST", "LOAD_DEREF") and call.opname in ("PRECALL", "CALL")
-        if is_len and takes_a_name and argument.argval not in assigned:
+        is_wanted = function.opname == "LOAD_GLOBAL" and function.argval in functions
+        if is_wanted and argument.opname in _LOADS and call.opname in ("PRECALL", "CALL"):
             names.append(argument.argval)
-    return names
+    return _unassigned(names, steps)
+
+
+def used_as_sequences(code: CodeType) -> list[str]:
+    """Return the names that the code loops over or indexes by a number, and never assigns to."""
+    steps = list(dis.get_instructions(code))
+    names = given_to_len(code, ("enumerate", "iter", "list", "max", "min", "sorted", "sum"))
+    for load, first, second in zip(steps, steps[1:], steps[2:]):
+        is_numbered = first.opname == "LOAD_CONST" and isinstance(first.argval, int)
+        is_indexed = is_numbered and second.opname == "BINARY_SUBSCR"
+        if load.opname in _LOADS and (is_indexed or first.opname in ("GET_ITER", "UNPACK_SEQUENCE")):
+            names.append(load.argval)
+    return _unassigned(names, steps)
 
 
 def returns_nothing(code: CodeType) -> bool:

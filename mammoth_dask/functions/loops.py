@@ -15,7 +15,7 @@ from numba import njit, types
 from numba.extending import overload
 
 from ..memory.scattered import Scattered, fetch
-from .arguments import Batch, Lazy, Record
+from .arguments import OFFSET, Batch, Lazy, Record
 from .checks import as_mapping, is_named
 
 
@@ -152,8 +152,10 @@ def _field(name: str) -> str:
 
 def as_tuple(record: Record) -> Any:
     """Convert a record to the namedtuple that a compiled function takes."""
-    values = [as_tuple(value) if isinstance(value, Record) else value for value in vars(record).values()]
-    record_type = _record_type(tuple(vars(record)))
+    names = sorted({*vars(record), OFFSET} if OFFSET in record else vars(record))
+    fields = [record[name] for name in names]
+    values = [as_tuple(value) if isinstance(value, Record) else value for value in fields]
+    record_type = _record_type(tuple(names))
     return record_type(*values) if values else record_type(0)
 
 

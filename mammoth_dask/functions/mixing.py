@@ -147,7 +147,14 @@ def check_part(part: Part, batch: Batch, whole: Outcome) -> None:
 
         # Where an item has no result, an aggregate's point keeps its value, and a transition is as if it were NaN.
         nothing = np.nan if batch.current is None else batch.current[name][entries]
-        if not _agree(_kept(alone, dropped_alone, nothing), _kept(within, dropped_within, nothing), part.inputs):
+        has_dates = any(values is not None and values.dtype.kind in "Mm" for values in (alone, within))
+        alone = _kept(alone, dropped_alone, nothing)
+        within = _kept(within, dropped_within, nothing)
+        if has_dates:  # nothing rounds them
+            agree = np.allclose(alone, within, rtol=0, atol=0, equal_nan=True)
+        else:
+            agree = _agree(alone, within, part.inputs)
+        if not agree:
             raise _refusal(batch, part, name)
 
 
@@ -163,6 +170,8 @@ def _kept(values: np.ndarray | None, dropped: np.ndarray, nothing: Any) -> np.nd
     """Return a field as floats, with `nothing` in the rows that are dropped or if the field is absent."""
     if values is None:
         return np.asarray(nothing * 1.0)
+    if values.dtype.kind in "Mm":
+        values = (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
     return np.where(dropped.reshape(-1, *[1] * (values.ndim - 1)), nothing, values * 1.0)
 
 

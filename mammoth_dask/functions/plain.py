@@ -7,8 +7,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .arguments import NO_TRANSITION, Batch, Doubt, DoubtfulRecord, Lazy, Outcome, Record
-from .checks import as_mapping, as_numbers, cast, check_alike, check_entries, check_names, check_point_shape, say_where
+from .arguments import NO_TRANSITION, OFFSET, Batch, Doubt, DoubtfulRecord, Lazy, Outcome, Record, RecordWithOffset
+from .checks import (
+    as_mapping,
+    as_numbers,
+    cast,
+    check_alike,
+    check_entries,
+    check_kinds,
+    check_names,
+    check_point_shape,
+    say_where,
+)
 
 
 @dataclass(frozen=True)
@@ -35,22 +45,31 @@ class Plain:
 def items(values: Lazy, starts: Callable[[], np.ndarray] | None, count: int) -> Iterator[Record]:
     """Yield an argument as a plain function sees it, for each item in turn."""
     spans = [slice(*span) for span in pairwise(starts().tolist())] if starts else None
-
-    def by_item(column: Any) -> Iterator[Any]:
-        if isinstance(column, Lazy):  # a record inside this one, such as `reach.offset`
-            return items(column, starts, count)
-        return iter(column) if spans is None else map(column.__getitem__, spans)
+    has_offset = spans is not None and OFFSET in values
 
     columns = {}
     doubts = {}
     for name in dir(values):
+        if has_offset and name == OFFSET:
+            continue
         try:
-            columns[name] = by_item(values[name])
+            column = values[name]
         except Doubt as doubt:
             doubts[name] = doubt
+        else:
+            columns[name] = iter(column) if spans is None else map(column.__getitem__, spans)
 
     names = tuple(columns)
     rows = zip(*columns.values()) if columns else repeat((), count)
+    if has_offset:
+        for row, span in zip(rows, spans or ()):
+            entries = RecordWithOffset()
+            entries._batch = values
+            entries._span = span
+            vars(entries).update(zip(names, row))
+            yield entries
+        return
+
     for row in rows:
         record = DoubtfulRecord(doubts) if doubts else Record()
         vars(record).update(zip(names, row))
@@ -99,6 +118,7 @@ class _Transitions:
         fields = {}
         for name, shape in self.shapes.items():
             parts = [result[name] for result in self.results]
+            check_kinds({part.dtype for part in parts}, name)
             values = np.array(parts) if self.counts is None else np.concatenate(parts)
             fields[name] = np.zeros((len(used), *shape), values.dtype)
             fields[name][used] = values

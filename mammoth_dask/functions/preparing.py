@@ -9,10 +9,11 @@ from typing import Any
 
 from numba.extending import is_jitted
 
+from .arguments import NO_SEQUENCE
 from .capture import snapshot
 from .compiled import Compiled, chosen_options
 from .fingerprint import fingerprint
-from .inspection import accepts, given_to_len, mentioned, returns_nothing
+from .inspection import accepts, given_to_len, is_users, mentioned, returns_nothing, used_as_sequences
 from .literals import literal_names
 from .mixing import Trials
 from .plain import Plain
@@ -62,6 +63,7 @@ def prepare(function: Callable[..., Any], role: str) -> Function:
     arguments = _count_arguments(plain, role)
     if inspect.isfunction(plain):
         _refuse_len(plain.__code__, arguments, role)
+        _refuse_loops(plain.__code__, arguments, role)
         _refuse_missing_return(plain.__code__, role)
 
     token = fingerprint(function)
@@ -108,6 +110,23 @@ def _refuse_len(code: CodeType, arguments: int, role: str) -> None:
                 f"the length of one of them: len(transitions.distance) counts the transitions that reach a point. "
                 f"In a batched function, use numpy.diff(transitions.starts)"
             )
+
+
+def _refuse_loops(code: CodeType, arguments: int, role: str) -> None:
+    """Refuse `for t in transitions` and the like. Under Numba it might not fail, but go through the fields."""
+    parameters = code.co_varnames[: min(arguments, code.co_argcount)]
+    for name in used_as_sequences(code):
+        if name in parameters:
+            raise TypeError(f"{role} takes {name} for a sequence, but {name} {NO_SEQUENCE}")
+
+
+def may_read(function: Any, name: str) -> bool:
+    """Tell whether a user's function may read a field: its code names it, or cannot be inspected."""
+    while isinstance(function, batched | partial):
+        function = function.function if isinstance(function, batched) else function.func
+    if is_jitted(function) or (inspect.isfunction(function) and is_users(function.__code__)):
+        return name in mentioned(function)
+    return True
 
 
 def _count_arguments(function: Callable[..., Any], role: str) -> int:

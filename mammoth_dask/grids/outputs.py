@@ -1,6 +1,7 @@
 """Outputs: new variables with one number a point, which a call adds to its result."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,37 @@ INFLATION = "_inflation"
 """The ending that, added to a variable's name, names its field of adaptive inflation."""
 
 
-def declared(outputs: Any) -> dict[str, np.dtype]:
-    """Check a mapping of names to types."""
+class Outputs(dict[str, np.dtype]):
+    """The type of each declared output. `attrs` has the attributes of those that were given some."""
+
+    attrs: Mapping[str, Mapping[str, Any]] = {}
+
+
+def declared(outputs: Any) -> Outputs:
+    """Check a mapping from names to types, or to pairs of a type and attributes."""
     if not isinstance(outputs, Mapping | None):
         raise TypeError(f"outputs={outputs!r} must map each new variable to its type, such as {{'ess': float}}")
-    return {name: _type_of(name, kind) for name, kind in (outputs or {}).items()}
+    types = Outputs()
+    attrs = {}
+    for name, kind in (outputs or {}).items():
+        if isinstance(kind, tuple | list):
+            attrs[name] = _attributes_of(name, kind)
+            kind = kind[0]
+        types[name] = _type_of(name, kind)
+    types.attrs = attrs
+    return types
+
+
+def _attributes_of(name: Any, pair: Sequence[Any]) -> dict[str, Any]:
+    if len(pair) != 2 or not isinstance(pair[1], Mapping):
+        raise TypeError(
+            f"outputs maps {name!r} to {pair!r}; expected a type and attributes, as in (int, {{'units': '1'}})"
+        )
+    if MARK.keys() & pair[1].keys():
+        raise ValueError(
+            f"outputs gives {name!r} the attribute 'source', by which later calls know an output: use 'comment' instead"
+        )
+    return deepcopy(dict(pair[1]))
 
 
 def _type_of(name: Any, kind: Any) -> np.dtype:

@@ -9,6 +9,7 @@ import numpy as np
 from ..functions.arguments import Argument, Batch, Doubt, Fields
 from ..functions.checks import cast
 from ..functions.speeds import Speed
+from ..geometry.metric import Metric
 from ..memory.moves import scatter
 from .arrivals import PerPoint, Shared, per_point, shared
 from .block import Block, PointState
@@ -70,9 +71,11 @@ class UsersAggregate:
 
     function: Speed
     token: str
+    most: int | None = None
+    """`max_observations`."""
 
-    def __dask_tokenize__(self) -> str:
-        return self.token
+    def __dask_tokenize__(self) -> tuple[str, int | None]:
+        return self.token, self.most
 
     @property
     def steady(self) -> bool:
@@ -85,9 +88,13 @@ class UsersAggregate:
         arrivals: Shared | PerPoint
         if is_shared:
             points, counts, arrivals = shared(incoming, grid)
-            cost = costs(counts * (8 + size // 3), block)  # `counts` are about three times too high
+            gathered = np.minimum(counts, 3 * self.most) if self.most else counts
+            cost = costs(counts * 8 + gathered * (size // 3), block)  # `counts` are about three times too high
         else:
             points, counts, arrivals = per_point(incoming, grid, block.number)
+            if self.most and counts.max(initial=0) > self.most:
+                arrivals = arrivals.nearest(self.most)
+                counts = np.diff(arrivals.starts)
             cost = costs(counts * (48 + size), block)  # with its distances, and the indices that find it
 
         streamed = not is_shared and self.function.compiled
@@ -96,7 +103,7 @@ class UsersAggregate:
         ceiling = batch_bytes(streamed, transition_bytes, other_bytes)
 
         writable = tuple(name for name, each in block.variables.items() if each.writable)
-        update = _Calling(self.function, writable)
+        update = _Calling(self.function, writable, grid.metric, self.most)
         return AggregateWork(update, arrivals, block.at(points), cost, ceiling), {}
 
 
@@ -106,9 +113,14 @@ class _Calling:
 
     function: Speed
     writable: tuple[str, ...]
+    metric: Metric
+    most: int | None
 
     def __call__(self, arrivals: Shared | PerPoint, state: PointState, start: int, stop: int) -> Aggregated:
-        covered, transitions = arrivals.batch(start, stop)
+        if isinstance(arrivals, Shared):
+            covered, transitions = arrivals.batch(start, stop, self.metric, self.most)
+        else:
+            covered, transitions = arrivals.batch(start, stop)
         state = state.take(covered)
         points = state.points
         if not len(points):

@@ -1,34 +1,39 @@
 """Look up the transitions that arrived at a block, for one batch of its points at a time."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ..functions.arguments import Argument, Fields, Lazy
+from ..functions.arguments import OFFSET, Argument, Fields, Lazy
 from ..functions.checks import RESERVED
 from ..geometry.boxes import bound, candidates
 from ..geometry.cover import Cover, Pairs, workload
 from ..geometry.grid import Grid
-from ..geometry.metric import Space
+from ..geometry.metric import Metric, Space
 from ..geometry.unlocked import cached_property
 from ..memory.moves import take_rows
 from ..memory.scattered import Column, Scattered
 from ..simd.jit import kernel, read_only
+from .offsets import CARRIED, as_record, of_pairs, unpacked
 from .transitions import POINT_BITS, Transitions, check_groups, join
 from .work import cumulative
 
 _BATCHES_AHEAD = 8
 
 
-def as_argument(fields: Fields, pairs: Callable[[], Pairs]) -> Argument:
+def as_argument(fields: Fields, pairs: Callable[[], Pairs], offsets: Callable[[], Fields] | None = None) -> Argument:
     """Return the `transitions` argument of an aggregate, whose fields are gathered only when they are read.
 
-    A batched function can avoid that copy by reading `shared` and `index`.
+    A batched function can avoid that copy by reading `shared` and `index`. A field that is called `offset` hides the
+    `offsets`.
     """
 
-    def read(name: str) -> np.ndarray:
+    def read(name: str) -> Any:
+        if offsets and name == OFFSET and name not in fields:
+            return as_record(offsets())
         if name == "distance":
             return pairs().distance
         if name == "scaled_distance":
@@ -38,7 +43,10 @@ def as_argument(fields: Fields, pairs: Callable[[], Pairs]) -> Argument:
     def shared_fields() -> Lazy:
         return Lazy(fields, lambda name: read_only(fields[name]))
 
-    values = Lazy(dict.fromkeys([*fields, *RESERVED]), read)
+    names = [*fields, *RESERVED]
+    if offsets:
+        names.append(OFFSET)
+    values = Lazy(dict.fromkeys(names), read)
     return Argument(values, lambda: pairs().starts, extras={"shared": shared_fields, "index": lambda: pairs().index})
 
 
@@ -67,10 +75,14 @@ class Shared:
             self._ahead = (span, near)
         return Cover(self.space, self.positions[:, start:stop], near.routes["site"], most), near.fields
 
-    def batch(self, start: int, stop: int) -> tuple[np.ndarray, Argument]:
-        """Return the covered points of a range, and the `transitions` argument for them."""
-        cover, fields = self.search(start, stop)
-        return start + cover.covered, as_argument(fields, lambda: cover.pairs)
+    def batch(self, start: int, stop: int, metric: Metric, most: int | None) -> tuple[np.ndarray, Argument]:
+        """Return the covered points of a range, and the argument that holds the nearest `most` transitions of each."""
+        cover, fields = self.search(start, stop, most)
+
+        def offsets() -> Fields:
+            return of_pairs(metric, cover.points[:, cover.covered], cover.sites, cover.pairs)
+
+        return start + cover.covered, as_argument(fields, lambda: cover.pairs, offsets)
 
     def share(self, start: int, stop: int) -> "Shared":
         return self.at(slice(start, stop))
@@ -109,10 +121,28 @@ class PerPoint:
         """Return the points of a range, and the `transitions` argument for them."""
         starts = self.starts[start : stop + 1] - self.starts[start]
         scattered = {name: partial(self._scattered, name, start, stop) for name in self.groups[0]}
-        values = Lazy(scattered, lambda name: scattered[name]()[:])
+        carried = scattered.pop(CARRIED, None)
+
+        def read(name: str) -> Any:
+            if name in scattered:
+                return scattered[name]()[:]
+            return as_record(unpacked(carried()[:] if carried else None))
+
+        values = Lazy(dict.fromkeys([*scattered, OFFSET]), read)
         shared = Lazy([name for name in scattered if name not in RESERVED], values.__getitem__)
         extras = {"shared": lambda: shared, "index": lambda: np.arange(starts[-1])}
         return np.arange(start, stop), Argument(values, lambda: starts, extras, scattered)
+
+    def nearest(self, most: int) -> "PerPoint":
+        """Keep the nearest `most` entries of each point, as `Cover` does: by scaled distance, ties in input order."""
+        counts = np.diff(self.starts)
+        scaled_distance = self._scattered("scaled_distance", 0, len(counts))[:]
+        point = np.repeat(np.arange(len(counts)), counts)
+        by_distance = np.lexsort((scaled_distance, point))
+        rank = np.arange(len(point)) - self.starts[point]
+        kept = np.sort(by_distance[rank < most])
+        starts = cumulative(np.minimum(counts, most))
+        return replace(self, starts=starts, in_group=self.in_group[kept], rows=self.rows[kept])
 
     def share(self, start: int, stop: int) -> "PerPoint":
         starts = self.starts[start : stop + 1] - self.starts[start]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..functions.arguments import Fields
-from ..functions.checks import check_alike
+from ..functions.checks import check_alike, check_kinds
 from ..geometry.boxes import candidates
 from ..geometry.metric import Space
 from ..memory.moves import take
@@ -125,7 +125,9 @@ def join(groups: Sequence[Transitions], wanted: Callable[[np.ndarray], np.ndarra
 
 
 def check_groups(groups: Sequence[Transitions]) -> None:
-    """Check that all groups have the same fields, in the same shapes."""
+    """Check that all groups have the same fields, in the same shapes and kinds."""
     shapes = [{name: values.shape[1:] for name, values in group.fields.items()} for group in groups]
     for later in shapes[1:]:
         check_alike(later, shapes[0])
+    for name in shapes[0] if len(groups) > 1 else ():
+        check_kinds({group.fields[name].dtype for group in groups}, name)

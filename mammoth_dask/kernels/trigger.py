@@ -213,9 +213,9 @@ def _count(systems: np.ndarray, dropped: np.ndarray, reason: str) -> Counter[tup
 
 
 def _holding_nan(fields: Fields, count: int) -> np.ndarray:
-    """Mark the transitions that hold a NaN in any field."""
+    """Mark the transitions that hold a NaN, or a missing date, in any field."""
     marks = np.zeros(count, bool)
     for values in fields.values():
-        if values.dtype.kind in "fc" and values.size and np.isnan(values.min()):
+        if values.dtype.kind in "fcMm" and values.size and np.isnan(values.min()):
             marks |= np.isnan(values).reshape(count, -1).any(axis=1)
     return marks

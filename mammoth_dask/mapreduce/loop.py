@@ -1,5 +1,6 @@
 """The loop: one MapReduce job after another, until `merge` says that it is done."""
 
+import inspect
 import reprlib
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ import dask.threaded
 from dask.base import get_scheduler
 from distributed import Client, get_worker, worker_client
 
+from ..functions.inspection import accepts
 from ..runtime import events
 from .cache import Entry
 from .cluster import ClusterRunner
@@ -184,3 +186,15 @@ def _check_function(name: str, function: Any, parameters: str, optional: bool = 
         return
     if not callable(function):
         raise TypeError(f"{name} must be callable, not {reprlib.repr(function)}: pass a function of ({parameters})")
+
+    # Python's and NumPy's reductions would take the key for the values, and the values for an option.
+    library = str(getattr(function, "__module__", "")).partition(".")[0]
+    if parameters == "key, values" and library in ("builtins", "math", "numpy", "statistics"):
+        shown = getattr(function, "__name__", "function")
+        raise TypeError(f"{name} is called with (key, values): pass lambda key, values: {shown}(values)")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # some compiled functions declare none
+        return
+    if not accepts(signature, len(parameters.split(","))):
+        raise TypeError(f"{name} takes {signature}, but is called with ({parameters})")

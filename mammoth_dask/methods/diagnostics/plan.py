@@ -5,9 +5,10 @@ from typing import Any
 
 import xarray as xr
 
-from ...core import RunKeywords, understood
+from ...core import RunKeywords, checked_most, understood
 from ...docstrings import shares_keywords
 from ...functions.preparing import prepare
+from ...grids.outputs import declared
 from ...grids.radius import Radius
 from ...inputs import Observations, as_dataset
 from ...planning.losses import warn_of_losses
@@ -50,6 +51,9 @@ def plan(
         method, trigger = trigger, None
     dataset = as_dataset(ds)
 
+    if trigger is not None:  # `run` takes these too, and they change nothing that a plan shows
+        checked_most(keywords.pop("max_observations", None))
+        declared(keywords.pop("outputs", None))
     of_methods = keywords.keys() & method_keywords()
     if method is None and not of_methods and not isinstance(radius, list | tuple):
         return _of_run(dataset, observations, trigger, radius, keywords)

@@ -13,7 +13,7 @@ from ...core import updated
 from ...functions.arguments import Fields
 from ...geometry.metric import Space
 from ...grids.layout import Layout
-from ...grids.outputs import INFLATION, cleared
+from ...grids.outputs import INFLATION, Outputs, cleared
 from ...grids.positions import Placer
 from ...kernels.transitions import Transitions
 from ...observations.table import Table
@@ -230,8 +230,10 @@ class _FilterAnalysis(Analysis):
         new: dict[str, xr.Variable] = {}
         for results in self.parts[0].results(call):
             new |= results
+        outputs = self.solver.outputs
+        attrs = outputs.attrs if isinstance(outputs, Outputs) else None
         if not self.joining:
-            return updated(call.ds, new)
+            return updated(call.ds, new, attrs)
 
         ds = self.ds  # without the static members
         if call.trajectory:
@@ -241,7 +243,7 @@ class _FilterAnalysis(Analysis):
             new[name] = self.joining.split(ds.variables[name], before, new[name], self.limits[name])
         if self.solver.adaptive:
             ds = ds.assign({name + INFLATION: call.ds.variables[name + INFLATION] for name in self.names})
-        return updated(ds, new)
+        return updated(ds, new, attrs)
 
 
 class _GroupStep(NamedTuple):
