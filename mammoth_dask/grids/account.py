@@ -54,6 +54,8 @@ class Account(NamedTuple):
 
     times: tuple[str, ...] = ()
     """The columns of dates that nothing takes."""
+    numbered: tuple[str, ...] = ()
+    """The columns of times in an unknown unit that nothing takes."""
     moment: Moment | None = None
     window: float | None = None
     """The length of the analysis window in seconds, if the user gave it."""
@@ -67,13 +69,15 @@ class Account(NamedTuple):
 
     def check(self, table: Table, coordinates: Sequence[np.ndarray], lost: np.ndarray) -> None:
         """Refuse the table unless all this is harmless. `coordinates` place its rows, but for those that are `lost`."""
-        key = self.times, self.undated, self.levels, tuple(label.column for label in self.labels)
+        key = self.times, self.numbered, self.undated, self.levels, tuple(label.column for label in self.labels)
         if not (len(table) and any(key)) or key in table.checked:
             return
 
         exempt = lost | table.columns.get(INDIRECT, False)
         for column in self.times:
             self._check_times(table, column, coordinates, exempt)
+        for column in self.numbered:
+            _check_numbered(table, column, coordinates, exempt)
         for label in self.labels:
             _check_label(table, label, exempt)
         self._check_levels(table, coordinates, exempt)
@@ -85,6 +89,8 @@ class Account(NamedTuple):
         for column in self.times:
             around = f" around {self.moment}" if self.moment else ", as ds has no time"
             found[column] = f"times, all taken as one analysis window{around}"
+        for column in self.numbered:
+            found[column] = "not used: times without a unit, and most places have only one"
         for each in self.levels:
             if each.kind:
                 found[each.name] = "not used: the grid has no such levels, and the rows make no profiles"
@@ -176,6 +182,23 @@ def _about_times(account: Account, column: str, lasting: float, times: Summary, 
             f"the analysis window, as in window={_covering(gap + span + lasting)!r}"
         )
     return None
+
+
+def _check_numbered(table: Table, column: str, coordinates: Sequence[np.ndarray], exempt: np.ndarray) -> None:
+    own = slice(table.first_own, None)
+    times = _without(table.numbers(column), exempt)[own]
+    places = Places.of(hashed([values[own] for values in coordinates]), times)
+    table.demand(f"{column} is one time", partial(_about_numbered, column), places)
+
+
+def _about_numbered(column: str, places: Places) -> str | None:
+    if not places.mostly_spread(0):
+        return None
+    return (
+        f"the column {column!r} gives most places several times, but ds has one time at most, so they would all be "
+        f"blended into one map. Select the rows of one time, or declare the unit, as in table.attrs['units'] = "
+        f"{{{column!r}: 'hours since 2024-01-01'}}. If blending is meant, drop the column or pass window='24 h'"
+    )
 
 
 def _in_words(seconds: float) -> str:

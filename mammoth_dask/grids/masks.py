@@ -129,16 +129,23 @@ class Masks:
             f"sample or change those points. Pass mask= with the valid points, as in mask=ds[{name!r}] != 0. If the "
             f"zeros are real values, pass mask=False"
         )
+        refusal_of_fills = (
+            f"{name!r} holds a fill value, such as -999 or 1e20, that it does not declare, and the call would sample "
+            f"or change those points. Make them NaN, or pass mask= with the valid points. If they are real values, "
+            f"pass mask=False"
+        )
         member_axis = values.dims.index(member) if member in values.dims else None
         across = [axis for axis, dim in enumerate(values.dims) if dim != member and not is_time_dim(ds, str(dim))]
-        watch = Watch(limits, member_axis, tuple(across), refusal)
+        watch = Watch(limits, member_axis, tuple(across), refusal, refusal_of_fills)
 
         # The call can search a state in memory once and for all. Each task searches its own block of a lazy one.
         if not (values._in_memory and (mask is None or mask._in_memory)):
             return watch
 
         valid = None if mask is None else mask.set_dims(values.dims).values
-        return watch._replace(found=True) if watch.has_coast(values.values, valid) else None
+        if watch.has_coast(values.values, valid):
+            return watch._replace(found=True)
+        return watch if watch.may_hold_fills(values.values) else None
 
     def _lay(
         self, number: int, dims: tuple[Hashable, ...], horizontal: frozenset[str], place: Place | None

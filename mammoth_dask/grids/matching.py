@@ -13,7 +13,15 @@ from ..conventions.vertical import is_vertical, vertical_of
 from ..observations.cells import has_cells
 from ..observations.columns import first_known
 from ..observations.roles import is_horizontal, time_parts
-from ..observations.schema import HEIGHTS, LevelColumn, Upward, counter_columns, date_columns, level_columns
+from ..observations.schema import (
+    HEIGHTS,
+    LevelColumn,
+    Upward,
+    counter_columns,
+    date_columns,
+    level_columns,
+    numbered_times,
+)
 from ..observations.table import Table
 from ..observations.times import dates_after
 from .account import Account, Label, Moment
@@ -98,7 +106,9 @@ class Matching:
         if not self._takes_times(frame, matched):
             riding = sorted(dims - placed - set(self.meaning.members))
             undated = [dim for dim in riding if self.ds.sizes[dim] > 1 and self._counts_time(dim)]
+            numbered = [] if self.times or self.window else numbered_times(self.table)
             return account._replace(
+                numbered=tuple(column for column in numbered if column not in {*read, *self._measured}),
                 times=tuple(column for column in self.times if column not in read),
                 moment=self._moment() if self.times else None,
                 window=self.window,

@@ -19,6 +19,7 @@ from ..observations.schema import (
     degrees,
     level_columns,
     level_unit,
+    numbered_times,
     upward_kind,
 )
 from ..observations.spread import WINDOW, Places, has_profiles, hashed, with_levels
@@ -66,9 +67,9 @@ class Spacing(NamedTuple):
 
         divided = {*spacing.apart, *(column for entry in entries for column in entry.columns)}
         dated = date_columns(table) or counter_columns(table)
-        numbered = table.find("time")
-        if numbered and not dated and numbered not in divided:  # in an unknown unit, any difference may matter
-            spacing = spacing._replace(apart=(*spacing.apart, numbered))
+        if not dated:  # in an unknown unit, any difference may matter
+            numbered = {*numbered_times(table), table.find("time")} - {None, *divided}
+            spacing = spacing._replace(apart=(*spacing.apart, *sorted(map(str, numbered))))
         times = [] if divided.intersection(dated) else dated
         if any(each.kind and each.name in divided for each in levels):
             levels = []

@@ -197,4 +197,6 @@ def _finished(name: str, new: np.ndarray, block: Block) -> np.ndarray:
         np.copyto(new, old, where=~valid)
     if variable.watch and variable.watch.changes_land(old, new, valid):
         raise Doubt(variable.watch.refusal)
+    if variable.watch and variable.watch.changes_fills(old, new):
+        raise Doubt(variable.watch.refusal_of_fills)
     return new.astype(old.dtype, copy=False)

@@ -1,12 +1,15 @@
 """Notice land that is stored as 0, so that it is neither sampled nor changed as if it were sea.
 
 A value of 0 alone proves nothing, since a first guess may be 0. The sign of land is a *coast*: a point that is exactly
-0 in every member, beside one that is far from 0. A call is refused only if it samples or changes such zeros.
+0 in every member, beside one that is far from 0. A call is refused only if it samples or changes such zeros. Land that
+is stored as a fill value, such as -999, needs no coast to show it.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+
+from .fills import is_filled, may_hold_fills
 
 
 class Limits(NamedTuple):
@@ -31,6 +34,7 @@ class Watch(NamedTuple):
     across: tuple[int, ...]
     """Its axes along which a coast can lie, which are all but those of members and time."""
     refusal: str
+    refusal_of_fills: str
     found: bool = False
     """Whether the call has seen a coast already, as it can in a state that is in memory."""
 
@@ -96,6 +100,16 @@ class Watch(NamedTuple):
 
         # A block may be all land. A first guess of 0 differs from that, since it becomes like the observations.
         return self.limits.never_small and not old.any() and not self.is_far(new, self.member).any()
+
+    def may_hold_fills(self, values: np.ndarray) -> bool:
+        return may_hold_fills(self._first(values))
+
+    def changes_fills(self, old: np.ndarray, new: np.ndarray) -> bool:
+        """Tell whether the update of a block has changed points that hold a fill value."""
+        if not self.may_hold_fills(old):
+            return False
+        is_changed = old != new if self.member is None else (old != new).any(axis=self.member)
+        return bool((is_filled(old, self.member) & is_changed).any())
 
     def is_far(self, values: np.ndarray, member: int | None) -> np.ndarray:
         """Mark the points that are far from 0, given the axis of members in `values`."""

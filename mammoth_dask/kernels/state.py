@@ -11,6 +11,7 @@ from ..geometry.locate import Location
 from ..memory.moves import gather
 from .blending import mean, nearest
 from .coasts import Watch, is_zero
+from .fills import is_filled, may_hold_fills
 
 
 class Mask(NamedTuple):
@@ -146,6 +147,8 @@ class Sampler:
                 if vertical is not None and level is not None:
                     index[vertical] = level
                 values = self.at_points(name, index)
+                if variable.watch and may_hold_fills(values) and self._samples_fills(name, location):
+                    raise Doubt(variable.watch.refusal_of_fills)
                 if watch and not values.all():
                     if self._samples_land(name, watch, location):
                         raise Doubt(watch.refusal)
@@ -157,6 +160,13 @@ class Sampler:
         levels = location.levels(by_member=variable.member is not None)
         on_levels = ((blend(across(level)), weight) for level, weight in levels)
         return blend(on_levels, variable.member, least=0.5)
+
+    def _samples_fills(self, name: str, location: Location) -> bool:
+        """Tell whether any observation would be sampled from land that is stored as a fill value."""
+        variable = self.variables[name]
+        member = None if variable.member is None else 1 + variable.member
+        location = location.take(np.flatnonzero(location.inside()))
+        return any(is_filled(self.at_points(name, index), member).any() for index in location.touched())
 
     def _samples_land(self, name: str, watch: Watch, location: Location) -> bool:
         """Tell whether any observation would be sampled from land that is stored as 0."""

@@ -20,6 +20,8 @@ _LENGTHS = re.compile(r"[ck]?m|(centi|kilo)?met(er|re)s?|ft|feet|gpm", re.IGNORE
 _PRESSURES = re.compile(r"[hk]?pa|(hecto)?pascals?|mb|db|(m|d|milli|deci)?bars?", re.IGNORECASE)
 COUNTERS = {"month": 30, "day": 1, "doy": 1, "dayofyear": 1, "day_of_year": 1}
 """The days in one step of each."""
+_DAY_COUNTS = re.compile(r"m?jd|juld|julian\w*|epoch|y+m+d+h*", re.IGNORECASE)
+"""The names of dates that are given as one number."""
 _LEAST_DATE_NUMBER = 1e7
 """A larger number in a column of times is a date: 20240131, or seconds since some epoch."""
 _BOOKKEEPING = re.compile(r"creat\w+|updated?|modified|recei\w+|process\w+|ingest\w*|ref(erence)?|init\w*|base|issued?")
@@ -167,6 +169,12 @@ def counter_columns(table: Table) -> list[str]:
     if column and (table.columns[column].dtype.kind == "m" or (column in table.units and column in _numeric(table))):
         found.append(column)
     return found
+
+
+def numbered_times(table: Table) -> list[str]:
+    """Return the columns that are named as times but give no unit, so that only their being equal means anything."""
+    bare = [name for name, attrs in _numeric(table).items() if not attrs.keys() & {"units", "standard_name"}]
+    return [name for name in bare if best("time", {name: {}}, Evidence.USUAL_NAME) or _DAY_COUNTS.fullmatch(name)]
 
 
 def is_named_as_days(column: str) -> bool:

@@ -129,3 +129,71 @@ def test_one_row_in_another_unit_stops_a_weighted_mean():
     table.loc[5, "value"] = 7.0
     with pytest.raises(ValueError, match="1 of the 20 observations lie absurdly far"):
         md.cressman(ring(units="K"), table, radius=6).compute()
+
+
+@pytest.mark.parametrize("code", [-888.0, -777.7, -32768.0, np.float32(-999.9)])
+def test_a_weighted_mean_drops_a_negative_code_of_any_usual_form(code):
+    table = stations().astype({"value": np.asarray(code).dtype})
+    grid = ring().drop_vars("t")
+    clean = md.cressman(grid, table.drop(5), radius=6).compute()
+    table.loc[5, "value"] = code
+    assert md.cressman(grid, table, radius=6).equals(clean)
+
+
+@pytest.mark.parametrize("code", [999.9, 32767.0, 65535.0, -99.9])
+def test_a_weighted_mean_refuses_what_may_be_a_code_only_far_from_the_other_values(code):
+    grid = ring().drop_vars("t")
+    table = stations()
+    table.loc[5, "value"] = code
+    with pytest.raises(ValueError, match="may be a code"):
+        md.cressman(grid, table, radius=6)
+
+    table = stations(code + 3)
+    table.loc[5, "value"] = code
+    assert md.cressman(grid, table, radius=1).value[15] == pytest.approx(code)
+
+
+def test_a_member_that_alone_lacks_half_the_grid_is_refused():
+    ds = ring()
+    ds.t[3, 30:] = np.nan
+    with pytest.raises(ValueError, match="member=3 has no finite value"):
+        md.letkf(ds, stations(), radius=6).compute()
+
+
+def test_a_static_member_with_a_fill_value_is_refused():
+    static = ring()
+    static.t[4, 10:20] = -999
+    with pytest.raises(ValueError, match=r"static.drop_isel\(member=4\)"):
+        md.letkf(ring(), stations(), radius=6, static=static).compute()
+
+
+@pytest.mark.parametrize("method", [md.letkf, OI, md.cressman])
+@pytest.mark.parametrize("fill", [-999.0, 1e20])
+def test_land_stored_as_an_undeclared_fill_value_is_neither_sampled_nor_changed(method, fill):
+    sea = ring(units="K").where(lambda ds: ds.x <= 30)
+    filled = sea.fillna(fill)
+    inland = stations().query("x < 22")
+    assert method(filled, inland, radius=6).where(filled.x <= 30).equals(method(sea, inland, radius=6))
+
+    at_the_coast = pd.concat([inland, inland.tail(1).assign(x=30.01)])
+    with pytest.raises(ValueError, match="fill value.*mask="):
+        method(filled, at_the_coast, radius=6).compute()
+    if method is not md.letkf and fill == -999:  # where a filter has no spread, and 1e20 no room for an increment
+        with pytest.raises(ValueError, match="fill value.*mask="):
+            method(filled, inland, radius=15).compute()
+
+
+@pytest.mark.parametrize(
+    ("column", "times"), [("time", [0, 1, 2]), ("JULD", [25000.5, 25010.5]), ("mjd", [59000, 59001])]
+)
+def test_a_series_whose_times_have_no_unit_is_not_blended(column, times):
+    series = pd.concat(stations().assign(**{column: time}) for time in times)
+    with pytest.raises(ValueError, match=f"{column!r} gives most places several times"):
+        md.letkf(ring(), series, radius=6)
+    assert len(md.thin(series, 1)) == len(series)
+    assert md.letkf(ring(), series, radius=6, window="24 h").equals(
+        md.letkf(ring(), series.drop(columns=column), radius=6)
+    )
+
+    once = stations().assign(**{column: np.arange(20) * 10.0})
+    assert md.letkf(ring(), once, radius=6).equals(md.letkf(ring(), stations(), radius=6))

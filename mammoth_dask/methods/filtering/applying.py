@@ -13,10 +13,11 @@ from ...functions.arguments import Fields
 from ...geometry.unlocked import cached_property
 from ...kernels.aggregate import Aggregated, unreached
 from ...kernels.block import Block, PointState
+from ...kernels.fills import HUGE
 from ...memory.moves import gather, scatter
 from ...simd.jit import read_only
 from ...simd.lanes import WIDTH
-from ..observing.roster import HUGE, Roster, dead
+from ..observing.roster import Roster, dead
 from . import members, updating
 from .members import Addresses, pitch_of
 from .scratch import Scratch

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,7 +11,9 @@ import xarray as xr
 
 from ...conventions.dimensions import is_time_dim, members_of
 from ...inputs import as_dataset
+from ...kernels.fills import may_hold_fills
 from ...units import convert
+from ..observing.roster import Roster
 
 
 class Joining(NamedTuple):
@@ -26,6 +29,8 @@ class Joining(NamedTuple):
     size: int
     """The number of the state's own members, or zero if it has none."""
     weight: float
+    roster: Roster
+    """The static members, under their own names."""
 
     @classmethod
     def of(cls, ds: xr.Dataset, given: Any, weight: float | None, member: str | None) -> "Joining":
@@ -50,13 +55,14 @@ class Joining(NamedTuple):
             )
         weight = _checked_weight(weight, has_members=bool(own))
 
+        roster = Roster.of(static, str(theirs))._replace(ensemble="static")
         name = own or theirs
         if not own and theirs in ds.variables:
             name = "static member"
         static = static.drop_vars([each for each in static.coords if theirs in static[each].dims])
         if name != theirs:
             static = static.rename_dims({theirs: name})
-        return cls(ds, static, member=str(name), size=ds.sizes[own] if own else 0, weight=weight)
+        return cls(ds, static, member=str(name), size=ds.sizes[own] if own else 0, weight=weight, roster=roster)
 
     @property
     def scales(self) -> tuple[float, float]:
@@ -76,7 +82,7 @@ class Joining(NamedTuple):
             shared = name in ds.data_vars and name in self.static.data_vars and member in self.static[name].dims
             if values.dtype.kind == "f" and name != member and (member in values.dims if self.size else shared):
                 anomalies = self._anomalies(name) if shared else xr.Variable(member, np.zeros(count - self.size))
-                new[name] = self._join(values, anomalies)
+                new[name] = self._join(str(name), values, anomalies)
             elif member in values.dims and name != member:
                 new[name] = values.isel({member: np.arange(count) % self.size})
         rest = ds.drop_dims(member) if self.size else ds
@@ -107,15 +113,14 @@ class Joining(NamedTuple):
         factor = float(convert(1.0, *units, what=f"static's {name!r}", difference=True))
         return values.variable if factor == 1 else values.variable * factor
 
-    def _join(self, values: xr.Variable, anomalies: xr.Variable) -> xr.Variable:
+    def _join(self, name: str, values: xr.Variable, anomalies: xr.Variable) -> xr.Variable:
         member = self.member
         count = self.size + anomalies.sizes[self.member]
         own = values if self.size else values.set_dims((member, *values.dims))
         if anomalies.chunks and not own.chunks:  # copy the state, which the user may change before the result is read
             own = own.copy().chunk({dim: sizes for dim, sizes in anomalies.chunksizes.items() if dim != member})
-        joined = _by_members(
-            _join, [own, anomalies], member, count, np.dtype(values.dtype), size=self.size, scales=self.scales
-        )
+        join = partial(_join, size=self.size, scales=self.scales, name=name, roster=self.roster)
+        joined = _by_members(join, [own, anomalies], member, count, np.dtype(values.dtype))
         return xr.Variable(own.dims, joined.transpose(*own.dims).data, values.attrs, _placing(values))
 
     def check(self, names: Sequence[str]) -> None:
@@ -199,7 +204,11 @@ def _centred(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean, members - mean
 
 
-def _join(own: np.ndarray, anomalies: np.ndarray, size: int, scales: tuple[float, float]) -> np.ndarray:
+def _join(
+    own: np.ndarray, anomalies: np.ndarray, size: int, scales: tuple[float, float], name: str, roster: Roster
+) -> np.ndarray:
+    if may_hold_fills(anomalies):
+        roster.refuse_fills(anomalies.reshape(-1, anomalies.shape[-1]), name)
     mean, perturbations = _centred(own)
     others = _centred(anomalies)[1]
     parts = [mean + scales[0] * perturbations[..., :size], mean + scales[1] * np.where(np.isfinite(others), others, 0)]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...kernels.fills import CODES
 from ...simd.jit import helper, kernel
 from ...simd.lanes import (
     WIDTH,
@@ -28,7 +29,6 @@ from ...simd.lanes import (
     widened,
 )
 from ...simd.tiles import product
-from ..observing.roster import CODES
 from .members import Addresses, read, write
 
 _ROWS = 5

@@ -7,11 +7,7 @@ import numpy as np
 import xarray as xr
 
 from ...kernels.doubts import Doubt
-
-HUGE = 1e14
-"""A size that large fill values, such as 1e15, 1e20 and 9.97e36, exceed."""
-CODES = (-999.0, -9999.0, -99999.0, -32767.0)
-"""The small fill values."""
+from ...kernels.fills import CODES, HUGE
 
 _ABSURD = 100
 """How many times their usual scatter a member must lie from the others. A hurricane in one member stays within it."""
@@ -24,6 +20,8 @@ class Roster(NamedTuple):
 
     dim: str
     labels: Sequence[str]
+    ensemble: str = "ds"
+    """The argument that holds the members."""
 
     @classmethod
     def of(cls, ds: xr.Dataset, dim: str) -> "Roster":
@@ -34,7 +32,7 @@ class Roster(NamedTuple):
         return f"the member {self.dim}={self.labels[index]}"
 
     def _advice(self, index: int) -> str:
-        return f"Repair it, or leave it out with ds.drop_isel({self.dim}={index})"
+        return f"Repair it, or leave it out with {self.ensemble}.drop_isel({self.dim}={index})"
 
     def _refuse(self, broken: np.ndarray, fault: str, override: str = "") -> None:
         """Refuse the first member that `broken` marks, if there is one."""
@@ -43,13 +41,19 @@ class Roster(NamedTuple):
             raise ValueError(f"{self._named(index)} {fault}. {self._advice(index)}{override}")
 
     def absences(self, priors: np.ndarray) -> dict[Doubt, np.ndarray]:
-        """Mark the rows at which each member has no prior. It is broken if that is nearly all where others have one."""
+        """Mark the rows at which each member has no prior, though others have one.
+
+        Members may differ at the edge of ice or of a tidal flat. One is broken if it lacks nearly all the rows, or if
+        it alone lacks a quarter of them.
+        """
         is_absent = ~np.isfinite(priors)
         is_absent &= ~is_absent.all(axis=1, keepdims=True)
+        is_alone = (is_absent.sum(axis=1) == 1) & (priors.shape[1] > 3)
         signs = {}
         for index in np.flatnonzero(is_absent.any(axis=0)).tolist():
             sign = f"have no prior because {self._named(index)} has no finite value there"
             signs[Doubt(sign, self._advice(index), share=0.9)] = is_absent[:, index]
+            signs[Doubt(sign, self._advice(index), share=0.25, least=3)] = is_absent[:, index] & is_alone
         return signs
 
     def refuse_dead(self, values: np.ndarray, name: str) -> None:

@@ -250,7 +250,8 @@ def _check_observable(call: Call, table: Table, keywords: ObservingKeywords, nam
         raise ValueError(
             f"the observed variable {name!r} has the dimension {extra[0]!r}, but the observations do not say "
             f"where along it they lie: their columns are {table.names}. Add or rename a column "
-            f"{extra[0]!r}, select one with ds.isel({extra[0]}=0), or if these are members, name them 'member'"
+            f"{extra[0]!r}, or select one with ds.isel({extra[0]}=0). If these are levels that follow the terrain, "
+            f"give the radius a vertical entry, such as 'depth' or 'altitude'. If they are members, name them 'member'"
         )
     declared = attributes_of(table, value_column(table, keywords)) if table.find("variable") is None else {}
     refuse_direction(name, declared | call.ds.variables[name].attrs)

@@ -9,12 +9,12 @@ import numpy as np
 
 from ...functions.arguments import Lazy
 from ...kernels.doubts import Doubt
+from ...kernels.fills import HUGE
 from ...observations.polls import Summary
 from ...observations.table import Table
 from ...units import convert, is_pressure, is_temperature
 from .columns import IS_FILL, QUANTITY
 from .measurements import Quantity
-from .roster import CODES, HUGE
 
 ADVICE = (
     "If they are in another unit than the state, declare it, as in table.attrs['units'] = {'value': 'degC'}. If they "
@@ -24,8 +24,13 @@ FILL_VALUES = Doubt("are codes for a missing value, such as -999", ADVICE)
 _ABSURD = Doubt("lie absurdly far from the background", ADVICE, share=0)
 _LIKE_CELSIUS = Doubt("lie about 273 from the background, as °C does from K", ADVICE, share=0.9)
 
-_NEGATIVE_CODES = (*CODES, -999.9, -9999.9, -999.99, -999999.0, -32768.0, -8888.0, -888888.0)
-_NINES = (999.0, 999.9, 9999.0, 9999.9, 99999.0, 999999.0)
+_RUNS = [int(digit * length) / 10**decimals for digit in "789" for length in range(3, 8) for decimals in range(3)]
+"""Numbers such as 999, 99.99 and 7777."""
+_INTEGER_ENDS = [2.0**bits - short for bits in (15, 16, 31, 32) for short in (0, 1, 2)]
+# Codes are compared as float32, in which they may have been stored.
+_NEGATIVE_CODES = np.float32([-each for each in (*_RUNS, *_INTEGER_ENDS) if each > 700])
+_POSSIBLE_CODES = np.float32([-99, -99.9, -99.99, *(each for each in (*_RUNS, *_INTEGER_ENDS) if each > 700)])
+"""These are values as often as codes."""
 
 
 def slips(obs: Lazy, priors: np.ndarray, quantities: Sequence[Quantity]) -> dict[Doubt, np.ndarray]:
@@ -72,13 +77,13 @@ def with_fill_values(table: Table, column: str, quantities: int) -> Table:
     if quantities == 1 and not _ends_in_a_code(values):
         return table
 
-    is_negative_code = np.isin(values, _NEGATIVE_CODES)
+    is_negative_code = _is_among(values, _NEGATIVE_CODES)
     is_huge = abs(values) > HUGE
-    is_nines = np.isin(values, _NINES)
+    may_be_a_code = _is_among(values, _POSSIBLE_CODES)
     is_fill = np.zeros(len(table), bool)
     for number in range(quantities):
         is_own = table.columns[QUANTITY] == number
-        others = np.where(is_own & ~(is_negative_code | is_huge | is_nines), values, np.nan)
+        others = np.where(is_own & ~(is_negative_code | is_huge | may_be_a_code), values, np.nan)
         least, most = table.decide(f"the usual values of quantity {number}", _extent, others)
         if least > most:  # there are no others to compare with
             is_fill |= is_own & (is_negative_code | (abs(values) > 1e30))
@@ -90,7 +95,9 @@ def with_fill_values(table: Table, column: str, quantities: int) -> Table:
         is_far_beyond = abs(values) > (min(1e30, 1e6 * largest) if largest else 1e30)
         is_fill |= is_own & is_huge & is_far_beyond
         rule = f"it is far from the other values, and may be a code for a missing one. {ADVICE}"
-        table.refuse(is_own & is_nines & (values > 10 * largest), "the value", values, rule)
+        gap = np.maximum(values - most, least - values)
+        stands_out = (abs(values) > 10 * largest) | ((gap > largest) & (gap > 20 * (most - least)))
+        table.refuse(is_own & may_be_a_code & stands_out, "the value", values, rule)
     return table.assign(**{IS_FILL: is_fill})
 
 
@@ -100,7 +107,13 @@ def _ends_in_a_code(values: np.ndarray) -> bool:
         return False
     lowest = np.fmin.reduce(values)
     highest = np.fmax.reduce(values)
-    return bool(lowest <= max(_NEGATIVE_CODES) or highest > HUGE or highest in _NINES)
+    ends = np.array([lowest, highest])
+    return bool(lowest <= _NEGATIVE_CODES.max() or highest > HUGE or _is_among(ends, _POSSIBLE_CODES).any())
+
+
+def _is_among(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.isin(values.astype(np.float32), codes)
 
 
 def _extent(values: Summary) -> tuple[float, float]:
