@@ -16,6 +16,7 @@ _MODULES = {
     "ensemble_filter": "methods.filtering.custom",
     "observe": "methods.diagnostics.observe",
     "optimal_interpolation": "methods.interpolation.optimal",
+    "kriging": "methods.interpolation.kriging",
     "cressman": "methods.successive.passes",
     "barnes": "methods.successive.passes",
     "thin": "methods.thinning",
@@ -46,6 +47,7 @@ __all__ = [
     "ensemble_filter",
     "ensrf",
     "iterate",
+    "kriging",
     "letkf",
     "monitor",
     "observe",
@@ -73,6 +75,7 @@ if TYPE_CHECKING:
     from .methods.filtering.ensrf import ensrf
     from .methods.filtering.inflation import AdaptiveInflation
     from .methods.filtering.letkf import letkf
+    from .methods.interpolation.kriging import kriging
     from .methods.interpolation.optimal import optimal_interpolation
     from .methods.successive.passes import barnes, cressman
     from .methods.thinning import thin

@@ -1,7 +1,7 @@
-"""What optimal interpolation, Cressman and Barnes share: each observed variable is corrected by its own rows alone."""
+"""What the methods for one state share: each observed variable is corrected by its own rows alone."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
@@ -53,6 +53,26 @@ def corrected_uses(
         if other != name:
             (corrected[other],) = call.uses([other], {}, read)
     return corrected, sampled
+
+
+def refuse_apart(call: Call, name: str, read: Sequence[str]) -> None:
+    """Raise unless each variable in `read` has one value at each point of the variable `name`."""
+    ds = call.ds
+    apart = sorted(set(read) - set(call.beside(name, read)))
+    if apart:
+        raise ValueError(
+            f"{apart[0]!r} has the dimensions {ds[apart[0]].dims}, so it has no one value at each point of "
+            f"{name!r}, which has {ds[name].dims}: select or interpolate it onto those"
+        )
+
+
+def is_known(call: Call, name: str, analysis: xr.Variable, dims: Sequence[Hashable]) -> xr.Variable:
+    """Mark the points, along `dims`, at which the variable `name` has an analysis."""
+    known = analysis.notnull()
+    valid = call.valid_points(name)
+    if valid is not None:
+        known = known & valid
+    return known.any([dim for dim in analysis.dims if dim not in dims])
 
 
 def limits_before_turning(limits: Mapping[str, Limits], rows: MeasuredRows, name: str) -> Limits:

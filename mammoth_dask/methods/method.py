@@ -54,6 +54,9 @@ class Solver(ABC):
     refused: ClassVar[Mapping[str, str]] = {}
     """The keywords of *observe* that its mathematics has no use for, each with the reason."""
 
+    observing: ClassVar[type[ObservingKeywords]] = ObservingKeywords
+    """Declares the keywords of *observe*. A subclass of it may read one of them in its own way."""
+
     @abstractmethod
     def lay_out(self, method: "Method", ds: xr.Dataset, table: Table) -> Analysis:
         """Work out what the method would do with a state and a table, reading none of the state."""
@@ -61,7 +64,7 @@ class Solver(ABC):
     @classmethod
     def declared(cls) -> dict[str, Keyword]:
         """Return the keywords of a method with this solver, beside those of `run`."""
-        observing = keywords_of(ObservingKeywords)
+        observing = keywords_of(cls.observing)
         return keywords_of(cls) | {name: each for name, each in observing.items() if name not in cls.refused}
 
 
@@ -89,7 +92,7 @@ class Method:
                 raise TypeError(f"unexpected keyword {name!r}: see the method's help for those that it takes")
         return cls(
             radius=radius,
-            observing=filled(ObservingKeywords, keywords),
+            observing=filled(solver.observing, keywords),
             solver=filled(solver, keywords),
             running=RunKeywords(**{name: value for name, value in keywords.items() if name in running}),
             is_guessed=is_guessed,

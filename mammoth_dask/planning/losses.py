@@ -17,10 +17,21 @@ from .schedule import GridPlan, Schedule
 NO_PRIOR = "no prior"
 NO_BACKGROUND_ERROR = "no background error"
 NO_ELEVATION = "no elevation"
+NO_DRIFT = "no drift"
 GROSS_ERROR = "gross error"
 MONITORED = "monitored"
 
-_UNCHOSEN = {NO_POSITION, OUTSIDE_LAYERS, OUT_OF_REACH, NAN, NO_PRIOR, NO_BACKGROUND_ERROR, NO_ELEVATION, GROSS_ERROR}
+_UNCHOSEN = {
+    NO_POSITION,
+    OUTSIDE_LAYERS,
+    OUT_OF_REACH,
+    NAN,
+    NO_PRIOR,
+    NO_BACKGROUND_ERROR,
+    NO_ELEVATION,
+    NO_DRIFT,
+    GROSS_ERROR,
+}
 """The reasons that are not the user's own decision."""
 
 Lost = Iterable[tuple[int, str, int]]

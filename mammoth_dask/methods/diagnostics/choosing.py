@@ -9,6 +9,7 @@ import xarray as xr
 from ...core import RunKeywords
 from ..catalogue import METHODS
 from ..filtering.letkf import Letkf
+from ..interpolation.kriging import Kriging
 from ..interpolation.optimal import OptimalInterpolation
 from ..keywords import keywords_of
 from ..method import SOLVERS, Method, Solver
@@ -18,8 +19,9 @@ from ..successive.passes import Barnes, Cressman, as_list
 
 METHOD_ENTRY = (
     "method : function, optional\n"
-    "    The built-in method, such as `md.letkf`. By default it is inferred: optimal interpolation if there is a\n"
-    "    `background_error`, else a filter if the observed variable has members, else a weighted mean."
+    "    The built-in method, such as `md.letkf`. By default it is inferred: kriging if there is a `covariance`,\n"
+    "    optimal interpolation if there is a `background_error`, else a filter if the observed variable has members,\n"
+    "    else a weighted mean."
 )
 DESCRIBING: tuple[Any, ...] = (METHOD_ENTRY, METHODS["letkf"], *METHODS.values())
 """Where a tool's help finds the entries of the keywords that it passes on."""
@@ -63,6 +65,8 @@ def method_keywords() -> set[str]:
 
 
 def _suggested(ds: xr.Dataset, radius: Any, keywords: Mapping[str, Any]) -> type[Solver]:
+    if keywords.get("covariance") is not None:
+        return Kriging
     if keywords.get("background_error") is not None:
         return OptimalInterpolation
     if keywords.get("length_scale") is not None:

@@ -17,7 +17,15 @@ from ...inputs import Observations, State
 from ...observations.table import Table
 from ...planning.schedule import Use
 from ...units import convert
-from ..correcting import correctable, corrected_uses, corrections, limits_before_turning, with_count
+from ..correcting import (
+    correctable,
+    corrected_uses,
+    corrections,
+    is_known,
+    limits_before_turning,
+    refuse_apart,
+    with_count,
+)
 from ..counting import COUNT, counting
 from ..keywords import Spelling, keyword, limits, one_of, optional, positive_or_text, some_of
 from ..method import Method, Solver, built_in
@@ -170,14 +178,7 @@ class _Interpolation(Analysis):
 
     def _estimating(self, use: Use, rows: MeasuredRows, name: str, read: list[str]) -> Use:
         """Give a grid the aggregate that corrects `name`. Only that of the observed variable has the outputs."""
-        ds = self.call.ds
-        apart = sorted(set(read) - set(self.call.beside(name, read)))
-        if apart:
-            raise ValueError(
-                f"{apart[0]!r} has the dimensions {ds[apart[0]].dims}, so it has no one value at each point of "
-                f"{name!r}, which has {ds[name].dims}: select or interpolate it onto those"
-            )
-
+        refuse_apart(self.call, name, read)
         wanted = self.solver.outputs if [name] == rows.names else ()
         is_network = _is_network(use.layout, rows.table, self.terrain)
         aggregate = Estimating(
@@ -222,11 +223,7 @@ class _Interpolation(Analysis):
         if isinstance(sigma, str):
             sigma = call.ds.variables[sigma] * background.factor
 
-        known = analysis.notnull()
-        valid = call.valid_points(name)
-        if valid is not None:
-            known = known & valid
-        known = known.any([dim for dim in analysis.dims if dim not in kept.dims])
+        known = is_known(call, name, analysis, kept.dims)
         error = (kept.fillna(1) * sigma).where(known).astype(analysis.dtype)
         unit = call.unit_of(name)
         return xr.Variable(error.dims, error.data, MARK | ({"units": unit} if unit else {}))

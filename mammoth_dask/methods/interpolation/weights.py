@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...geometry.cover import Pairs
 from ...geometry.metric import Space, squared_distance
 from ...simd.jit import helper, kernel, read_only
 from ...simd.lanes import WIDTH, Lanes, absolute, exp, fma, groups, load, splat, sqrt, store, where_at_most
 
 _MOST = 2000
 """The limit on the observations at one point. Their matrix takes 64 bytes an entry."""
+LEAST_PIVOT = 1e-14
+"""A row with a smaller pivot is left out of its system."""
 
 
 class Correlation(NamedTuple):
@@ -50,16 +53,22 @@ def solve(
     space: Space, systems: Systems, stations: Stations, correlation: Correlation
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each entry's weight, and for each system the share of the background's variance that remains."""
-    largest = np.diff(systems.starts).max(initial=0)
-    if largest > _MOST:
-        raise ValueError(
-            f"{largest:,} observations cover one point, past the limit of {_MOST:,} for optimal interpolation: "
-            f"set max_observations=, thin them with md.thin, or choose a smaller radius"
-        )
+    largest = refuse_crowds(systems.starts, "optimal interpolation")
     systems = Systems(*map(read_only, systems))
     stations = Stations(*map(read_only, stations))
     weights, removed = _weights(space, systems, stations, correlation, largest)
     return weights, np.maximum(1 - removed, 0)
+
+
+def refuse_crowds(starts: np.ndarray, method: str) -> int:
+    """Raise if a system has too many observations. Return the number in the largest."""
+    largest = int(np.diff(starts).max(initial=0))
+    if largest > _MOST:
+        raise ValueError(
+            f"{largest:,} observations cover one point, past the limit of {_MOST:,} for {method}: "
+            f"set max_observations=, thin them with md.thin, or choose a smaller radius"
+        )
+    return largest
 
 
 @helper
@@ -114,7 +123,7 @@ def _remember(
 
 
 @helper
-def _eliminate(a: np.ndarray, order: int, rows: int, pivots: np.ndarray, w: np.ndarray) -> None:
+def eliminate(a: np.ndarray, order: int, rows: int, pivots: np.ndarray, w: np.ndarray) -> None:
     """Factorise the first `order` rows of `a` as LDLᵀ, in place. Each later row r becomes D^-1 L^-1 r."""
     for j in range(order):
         for k in range(j):
@@ -133,9 +142,18 @@ def _eliminate(a: np.ndarray, order: int, rows: int, pivots: np.ndarray, w: np.n
                 d3 = fma(load(a, at + 3 * order + k), x, d3)
             if i == j:  # an observation that the earlier ones determine to rounding adds nothing
                 store(pivots, j, d0)
-                store(w, order, where_at_most(absolute(d0), splat(1e-14), splat(0.0), splat(1.0) / d0))
+                store(w, order, where_at_most(absolute(d0), splat(LEAST_PIVOT), splat(0.0), splat(1.0) / d0))
             for row, value in enumerate((d0, d1, d2, d3)):
                 store(a, at + row * order + j, value * load(w, order))
+
+
+@helper
+def substitute(a: np.ndarray, order: int, side: int) -> None:
+    """Turn the right-hand side that begins at `side`, as `eliminate` left it, into the solution."""
+    for i in range(order - 1, 0, -1):
+        known = -load(a, side + i)
+        for j in range(i):
+            store(a, side + j, fma(load(a, i * order + j), known, load(a, side + j)))
 
 
 @kernel
@@ -194,14 +212,11 @@ def _weights(
             store(a, c + j, _correlations(load(a, c + j), load(a, c + order + j), correlation))
 
         # Factorise, and substitute backwards. The weights take the place of c.
-        _eliminate(a, order, order + 1, pivots, w)
+        eliminate(a, order, order + 1, pivots, w)
         share = splat(0.0)
         for j in range(order):
             share = fma(load(a, c + j) * load(pivots, j), load(a, c + j), share)
-        for i in range(order - 1, 0, -1):
-            known = -load(a, c + i)
-            for j in range(i):
-                store(a, c + j, fma(load(a, i * order + j), known, load(a, c + j)))
+        substitute(a, order, c)
 
         store(w, 0, share)
         for lane in range(lanes):
@@ -236,9 +251,9 @@ def weighted_sums(
     return sums
 
 
-def increments(systems: Systems, weights: np.ndarray, innovations: np.ndarray) -> np.ndarray:
+def increments(systems: Systems | Pairs, weights: np.ndarray, innovations: np.ndarray) -> np.ndarray:
     """Return the increment of each system and member. `innovations` has a row for each observation."""
-    count = len(systems.heights)
+    count = len(systems.starts) - 1
     by_member = read_only(innovations.reshape(len(innovations), -1).T[:, None])
     each_system = np.arange(count)
     only_step = np.zeros(count, np.int64)

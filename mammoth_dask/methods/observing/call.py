@@ -51,8 +51,12 @@ class Call:
         running: RunKeywords,
         member: str | None = None,
         caps_radii: bool = False,
+        describing: Sequence[str] = (),
     ) -> "Call":
-        """Find the grids of a state. With `caps_radii`, a row's own radius may exceed the call's, and is cut down."""
+        """Find the grids of a state. With `caps_radii`, a row's own radius may exceed the call's, and is cut down.
+
+        `describing` names further columns that the solver reads, which need not be positions.
+        """
         member = member_of(ds, member or observing.member)
         # The methods say themselves why an observation is dropped, and a taper's columns may hold NaN.
         options = replace(running.options(), skipna=False)
@@ -63,7 +67,7 @@ class Call:
             mask=running.mask,
             window=running.window,
             member=member,
-            measured=[observing.value, observing.error, observing.prior, observing.elevation_column],
+            measured=[observing.value, observing.error, observing.prior, observing.elevation_column, *describing],
             caps_radii=caps_radii,
         )
 

@@ -25,6 +25,9 @@ ELEVATION = "_elevation"
 HEIGHT = "_height"
 """The station's elevation divided by `elevation_scale`."""
 
+DRIFTS = "_drifts"
+"""For kriging, the row's value of each drift, in the unit of the state's."""
+
 ANGLE = "_angle"
 """The angle from east to the grid's x, anticlockwise and in radians."""
 
@@ -38,5 +41,6 @@ READ_BY_TRIGGERS = (
     IS_FILL,
     ELEVATION,
     HEIGHT,
+    DRIFTS,
     ANGLE,
 )

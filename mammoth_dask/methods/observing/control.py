@@ -8,9 +8,9 @@ import numpy as np
 
 from ...functions.arguments import Fields, Lazy
 from ...kernels.doubts import Doubt
-from ...planning.losses import GROSS_ERROR, MONITORED, NO_BACKGROUND_ERROR, NO_ELEVATION, NO_PRIOR
+from ...planning.losses import GROSS_ERROR, MONITORED, NO_BACKGROUND_ERROR, NO_DRIFT, NO_ELEVATION, NO_PRIOR
 from .background import BackgroundError, noise
-from .columns import FAILED_BUDDIES, HEIGHT, IS_FILL, IS_MONITORED, WAS_OUTLIER
+from .columns import DRIFTS, FAILED_BUDDIES, HEIGHT, IS_FILL, IS_MONITORED, WAS_OUTLIER
 from .measurements import Quantity
 from .priors import mean_of
 from .roster import Roster
@@ -20,7 +20,7 @@ from .terrain import Lapse
 OUTLIER = "outlier"
 BUDDY = "buddy"
 
-REASONS = (NO_ELEVATION, NO_PRIOR, GROSS_ERROR, OUTLIER, BUDDY, NO_BACKGROUND_ERROR, MONITORED)
+REASONS = (NO_ELEVATION, NO_DRIFT, NO_PRIOR, GROSS_ERROR, OUTLIER, BUDDY, NO_BACKGROUND_ERROR, MONITORED)
 """Why quality control may drop a row. Where several apply, the first is its verdict."""
 
 _GROSS = 50
@@ -117,4 +117,6 @@ def _marked_by_columns(obs: Lazy) -> Fields:
     dropped = {reason: obs[column] for reason, column in columns.items() if column in obs}
     if HEIGHT in obs:
         dropped[NO_ELEVATION] = ~np.isfinite(obs[HEIGHT])
+    if DRIFTS in obs:
+        dropped[NO_DRIFT] = ~np.isfinite(obs[DRIFTS]).all(axis=1)
     return dropped

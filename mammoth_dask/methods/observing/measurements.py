@@ -72,7 +72,13 @@ def attributes_of(table: Table, column: str) -> dict[str, str]:
     return {key: by_column[column] for key, by_column in declared.items() if column in by_column}
 
 
-def measured(table: Table, keywords: ObservingKeywords, quantities: Sequence[Quantity], has_errors: bool) -> Table:
+def measured(
+    table: Table,
+    keywords: ObservingKeywords,
+    quantities: Sequence[Quantity],
+    has_errors: bool,
+    may_be_exact: bool = False,
+) -> Table:
     """Convert `value` and `error` to each quantity's unit, and drop the rows that lack them."""
     column = value_column(table, keywords)
     if is_difference(column, attributes_of(table, column)):
@@ -84,8 +90,12 @@ def measured(table: Table, keywords: ObservingKeywords, quantities: Sequence[Qua
     table = table.assign(**converted).without(~np.isfinite(converted["value"]), NO_VALUE)
     if not has_errors:
         return table
-    check_errors(table, table.columns["error"])
-    return table.without(~np.isfinite(table.columns["error"]), NO_ERROR)
+    errors = table.columns["error"]
+    if may_be_exact:
+        table.refuse(errors < 0, "the error", errors, "an error is a standard deviation, and cannot be negative")
+    else:
+        check_errors(table, errors)
+    return table.without(~np.isfinite(errors), NO_ERROR)
 
 
 def errors_of(table: Table, keywords: ObservingKeywords, quantities: Sequence[Quantity]) -> np.ndarray:

@@ -41,6 +41,12 @@ class Needs(NamedTuple):
     background: BackgroundError | None = None
     takes_given_priors: bool = True
     """False in a later pass, for which priors that were computed elsewhere are out of date."""
+    has_nuggets: bool = False
+    """Whether an error may be zero. Without a `background`, it then says nothing of how large an innovation may be."""
+
+    @property
+    def judges_by_errors(self) -> bool:
+        return self.has_errors and (self.background is not None or not self.has_nuggets)
 
 
 @dataclass(frozen=True)
@@ -167,7 +173,7 @@ def measured_rows(call: Call, table: Table, keywords: ObservingKeywords, needs: 
     control = QualityControl(
         quantities=quantities,
         outlier=keywords.outlier,
-        has_errors=needs.has_errors,
+        has_errors=needs.judges_by_errors,
         background=needs.background,
         roster=Roster.of(call.ds, str(call.member)) if members else None,
         lapse=lapse,
@@ -222,11 +228,17 @@ def _in_their_units(
     """Convert the values, the errors and any given priors, and drop the rows that lack a value or an error."""
     if prior_unit:
         table = table.apply(partial(given.with_priors_converted, unit=prior_unit, quantities=quantities))
-    if not needs.has_errors and keywords.outlier != math.inf:
+    if not needs.judges_by_errors and keywords.outlier != math.inf:
         column = value_column(table, keywords)
         table = table.apply(partial(with_fill_values, column=column, quantities=len(quantities)))
     return table.apply(
-        partial(measured, keywords=keywords.of_columns(), quantities=quantities, has_errors=needs.has_errors)
+        partial(
+            measured,
+            keywords=keywords.of_columns(),
+            quantities=quantities,
+            has_errors=needs.has_errors,
+            may_be_exact=needs.has_nuggets,
+        )
     )
 
 

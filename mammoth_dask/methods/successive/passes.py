@@ -20,13 +20,13 @@ from ...planning.schedule import Use
 from ...planning.verdicts import as_judged
 from ..correcting import correctable, corrected_uses, corrections, limits_before_turning, with_count
 from ..counting import COUNT, counting
+from ..creating import is_only_a_grid, with_empty_variables, without_priors
 from ..keywords import Spelling, keyword, limits
 from ..method import Method, Solver, built_in
 from ..observing.call import Call
 from ..observing.rows import MeasuredRows, Needs, measured_rows
 from ..parts import Analysis, Part
 from .correction import Correction, MeanOfOthers, Weights
-from .creating import is_only_a_grid, with_empty_variables
 
 Length = float | str
 
@@ -187,10 +187,7 @@ class _Corrections(Analysis):
             takes_given_priors=is_first,
         )
         rows = measured_rows(call, table, keywords, needs)
-        if self.is_creating and is_first:
-            priors = replace(rows.priors, sources=(None,) * len(rows.names))
-            rows = replace(rows, priors=priors, control=replace(rows.control, needs_priors=False))
-        return rows
+        return without_priors(rows) if self.is_creating and is_first else rows
 
     def _part(self, call: Call, rows: MeasuredRows, own: _Pass, is_first: bool, wider: Sequence[Call] = ()) -> Part:
         """Lay out one pass for one variable. A row counts as used if it reaches a point in a `wider` pass."""

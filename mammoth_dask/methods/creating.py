@@ -1,11 +1,14 @@
-"""Create the variables of a weighted mean, where the state is only a grid."""
+"""Create the variables of a weighted mean or of kriging, where the state is only a grid."""
+
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from ...observations.table import Table
-from ..observing.call import Call
-from ..observing.keywords import ObservingKeywords
+from ..observations.table import Table
+from .observing.call import Call
+from .observing.keywords import ObservingKeywords
+from .observing.rows import MeasuredRows
 
 
 def is_only_a_grid(call: Call, keywords: ObservingKeywords) -> bool:
@@ -31,6 +34,12 @@ def with_empty_variables(call: Call, table: Table, keywords: ObservingKeywords) 
             )
         new[name] = xr.Variable(layout.dims, empty, {"units": unit} if unit else {})
     return call.ds.assign(new)
+
+
+def without_priors(rows: MeasuredRows) -> MeasuredRows:
+    """Return the rows of a new variable, which sample nothing."""
+    priors = replace(rows.priors, sources=(None,) * len(rows.names))
+    return replace(rows, priors=priors, control=replace(rows.control, needs_priors=False))
 
 
 def _units_by_name(table: Table, keywords: ObservingKeywords) -> dict[str, str | None]:

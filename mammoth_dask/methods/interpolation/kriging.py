@@ -1,0 +1,263 @@
+"""Local ordinary kriging, and kriging with external drift."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import xarray as xr
+
+from ...core import updated
+from ...grids.outputs import MARK, check_free, cleared
+from ...grids.radius import Radius
+from ...inputs import Observations, State
+from ...observations.table import Table
+from ...planning.schedule import Use
+from ...units import convert
+from ..correcting import (
+    correctable,
+    corrected_uses,
+    corrections,
+    is_known,
+    limits_before_turning,
+    refuse_apart,
+    with_count,
+)
+from ..counting import COUNT, counting
+from ..creating import with_empty_variables, without_priors
+from ..keywords import Spelling, is_number, keyword, limits, optional, positive_or_text, some_of
+from ..method import Method, Solver, built_in
+from ..observing.background import BackgroundError
+from ..observing.buddies import BuddyCheck
+from ..observing.columns import DRIFTS
+from ..observing.keywords import ObservingKeywords
+from ..observing.rows import MeasuredRows, Needs, measured_rows
+from ..observing.terrain import check_one_number
+from ..parts import Analysis, Part
+from .covariance import Covariance, function_of_distance
+from .kriged import DEVIATION, KrigingAggregate, KrigingOthers, Model
+
+
+def _root_of_nugget(name: str, value: Any) -> float | str:
+    is_scalar = is_number(value) or getattr(value, "shape", None) == ()
+    return 0.0 if is_scalar and value == 0 else positive_or_text(name, value)
+
+
+def _columns_by_variable(name: str, value: Any) -> dict[str, str]:
+    names = [value] if isinstance(value, str) else value
+    if names is None:
+        return {}
+    if isinstance(names, Iterable) and not isinstance(names, xr.Dataset):
+        pairs = list(names.items()) if isinstance(names, Mapping) else [(each, each) for each in names]
+        if all(isinstance(variable, str) and isinstance(column, str) for variable, column in pairs):
+            return dict(pairs)
+    raise TypeError(
+        f"{name} must list names that both ds and the table have, such as ['elevation'], or map each variable to its "
+        f"column, such as {{'orog': 'elevation'}}. It is {value!r:.60}"
+    )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _ObservingWithNuggets(ObservingKeywords):
+    error: float | str | None = keyword(
+        None,
+        kind="float or str, optional",
+        about="The square root of the nugget, in the unit of the values, or the column that holds it. It may be 0. By "
+        'default it is the column that is named after the values, such as "TEMP_error", or else "error".',
+        check=optional(_root_of_nugget),
+        spelling=Spelling.VALUE,
+    )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Kriging(Solver):
+    covariance: Callable[[np.ndarray], Any] = keyword(
+        kind="callable",
+        about="A NumPy function of distance, in the radius's unit, such as a GSTools model's `.covariance`. It gives "
+        "the covariance of the field without the nugget, in the square of the variable's unit.",
+        check=function_of_distance,
+    )
+    drift: Any = keyword(
+        (),
+        kind="list of str or mapping, optional",
+        about="Variables or coordinates of `ds` that the table has too, on which the mean depends linearly. A mapping "
+        'names the column of each, as in `{"orog": "elevation"}`.',
+        check=_columns_by_variable,
+    )
+    outputs: Any = keyword(
+        (),
+        kind="list of str, optional",
+        about='"count" adds `observation_count`, and "error" adds `NAME_error`: the kriging standard deviation of the '
+        "field itself, without the nugget.",
+        check=some_of("count", "error"),
+        spelling=Spelling.WORDS,
+    )
+
+    observing: ClassVar[type[ObservingKeywords]] = _ObservingWithNuggets
+
+    def lay_out(self, method: Method, ds: xr.Dataset, table: Table) -> Analysis:
+        return _Kriging(self, method, cleared(ds, [COUNT] if "count" in self.outputs else []), table)
+
+
+@built_in(Kriging)
+def kriging(ds: State, observations: Observations | None = None, *, radius: Radius, **keywords: Any) -> State:
+    """Estimate each point by ordinary kriging, or kriging with external drift, from the observations that cover it.
+
+    Parameters
+    ----------
+    ds : xarray.Dataset or xarray.DataArray
+        The state, whose innovations are kriged. If it has no such variable, the values are kriged, and the new
+        variable is NaN where no observation reaches. It is named by `variable`, or else after the column of values.
+
+    Returns
+    -------
+    xarray.Dataset or xarray.DataArray
+        The analysis. It is lazy, and otherwise like `ds`.
+
+    Examples
+    --------
+    >>> grid = xr.Dataset(coords={"x": [0, 1, 2, 9]})
+    >>> table = {"x": [0, 2], "value": [1, 3]}
+    >>> kriging(grid, table, radius=3, covariance=lambda d: np.exp(-d), error=0).value.values
+    array([ 1.,  2.,  3., nan])
+    """
+    return Method.of(Kriging, radius, keywords).analyse(ds, observations)
+
+
+class _Kriging(Analysis):
+    def __init__(self, solver: Kriging, method: Method, ds: xr.Dataset, table: Table) -> None:
+        self.solver = solver
+        self.keywords = keywords = method.observing
+        self.drift: dict[str, str] = dict(solver.drift)
+
+        describing = list(self.drift.values())
+        self.call = method.call(ds, table, describing=describing)
+        self._check_drift(table)
+        self.is_creating = self._lacks_the_variable()
+        if self.is_creating:
+            self.call = method.call(with_empty_variables(self.call, table, keywords), table, describing=describing)
+        call = self.call
+        self.covariance = Covariance.of(solver.covariance, call.grids.cutoffs[0].size)
+
+        choices = correctable(call, keywords, besides=list(self.drift))
+        needs = Needs(
+            choices=[name for name in choices if name not in ds or not self.is_creating],
+            has_errors=method.needs_errors(table),
+            one_for_one=True,
+            background=self._background_error(),
+            has_nuggets=True,
+        )
+        self.rows = measured_rows(call, table, keywords, needs)
+        if self.is_creating:
+            self.rows = without_priors(self.rows)
+        if self.drift:
+            units = [call.unit_of(name) for name in self.drift]
+            self.rows = self.rows.apply(partial(_with_drifts, describing, units))
+
+        self.limits = limits(solver.bounds, call.floats(), self.rows.names)
+        self.parts = [self._part(rows) for rows in self.rows.by_quantity(call)]
+
+    def _check_drift(self, table: Table) -> None:
+        ds = self.call.ds
+        for name in self.drift:
+            if name not in ds.coords:
+                check_one_number(self.call, table, "drift", name)
+            if ds[name].dtype.kind not in "biuf":
+                raise TypeError(f"drift={name!r} holds {ds[name].dtype}, but must hold numbers")
+            if name == self.keywords.variable:
+                raise ValueError(f"drift={name!r} is the variable that is kriged: give the result another variable=")
+
+    def _lacks_the_variable(self) -> bool:
+        variable = self.keywords.variable
+        others = [name for name in self.call.on_grid if name not in self.drift]
+        if variable is None:
+            return not others
+        return variable.casefold() not in {name.casefold() for name in others}
+
+    def _background_error(self) -> BackgroundError | None:
+        """Return what `outlier=` measures an innovation by, beside its row's error."""
+        if self.keywords.outlier in (None, math.inf):
+            return None
+        if self.is_creating:
+            raise TypeError("outlier= compares the values with a first guess, which ds does not have: use buddy=")
+        if not self.covariance.sill > 0:
+            raise ValueError("outlier= needs the field's variance, but covariance is not positive at 0: use buddy=")
+        return BackgroundError(math.sqrt(self.covariance.sill))
+
+    def _part(self, rows: MeasuredRows) -> Part:
+        (name,) = rows.names
+        rows = rows.carrying()
+        read = [each for each in self.drift if each in self.call.on_grid]
+        corrected, sampled = corrected_uses(self.call, rows, name, read)
+        uses = [self._kriging(use, rows, target, read) for target, use in corrected.items()]
+
+        model = self._model(rows, name)
+        space = uses[0].layout.grid.metric.space
+        estimator = KrigingOthers(space, model)
+        buddy = self.keywords.buddy
+        return Part(
+            rows=rows,
+            uses=[*uses, *sampled],
+            transition=model.transition,
+            estimator=estimator,
+            buddies=BuddyCheck(buddy, space, estimator.misfits) if buddy else None,
+        )
+
+    def _model(self, rows: MeasuredRows, name: str) -> Model:
+        return Model(
+            covariance=self.covariance,
+            drift=tuple(self.drift),
+            most=self.solver.max_observations,
+            limits=limits_before_turning(self.limits, rows, name),
+            is_creating=self.is_creating,
+        )
+
+    def _kriging(self, use: Use, rows: MeasuredRows, name: str, read: list[str]) -> Use:
+        """Give a grid the aggregate that corrects `name`. Only that of the observed variable has the outputs."""
+        ds = self.call.ds
+        refuse_apart(self.call, name, read)
+        for each in self.drift.keys() & ds.coords.keys():
+            if not set(ds[each].dims) <= set(use.layout.dims):
+                raise ValueError(
+                    f"drift={each!r} has the dimensions {ds[each].dims}, so it has no one value at each point of "
+                    f"{name!r}, which lie along {use.layout.dims}: select or interpolate it onto those"
+                )
+
+        wanted = self.solver.outputs if [name] == rows.names else ()
+        aggregate = KrigingAggregate(
+            name=name,
+            member=use.layout.variables[name].member,
+            model=self._model(rows, name),
+            with_error="error" in wanted,
+        )
+        use = replace(use, aggregate=aggregate, outputs={DEVIATION: np.dtype(float)} if "error" in wanted else {})
+        return counting(use, self.solver.max_observations) if "count" in wanted else use
+
+    def check(self) -> None:
+        if "error" in self.solver.outputs:
+            check_free(self.call.ds, [f"{name}_error" for name in self.rows.names])
+
+    def result(self) -> xr.Dataset:
+        ds = self.call.ds
+        for name, new in corrections(self.call, self.parts, self.limits):
+            if DEVIATION in new:
+                ds = ds.assign({f"{name}_error": self._error(name, new.pop(DEVIATION), new[name])})
+            ds = updated(ds, with_count(ds, new))
+        return ds
+
+    def _error(self, name: str, deviation: xr.Variable, analysis: xr.Variable) -> xr.Variable:
+        """Return the kriging standard deviation, with NaN where there is no analysis."""
+        error = deviation.where(is_known(self.call, name, analysis, deviation.dims)).astype(analysis.dtype)
+        unit = self.call.unit_of(name)
+        return xr.Variable(error.dims, error.data, MARK | ({"units": unit} if unit else {}))
+
+
+def _with_drifts(columns: list[str], units: list[str | None], table: Table) -> Table:
+    """Add the rows' drifts, each in the unit of the state's."""
+    drifts = np.empty((len(table), len(columns)))
+    for number, (name, unit) in enumerate(zip(columns, units)):
+        column = table.require([name], "for the drift; name it with drift={variable: column}")
+        drifts[:, number] = convert(table.numbers(column), table.units.get(column), unit, what=f"the column {column!r}")
+    return table.assign(**{DRIFTS: drifts})
