@@ -19,7 +19,7 @@ from ..observing.buddies import others
 from ..observing.columns import DRIFTS
 from ..observing.priors import mean_of
 from .covariance import Covariance
-from .unbiased import INDEFINITE, SINGULAR, UNDETERMINED, Samples, krige
+from .unbiased import INDEFINITE, LACKING, SINGULAR, UNDETERMINED, Samples, krige
 from .weights import increments
 
 DEVIATION = "_deviation"
@@ -62,7 +62,7 @@ class Model(NamedTuple):
         """Return each point's kriged innovation for each member, and its variance. Both are NaN where there is none."""
         samples = Samples(sites, fields["nugget"], _drifts_of(fields))
         weights, variances, outcomes = krige(space, pairs, samples, drifts, self.covariance)
-        failed = np.flatnonzero(np.isin(outcomes, list(_CAUSES)))
+        failed = np.flatnonzero(outcomes > LACKING)
         if len(failed):
             first = int(failed[0])
             count = pairs.starts[first + 1] - pairs.starts[first]
