@@ -14,7 +14,8 @@ from ...kernels.block import Block
 from ...kernels.transitions import Transitions
 from ...kernels.work import cumulative
 from .applying import Members, Rules
-from .inflation import AdaptiveInflation, learned
+from .inflation import AdaptiveInflation
+from .learning import learned
 from .members import pitch_of
 from .stride import BetweenNodes
 from .weighing import BuiltIn, EveryPoint, Local, Weigher
@@ -23,6 +24,8 @@ _BATCH_BYTES = 3 * 2**20
 """The working memory of one batch: its point-observation pairs, its matrices and its members."""
 _DIRECT_BATCH_BYTES = 12 * 2**20
 """The same where no matrices must stay in the cache. Fewer batches then save more searches than they cost."""
+_FEWEST_POINTS = 32
+"""A batch has room for this many usual points, however large they are."""
 
 
 @dataclass(frozen=True)
@@ -43,24 +46,31 @@ class Filtering:
 
     def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
         """Return the work of one block, and the new arrays that the work will fill."""
-        weigher = self.weigher
-        size = self.weigher.size
         # With few fields it is cheaper to update each of them than to form the matrix.
-        direct = isinstance(weigher.transform, BuiltIn) and not block.nodes and self.fields <= 1.5 * size
+        has_few_fields = self.fields <= 1.5 * self.weigher.size
+        is_direct = has_few_fields and isinstance(self.weigher.transform, BuiltIn) and not block.nodes
+
         weighing: EveryPoint | BetweenNodes
         if block.nodes:
             points, counts, weighing = BetweenNodes.of(block, incoming)
         else:
-            points, counts, transitions = shared(incoming, block.points.grid, by_rows=not direct)
+            points, counts, transitions = shared(incoming, block.points.grid, by_rows=not is_direct)
             weighing = EveryPoint(transitions)
-        members, new = Members.of(self.rules, block, points, weigher.outputs)
-        pair_bytes = 8 if isinstance(weigher.transform, BuiltIn) else 8 + 3 * size
-        point_bytes = 8 * pitch_of(size) * (2 * self.fields if direct else size)
-        cost = cumulative(counts * pair_bytes + point_bytes)
-        most = _DIRECT_BATCH_BYTES if direct else _BATCH_BYTES
-        ceiling = max(most, 32 * np.diff(cost).mean()) if len(points) else most
-        update = self._directly if direct else self._by_matrices
-        return AggregateWork(update, weighing, members, cost, ceiling), new
+        members, new = Members.of(self.rules, block, points, self.weigher.outputs)
+
+        costs = self._costs(counts, is_direct)
+        ceiling: float = _DIRECT_BATCH_BYTES if is_direct else _BATCH_BYTES
+        if len(points):
+            ceiling = max(ceiling, _FEWEST_POINTS * costs.mean())
+        update = self._directly if is_direct else self._by_matrices
+        return AggregateWork(update, weighing, members, cumulative(costs), ceiling), new
+
+    def _costs(self, counts: np.ndarray, is_direct: bool) -> np.ndarray:
+        """Return the bytes of working memory that each point needs, given its number of observations."""
+        size = self.weigher.size
+        pair_bytes = 8 if isinstance(self.weigher.transform, BuiltIn) else 8 + 3 * size
+        rows = 2 * self.fields if is_direct else size
+        return counts * pair_bytes + 8 * pitch_of(size) * rows
 
     def _by_matrices(self, weighing: EveryPoint | BetweenNodes, members: Members, start: int, stop: int) -> Aggregated:
         """Update a batch of points by making each one's matrix and multiplying its members by it."""

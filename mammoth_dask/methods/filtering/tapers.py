@@ -19,6 +19,7 @@ from ...observations.table import Table
 from ...simd.jit import kernel
 
 _COLUMN = "column "
+_DISTANCES = ("distance", "scaled_distance")
 _NUMBERS = "biufc"
 _MOST_LABELS = 100_000
 """In one batch of a lazy table. With more, sending them to the caller would be collecting the column."""
@@ -70,21 +71,22 @@ class Localisation:
         if isinstance(self.taper, str):
             return pairs, gaspari_cohn(pairs.scaled_distance)
         weights = self._users(self.taper, whole(as_argument(fields, lambda: pairs)), state, describe)
-        return _nearest(pairs, weights, self.most) if self.most else (pairs, weights)
+        if self.most:
+            return _nearest(pairs, weights, self.most)
+        return pairs, weights
 
     def _users(self, taper: Function, transitions: Lazy, state: Lazy, describe: Callable[[int], str]) -> np.ndarray:
         """Call a user's taper on copies of its arguments, and check the weights that it returns."""
 
         def read(name: str) -> np.ndarray:
-            if name in distances:
+            if name in _DISTANCES:
                 return np.array(transitions[name])
             values = transitions[_COLUMN + name]
             return np.array(self.labels[name][values] if name in self.labels else values)
 
-        distances = ("distance", "scaled_distance")
         starts = transitions.starts
         columns = [name.removeprefix(_COLUMN) for name in dir(transitions) if name.startswith(_COLUMN)]
-        names = [*distances, *columns]
+        names = [*_DISTANCES, *columns]
         arguments = (
             Argument(Lazy(dict.fromkeys(names), read), lambda: starts),
             Argument(Lazy(dir(state), lambda name: state[name].copy())),

@@ -11,7 +11,7 @@ from ...grids.positions import Placer
 from ...kernels.block import PointState
 from ...kernels.transitions import Transitions
 from ...observations.table import Table
-from .inflation import MOMENTS
+from .learning import MOMENTS
 from .tapers import Localisation
 
 FilterStep = Callable[[Transitions, Space, Localisation], Fields]

@@ -4,6 +4,7 @@ Weather can be far from a first guess, so only the known slips count. A first gu
 """
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
@@ -24,12 +25,13 @@ FILL_VALUES = Doubt("are codes for a missing value, such as -999", ADVICE)
 _ABSURD = Doubt("lie absurdly far from the background", ADVICE, share=0)
 _LIKE_CELSIUS = Doubt("lie about 273 from the background, as °C does from K", ADVICE, share=0.9)
 
-_RUNS = [int(digit * length) / 10**decimals for digit in "789" for length in range(3, 8) for decimals in range(3)]
-"""Numbers such as 999, 99.99 and 7777."""
-_INTEGER_ENDS = [2.0**bits - short for bits in (15, 16, 31, 32) for short in (0, 1, 2)]
+_RUNS = [int(digit * length) / scale for digit, length, scale in product("789", range(3, 8), (1, 10, 100))]
+"""Numbers such as 999, 999.99 and 7777."""
+_INTEGER_ENDS = [2.0**bits - short for bits, short in product((15, 16, 31, 32), (0, 1, 2))]
+_SIZES = [each for each in (*_RUNS, *_INTEGER_ENDS) if each > 700]
 # Codes are compared as float32, in which they may have been stored.
-_NEGATIVE_CODES = np.float32([-each for each in (*_RUNS, *_INTEGER_ENDS) if each > 700])
-_POSSIBLE_CODES = np.float32([-99, -99.9, -99.99, *(each for each in (*_RUNS, *_INTEGER_ENDS) if each > 700)])
+_NEGATIVE_CODES = -np.array(_SIZES, np.float32)
+_POSSIBLE_CODES = np.array([-99, -99.9, -99.99, *_SIZES], np.float32)
 """These are values as often as codes."""
 
 
@@ -96,7 +98,8 @@ def with_fill_values(table: Table, column: str, quantities: int) -> Table:
         is_fill |= is_own & is_huge & is_far_beyond
         rule = f"it is far from the other values, and may be a code for a missing one. {ADVICE}"
         gap = np.maximum(values - most, least - values)
-        stands_out = (abs(values) > 10 * largest) | ((gap > largest) & (gap > 20 * (most - least)))
+        stands_out = gap > max(largest, 20 * (most - least))
+        stands_out |= abs(values) > 10 * largest
         table.refuse(is_own & may_be_a_code & stands_out, "the value", values, rule)
     return table.assign(**{IS_FILL: is_fill})
 
