@@ -73,9 +73,10 @@ def iterate(
 
     Parameters
     ----------
-    parts : sequence, mapping or Dask-backed array
-        The data that do not change, as values or `dask.delayed` loaders. An array's parts are its blocks. Each part
-        is loaded once, and stays cached for as long as you keep its loader or array.
+    parts : sequence, mapping, Dask DataFrame, or chunked array or Dataset
+        The data that do not change, as values or `dask.delayed` loaders. A DataFrame's parts are its partitions, and
+        those of an array or a Dataset are its blocks. Each part is loaded once, and stays cached for as long as you
+        keep its loader, or the whole that it is cut from.
     mapper : callable
         `mapper(key, value, broadcast)` yields `(key, value)` pairs for one part. The part's key is its position, its
         key in the mapping, or its block index. The mapper must not change the part or the broadcast.

@@ -13,6 +13,8 @@ from dask.delayed import Delayed
 from dask.tokenize import tokenize
 from distributed import Future
 
+from .datasets import blocks_of, is_chunked
+
 # Types that cannot be Dask collections. A part may be a list of millions of them, and asking Dask about each is slow.
 PLAIN = frozenset({int, float, str, bytes, tuple, list, dict})
 
@@ -41,6 +43,10 @@ def read_parts(parts: Any) -> list[Part]:
     if isinstance(parts, da.Array):
         blocks = np.ndenumerate(parts.to_delayed())
         return [Part(key=index, source=block, owner=parts.dask, name=block.key) for index, block in blocks]
+    if isinstance(parts, xr.Dataset) and is_chunked(parts):
+        return _parts_of(parts, blocks_of(parts).items())
+    if _is_lazy_table(parts):
+        return _parts_of(parts, enumerate(parts.to_delayed()))
     if isinstance(parts, Mapping) and not isinstance(parts, xr.Dataset):
         return [_part(key, value) for key, value in parts.items()]
     if isinstance(parts, np.ndarray) and parts.dtype == object and parts.ndim == 1:
@@ -48,9 +54,21 @@ def read_parts(parts: Any) -> list[Part]:
     if isinstance(parts, Sequence) and not isinstance(parts, str | bytes | bytearray):
         return [_part(key, value) for key, value in enumerate(parts)]
     raise TypeError(
-        f"parts must be a sequence, a mapping or a Dask-backed array, not {type(parts).__name__} "
-        f"{reprlib.repr(parts)}: pass a list with one entry a part, such as np.array_split(array, 16)"
+        f"parts must be a sequence, a mapping, a Dask DataFrame, or a chunked array or Dataset, not "
+        f"{type(parts).__name__} {reprlib.repr(parts)}: pass a list with one entry a part, such as "
+        f"np.array_split(array, 16), or chunk it, as in ds.chunk(time=10)"
     )
+
+
+def _is_lazy_table(parts: Any) -> bool:
+    """Tell a Dask DataFrame or Series without importing `dask.dataframe`, which needs PyArrow."""
+    return hasattr(type(parts), "divisions") and dask.is_dask_collection(parts)
+
+
+def _parts_of(whole: Any, loaders: Iterable[tuple[Hashable, Delayed]]) -> list[Part]:
+    """Make the parts of a table or a Dataset. It can be changed in place, so their names hold its token."""
+    token = tokenize(whole)
+    return [Part(key=key, source=loader, owner=whole, name=(token, key)) for key, loader in loaders]
 
 
 def _part(key: Hashable, value: Any) -> Part:
