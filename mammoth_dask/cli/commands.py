@@ -1,7 +1,8 @@
-"""The commands `analyse`, `plan`, `cycle` and `demo`."""
+"""The commands `analyse`, `plan`, `cycle`, `compile` and `demo`."""
 
 import re
 import runpy
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator
@@ -27,8 +28,9 @@ from ..methods.diagnostics.plan import plan as plan_of
 from ..methods.keywords import Keyword
 from ..methods.method import SOLVERS
 from ..runtime.monitor import monitor
+from ..simd import cache
 from ..version import __version__
-from . import spellings
+from . import compiling, spellings
 
 _Command = Callable[..., None]
 
@@ -47,6 +49,7 @@ _TAKES = _offered_methods()
 _KEYWORDS = {keyword: each for own in _TAKES.values() for keyword, each in own.items()}
 _METHOD_NAMES = {name: name for name in _TAKES} | {name.replace("_", "-"): name for name in _TAKES}
 _METHOD_NAMES["oi"] = "optimal_interpolation"
+_COMPILABLE_NAMES = [spelling for spelling, name in _METHOD_NAMES.items() if name in compiling.COMPILABLE]
 
 
 def _flag(keyword: str) -> str:
@@ -267,6 +270,19 @@ def plan(method: str | None, scheduler: str | None, storage_options: dict[str, A
     with _without_tracebacks(), _connected(scheduler):
         ds, keywords = _read(options, storage_options)
         click.echo(plan_of(ds, method=function, **keywords))
+
+
+@main.command("compile")
+@click.argument("methods", nargs=-1, type=click.Choice(_COMPILABLE_NAMES), metavar="[METHOD]...")
+def compile_kernels(methods: tuple[str, ...]) -> None:
+    """Compile the built-in methods, or those named, so that later runs on this kind of processor need not."""
+    with _without_tracebacks():
+        for name in [_METHOD_NAMES[method] for method in methods] or compiling.COMPILABLE:
+            began = time.monotonic()
+            compiling.compile_method(name)
+            if cache.has_failed():
+                raise OSError("the kernels could not be kept: set NUMBA_CACHE_DIR to a writable folder with free space")
+            click.echo(f"{name} is ready, after {time.monotonic() - began:.0f} s")
 
 
 @main.command()

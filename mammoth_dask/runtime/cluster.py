@@ -18,7 +18,7 @@ from distributed.system import MEMORY_LIMIT
 from ..graph.building import Runtime
 from ..grids.blocks import Machine
 from ..settings import setting
-from . import threads, versions
+from . import threads
 from .installation import install
 from .worker.splitting import supervise
 
@@ -42,10 +42,13 @@ def active_client() -> Client | None:
 
 
 def check_versions() -> None:
-    """Refuse a cluster that has another Python or version of the package. Call this before computing anything on it."""
+    """Refuse a cluster that has another Python or version of the package. Call this before computing anything on it.
+
+    It starts the plugins too, so that even the first tasks share the kernels that they compile.
+    """
     client = active_client()
     if client:
-        versions.require_same(client)
+        install(client)
 
 
 def machine() -> Machine:

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from distributed import Client, WorkerPlugin
 
+from ..simd.cache import announce
 from ..warning import warn
 from . import contract, internals, versions
 from .events import NAME, RELAYED, WARNINGS, Event, publish
@@ -19,6 +20,7 @@ from .requests import REPLY_SECONDS, Survey, begin, run_on_worker
 from .scheduler.plugin import PLAIN, Mammoth
 from .scheduler.preferences import DropPreferences
 from .scheduler.relay import Relay
+from .scheduler.shelf import KernelShelf
 from .worker import plugin as worker_plugin
 
 
@@ -110,6 +112,7 @@ class _PluginAsText(WorkerPlugin):
 
 def _start_plugins(client: Client) -> None:
     client.register_plugin(DropPreferences())
+    client.register_plugin(KernelShelf())
     client.register_plugin(Mammoth())
     with suppress(TimeoutError, OSError):  # a worker is frozen or has just died; the others have the plugin
         begin(client, lambda: client.register_plugin(_PluginAsText())).result(REPLY_SECONDS)
@@ -134,5 +137,7 @@ def _receive(client_id: str, logged: tuple[float, tuple[tuple[str, ...] | None, 
         return
     if event["kind"] == "warning":
         warnings.warn(event["text"], stacklevel=1)
+    elif event["kind"] == "compiling":
+        announce()
     else:
         publish(event | {"client": client_id})

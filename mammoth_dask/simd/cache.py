@@ -1,23 +1,71 @@
-"""Keeping compiled kernels on disk. Where the disk fails, they are compiled in memory, with one warning."""
+"""Finding a kernel's compiled code, so that it is compiled as seldom as possible.
 
+It is sought on disk, then from a process that is compiling `ahead`, and then on a cluster's `Shelf`. Where the disk
+fails, kernels are compiled in memory, with one warning.
+"""
+
+import logging
 import pickle
+import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+import llvmlite
+import numba
+import numpy as np
 import xxhash
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.compiler import CompileResult
 from numba.core.dispatcher import Dispatcher
 from numba.core.serialize import dumps
+
+from ..version import __version__
+from . import ahead
+
+logger = logging.getLogger(__name__)
 
 _INTRINSICS = {str(files(__package__) / name) for name in ("lanes.py", "tiles.py", "jit.py")}
 """The files that any kernel may depend on without calling a compiled function in them."""
 
 _has_warned = False
+_has_announced = False
+_has_failed_to_save = False
+
+
+class Shelf(Protocol):
+    """A place where the workers of a cluster leave compiled code for each other."""
+
+    def take(self, name: str) -> bytes | None:
+        """Return the code of this name, waiting if another worker is making it. None means that this one must."""
+
+    def put(self, name: str, code: bytes | None) -> None:
+        """Leave the code of this name. None says that it cannot be shared."""
+
+
+def _no_shelf() -> Shelf | None:
+    return None
+
+
+find_shelf: Callable[[], Shelf | None] = _no_shelf
+"""Returns the shelf of the cluster for which this thread is working, if any. The runtime replaces it on workers."""
+
+
+def announce() -> None:
+    """Say, once in a process, why a call is slow."""
+    global _has_announced
+    if not _has_announced:
+        _has_announced = True
+        logger.warning("mammoth_dask is compiling its kernels, which can take a minute. Later runs will reuse them.")
+
+
+def has_failed() -> bool:
+    """Return whether a kernel that this process compiled could not be kept on disk."""
+    return _has_failed_to_save
 
 
 class ForgivingCache(NullCache):
@@ -31,6 +79,25 @@ class ForgivingCache(NullCache):
         return _CheckedCache(self.function)  # it raises if no folder is writable
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        compiled = self._from_disk(signature, context)
+        if compiled is not None:
+            return compiled
+
+        shelf = find_shelf()
+        if shelf:
+            return self._from_shelf(shelf, signature, context)
+        announce()
+        return self._from_another_process(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        self._to_disk(signature, compiled)
+        shelf = find_shelf()
+        if shelf:
+            with suppress(Exception):  # the other workers then compile it themselves
+                code = None if compiled.library.has_dynamic_globals else dumps(compiled._reduce())
+                shelf.put(shelf_name(self.function, signature, compiled.codegen), code)
+
+    def _from_disk(self, signature: Any, context: Any) -> Any:
         try:
             return self.on_disk.load_overload(signature, context)
         except Exception as error:  # unpickling a damaged file can raise anything
@@ -39,11 +106,38 @@ class ForgivingCache(NullCache):
             _warn_once(error)
             return None
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def _to_disk(self, signature: Any, compiled: Any) -> None:
+        global _has_failed_to_save
         try:
             self.on_disk.save_overload(signature, compiled)
         except Exception as error:
+            _has_failed_to_save = True
             _warn_once(error)
+
+    def _from_another_process(self, signature: Any, context: Any) -> Any:
+        if _has_warned:  # the disk is of no use
+            return None
+        ahead.begin(self.function)
+        for _ in ahead.chances(self.function):
+            compiled = self._from_disk(signature, context)
+            if compiled is not None:
+                return compiled
+        return None
+
+    def _from_shelf(self, shelf: Shelf, signature: Any, context: Any) -> Any:
+        try:
+            code = shelf.take(shelf_name(self.function, signature, context.codegen()))
+            if code is None:
+                return None
+            context.refresh()
+            payload = pickle.loads(code)
+            compiled = CompileResult._rebuild(context, *payload)
+        except Exception:  # the shelf changes only speed
+            logger.debug("compiled code could not be taken from the cluster", exc_info=True)
+            return None
+        with suppress(Exception):  # a disk that fails has been warned of already
+            self.on_disk.save_code(signature, context.codegen(), code)
+        return compiled
 
 
 class _CheckedCache(FunctionCache):
@@ -55,10 +149,8 @@ class _CheckedCache(FunctionCache):
 
     def _index_key(self, signature: Any, codegen: Any) -> str:
         """Return text, since an index that held our types could not be read after one of them is renamed."""
-        paths = sorted(_INTRINSICS | _files_of(self._py_func))
-        sources = b"".join(Path(path).read_bytes() for path in paths)
         _, *machine_and_bytecode = super()._index_key(signature, codegen)
-        return repr((str(signature), machine_and_bytecode, xxhash.xxh64_hexdigest(sources)))
+        return repr((str(signature), machine_and_bytecode, _digest_of_sources(self._py_func)))
 
     def _load_overload(self, signature: Any, context: Any) -> Any:
         key = self._index_key(signature, context.codegen())
@@ -72,10 +164,27 @@ class _CheckedCache(FunctionCache):
 
     def _save_overload(self, signature: Any, compiled: Any) -> None:
         if self._impl.check_cachable(compiled):
-            self._impl.locator.ensure_cache_path()
-            key = self._index_key(signature, compiled.codegen)
-            code = dumps(self._impl.reduce(compiled))
-            self._cache_file.save(key, (key, xxhash.xxh64_hexdigest(code), code))
+            self.save_code(signature, compiled.codegen, dumps(self._impl.reduce(compiled)))
+
+    def save_code(self, signature: Any, codegen: Any, code: bytes) -> None:
+        """Store compiled code that is already pickled."""
+        self._impl.locator.ensure_cache_path()
+        key = self._index_key(signature, codegen)
+        self._cache_file.save(key, (key, xxhash.xxh64_hexdigest(code), code))
+
+
+def shelf_name(function: Callable[..., Any], signature: Any, codegen: Any) -> str:
+    """Return a name that two processes share only if each can run the other's code for this kernel."""
+    kernel = (function.__module__, function.__qualname__, str(signature), _digest_of_sources(function))
+    processor = codegen.magic_tuple()  # the system, the processor's model and its instructions
+    software = (__version__, sys.version, numba.__version__, llvmlite.__version__, np.__version__)
+    options = (str(numba.config.OPT), numba.config.BOUNDSCHECK)
+    return f"{function.__qualname__}-{xxhash.xxh3_128_hexdigest(repr((kernel, processor, software, options)).encode())}"
+
+
+def _digest_of_sources(function: Callable[..., Any]) -> str:
+    paths = sorted(_INTRINSICS | _files_of(function))
+    return xxhash.xxh64_hexdigest(b"".join(Path(path).read_bytes() for path in paths))
 
 
 def _files_of(function: Any) -> set[str]:

@@ -7,7 +7,7 @@ from ...grids.radius import Radius
 from ...inputs import Observations, State
 from ..method import Method, built_in
 from .analysis import EnsembleFilter
-from .kalman import Kalman
+from .kalman import Kalman, expect_kernels
 from .weighing import Transform
 
 
@@ -32,4 +32,5 @@ def letkf(ds: State, observations: Observations | None = None, *, radius: Radius
     >>> round(float(letkf(ds, {"x": [0], "value": [4]}, error=1, radius=1).t.mean()), 9)
     2.0
     """
+    expect_kernels()
     return Method.of(Letkf, radius, keywords).analyse(ds, observations)
