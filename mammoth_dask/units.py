@@ -31,6 +31,7 @@ _SPELLINGS = {
     "g kg-1": r"g ?/ ?kg|gkg-1",
     "kg kg-1": r"kg ?/ ?kg|kgkg-1",
     "W m-2": r"w ?/ ?m\^?2|wm-2",
+    "survey_foot": r"us[ _]survey[ _]f(oo|ee)t|us-ft|ftus|foot_us",
     "km": r"km|kilometers?|kilometres?",
     "m s-1": r"m ?/ ?s(ec)?|ms(\^|\*\*)?-1|mps|m[ .]s(ec)?(\^|\*\*)?-1|met(er|re)s? per second",
     "km h-1": r"km ?/ ?hr?|kmh(-1)?|kph",

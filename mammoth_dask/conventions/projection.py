@@ -14,6 +14,8 @@ from ..units import convert, full_turn
 from .dimensions import link
 
 _DEFINING = ("grid_mapping_name", "crs_wkt", "spatial_ref")
+_FOREIGN = re.compile(r"proj_?4?(_?(string|text|params))?|epsg(_code)?", re.IGNORECASE)
+"""Attributes that define a map without CF."""
 _NOT_PROJECTED = {"rotated_latitude_longitude": "rotated", "latitude_longitude": "geographic", "healpix": "healpix"}
 
 _LATITUDE = "latitude_of_projection_origin"
@@ -116,7 +118,7 @@ def main_projection(ds: xr.Dataset) -> Projection | None:
 def _is_mapping(ds: xr.Dataset, name: str) -> bool:
     attrs = ds.variables[name].attrs
     if attrs.keys().isdisjoint(_DEFINING):
-        return False
+        return ds.variables[name].size == 1 and any(_FOREIGN.fullmatch(str(key)) for key in attrs)
     return "grid_mapping" not in attrs or name not in ds.data_vars  # a field may carry a copy of the attributes
 
 
@@ -134,6 +136,8 @@ def _crs(projection: Projection, unit: str | None) -> Any:
 
     attrs = projection.attrs
     try:
+        if attrs.keys().isdisjoint(_DEFINING):
+            return pyproj.CRS(next(value for key, value in attrs.items() if _FOREIGN.fullmatch(key)))
         if "crs_wkt" not in attrs and "spatial_ref" not in attrs:
             _complete_earth(attrs)
             _complete_origin(attrs, unit)

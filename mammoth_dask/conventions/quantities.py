@@ -171,7 +171,7 @@ def period_of(name: Hashable, attrs: Mapping[Any, Any]) -> float | None:
     return None if is_geometry and not is_named_direction else turn
 
 
-_DIFFERENCE = r"\b(anomal\w+|anom|ssta|increments?|incr|differences?|departures?|depression)\b"
+_DIFFERENCE = r"\b(anomal\w+|anom|ssta|increments?|incr|differences?|departures?|depression|temperature range)\b"
 _STANDARD_DIFFERENCE = r"^change\b|\b(standard error|excess|correction|bias|range)\b"
 _SPREADS = r":\s*(standard_deviation|range)\b"
 

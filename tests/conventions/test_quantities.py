@@ -123,6 +123,7 @@ def test_directions(name, attrs, expected):
         ("a", {"standard_name": "air_temperature", "cell_methods": "time: standard_deviation"}, True),
         ("a", {"standard_name": "air_temperature", "long_name": "Monthly anomalies"}, True),
         ("t_increment", {}, True),
+        ("dtr", {"long_name": "diurnal temperature range"}, True),
         ("t2m", {"standard_name": "air_temperature"}, False),
         ("bias_corrected_temperature", {}, False),
     ],

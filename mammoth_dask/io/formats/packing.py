@@ -17,7 +17,9 @@ SCALE_RULES = {
     "divide": lambda stored, scale, offset: (stored - offset) / scale,
 }
 VALID_RANGE = ("valid_range", "valid_min", "valid_max")
-FILL = re.compile(r"_?fill[_ ]?value|_?(code)?missing([_ ]?data)?([_ ]?(value|mask))?|bad_value(_scaled)?", re.I)
+FILL = re.compile(
+    r"_?fill[_ ]?value|_?(code)?missing([_ ]?data)?([_ ]?(value|mask))?|bad_value(_scaled)?|no_?data(_?value)?", re.I
+)
 SCALE = re.compile(r"scale[_ ]?factor|slope", re.I)
 OFFSET = re.compile(r"(add[_ ]?)?offset|intercept", re.I)
 LOGARITHM = re.compile(r"base|scaling", re.I)

@@ -11,14 +11,16 @@ from datetime import timedelta
 
 import cftime
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ..errors import FileError
 from .zones import offset_of, written
 
 _SINCE = re.compile(
-    r"\s*(?P<unit>\w+)\s+since\s+(?P<date>-?\d+[-/]\d\d?[-/]\d+|\d{8})"
-    r"(?:[T_\s]+(?P<clock>\d\d?(?::\d\d?){0,2}(?:\.\d*)?)(?!\d))?\s*(?P<zone>.*?)\s*",
+    r"\s*(?P<unit>\w+)\s+since\s+"
+    r"(?P<date>-?\d+[-/]\d\d?[-/]\d+|\d{8}|\d\d?[- ][a-z]{3,}[- ,]+\d{4}|[a-z]{3,} \d\d?,? \d{4})"
+    r"(?:(?:[T_\s]+|(?<=\d{8}))(?P<clock>\d{6}|\d{4}|\d\d?(?::\d\d?){0,2}(?:\.\d*)?)(?!\d))?\s*(?P<zone>.*?)\s*",
     re.IGNORECASE,
 )
 _DATE_NUMBER = re.compile(r"\s*(day as %Y%m%d|month as %Y%m|year as %Y)(\.%f)?\s*")
@@ -107,7 +109,9 @@ def _tidy_unit(name: Hashable, variable: xr.Variable) -> str:
     if is_tidy and zone in ("", "Z", "UTC") and "_" not in text:
         return text
 
-    if ":" not in clock:
+    if clock.isdigit() and len(clock) > 2:  # as in 0630
+        clock = ":".join(re.findall("..", clock))
+    elif ":" not in clock:
         clock = f"{clock}:00"
     offset = offset_of(zone)
     if offset is None:
@@ -120,6 +124,9 @@ def _year_first(name: Hashable, date: str) -> str:
     """Return the date of an origin as year-month-day."""
     if date.isdigit():
         return f"{date[:4]}-{date[4:6]}-{date[6:]}"
+    if re.search("[A-Za-z]", date):
+        day = pd.to_datetime(date, errors="coerce")
+        return date if pd.isna(day) else day.date().isoformat()
     first, second, year = re.split("[-/]", date.lstrip("-"))
     if len(year) <= 2:
         return date.replace("/", "-")

@@ -34,7 +34,7 @@ def read_arrays(ds: xr.Dataset, wanted: Sequence[str] | None, time_format: str |
     fills = _shared_fills(ds)
     offset = pixels.time_offset(ds)
     if offset is not None:
-        ds = ds.set_coords([offset])
+        ds = ds.set_coords([offset, pixels.reference_time(ds)])
     ds, observed = _observed(ds, wanted)
     dims = max((ds.variables[name].dims for name in observed), key=len)
     stray = [name for name in observed if not set(ds.variables[name].dims) <= set(dims)]

@@ -18,13 +18,15 @@ from ..formats.zones import offset_of, written
 
 _YEAR_LAST = r"^(\d\d?)[./:-](\d\d?)[./:-](\d{4})"
 _ZONE_LAST = r"(:\d\d(?:\.\d+)?(?:\s*[AaPp][Mm])?)\s*(?![AaPp][Mm]$)((?i:UTC?|GMT)\s*[-+−]\s*[\d:]+|[A-Za-z]{2,5})$"
+_ZONE_THEN_YEAR = r"(\d\d?:\d\d\S*(?:\s*[AaPp][Mm])?\s+[-+A-Za-z]\S*)\s+(\d{4})$"
+"""As the command `date` prints a time."""
 _OFFSET_LAST = r"(?::\d\d|T\d{2,6})(?:\.\d+)?\s*(?:[AaPp][Mm])?\s*(?:Z|[-+]\d[\d:]*)$"
 _END_OF_DAY = r"(?<=[\sT])24(?=:00(?::00)?(?![\d.:]))"
 _NUMBER_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 """By the number of digits."""
 NAMED_ZONE = re.compile(r"(?i:(?<![a-z])(?:UTC|GMT)\s*[-+−]\s*\d[\d:]*)|(?<=[a-z][_ ])(?!GMT)[A-Z]{2,3}T$")
 """A zone in the name of a column, as in "Time UTC+1" and "time_NPT"."""
-_PLACE = re.compile(r"\b(?:[A-Z][a-z]+|US)/[A-Z][a-z][\w/+-]+")
+_PLACE = re.compile(r"\b(?:[A-Z][a-z]+|US)/[A-Z][a-z][\w/+-]+|\bEtc/[A-Z][\w+-]+")
 _HEADING_OFFSET = re.compile(r"\b(?:UTC?|GMT)\s*[-+−]\s*\d[\d:]*|(?<![\w:%])[-+−]\d[\d:]*", re.IGNORECASE)
 _FORMAT_WORD = re.compile(
     r"(?![a-z]{1,3}t$)(y{2,4}|m{1,4}|d{1,3}|t|h{1,2}|n{2}|mi|s{1,6}|f{1,9})+z?|[a-y]|iso|rfc|am|pm|mon|jj|tt|"
@@ -67,6 +69,8 @@ def parse_dates(column: pd.Series, time_format: str | None, unit: str | None) ->
         times = pd.to_datetime(text, utc=True, format=time_format, errors="coerce")
     elif text.str.contains(r"\d{4}|\d+[./-]\d+[./-]\d+").any():
         text = _year_first(text.str.replace(r"(?<=\d)_(?=\d)", " ", regex=True), unit)
+        if text.dropna().head(100).str.contains(r"\s\d{4}$").any():
+            text = text.str.replace(_ZONE_THEN_YEAR, r"\2 \1", regex=True)
         text = text.str.replace(_ZONE_LAST, _with_offset, regex=True)
         times = _from_text(text)
     else:

@@ -19,12 +19,16 @@ from ..formats.time_units import is_time_unit
 _ANGLES = ("latitude", "longitude")
 _PLATFORM = re.compile(r"(sub)?sat(ellite)?|spacecraft|sc|subpoint|nadir|ssp|sub|sun|solar|subsolar")
 """Words in the name of a position that is not that of a measurement."""
-_DURATION = re.compile(r"(m?s|(milli)?sec(ond)?s?|min(ute)?s?|h|hours?|hrs?|days?)( (since|from|after) \D+)?", re.I)
-_OFFSET_NAME = re.compile(r"(\w+_)?(dtime|delta_?t(ime)?|time_?(offset|delta|diff)|offset_?time)", re.IGNORECASE)
-_OFFSET_MEANING = re.compile(
-    r"\b(from|since|after|relative to|with respect to|added to|offset to)\s+(the\s+)?"
-    r"(\w+ )?(ref(erence)?|base|start)\b[\w ]{0,12}time|\btime plus\b",
-    re.IGNORECASE,
+_CARRIER = re.compile(r"platform|sensor|instrument|aircraft|plane|ship|radar|antenna|observer")
+"""Words in the name of a position that is a measurement's only if the file has no other."""
+_DURATION = re.compile(
+    r"([mu]?s|msec|(milli|micro)?sec(ond)?s?|min(ute)?s?|h|hours?|hrs?|days?)( (since|from|after) \D+)?", re.IGNORECASE
+)
+_SAYS_OFFSET = re.compile(r"\b(dtime|delta ?t(ime)?|time ?(offset|delta|diff(erence)?)|(offset|relative) ?time)\b")
+_FROM = r"\b(from|since|after|minus|relative to|with respect to|added to|offset to)\b"
+_FROM_REFERENCE = re.compile(
+    rf"{_FROM} (the )?(\w+ )?((ref(erence)?|base|start)\b[\w ]{{0,12}}time|(granule|file|orbit|product) (start|time))"
+    rf"|{_FROM} (the )?(start|beginning) of (the )?(granule|file|orbit|product)|\btime plus\b"
 )
 _OWN_TIME = re.compile(r"delta|offset|scan|pixel|line|row|obs|measure|acqui|sampl", re.IGNORECASE)
 
@@ -93,23 +97,38 @@ def add_mapped_positions(table: pd.DataFrame, ds: xr.Dataset, observed: Sequence
         table[role] = np.where(np.isfinite(degrees), degrees, np.nan)  # a pixel may look past the Earth
 
 
+def reference_time(ds: xr.Dataset) -> Hashable | None:
+    """Return the variable that an offset of time would count from."""
+    return find("time", {name: each.attrs for name, each in ds.variables.items() if not _is_duration(each)})
+
+
 def time_offset(ds: xr.Dataset) -> Hashable | None:
-    """Return the variable that says how long after the file's reference time each pixel was measured."""
-    if find("time", {name: variable.attrs for name, variable in ds.variables.items()}) is None:
+    """Return the variable that says how long after the file's reference time each pixel was measured.
+
+    It is a duration that says that it counts from that time, or else calls itself an offset and names no other origin.
+    """
+    if reference_time(ds) is None:
         return None
-    durations = [name for name, each in ds.variables.items() if _DURATION.fullmatch(str(each.attrs.get("units")))]
-    durations = [name for name in durations if ds[name].ndim and ds[name].attrs.get("standard_name") is None]
-    described = [name for name in durations if _OFFSET_MEANING.search(_description(ds, name))]
-    named = [name for name in durations if _OFFSET_NAME.fullmatch(str(name))]
-    candidates = [name for name in described if name in named] or described or named
+    durations = [name for name, each in ds.variables.items() if each.ndim and _is_duration(each)]
+    texts = {
+        name: _description(ds, name) for name in durations if ds[name].attrs.get("standard_name") in (None, "time")
+    }
+    described = [name for name, text in texts.items() if _FROM_REFERENCE.search(text)]
+    named = [name for name, text in texts.items() if _SAYS_OFFSET.search(text)]
+    without_origin = [name for name in named if not re.search(_FROM, texts[name])]
+    candidates = [name for name in described if name in named] or described or without_origin
     if len(candidates) > 1:
         raise FileError(f"has several offsets from its reference time, {candidates}: save it with only the pixels' own")
     return candidates[0] if candidates else None
 
 
+def _is_duration(variable: xr.Variable) -> bool:
+    return _DURATION.fullmatch(str(variable.attrs.get("units"))) is not None
+
+
 def own_times(table: pd.DataFrame, ds: xr.Dataset, offset: Hashable | None) -> pd.DataFrame:
     """Replace a time that stands for the whole file by each row's own. `ds` has its times still as numbers."""
-    reference = find("time", {name: _attrs(ds, name) for name in table.columns})
+    reference = find("time", {name: _attrs(ds, name) for name in table.columns if name != offset})
     if reference is None or table[reference].dtype.kind != "M":
         return table
 
@@ -118,6 +137,8 @@ def own_times(table: pd.DataFrame, ds: xr.Dataset, offset: Hashable | None) -> p
         seconds = pd.Series(convert(table[offset].to_numpy(float), unit, "s", what=repr(offset)))
         if seconds.notna().any():  # some products have the variable, but never fill it
             table[reference] += pd.to_timedelta((1e6 * seconds).round(), "us")
+            if offset == "time":  # it would be taken for the rows' time
+                table["time"] = table.pop(reference)
         return table
 
     finer = [name for name in table.columns if name != reference and _is_own_time(ds, name)]
@@ -145,7 +166,9 @@ def _attrs(ds: xr.Dataset, name: Hashable) -> dict[Any, Any]:
 
 
 def _description(ds: xr.Dataset, name: Hashable) -> str:
-    return " ".join(str(ds[name].attrs.get(key, "")) for key in ("long_name", "comment", "description", "units"))
+    """Return the words of a variable's name, and of each attribute that describes it, in lower case."""
+    texts = [name, *(ds[name].attrs.get(key, "") for key in ("long_name", "comment", "description", "units"))]
+    return "; ".join(" ".join(words(str(text))) for text in texts)
 
 
 def _spanned(ds: xr.Dataset, name: Hashable) -> set[Hashable]:
@@ -179,7 +202,8 @@ def _finest(ds: xr.Dataset, role: str, candidates: list[Hashable], listed: set[s
     candidates = [name for name in candidates if best(role, {name: standard[name]}, Evidence.WORD)] or candidates
     most = max((len(_spanned(ds, name)) for name in candidates), default=0)
     finest = {name: ds.variables[name].attrs for name in candidates if len(_spanned(ds, name)) == most}
-    return next(iter(best(role, finest, Evidence.WORD)), None)
+    carried = {name: attrs for name, attrs in finest.items() if not any(map(_CARRIER.fullmatch, words(str(name))))}
+    return next(iter(best(role, carried or finest, Evidence.WORD)), None)
 
 
 def _is_rival(ds: xr.Dataset, role: str, name: Hashable, chosen: Hashable | None) -> bool:

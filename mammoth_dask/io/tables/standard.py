@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from ...observations.roles import Evidence, best, find
+from ...conventions.angles import is_reversed
+from ...observations.roles import WORDS, Evidence, best, find, words
 from ...units import is_length, is_pressure
 from .degrees import decimal_degrees
 from .times import find_times
@@ -67,6 +68,9 @@ def _name_positions(table: pd.DataFrame, attrs: ColumnAttributes) -> None:
             for role, (name,) in candidates.items():
                 table[role] = table[name]
                 attrs[role] = dict(attrs[name])
+                remarks = " ".join(word for word in words(str(name)) if word not in WORDS[role])
+                if is_reversed(remarks) and not attrs[role].get("units"):  # as in lon_W
+                    attrs[role]["units"] = remarks
 
     for role, name in names.items():
         if name is not None:

@@ -18,6 +18,7 @@ from ..errors import FileError
 from . import cells
 from .headings import split_units
 from .missing import mask_codes
+from .preamble import declared_codes, declared_zone
 from .standard import standardise
 from .text_layout import Row, TextLayout, find_decimal, find_layout, is_comment, split_rows
 
@@ -89,12 +90,14 @@ def read_text(
     units = {column.name: column.unit for column in columns}
     given_codes = {name: options.codes_for(name) for name in names}
     needed = [name for name in names if wanted is None or name in wanted or cells.is_always_used(name)]
+    _mask_declared(table, declared_codes(layout.preamble), given_codes)
     doubts |= mask_codes(table, units, given_codes, needed)
     table = _without_repeats(table, columns)
     if time_format is None:
         _refuse_serial_dates(table, columns)
 
-    table = standardise(table, {name: {"units": unit} for name, unit in units.items()}, time_format)
+    zone = declared_zone(layout.preamble)
+    table = standardise(table, {name: {"units": unit, "file_zone": zone} for name, unit in units.items()}, time_format)
     if doubts:
         table.attrs["doubt"] = {name: f"{path}: {doubt}" for name, doubt in doubts.items()}
     return table
@@ -260,6 +263,17 @@ def _convert_words(
                 if wanted is None:
                     warn(f"{path}: {fault}, so the column is left as text")
     return doubts
+
+
+def _mask_declared(table: pd.DataFrame, codes: list[float], given: Mapping[str, list[float | str] | None]) -> None:
+    """Replace the codes that the file declares with NaN, in the measurements for which the user gave none."""
+    if not codes:
+        return
+    for name in table.select_dtypes("number").columns:
+        if given[name] is None and not cells.is_position(name) and not cells.is_identifier(name):
+            is_code = table[name].isin(codes)
+            if is_code.any():
+                table[name] = table[name].mask(is_code)
 
 
 def _refuse_summaries(table: pd.DataFrame, body: _Body) -> None:

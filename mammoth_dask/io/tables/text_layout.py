@@ -18,7 +18,11 @@ NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 """A number whose marks may set off thousands."""
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # commas and spaces last: they also occur inside cells
-_UNIT_SIGN = re.compile(r"[\[(].*[\])]|deg\w{0,8}|°\w?|%|[a-zµ]{1,3}/[a-z]{1,3}\d?|[hk]?Pa|mb(ar)?|K")
+_UNIT_SIGN = re.compile(r"[\[(].*[\])]|[Dd]eg ?\w{0,8}|°\w?|%|[a-zµ]{1,3}/[a-z]{1,3}\d?|[hk]?Pa|mb(ar)?|K")
+_NUMBERED_UNIT = re.compile(r"1|1[eE]-\d+|(1[eE]-?\d+|0\.0*1|10\^?-\d+) \D.*")
+_NO_VALUE = re.compile(r"(?i:nan|n/?a|null|missing)|MM?")
+_RULE = re.compile(r"[-=+:\s]*")
+"""A cell of a line that is drawn below the header."""
 
 
 class Row(NamedTuple):
@@ -37,6 +41,8 @@ class TextLayout:
     headings: list[str] | None = None
     units: list[str] | None = None
     declared_rows: int | None = None
+    preamble: Sequence[str] = ()
+    """The titles and comments above the header."""
 
 
 class _Fitness(NamedTuple):
@@ -80,18 +86,19 @@ def find_layout(lines: Sequence[str], separator: str | None = None) -> TextLayou
             "Pass any other separator as sep="
         )
 
+    rows = [row for row in rows if not all(map(_RULE.fullmatch, row.cells)) or "-" in row.cells]
     header = _header_index(rows, width)
     if header is None:
         return _without_header(rows, chosen, width)
-    last_line, headings = rows[header]
-    headings = _uncommented(headings, chosen)
-    units = None
-    if header + 1 < len(rows):
-        below = _uncommented(rows[header + 1].cells, chosen)
-        if _is_units_row(below, headings):
-            units = below
-            last_line = rows[header + 1].line
-    return TextLayout(chosen, width=len(headings), start=last_line + 1, headings=headings, units=units)
+    headings = _uncommented(rows[header].cells, chosen)
+    below = [Row(line, _uncommented(cells, chosen)) for line, cells in rows[header + 1 :]]
+    remarks = _rows_of_remarks(below, headings)
+    units = next((row.cells for row in remarks if not _is_format_row(row.cells)), None)
+
+    observations = below[len(remarks) :]
+    start = observations[0].line if observations else len(lines) + 1
+    preamble = lines[: rows[header].line - 1]
+    return TextLayout(chosen, width=len(headings), start=start, headings=headings, units=units, preamble=preamble)
 
 
 def find_decimal(rows: Iterable[Row], columns: Sequence[str], labels: Sequence[str]) -> str:
@@ -186,8 +193,24 @@ def _header_index(rows: list[Row], width: int) -> int | None:
 
     for index, following in pairwise(full):
         if not _has_number(rows[index].cells) and _has_number(rows[following].cells):
-            return index - 1 if index > 0 and _are_units_of(rows[index].cells, rows[index - 1].cells) else index
+            return _names_above(rows, index)
     return None
+
+
+def _names_above(rows: list[Row], last: int) -> int:
+    """Return the row of names, given the last row of words. Rows of units or formats may lie between the two."""
+    width = len(rows[last].cells)
+    for index in range(last, -1, -1):
+        cells = [cell.strip("# ") for cell in rows[index].cells]
+        if len(cells) != width or _has_number(cells):
+            break
+        are_all_named = all(cell.strip("-") for cell in cells) and len(set(cells)) == width
+        has_units = any(map(_UNIT_SIGN.fullmatch, cells))
+        if are_all_named and not has_units and not _is_format_row(cells):
+            return index
+    if last > 0 and _are_units_of(rows[last].cells, rows[last - 1].cells):
+        return last - 1
+    return last
 
 
 def _are_units_of(cells: list[str], above: list[str]) -> bool:
@@ -197,16 +220,44 @@ def _are_units_of(cells: list[str], above: list[str]) -> bool:
     return any(_UNIT_SIGN.fullmatch(cell.strip("# ")) for cell in cells)
 
 
-def _is_units_row(cells: list[str], headings: list[str]) -> bool:
-    """Tell whether a row has words and no numbers, and is not just an observation whose numbers are missing."""
-    cells = [cell.strip().lower() for cell in cells]
-    if len(cells) != len(headings) or any(NUMBER.match(cell) and cell not in ("1", "1e-3") for cell in cells):
+def _is_format_row(cells: list[str]) -> bool:
+    """Tell whether a row gives each column's width and type, as "5s 20d 14n" does in the USGS's RDB tables."""
+    return all(re.fullmatch(r"\d+[sdn]", cell.strip(), re.IGNORECASE) for cell in cells)
+
+
+def _rows_of_remarks(below: list[Row], headings: list[str]) -> list[Row]:
+    """Return the rows between the header and the observations: units, formats, or what a logger did to each column."""
+    numeric = [index for index, heading in enumerate(headings) if _is_position(heading)]
+    if not numeric:
+        example = next(
+            (row.cells for row in below[1:] if len(row.cells) == len(headings) and _has_number(row.cells)), []
+        )
+        numeric = [index for index, cell in enumerate(example) if NUMBER.fullmatch(cell.strip())]
+
+    remarks: list[Row] = []
+    for row in below[:2]:
+        if len(row.cells) != len(headings):
+            break
+        if not _is_format_row(row.cells) and not _is_units_row(row.cells, numeric):
+            break
+        if remarks and not any(row.cells[index].strip(" -") for index in numeric):
+            break  # an observation without numbers
+        remarks.append(row)
+    return remarks
+
+
+def _is_units_row(cells: list[str], numeric: list[int]) -> bool:
+    """Tell whether a row has words and no numbers, and is not just an observation whose numbers are missing.
+
+    `numeric` has the columns that hold numbers in the observations.
+    """
+    cells = [cell.strip() for cell in cells]
+    if any(NUMBER.match(cell) and not _NUMBERED_UNIT.fullmatch(cell) for cell in cells):
         return False
     if "-" in cells and not "".join(cells).strip("-"):
         return True  # no column has a unit
-    worded = [cell not in ("nan", "na", "n/a") and bool(re.search(r"[^\W\d]|[%°]", cell)) for cell in cells]
-    positions = [index for index, heading in enumerate(headings) if _is_position(heading)]
-    if any(worded[index] for index in positions or range(len(cells))):
+    worded = [not _NO_VALUE.fullmatch(cell) and bool(re.search(r"[^\W\d]|[%°]", cell)) for cell in cells]
+    if any(worded[index] for index in numeric or range(len(cells))):
         return True
     # Perhaps only the values have units, as in ",,K".
-    return any(worded[1:]) and not any(cells[index].strip("-") for index in positions)
+    return any(worded[1:]) and not any(cells[index].strip("-") for index in numeric)

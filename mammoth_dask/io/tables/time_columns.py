@@ -24,11 +24,18 @@ _COUNT = r"\d{1,6}(\.\d*)?"
 
 _UTC_WORDS = {"utc", "gmt", "ut", "z"}
 _CLOCK_WORDS = {"time", "hour", "hr", "hh", "hhmm", "hhmmss", "hrmn"}
+_WHICH_HOUR = {"ending", "beginning", "synoptic", "observation", "report"}
+"""Words that leave an hour the row's own, as in `hour_ending`."""
+COUNT_OF_DAY = re.compile(r"(utc_?)?(?P<unit>(milli)?sec(ond)?s?|min(ute)?s?)[_ ]?of[_ ]?(the[_ ])?day(_utc)?", re.I)
 _TIME_WORDS = {"date", "datetime", "timestamp", "obs", "valid", "of", "day", "24", "mm", "ss", *_CLOCK_WORDS}
 _OTHER_CLOCKS = re.compile(r"sun|moon|duration|length|max|min|peak|gust|elapsed|lead|offset|zone|tz", re.IGNORECASE)
 """In the name of a column of clock times that are not those of the rows."""
 _FORMAT_AS_NAME = re.compile(r"yyyy[-_/]?mm[-_/]?dd.*", re.IGNORECASE)
-_ZONE_NAME = re.compile(r"(.*[_ ])?(tz|time[_ ]?zone|(utc|gmt|tz)[_ ]?offset)([_ ]?(cd|code|name|id|hours?))?", re.I)
+_ZONE_NAME = re.compile(
+    r"(.*[_ ])?(tz|time[_ ]?zone|(utc|gmt|tz|zone)[_ ]?offset|offset[_ ](from|to)[_ ](utc|gmt))"
+    r"([_ ]?(cd|code|name|id|abbr\w*|h|hrs?|hours?|min(ute)?s?|s|sec(ond)?s?))?",
+    re.IGNORECASE,
+)
 
 
 def first_matches(column: pd.Series, pattern: str) -> bool:
@@ -113,11 +120,11 @@ def _is_plain_date_name(name: Hashable) -> bool:
 def _is_clock_name(name: Hashable, date: Hashable | None) -> bool:
     """Tell whether a name is that of a time of day, as `hour_utc` is, or `launch_time` beside `launch_date`."""
     own = set(words(str(name)))
-    if own in ({"utc"}, {"gmt"}):
+    if own in ({"utc"}, {"gmt"}) or COUNT_OF_DAY.fullmatch(str(name)):
         return True
     if own.isdisjoint(_CLOCK_WORDS) or "date" in own:
         return False
-    return all(is_zone(word) or word in _remarks(date or "") for word in _remarks(name))
+    return all(is_zone(word) or word in _remarks(date or "") for word in _remarks(name) - _WHICH_HOUR)
 
 
 def _is_clock(table: pd.DataFrame, name: Hashable) -> bool:

@@ -13,6 +13,7 @@ from ...units import convert
 from ..errors import FileError
 from .dates import Dates, from_zones, parse_dates, zone_in_heading
 from .time_columns import (
+    COUNT_OF_DAY,
     MIDNIGHT,
     WITH_CLOCK,
     Attributes,
@@ -22,6 +23,8 @@ from .time_columns import (
     hour_column,
     zone_column,
 )
+
+_SHORT_UNIT = r"s|(milli)?sec(ond)?s?|min(ute)?s?|ms"
 
 
 class Times(NamedTuple):
@@ -115,11 +118,14 @@ def _time_of_day(table: pd.DataFrame, name: Hashable, unit: str | None, parts: M
     if table[name].dtype.kind == "m":
         return table[name]
     numbers = _numbers(table[name])
+    counted = COUNT_OF_DAY.fullmatch(str(name))
+    if counted and not unit:
+        unit = counted["unit"].lower()
     form = re.search(r"hh_?mm(_?ss)?", f"{unit} {name}", re.IGNORECASE)
     digits = len(str(table[name].dropna().iloc[0])) if table[name].dtype.kind == "O" else 0
     if str(unit).lower() == "hh.mm":
         seconds = _packed_clock(name, (10_000 * numbers).round())
-    elif re.fullmatch(r"s|sec(ond)?s?|min(ute)?s?|ms|days?", str(unit)):
+    elif re.fullmatch(rf"{_SHORT_UNIT}|days?", str(unit)):
         seconds = pd.Series(convert(numbers.to_numpy(), unit, "s", what=repr(name)), numbers.index)
     elif form or digits >= 4 or numbers.max() >= 100:
         has_seconds = bool(form[1]) if form else digits == 6 or numbers.max() > 86400
@@ -176,5 +182,16 @@ def _zones(table: pd.DataFrame, attrs: Attributes, used: list[Hashable]) -> pd.S
 
     column = zone_column(table)
     if column is not None:
-        return table[column]
-    return pd.Series(stated[0], table.index) if stated else None
+        return _zones_in(table[column], attrs[column].get("units"))
+
+    declared = next((attrs[name].get("file_zone") for name in used), None)
+    zone = zone_in_heading("", declared) or next(iter(stated), "UTC")
+    return None if zone == "UTC" else pd.Series(zone, table.index)
+
+
+def _zones_in(column: pd.Series, unit: str | None) -> pd.Series:
+    """Return a column of zones, with any offsets that it counts in seconds or minutes converted to hours."""
+    unit = unit or words(str(column.name))[-1]
+    if column.dtype.kind in "iuf" and re.fullmatch(_SHORT_UNIT, unit):
+        return pd.Series(convert(column.to_numpy(), unit, "hour", what=repr(column.name)), column.index)
+    return column

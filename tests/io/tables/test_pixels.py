@@ -93,6 +93,10 @@ def test_a_satellites_position_alone_places_no_pixel(read):
         ("lag", "scan", [0, 1.5], {"units": "hours", "long_name": "time difference from reference time"}),
         ("delta_time", "scan", [0, 90], {"units": "minutes since 2021-03-24 12:00"}),
         ("lag", "scan", [0, 5400], {"units": "seconds since reference time"}),
+        ("scan_time", "scan", [0, 5400], {"units": "s", "long_name": "scan time relative to granule start"}),
+        ("line", "scan", [0, 5400e6], {"units": "microseconds", "long_name": "Time offset of scan line"}),
+        ("timeDifference", "scan", [0, 90], {"units": "minutes"}),
+        ("dt", "scan", [0, 5400], {"units": "s", "standard_name": "time", "comment": "time minus reference_time"}),
         ("when", "scan", [0, 5400], NOON),
     ],
 )
@@ -105,3 +109,47 @@ def test_a_pixels_own_time(read, name, dims, values, attrs, variables):
     ds = swath(**others, **{name: (dims, values, attrs)}).assign_coords(time=("time", [0], NOON))
     expected = [pd.Timestamp("2021-03-24 12:00")] * 2 + [pd.Timestamp("2021-03-24 13:30")] * 2
     assert read(ds, variables=variables).time.tolist() == expected
+
+
+@pytest.mark.parametrize("offset", ["time_offset", "time"])
+def test_a_reference_time_under_another_name(read, offset):
+    attrs = {"units": "s", "long_name": "time from base time"}
+    table = read(swath(base_time=((), 0, NOON), **{offset: ("scan", [0, 5400], attrs)}))
+    assert table.time.dt.strftime("%H:%M").tolist() == ["12:00", "12:00", "13:30", "13:30"]
+
+
+def test_an_offset_from_something_else_is_not_added(read):
+    attrs = {"units": "hour", "long_name": "time difference of the wind from the SST"}
+    table = read(swath(time=((), 0, NOON), wind_dtime=(SWATH, np.ones((2, 2)), attrs)))
+    assert (table.time == pd.Timestamp("2021-03-24 12:00")).all()
+
+
+def test_a_footprint_beats_its_aircraft(read):
+    aircraft = {"platform_lat": ("obs", [0.0], NORTH), "platform_lon": ("obs", [0.0], EAST)}
+    footprint = {"footprint_lat": ("obs", [10.0], NORTH), "footprint_lon": ("obs", [5.0], EAST)}
+    assert read(xr.Dataset({"sst": ("obs", [290.0])} | aircraft | footprint)).latitude.tolist() == [10]
+
+
+@pytest.mark.parametrize(
+    ("code", "attrs", "unit"),
+    [
+        (3413, {"epsg_code": "EPSG:3413"}, "m"),
+        (3413, {"proj4_string": "+proj=stere +lat_0=90 +lat_ts=70 +lon_0=-45 +datum=WGS84"}, "m"),
+        (2263, {"epsg": 2263}, "US_survey_foot"),
+    ],
+)
+def test_a_map_that_is_defined_without_cf(read, code, attrs, unit):
+    x, y = pyproj.Transformer.from_crs(4326, code, always_xy=True).transform(-74, 41)
+    fields = {"sst": (("y", "x"), [[290.0]], {"grid_mapping": "crs"}), "crs": ((), 0, attrs)}
+    table = read(xr.Dataset(fields, {"y": ("y", [y], {"units": unit}), "x": ("x", [x], {"units": unit})}))
+    np.testing.assert_allclose(table[["latitude", "longitude"]], [[41, -74]], atol=1e-6)
+
+
+@pytest.mark.parametrize("origin", ["2021010106", "2021-01-01 0600", "Jan 1 2021 01:00 EST", "01-Jan-2021 07:00 +1"])
+def test_origins_of_time(read, origin):
+    table = read(swath(time=((), 6, {"units": f"hours since {origin}"})).set_coords("time"))
+    assert (table.time == pd.Timestamp("2021-01-01 12:00")).all()
+
+
+def test_cells_that_are_declared_as_nodata_are_no_rows(read):
+    assert read(swath(sst=(SWATH, [[290.0, -1], [-1, 293]], {"nodata": -1.0}))).sst.tolist() == [290, 293]

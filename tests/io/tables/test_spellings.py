@@ -22,6 +22,7 @@ def read(tmp_path):
     [
         "Latitude (°S),Longitude (W),t\n33.5,70.25,1\n",
         "Lat (decimal degrees S),Lon (West positive),t\n33.5,70.25,1\n",
+        "lat_S,lon_deg_W,t\n33.5,70.25,1\n",
         "lat (degS),lon (oW),t\n33.5,70.25,1\n",
         "Latitude (N+/S-),Longitude (deg E/W),t\n-33.5,-70.25,1\n",
         "lat (deg N/S),NS,lon (E/W),EW,t\n33.5,S,70.25,W,1\n",

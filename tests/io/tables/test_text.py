@@ -141,3 +141,54 @@ def test_aeronet(data):
     first = table.iloc[0]
     assert first.time == pd.Timestamp("2021-07-10 13:14:27") and first.AOD_500nm == 0.230525
     assert (round(first.latitude), round(first.longitude)) == (32, -111) and table.AOD_865nm.isna().all()
+
+
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ("# provisional\n#\n", "15s,16n,14n\n"),
+        ('"TOA5","mast",1234\n', "name,Deg C,mm\n,Avg,Avg\n"),
+        ("=========\n", "------,----,----\n"),
+        ("", ",Celsius,millimetres\n"),
+    ],
+    ids=["formats", "logger", "rules", "units in words"],
+)
+def test_rows_below_the_header_are_not_its_names(read, above, below):
+    table = read(f"{above}station,temp,rain\n{below}A,3,0\nB,4,1\n")
+    assert table[["station", "temp", "rain"]].to_numpy().tolist() == [["A", 3, 0], ["B", 4, 1]]
+
+
+@pytest.mark.parametrize("first", ["A,,", "A,M,M", "A,NaN,NaN"])
+def test_a_first_row_without_numbers_is_an_observation(read, first):
+    table = read(f"station,temp,rain\n{first}\nB,4,1\nC,5,2\n")
+    assert table.station.tolist() == ["A", "B", "C"]
+    np.testing.assert_array_equal(table.temp, [np.nan, 4, 5])
+
+
+@pytest.mark.parametrize(
+    ("above", "headings", "cells"),
+    [
+        ("# Time zone: UTC-5\n", "time", "2021-01-01 07:00"),
+        ("timezone,1\n", "time", "2021-01-01 13:00"),
+        ("# time_zone = UTC (local time is UTC+1)\n", "time", "2021-01-01 12:00"),
+        ("# Time zone: Europe/Paris\n", "time (UTC)", "2021-01-01 12:00"),
+        ("# Time zone: Europe/Paris\n", "time", "2021-01-01T12:00Z"),
+        ("", "time,utc_offset_seconds", "2021-01-01 13:00,3600"),
+        ("", "time,UTC offset (min)", "2021-01-01 17:30,330"),
+        ("", "time,timezone", "2021-01-01 07:00,Etc/GMT+5"),
+        ("", "time", "Fri Jan  1 07:00:00 EST 2021"),
+        ("", "time", "Fri Jan  1 07:00:00 UTC-5 2021"),
+        ("", "date,hour_ending", "2021-01-01,12"),
+        ("", "date,synoptic_hour", "2021-01-01,12"),
+        ("", "date,minute_of_day", "2021-01-01,720"),
+    ],
+)
+def test_ways_to_write_noon(read, above, headings, cells):
+    table = read(f"{above}lat,lon,t,{headings}\n50,10,3,{cells}\n51,11,4,{cells}\n")
+    assert table.time.tolist() == [pd.Timestamp("2021-01-01 12:00")] * 2
+
+
+def test_a_code_that_is_declared_above_the_header(read):
+    text = "# missing_value: -1\n# missing: 3\nlat,lon,t\n-1,10,3\n51,11,-1\n"
+    np.testing.assert_array_equal(read(text), [[-1, 10, 3], [51, 11, np.nan]])
+    assert read(text, missing=[]).t.tolist() == [3, -1]
