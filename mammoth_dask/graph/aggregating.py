@@ -241,7 +241,7 @@ class _Aggregates:
             key = None
             if only:
                 key = (f"aggregate-{at.run.token}", *chunk_index(written[only], layout, plan.blocks.indices[block]))
-            arguments = phase, plan.blocks.window(block), where, at.state(block), *needed
+            arguments = phase, plan.blocks.window(block), where, at.loaded.whole_state(block), *needed
             beside = self.triggers.get(block) if at is self.home else None
             aggregates[block] = self.layers.add_labelled(
                 at, "aggregate", block, tasks.aggregate, *arguments, key=key, beside=beside

@@ -72,7 +72,8 @@ class Graph:
         if self.serial:
             self.budgets[schedule.home].check_serial()
 
-        self.whole = {plan: load(plan.layout, plan.blocks) for plan in schedule.grids if plan.use.aggregate}
+        updated = [plan for plan in schedule.grids if plan.use.aggregate]
+        self.whole = {plan: load(plan.layout, plan.blocks, at_once=plan.use.sampled) for plan in updated}
         """For each grid that has aggregates, the loads of all its variables."""
         self.twice = [plan for plan, loaded in self.whole.items() if self.serial and reloading.pays(plan, loaded)]
         """The grids that are loaded again after a serial step, so that no block waits in memory for it."""

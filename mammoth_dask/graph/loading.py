@@ -1,5 +1,6 @@
 """The tasks that bring each block's variables together, whether the state is in memory, in files or in Dask."""
 
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +15,9 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 
-from ..grids.blocks import Blocks
+from ..dask_tools.sealed import Sealed
+from ..dask_tools.windows import Windows
+from ..grids.blocks import Blocks, box_of, read_by_windows
 from ..grids.layout import Layout
 from ..memory.hashing import Digest, hashed_copy
 from .tasks import pack
@@ -31,25 +34,75 @@ class Loaded(NamedTuple):
     in_memory: bool
     only: str | None = None
     """If the keys are the chunks of a single variable, its name. Otherwise each key holds all variables by name."""
+    is_deferred: bool = False
+    """Whether variables may be left in their files until they are used."""
 
     def state(self, block: int) -> Task | TaskRef:
         """Return the argument that gives a task the variables of one block, by name."""
         stored = TaskRef(self.keys[block])
         return stored if self.only is None else Task(None, pack, (self.only,), stored)
 
+    def whole_state(self, block: int) -> Task | TaskRef:
+        """Like `state`, but the task gets every variable read, also those that were left in their files."""
+        return Task(None, _read_whole, self.state(block)) if self.is_deferred else self.state(block)
 
-def load(layout: Layout, blocks: Blocks) -> Loaded:
-    """Return the tasks that load each block. Passes of one call that need the same variables share them."""
+
+class _PartlyRead(dict[str, np.ndarray]):
+    """A block's variables, of which some are still in their files. Those are read when asked for, and not kept.
+
+    A block waits for its neighbours' triggers, so this is what keeps most of the state out of memory meanwhile.
+    """
+
+    def __init__(self, arrays: Mapping[str, np.ndarray], files: Sealed, window: Mapping[str, slice]) -> None:
+        super().__init__(arrays)
+        self.files = files
+        self.window = window
+
+    def __missing__(self, name: str) -> np.ndarray:
+        dims, windows = self.files.contents.windows[name]
+        return windows.read(box_of(dims, windows, self.window))  # type: ignore[no-any-return]
+
+
+class _Files(NamedTuple):
+    names: tuple[str, ...]
+    """All variables of a block, in their order."""
+    windows: dict[str, tuple[tuple[Hashable, ...], Windows]]
+    """Of those that are read from their files, the dimensions and the pieces."""
+
+
+def _read_whole(state: _PartlyRead) -> dict[str, np.ndarray]:
+    return {name: state[name] for name in state.files.contents.names}
+
+
+def _read_some(
+    files: Sealed, window: Mapping[str, slice], at_once: Sequence[str], others: Sequence[str], *chunks: np.ndarray
+) -> _PartlyRead:
+    state = _PartlyRead(pack(tuple(others), *chunks), files, window)
+    state.update({name: state[name] for name in at_once})
+    return state
+
+
+def load(layout: Layout, blocks: Blocks, at_once: Collection[str] | None = None) -> Loaded:
+    """Return the tasks that load each block. Passes of one call that need the same variables share them.
+
+    A variable that is not among those wanted `at_once`, by default all, may be left in its files until it is used.
+    """
     if dask.config.get("array.query-planning", False):
         raise RuntimeError(
             "Dask's array.query-planning cannot take a hand-built graph: set it to False before importing dask.array"
         )
     variables = layout.loaded()
-    key = (tuple(variables), layout.dims, blocks)
-    if key not in layout.loads:
-        in_memory = all(variables[name]._in_memory for name in layout.variables)
-        loading = _from_memory if in_memory else _from_dask
-        layout.loads[key] = loading(layout, blocks, variables)
+    windowed = read_by_windows(layout, blocks)
+    early = tuple(name for name in windowed if at_once is None or name in at_once)
+    key = (tuple(variables), layout.dims, blocks, early)
+    if key in layout.loads:
+        return layout.loads[key]  # type: ignore[no-any-return]
+    if all(variables[name]._in_memory for name in layout.variables):
+        layout.loads[key] = _from_memory(layout, blocks, variables)
+    elif windowed:
+        layout.loads[key] = _from_files(layout, blocks, variables, windowed, early)
+    else:
+        layout.loads[key] = _from_dask(layout, blocks, variables)
     return layout.loads[key]  # type: ignore[no-any-return]
 
 
@@ -112,6 +165,31 @@ def _frozen(chunk: np.ndarray, digest: Digest) -> Any:
     if is_constant:
         return Task(None, np.broadcast_to, hashed_copy(np.asarray(chunk.flat[0]), digest), chunk.shape)
     return hashed_copy(np.asarray(chunk), digest).view()
+
+
+def _from_files(
+    layout: Layout,
+    blocks: Blocks,
+    variables: dict[str, xr.Variable],
+    windowed: Mapping[str, Windows],
+    at_once: tuple[str, ...],
+) -> Loaded:
+    """Each block reads its own window of the variables that are `windowed`, and gets a chunk of each of the others."""
+    files = Sealed(_Files(tuple(variables), {name: (variables[name].dims, each) for name, each in windowed.items()}))
+    others = {name: _in_blocks(values, layout, blocks) for name, values in variables.items() if name not in windowed}
+    arrays = {name: variables[name].data for name in windowed} | others
+    described = [(name, values.dims, arrays[name].name) for name, values in variables.items()]
+    name = "load-" + tokenize(repr((described, layout.dims, blocks.chunks, at_once)))
+
+    keys = [(name, *index) for index in blocks.indices]
+    layer = {}
+    for block, (key, index) in enumerate(zip(keys, blocks.indices)):
+        window = dict(zip(layout.dims, blocks.slices(block)))
+        chunks = [TaskRef((array.name, *chunk_index(variables[each], layout, index))) for each, array in others.items()]
+        layer[key] = Task(key, _read_some, files, window, at_once, tuple(others), *chunks)
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=list(others.values()))
+    is_cut = any(_is_cut(variables[each], array) for each, array in others.items())
+    return Loaded(graph, name, keys, cut_from_chunks=is_cut, in_memory=False, is_deferred=True)
 
 
 def _from_dask(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]) -> Loaded:

@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from ..conventions.dimensions import twins
+from ..dask_tools.windows import Box, Windows, windows_of
 from ..kernels.state import Window
 from ..settings import setting
 from .layout import Layout
@@ -28,6 +29,11 @@ _SMALLEST_POINTS = 512
 """No block is cut smaller to give each thread one, since the task would cost more than the thread gains."""
 _BALANCED_POINTS = 4096
 """No block is cut smaller to give each thread four, which lets the threads finish together."""
+_SHARES = 24
+_FEWEST_BYTES = 2**24
+"""A state in files is cut into this many blocks, unless they would be smaller than this."""
+_FEWEST_ROWS = 4
+"""In a thinner band, too few points share each search for observations."""
 _LAYERS = 64
 """The layers to put in a block where they share work. With this many, the shared part is small."""
 
@@ -91,7 +97,9 @@ def choose_blocks(layout: Layout, given: Mapping[str, int] | None, machine: Mach
     given = _checked(layout, given)
     stored = stored_chunks(layout)
     sizes = [given.get(dim, max(chunks)) for dim, chunks in zip(layout.dims, stored)]
-    if not given:
+    if not given and _has_windows(layout):
+        sizes = _in_rows(layout, _with_shared_layers(layout, sizes), machine, most)
+    elif not given:
         sizes = _tuned(layout, _with_shared_layers(layout, sizes), machine, most)
     elif any(dim in given for dim in layout.spatial):
         sizes = _fitted(layout, sizes, most, free=[dim not in given for dim in layout.dims])
@@ -123,6 +131,47 @@ def _most_points(layout: Layout, machine: Machine, searching: bool) -> float:
     if searching:
         return min(most_bytes / (layout.point_bytes() + _SEARCH_BYTES), _LARGEST_POINTS)
     return most_bytes / (layout.point_bytes() + _SUM_BYTES)
+
+
+def _has_windows(layout: Layout) -> bool:
+    """Tell whether the largest variable is in files from which a block can read its own window, whatever its chunks."""
+    largest = max((layout.ds.variables[name] for name in layout.variables), key=lambda each: each.size, default=None)
+    return largest is not None and windows_of(largest) is not None
+
+
+def _in_rows(layout: Layout, sizes: list[int], machine: Machine, most: float) -> list[int]:
+    """Size blocks that read their own windows. They are bands of whole rows, which are long runs of a file's bytes.
+
+    Each is a small share of the state, since every thread holds one block before and after its update.
+    """
+    share = max(layout.grid.size / _SHARES, _FEWEST_BYTES / max(layout.point_bytes(), 1))
+    target = min(most, share)
+    sizes = _joined(layout, sizes, machine)
+    for dim, width in enumerate(_widths(layout, sizes)):
+        excess = math.prod(sizes) / target
+        if width > 0 and excess > 1:
+            fewest = min(_FEWEST_ROWS, sizes[dim]) if layout.dims[dim] in layout.spatial else 1
+            if layout.dims[dim] not in layout.spatial and layout.keeps_layers:
+                fewest = _LAYERS
+            sizes[dim] = max(math.ceil(sizes[dim] / math.ceil(excess)), fewest)
+    return _tuned(layout, sizes, machine, most)
+
+
+def read_by_windows(layout: Layout, blocks: Blocks) -> dict[str, Windows]:
+    """Return the variables of which each block reads its own window from the files, in place of a rechunk."""
+    first = dict(zip(layout.dims, blocks.slices(0))) if len(blocks) else {}
+    found = {}
+    for name in layout.variables:
+        values = layout.ds.variables[name]
+        windows = windows_of(values)
+        if windows is not None and windows.suits(box_of(values.dims, windows, first)):
+            found[name] = windows
+    return found
+
+
+def box_of(dims: Sequence[Hashable], windows: Windows, window: Mapping[str, slice]) -> Box:
+    """Return the part of a variable that lies in a block, which is given by its slices along the grid."""
+    return tuple(window.get(str(dim), slice(0, edges[-1])) for dim, edges in zip(dims, windows.edges))
 
 
 def _with_shared_layers(layout: Layout, sizes: Sequence[int]) -> list[int]:

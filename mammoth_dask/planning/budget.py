@@ -8,7 +8,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from ..geometry.cover import TILE
-from ..grids.blocks import stored_chunks
+from ..grids.blocks import read_by_windows, stored_chunks
 from ..kernels.work import BATCH_BYTES
 from ..settings import setting
 from .orders import front
@@ -82,15 +82,27 @@ class Budget:
         busy_threads = min(self.schedule.machine.threads, len(plan.blocks))
 
         transitions_a_block = census.rows * census.transitions_each * self.transition_bytes / len(plan.blocks)
-        waiting = front(plan.rank, plan.halos) * (self.block_bytes + transitions_a_block)
+        waiting = front(plan.rank, plan.halos) * (self._waiting_bytes + transitions_a_block)
         working = busy_threads * (self.task_bytes + self._bytes_to_cut_from())
         # The caller and the graph each hold a table in memory. A lazy one is held once, during its shuffle.
         copies = 2 if isinstance(self.schedule.rows, InMemory) else 1
         return int(waiting + working + copies * census.rows * census.row_bytes)
 
+    @cached_property
+    def _windowed(self) -> set[str]:
+        return set(read_by_windows(self.plan.layout, self.plan.blocks))
+
+    @property
+    def _waiting_bytes(self) -> int:
+        """What a block holds while it waits for its neighbours: of what it reads by windows, only the sampled."""
+        layout = self.plan.layout
+        held = [name for name in layout.variables if name not in self._windowed or name in self.plan.use.sampled]
+        return math.prod(self.block_sizes.values()) * layout.point_bytes(held)
+
     def _bytes_to_cut_from(self) -> int:
         """Return the size of a Dask chunk of the state, if blocks are cut from larger ones, and otherwise 0."""
         layout = self.plan.layout
+        layout = layout.only(name for name in layout.variables if name not in self._windowed)
         chunk_bytes = math.prod(map(max, stored_chunks(layout))) * layout.point_bytes()
         has_chunks = any(layout.ds.variables[name].chunks for name in layout.variables)
         return chunk_bytes if has_chunks and chunk_bytes > self.block_bytes else 0
@@ -154,7 +166,9 @@ class Budget:
         memory = int(self.schedule.machine.worker_memory)
         for name in layout.variables:
             values = layout.ds.variables[name]
-            if not (values.chunks and values.encoding.keys() & {"source", "preferred_chunks"}):
+            if name in self._windowed or not (
+                values.chunks and values.encoding.keys() & {"source", "preferred_chunks"}
+            ):
                 continue
             size = math.prod(values.data.chunksize) * values.dtype.itemsize
             if size > memory:

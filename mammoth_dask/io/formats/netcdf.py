@@ -23,8 +23,14 @@ from .time_units import decode_times
 
 def open_valid(path: Location, kind: str, group: str | None) -> xr.Dataset:
     """Open a state lazily, with NaN for what is missing, and with dates. It is written back as it came."""
+    return open_with_packings(path, kind, group)[0]
+
+
+def open_with_packings(path: Location, kind: str, group: str | None) -> tuple[xr.Dataset, dict[Hashable, Packing]]:
+    """Open a state as `open_valid` does. Also return the packing of each array that nothing else decodes."""
     raw = _open_stored(path, kind, group)
     variables = {}
+    packings = {}
     for name, (variable, packing) in _packed_variables(path, raw, rule="cf", wanted=None).items():
         is_fine_time = variable.dtype == np.int64 and re.match("(micro|nano)", str(variable.attrs.get("units")))
         if packing is None or is_fine_time:
@@ -33,6 +39,8 @@ def open_valid(path: Location, kind: str, group: str | None) -> xr.Dataset:
             variables[name] = unpack_as_xarray(variable, replace(packing, valid=None, unwritten=None))
         else:
             variables[name] = unpack_as_xarray(variable, packing)
+            if not re.search(" (since|as) ", str(variable.attrs.get("units")), re.IGNORECASE):
+                packings[name] = packing
             if variables[name].dtype.kind == "f":
                 for key in VALID_RANGE:  # so that it cannot hide an analysis that leaves it
                     variables[name].attrs.pop(key, None)
@@ -40,7 +48,7 @@ def open_valid(path: Location, kind: str, group: str | None) -> xr.Dataset:
     ds = decode_times(_like(raw, variables))
     ds.encoding = raw.encoding
     ds.set_close(raw.close)
-    return ds
+    return ds, packings
 
 
 def open_masked(

@@ -11,58 +11,75 @@ import os
 import struct
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+
 from ..errors import FileError
 
-_ITEM_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}  # by nc_type
+_TYPES = dict(enumerate(map(np.dtype, ("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8")), 1))
+"""By nc_type."""
 _HDF4_EMPTY_TAG = 1
+_SHORT = 256
 
 
-class _Extent(NamedTuple):
-    """Where a variable's values lie, in bytes. Of a record variable, these are the values of the first record."""
+class ClassicArray(NamedTuple):
+    """Where a variable's values lie in a classic file, in bytes."""
 
-    end: int
+    start: int
     size: int
-    is_record: bool
+    """Of a record variable, that of one record."""
+    dtype: np.dtype
+    stride: int
+    """From one record to the next, or 0 if it has no records."""
 
 
 def check_classic(file: BinaryIO) -> None:
     """Refuse a CDF-1, CDF-2 or CDF-5 file that ends before its last value."""
+    arrays = classic_arrays(file).values()
+    file.seek(3)
+    width = 8 if _number(file, 1) == 5 else 4
+    records = _number(file, width)
+
+    ends = [each.start + each.size for each in arrays if not each.stride]
+    is_stream = records == 256**width - 1  # of unknown length
+    if records and not is_stream:
+        ends += [each.start + each.size + (records - 1) * each.stride for each in arrays if each.stride]
+    _require_length(file, max(ends, default=0))
+
+
+def classic_arrays(file: BinaryIO) -> dict[str, ClassicArray]:
+    """Read the header of a CDF-1, CDF-2 or CDF-5 file, and return where each variable lies."""
     file.seek(3)
     version = _number(file, 1)
     width = 8 if version == 5 else 4
-    records = _number(file, width)
+    _number(file, width)  # the number of records
 
     lengths = []
     for _ in _entries(file, width):
         _skip_name(file, width)
         lengths.append(_number(file, width))
     _skip_attributes(file, width)
-    extents = [_extent(file, version, width, lengths) for _ in _entries(file, width)]
+    arrays = dict(_next_array(file, version, width, lengths) for _ in _entries(file, width))
 
-    ends = [each.end for each in extents if not each.is_record]
-    per_record = [each for each in extents if each.is_record]
-    is_stream = records == 256**width - 1  # of unknown length
-    if per_record and records and not is_stream:
-        # Records are padded to four bytes, unless they hold a single variable.
-        stride = per_record[0].size
-        if len(per_record) > 1:
-            stride = sum(_padded(each.size) for each in per_record)
-        ends += [each.end + (records - 1) * stride for each in per_record]
-    _require_length(file, max(ends, default=0))
+    # Records are padded to four bytes, unless they hold a single variable.
+    sizes = [each.size for each in arrays.values() if each.stride]
+    stride = sizes[0] if len(sizes) == 1 else sum(map(_padded, sizes))
+    return {name: each._replace(stride=stride) if each.stride else each for name, each in arrays.items()}
 
 
-def _extent(file: BinaryIO, version: int, width: int, lengths: list[int]) -> _Extent:
+def _next_array(file: BinaryIO, version: int, width: int, lengths: list[int]) -> tuple[str, ClassicArray]:
     """Read the header of the next variable. Among the dimensions' `lengths`, that of the records is 0."""
-    _skip_name(file, width)
+    letters = _number(file, width)
+    name = _read(file, _padded(letters))[:letters].decode(errors="surrogateescape")
     rank = _number(file, width)
     shape = [lengths[_number(file, width)] for _ in range(rank)]
     _skip_attributes(file, width)
-    item_bytes = _ITEM_BYTES[_number(file, 4)]
+    dtype = _TYPES[_number(file, 4)]
     _number(file, width)  # the stored size, which overflows for large variables
     start = _number(file, 4 if version == 1 else 8)
 
-    size = item_bytes * math.prod(length for length in shape if length)
-    return _Extent(end=start + size, size=size, is_record=shape[:1] == [0])
+    size = dtype.itemsize * math.prod(length for length in shape if length)
+    has_records = shape[:1] == [0]
+    return name, ClassicArray(start, size, dtype, stride=size if has_records else 0)
 
 
 def check_hdf4(file: BinaryIO) -> None:
@@ -86,8 +103,12 @@ def _require_length(file: BinaryIO, needed: int) -> None:
 
 
 def _read(file: BinaryIO, count: int) -> bytes:
-    _require_length(file, file.tell() + count)
-    return file.read(count)
+    if count > _SHORT:  # a damaged header may ask for any number of bytes
+        _require_length(file, file.tell() + count)
+    data = file.read(count)
+    if len(data) < count:
+        _require_length(file, file.tell() - len(data) + count)
+    return data
 
 
 def _number(file: BinaryIO, width: int) -> int:
@@ -115,5 +136,5 @@ def _entries(file: BinaryIO, width: int) -> range:
 def _skip_attributes(file: BinaryIO, width: int) -> None:
     for _ in _entries(file, width):
         _skip_name(file, width)
-        item = _ITEM_BYTES[_number(file, 4)]
+        item = _TYPES[_number(file, 4)].itemsize
         _skip(file, item * _number(file, width))

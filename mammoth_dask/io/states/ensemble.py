@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,20 +24,21 @@ _NUMBER = "number"
 _PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned")
 
 
-def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Dataset:
+def stack_members(files: Sequence[xr.Dataset], paths: Sequence[Location], stacks: Mapping[Hashable, Any]) -> xr.Dataset:
     """Stack the fields along ``member``, with every other variable that is not the same in all files.
 
     What describes the grid is checked, and kept once. An attribute on which the files disagree is left out.
+    `stacks` has the values of those fields that are stacked already.
     """
     are_numbered = all(_NUMBER in ds.coords for ds in files)
     has_several_in_a_file = are_numbered and any(ds[_NUMBER].size > 1 for ds in files)
-    ds = _joined(files, paths) if has_several_in_a_file else _stacked(files, paths)
+    ds = _joined(files, paths) if has_several_in_a_file else _stacked(files, paths, stacks)
     ds.encoding.pop("source", None)
     ds.set_close(partial(_close, files))
     return ds
 
 
-def _stacked(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Dataset:
+def _stacked(files: Sequence[xr.Dataset], paths: Sequence[Location], stacks: Mapping[Hashable, Any]) -> xr.Dataset:
     members = [_single_member(ds, path) for ds, path in zip(files, paths)]
     check_times(members, paths)
 
@@ -49,12 +50,13 @@ def _stacked(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Datas
             raise FileError(f"{path}: cannot be a member with {paths[0]}: {difference}")
 
     fields = fields_of(first)
-    others = [name for name in first.variables if name not in grid and name not in fields]
+    settled = {*grid, *fields}
+    others = [name for name in first.variables if name not in settled]
     own = fields + [name for name in others if _differs(name, members)]
     if MEMBER in own:
-        return _concatenated(members, MEMBER, own)
+        return _concatenated(members, MEMBER, own, stacks)
     members = [member.drop_vars(MEMBER, errors="ignore") for member in members]  # the same label in each file
-    return _concatenated(members, MEMBER, own).assign_coords({MEMBER: np.arange(len(members))})
+    return _concatenated(members, MEMBER, own, stacks).assign_coords({MEMBER: np.arange(len(members))})
 
 
 def _joined(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Dataset:
@@ -72,26 +74,46 @@ def _joined(files: Sequence[xr.Dataset], paths: Sequence[Location]) -> xr.Datase
         numbers |= set(part[_NUMBER].values)
 
     unnumbered = [name for name in first.data_vars if not any(_NUMBER in part[name].dims for part in parts)]
-    return _concatenated(parts, _NUMBER, [name for name in unnumbered if _differs(name, parts)])
+    return _concatenated(parts, _NUMBER, [name for name in unnumbered if _differs(name, parts)], {})
 
 
-def _concatenated(parts: Sequence[xr.Dataset], dim: str, own: list[Hashable]) -> xr.Dataset:
+def _concatenated(
+    parts: Sequence[xr.Dataset], dim: str, own: list[Hashable], stacks: Mapping[Hashable, Any]
+) -> xr.Dataset:
     first = parts[0]
     ds = xr.concat(
-        parts,
+        [part.drop_vars(list(stacks)) for part in parts],
         dim,
-        data_vars=[name for name in own if name in first.data_vars],
+        data_vars=[name for name in own if name in first.data_vars and name not in stacks],
         coords=[name for name in own if name in first.coords],
         compat="override",
         join="override",
         combine_attrs="drop_conflicts",
     )
+    if stacks:
+        variables = {name: _with_values([part.variables[name] for part in parts], dim, stacks[name]) for name in stacks}
+        data = {name: variables[name] if name in stacks else ds.variables[name] for name in first.data_vars}
+        encoding = ds.encoding
+        ds = xr.Dataset(data, ds.coords, ds.attrs)
+        ds.encoding = encoding
+
     for name in own:
         variable = ds.variables[name]
         packings = {repr([part.variables[name].encoding.get(key) for key in _PACKING]) for part in parts}
         if len(packings) > 1:  # the first member's would round the others
             variable.encoding = {}
     return ds
+
+
+def _with_values(variables: Sequence[xr.Variable], dim: str, stack: Any) -> xr.Variable:
+    """Return the members' variables as one, whose values are `stack`, with the attributes on which they agree."""
+    first = variables[0]
+    attrs = dict(first.attrs)
+    for other in variables[1:]:
+        for key, value in other.attrs.items():
+            if key in attrs and not are_equal(np.asarray(attrs[key]), np.asarray(value)):
+                del attrs[key]
+    return xr.Variable((dim, *first.dims), stack, attrs, dict(first.encoding))
 
 
 def fields_of(member: xr.Dataset) -> list[Hashable]:
@@ -162,7 +184,7 @@ def _single_member(ds: xr.Dataset, path: Location) -> xr.Dataset:
     return ds
 
 
-def _difference(first: xr.Dataset, other: xr.Dataset, grid: list[Hashable]) -> str | None:
+def _difference(first: xr.Dataset, other: xr.Dataset, grid: Collection[Hashable]) -> str | None:
     """Describe the first way in which two members do not fit together, or return None."""
     names = set(first.variables) ^ set(other.variables)
     if names:

@@ -49,7 +49,8 @@ def _other_clocks(ds: xr.Dataset) -> Reading:
     for name, value in ds.attrs.items():  # an attribute called just "date" or "time" tells when the file was written
         if re.fullmatch(_CLOCK, str(name), re.IGNORECASE):
             reading[str(name)] = _as_text(value)
-    for name, variable in ds.data_vars.items():
+    for name in ds.data_vars:
+        variable = ds.variables[name]
         is_named = re.fullmatch(f"{_CLOCK}|{_WHOLE}", str(name), re.IGNORECASE)
         is_declared = variable.attrs.get("standard_name") == "time"
         if variable.size == 1 and (is_named or is_declared) and not is_start(ds, name):

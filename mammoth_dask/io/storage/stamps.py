@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -21,6 +21,8 @@ from ..errors import FileError
 from .lazy import Slices, with_reads
 from .locations import Location, Remote
 from .zarr_metadata import METADATA_FILES, root_marker, same_but_longer
+
+T = TypeVar("T")
 
 
 class Stamp(Protocol):
@@ -53,12 +55,19 @@ class FileStamp:
     def holds(self) -> bool:
         is_held_open = bool(self.handles) and all(handle.isopen() for handle in self.handles)
         try:
-            now = FileStamp.of(self.path)
+            now = self.path.stat()
         except FileNotFoundError:
             return is_held_open
-        if now.host == self.host and now.inode != self.inode:  # another machine may number the files differently
-            return is_held_open
-        return (now.size, now.modified) == (self.size, self.modified)
+        return is_held_open if self._has_other_inode(now) else self.is_of(now)
+
+    def is_of(self, status: os.stat_result) -> bool:
+        """Tell whether a status is that of the very file, unchanged."""
+        is_unchanged = (status.st_size, status.st_mtime_ns) == (self.size, self.modified)
+        return is_unchanged and not self._has_other_inode(status)
+
+    def _has_other_inode(self, status: os.stat_result) -> bool:
+        # Another machine may number the files differently.
+        return status.st_ino != self.inode and socket.gethostname() == self.host
 
 
 @dataclass(frozen=True)
@@ -81,16 +90,16 @@ class RemoteStoreStamp:
         return version == self.version or same_but_longer(self.root, self.marker.read_bytes())
 
 
-def open_file_stamped(path: Path, opener: Callable[[], xr.Dataset]) -> xr.Dataset:
-    """Open a file with `opener`, so that each later read is of that very file, or is refused."""
+def stamped(path: Path, opener: Callable[[], T]) -> tuple[T, FileStamp]:
+    """Open a file with `opener`, and return the result with the stamp that the file had."""
     stamp = FileStamp.of(path)
     cached = set(FILE_CACHE)
-    ds = opener()
+    result = opener()
     # xarray closes files when too many are open, and opens them again by name. Its keys hold the opener's arguments.
     new_keys = [key for key in FILE_CACHE if key not in cached and isinstance(key, list)]
     opened = [FILE_CACHE.get(key) for key in new_keys if (str(path),) in key]
     stamp = replace(stamp, handles=tuple(handle for handle in opened if hasattr(handle, "isopen")))
-    return guarded(ds, path, lambda name: stamp)
+    return result, stamp
 
 
 def array_stamp(group: Path, name: Hashable) -> Stamp:

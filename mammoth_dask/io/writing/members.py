@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import shutil
 import uuid
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import dask
 import xarray as xr
@@ -20,10 +23,11 @@ from ..storage.locations import Location, PathLike, Remote, StorageOptions, abso
 from ..storage.placing import flush, naming_a_full_disk
 from ..storage.publishing import publishing
 from .groups import opened_group
-from .patching import patched_copy
-from .staging import StagedArray, compute, stage
+from .in_place import Destination, can_write_windows, shares_one_cache, start_draft, window_writes
+from .patching import drop_checksums, patch
+from .staging import StagedArray, compute, compute_on_threads, stage
 from .targets import check_free, check_targets
-from .templates import Place, match_templates
+from .templates import Match, Place, match_templates
 
 
 def write_members(
@@ -90,29 +94,88 @@ def write_files(
     check_targets(targets, overwrite)
 
     with publishing(targets) as publication, ExitStack() as stack:
-        places = match_templates(ds, member, templates, group or opened_group(ds), with_times)
+        matches = match_templates(ds, member, templates, group or opened_group(ds), with_times)
         scratch: dict[Location, Location] = {}
         for target in publication.targets:
             if target.parent not in scratch:
                 scratch[target.parent] = stack.enter_context(publication.scratch(target))
+        files = [scratch[target.parent] / f"{number}.nc" for number, target in enumerate(publication.targets)]
 
-        names = list(dict.fromkeys(name for own in places for name in own))
-        values = _staged_values(ds, names, member, scratch[publication.targets[0].parent])
-        drafts = []
-        for number, target in enumerate(publication.targets):
-            file = scratch[target.parent] / f"{number}.nc"
-            draft = _MemberDraft(
-                template_name=str(templates[number]),
-                template=_readable_by_workers(templates[number], file),
-                file=file,
-                values={place: values[name].of_member(number) for name, place in places[number].items()},
-            )
-            drafts.append(draft)
-        digests = _write_drafts(drafts)
-
+        digests = _write_drafts(ds, member, templates, matches, files)
         for target in targets:
             check_free(target, overwrite)
-        publication.commit([draft.file for draft in drafts], overwrite, digests)
+        publication.commit(files, overwrite, digests)
+
+
+def _write_drafts(
+    ds: xr.Dataset, member: str | None, templates: Sequence[Location], matches: Sequence[Match], files: list[Location]
+) -> list[str]:
+    """Compute `ds` once, into a draft for each member. Return the `content_digest` of each.
+
+    Where it can, a block writes its own windows of the drafts. The other variables are staged, and then patched in.
+    """
+    names = list(dict.fromkeys(name for match in matches for name in match.places))
+    windowed = _written_by_windows(ds, names, matches, files)
+    writes = _start_drafts(ds, windowed, templates, matches, files) if windowed else []
+    others = [name for name in names if name not in windowed]
+    values, changes = _staged_values(ds, others, member, files[0].parent, alongside=writes)
+
+    drafts = []
+    for number, (template, match, file) in enumerate(zip(templates, matches, files)):
+        changed = [name for name, flags in zip(windowed, changes) if flags[number].any()]
+        draft = _MemberDraft(
+            template_name=str(template),
+            template=_readable_by_workers(template, file),
+            file=file,
+            values={place: values[name].of_member(number) for name, place in match.places.items() if name in values},
+            is_started=bool(windowed),
+            stale_checksums=[match.places[name] for name in changed if match.stored[name].has_checksum],
+        )
+        drafts.append(draft)
+
+    tasks = [dask.delayed(draft.attempt, f"member-{uuid.uuid4().hex}", pure=False)() for draft in drafts]
+    # A draft that has been started cannot be begun again after a lost worker, so this process finishes it.
+    results = compute_on_threads(*tasks) if windowed else compute(*tasks)
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return list(results)
+
+
+def _written_by_windows(
+    ds: xr.Dataset, names: list[Hashable], matches: Sequence[Match], files: list[Location]
+) -> list[Hashable]:
+    if not all(isinstance(file, Path) for file in files) or not shares_one_cache():
+        return []
+    return [
+        name for name in names if can_write_windows(ds.variables[name], [each.stored.get(name) for each in matches])
+    ]
+
+
+def _start_drafts(
+    ds: xr.Dataset,
+    names: list[Hashable],
+    templates: Sequence[Location],
+    matches: Sequence[Match],
+    files: list[Location],
+) -> list[Any]:
+    """Make the drafts, and return the tasks that write the windows of these variables into them."""
+    drafts = [Path(str(file)) for file in files]
+    starts = []
+    for match, draft in zip(matches, drafts):
+        arrays = [match.stored[name].array for name in names]
+        start = partial(start_draft, arrays[0].stamp, draft, arrays)
+        starts.append(dask.delayed(start, f"draft-{uuid.uuid4().hex}", pure=False)())
+    compute_on_threads(*starts)
+
+    writes = []
+    for name in names:
+        destinations = [
+            Destination(match.stored[name], draft, what=f"{template}: {name!r}")
+            for template, match, draft in zip(templates, matches, drafts)
+        ]
+        writes.append(window_writes(ds.variables[name], destinations))
+    return writes
 
 
 def member_dimension(ds: xr.Dataset) -> str | None:
@@ -162,11 +225,12 @@ class _Values:
 
 
 def _staged_values(
-    ds: xr.Dataset, names: list[Hashable], member: str | None, folder: Location
-) -> dict[Hashable, _Values]:
+    ds: xr.Dataset, names: list[Hashable], member: str | None, folder: Location, alongside: list[Any]
+) -> tuple[dict[Hashable, _Values], Sequence[Any]]:
     """Compute the lazy variables: numbers into `folder`, and text and times, which are small, into memory.
 
-    A chunk of an analysis holds all members, while a file needs all chunks of one member.
+    A chunk of an analysis holds all members, while a file needs all chunks of one member. The collections
+    `alongside` are computed in the same pass, and their results are returned too.
     """
     variables = {}
     for name in names:
@@ -177,14 +241,17 @@ def _staged_values(
     numeric = {name: array for name, array in lazy.items() if array.dtype.kind in "biuf"}
     others = {name: array for name, array in lazy.items() if name not in numeric}
     sources: dict[Hashable, xr.Variable | StagedArray] = dict(variables)
-    sources.update(zip(numeric, stage(list(numeric.values()), folder)))
-    for name, array in zip(others, dask.compute(*others.values())):
+    staged, saves = stage(list(numeric.values()), folder)
+    sources.update(zip(numeric, staged))
+    results = compute(*alongside, *others.values(), *saves)
+    for name, array in zip(others, results[len(alongside) :]):
         sources[name] = xr.Variable(variables[name].dims, array)
 
-    return {
+    values = {
         name: _Values(variable.dims, variable.attrs.get("units"), sources[name], has_members=member in variable.dims)
         for name, variable in variables.items()
     }
+    return values, results[: len(alongside)]
 
 
 def _readable_by_workers(template: Location, draft: Location) -> Location:
@@ -204,6 +271,9 @@ class _MemberDraft:
     template: Location
     file: Location
     values: dict[Place, _Values]
+    is_started: bool
+    """Whether the file is there already, with the windows that blocks have written."""
+    stale_checksums: list[Place]
 
     def attempt(self) -> str | Exception:
         """Write the file, and return its `content_digest` or the failure.
@@ -217,24 +287,18 @@ class _MemberDraft:
             return error
 
     def _write(self, template: Path, file: Path) -> str:
-        # Under another name first: a worker that was given up for lost may still be writing this member.
-        own = file.with_name(f"{uuid.uuid4().hex}.nc")
+        # A new one gets another name first: a worker that was given up for lost may still be writing this member.
+        own = file if self.is_started else file.with_name(f"{uuid.uuid4().hex}.nc")
         with naming_a_full_disk(file.parent, f"the new {self.template_name}"):
-            with patched_copy(template, own, self.template_name) as patch:
-                for place, values in self.values.items():
-                    patch(place, values.load())
+            if not self.is_started:
+                shutil.copyfile(template, own)
+            if self.values:
+                patch(template, own, self.template_name, ((place, each.load()) for place, each in self.values.items()))
+            if self.stale_checksums:
+                drop_checksums(own, self.stale_checksums)
             if isinstance(self.template, Path):
                 own.chmod(self.template.stat().st_mode | 0o200)
             flush(own)  # here, the members wait for the disk side by side
         digest = content_digest(own)
         own.replace(file)
         return digest
-
-
-def _write_drafts(drafts: list[_MemberDraft]) -> list[str]:
-    tasks = [dask.delayed(draft.attempt, f"member-{uuid.uuid4().hex}", pure=False)() for draft in drafts]
-    results = compute(*tasks)
-    for result in results:
-        if isinstance(result, Exception):
-            raise result
-    return list(results)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -22,23 +21,41 @@ from ..states.ensemble import are_equal, is_ragged, unequal_cells
 from .encoding import is_checksum
 from .templates import Place, Template
 
+_LARGE = 2**16
+
+
+def patch(source: Path, copy: Path, shown: str, values: Iterable[tuple[Place, xr.Variable]]) -> None:
+    """Give new values to variables in the copy of a template. Errors call the template `shown`."""
+    with _opened(copy) as file, closing(Template(source)) as template:
+        for place, variable in values:
+            _patch(template, file, shown, place, variable)
+
+
+def drop_checksums(copy: Path, places: Iterable[Place]) -> None:
+    with _opened(copy) as file, NETCDF_LOCK:
+        for place in places:
+            _drop_checksum(file[place.path])
+
 
 @contextmanager
-def patched_copy(source: Path, copy: Path, shown: str) -> Iterator[Callable[[Place, xr.Variable], None]]:
-    """Copy a template, and yield a function that gives one of its variables new values. Errors call it `shown`."""
+def _opened(copy: Path) -> Iterator[Any]:
     import netCDF4
 
-    shutil.copyfile(source, copy)
     with NETCDF_LOCK:
         file = netCDF4.Dataset(copy, "r+")
         file.set_auto_maskandscale(False)
         file.set_auto_chartostring(False)
     try:
-        with closing(Template(source)) as template:
-            yield partial(_patch, template, file, shown)
+        yield file
     finally:
         with NETCDF_LOCK:
             file.close()
+
+
+def _drop_checksum(variable: Any) -> None:
+    for key in variable.ncattrs():
+        if is_checksum(key, variable.getncattr(key)):
+            variable.delncattr(key)
 
 
 def _patch(template: Template, file: Any, shown: str, place: Place, values: xr.Variable) -> None:
@@ -49,7 +66,7 @@ def _patch(template: Template, file: Any, shown: str, place: Place, values: xr.V
         return
 
     with NETCDF_LOCK:
-        variable = file[f"{place.group.rstrip('/')}/{place.name}"]
+        variable = file[place.path]
         attrs = {key: variable.getncattr(key) for key in variable.ncattrs()}
         dtype = np.dtype(object) if variable.dtype is str else np.dtype(variable.dtype)
     read = partial(_read, variable, dtype)
@@ -61,23 +78,34 @@ def _patch(template: Template, file: Any, shown: str, place: Place, values: xr.V
     elif dtype.kind in "iuf":
         numbers = _time_numbers(new, old, read(), what) if is_time(new) else new
         packing = _packing(place.name, attrs, dtype, declared_fills(template.group(place.group).attrs))
-        stored = _with_numbers(read, numbers, changed, packing, what).view(dtype.newbyteorder("="))
+        stored = with_numbers(read, numbers, changed, packing, what).view(dtype.newbyteorder("="))
     else:
         stored = new
 
     with NETCDF_LOCK:
+        if variable.chunking() not in (None, "contiguous"):
+            variable.set_var_chunk_cache(size=0)  # or else the chunks of all variables wait in memory for the end
         variable[...] = stored
-        for key, value in attrs.items():
-            if is_checksum(key, value):
-                variable.delncattr(key)
+        _drop_checksum(variable)
 
 
 def _changed_cells(new: np.ndarray, old: xr.Variable) -> np.ndarray:
     if is_time(new) != is_time(old):  # ds may hold as numbers what we read as dates
         return np.ones(new.shape, bool)
+    if _surely_differs(new, old):
+        return np.ones(new.shape, bool)
     if is_ragged(new) or new.dtype.kind == "V":
         return np.full(new.shape, not are_equal(new, old.values))
     return unequal_cells(new, old.values)
+
+
+def _surely_differs(new: np.ndarray, old: xr.Variable) -> bool:
+    """Tell from its first cell that a field of plain floats has changed, so that the old one need not be unpacked."""
+    stored = np.dtype(old.encoding.get("dtype", old.dtype))
+    is_plain = stored.kind == "f" and not old.encoding.keys() & {"scale_factor", "add_offset"}
+    if not is_plain or new.dtype.kind != "f" or new.size < _LARGE or np.isnan(new).any():
+        return False
+    return bool(new.flat[0] != old[(0,) * old.ndim].values)
 
 
 def _read(variable: Any, dtype: np.dtype) -> np.ndarray:
@@ -157,7 +185,7 @@ def _packing(name: str, attrs: dict[str, Any], dtype: np.dtype, file_fills: list
     return packing
 
 
-def _with_numbers(
+def with_numbers(
     read: Callable[[], np.ndarray], new: np.ndarray, changed: np.ndarray, packing: Packing, what: str
 ) -> np.ndarray:
     """Return the stored numbers, with the changed cells replaced. `read` gives those that the file has now."""

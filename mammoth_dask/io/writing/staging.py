@@ -77,23 +77,24 @@ def _spans(sizes: Sequence[int]) -> list[slice]:
     return [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes))]
 
 
-def stage(arrays: Sequence[da.Array], folder: Location) -> list[StagedArray]:
-    """Compute arrays of numbers on the active scheduler, into `folder`."""
+def stage(arrays: Sequence[da.Array], folder: Location) -> tuple[list[StagedArray], list[da.Array]]:
+    """Return where arrays of numbers will lie in `folder`, and the tasks that put them there."""
     staged = [StagedArray(folder, number, array.chunks, array.dtype) for number, array in enumerate(arrays)]
     saves = []
     for array, place in zip(arrays, staged):
         one_each = tuple((1,) * count for count in array.numblocks)
         meta = np.empty((0,) * array.ndim, bool)
         saves.append(array.map_blocks(_save, _Opaque(place), chunks=one_each, meta=meta))
-    compute(*saves)
-    return staged
+    return staged, saves
 
 
 def staged_dataset(ds: xr.Dataset, folder: Location) -> xr.Dataset:
     """Compute `ds` into `folder`. The result reads each chunk from there, a local one only once."""
     ds = ds.copy()
     lazy = [variable for variable in ds.variables.values() if variable.chunks]
-    for variable, place in zip(lazy, stage([variable.data for variable in lazy], folder)):
+    places, saves = stage([variable.data for variable in lazy], folder)
+    compute(*saves)
+    for variable, place in zip(lazy, places):
         variable.data = da.map_blocks(_take, _Opaque(place), chunks=place.chunks, meta=variable.data._meta)
     return ds
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,14 +12,21 @@ import numpy as np
 import xarray as xr
 
 from ...conventions.dimensions import MEMBER_NAMES, is_time, is_time_dim
+from ...dask_tools.windows import windows_of
 from ..errors import FileError, reading
 from ..formats.detection import identify
 from ..formats.locks import NETCDF_LOCK
-from ..formats.netcdf import open_valid
+from ..formats.netcdf import open_with_packings
+from ..formats.packing import VALID_RANGE, Packing
+from ..states.arrays import FileArray, file_arrays
 from ..states.ensemble import are_equal, locates
 from ..storage.copies import local_file
 from ..storage.locations import Location
+from ..storage.stamps import FileStamp
+from .encoding import is_checksum
 from .groups import ROOT, group_path, netcdf_layout
+
+_SMALL = 2**12
 
 
 class Place(NamedTuple):
@@ -27,18 +35,80 @@ class Place(NamedTuple):
     group: str
     name: str
 
+    @property
+    def path(self) -> str:
+        return f"{self.group.rstrip('/')}/{self.name}"
+
+
+class Stored(NamedTuple):
+    """A variable of a template on a disk, whose bytes can be reached without the netCDF library."""
+
+    array: FileArray
+    dims: tuple[Hashable, ...]
+    unit: str | None
+    packing: Packing
+    has_checksum: bool
+
+    def fits(self, variable: xr.Variable) -> bool:
+        """Tell whether each row of a variable has this one's unit and order of dimensions."""
+        ours = [dim for dim, size in zip(self.dims, self.array.shape) if size != 1]
+        theirs = [dim for dim, size in zip(variable.dims[1:], variable.shape[1:]) if size != 1]
+        return ours == theirs and variable.attrs.get("units") in (self.unit, None)
+
+    def takes_as_it_is(self, values: np.ndarray) -> bool:
+        """Tell whether values are their own stored numbers, and none is missing or would be read as missing."""
+        packing = self.packing
+        if values.dtype != packing.stored or values.dtype.kind != "f" or packing.is_scaled:
+            return False
+        low = values.min()  # NaN if any is
+        high = values.max()
+        codes = [*packing.fills] if packing.unwritten is None else [*packing.fills, packing.unwritten]
+        least, most = packing.valid or (-np.inf, np.inf)
+        return bool(least <= low and high <= most and not any(low <= code <= high for code in codes))
+
+
+class Match(NamedTuple):
+    """What is to be written into the copy of one template."""
+
+    places: dict[Hashable, Place]
+    stored: dict[Hashable, Stored]
+    """Those of the variables whose bytes can be reached."""
+
 
 class Template:
     """A netCDF file on a disk, whose variables are decoded as `open_state` decodes them."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
+        self._stamp = FileStamp.of(file)
         self._groups: dict[str, xr.Dataset] = {}
+        self._packings: dict[str, dict[Hashable, Packing]] = {}
 
     def group(self, path: str) -> xr.Dataset:
         if path not in self._groups:
-            self._groups[path] = open_valid(self.file, "netCDF", None if path == ROOT else path)
+            group = None if path == ROOT else path
+            self._groups[path], self._packings[path] = open_with_packings(self.file, "netCDF", group)
         return self._groups[path]
+
+    def stored(self, places: Mapping[Hashable, Place]) -> dict[Hashable, Stored]:
+        """Describe those of these variables whose bytes can be reached."""
+        arrays = {}
+        for group in {place.group for place in places.values()}:
+            arrays[group] = file_arrays(self._stamp, group, self.group(group), self._packings[group], scratch=None)
+
+        stored = {}
+        for name, place in places.items():
+            array = arrays[place.group].get(place.name)
+            attrs = self[place].attrs
+            if array is not None and not attrs.keys() & set(VALID_RANGE):  # which `patch` checks for plain integers
+                stored[name] = Stored(
+                    array=replace(array, held=None),
+                    dims=self[place].dims,
+                    unit=attrs.get("units"),
+                    packing=self._packings[place.group][place.name],
+                    has_checksum=any(is_checksum(key, value) for key, value in attrs.items()),
+                )
+        return stored
 
     def __getitem__(self, place: Place) -> xr.Variable:
         return self.group(place.group).variables[place.name]
@@ -51,15 +121,15 @@ class Template:
 
 def match_templates(
     ds: xr.Dataset, member: str | None, templates: Sequence[Location], group: str | None, with_times: bool
-) -> list[dict[Hashable, Place]]:
-    """Return, for each template, the place in it of each variable that is to be written."""
+) -> list[Match]:
+    """Return, for each template, the variables that may have changed and their places in it."""
     grid = {name: each.squeeze().compute() for name, each in ds.variables.items() if _is_grid(ds, name, member)}
     wanted = [name for name in ds.variables if _is_written(ds, name, member, with_times)]
     shared = [name for name in wanted if member not in ds.variables[name].dims and len(templates) > 1]
 
     matches = []
     first_values: dict[Hashable, np.ndarray] = {}
-    for source in templates:
+    for number, source in enumerate(templates):
         with _opened(source) as template:
             places = _places(ds, template, group)
             own = {name: places[name] for name in wanted if name in places}
@@ -74,8 +144,39 @@ def match_templates(
                 if not are_equal(first_values.setdefault(name, values), values):
                     _check_not_borrowed(name, ds.variables[name], first_values[name], templates[0])
                     shared.remove(name)
-        matches.append(own)
+
+            lazy = {name: place for name, place in own.items() if _is_lazy_ensemble(ds.variables[name], member)}
+            stored = template.stored(lazy) if isinstance(source, Path) else {}
+            index = {member: number} if member else {}
+            for name in list(own):
+                variable = ds.variables[name]
+                if name in stored and _is_read_from(variable, number, stored[name]):
+                    del own[name], stored[name]
+                elif variable.size <= _SMALL and _is_same(variable, index, template[own[name]]):
+                    del own[name]
+        matches.append(Match(own, stored))
     return matches
+
+
+def _is_lazy_ensemble(variable: xr.Variable, member: str | None) -> bool:
+    return variable.chunks is not None and variable.dims[:1] == (member,)
+
+
+def _is_read_from(variable: xr.Variable, number: int, stored: Stored) -> bool:
+    """Tell whether a member's values are simply those of its template, which have not even been read yet."""
+    windows = windows_of(variable)
+    source = windows.sole_source(number) if windows and stored.fits(variable) else None
+    if not isinstance(source, FileArray):
+        return False
+    return (source.stamp, source.name, source.shape) == (stored.array.stamp, stored.array.name, stored.array.shape)
+
+
+def _is_same(variable: xr.Variable, index: Mapping[str, int], theirs: xr.Variable) -> bool:
+    """Tell whether a member's values are in memory, and are those of its template."""
+    if variable.chunks is not None or variable.attrs.get("units") != theirs.attrs.get("units"):
+        return False
+    ours = variable.isel(index, missing_dims="ignore")
+    return ours.dims == theirs.dims and ours.dtype == theirs.dtype and are_equal(ours.values, theirs.values)
 
 
 @contextmanager

@@ -1,0 +1,135 @@
+"""Let each block of a lazy ensemble write its own window of every member's draft, where its bytes will stay.
+
+This needs no staging and no lock, since windows do not overlap. A task that runs twice writes the same bytes again.
+"""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from distributed.comm import get_address_host
+
+from ...dask_tools.sealed import Sealed
+from ...dask_tools.windows import Box
+from ...runtime.cluster import active_client
+from ..states.arrays import FileArray
+from ..states.ensemble import unequal_cells
+from ..storage.extents import Extents
+from ..storage.stamps import FileStamp, changed
+from .patching import with_numbers
+from .templates import Stored
+
+_PIECE = 2**22
+
+
+class Destination(NamedTuple):
+    """One member's variable, in its template and in its draft."""
+
+    stored: Stored
+    draft: Path
+    what: str
+    """Its name in errors."""
+
+
+def shares_one_cache() -> bool:
+    """Tell whether all tasks run on one machine. Clients of NFS that write parts of one page can undo each other."""
+    client = active_client()
+    return client is None or len({get_address_host(address) for address in client.nthreads()}) <= 1
+
+
+def can_write_windows(variable: xr.Variable, stored: Sequence[Stored | None]) -> bool:
+    """Tell whether a variable, whose first dimension is the members', can be written chunk by chunk into its files."""
+    if variable.chunks is None or variable.dtype.kind not in "iuf" or not all(map(all, variable.chunks)):
+        return False
+    first = dict(zip(variable.dims, (slice(0, sizes[0]) for sizes in variable.chunks)))
+    for each in stored:
+        if each is None or not each.fits(variable) or not isinstance(each.array.layout, Extents):
+            return False
+        if not each.array.layout.has_long_runs(_box(each, first)):
+            return False
+    return True
+
+
+def _box(stored: Stored, window: dict[Hashable, slice]) -> Box:
+    return tuple(slice(0, 1) if size == 1 else window[dim] for dim, size in zip(stored.dims, stored.array.shape))
+
+
+def start_draft(template: FileStamp, draft: Path, rewritten: Iterable[FileArray]) -> None:
+    """Copy a template, but for the values of the arrays that will be written whole."""
+    gaps = sorted(span for array in rewritten if isinstance(array.layout, Extents) for span in array.layout.spans())
+    with template.path.open("rb", buffering=0) as source, draft.open("wb") as copy:
+        copy.truncate(template.size)
+        position = 0
+        for start, end in (*gaps, (template.size, template.size)):
+            source.seek(position)
+            copy.seek(position)
+            while position < start and (piece := source.read(min(start - position, _PIECE))):
+                position += copy.write(piece)
+            position = end
+        if not template.is_of(os.fstat(source.fileno())):
+            raise changed(template.path)
+
+
+def window_writes(variable: xr.Variable, destinations: Sequence[Destination]) -> da.Array:
+    """Return the tasks that write a variable. They tell, for each member and chunk, whether any value has changed."""
+    array = variable.data
+    edges = [[0, *accumulate(sizes)] for sizes in array.chunks]
+    writer = _Writer(variable.dims, edges, Sealed(destinations))
+    chunks = (array.chunks[0], *((1,) * count for count in array.numblocks[1:]))
+    meta = np.empty((0,) * array.ndim, bool)
+    return array.map_blocks(writer.write, name=f"write-{uuid.uuid4().hex}", chunks=chunks, meta=meta)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Writer:
+    dims: tuple[Hashable, ...]
+    edges: list[list[int]]
+    destinations: Sealed
+
+    def __dask_tokenize__(self) -> int:
+        return id(self)
+
+    def write(self, chunk: np.ndarray, block_id: tuple[int, ...] = ()) -> np.ndarray:
+        spans = [slice(edges[at], edges[at + 1]) for edges, at in zip(self.edges, block_id)]
+        window = dict(zip(self.dims, spans))
+        destinations = self.destinations.contents[spans[0]]
+        changes = [_write_member(values, window, each) for values, each in zip(np.asarray(chunk), destinations)]
+        return np.reshape(changes, (-1,) + (1,) * (chunk.ndim - 1))
+
+
+def _write_member(values: np.ndarray, window: dict[Hashable, slice], destination: Destination) -> bool:
+    """Write one member's window. Return whether it changed, which is looked into only where that matters."""
+    stored = destination.stored
+    array = stored.array
+    assert isinstance(array.layout, Extents)
+    box = _box(stored, window)
+    new = np.reshape(values, [part.stop - part.start for part in box])
+
+    if stored.takes_as_it_is(new) and not stored.has_checksum:
+        numbers = new
+        has_changed = True
+    else:
+        old = array.stored(box)
+        differs = unequal_cells(new, array.packing.decode(old, array.dtype))
+        has_changed = bool(differs.any())
+        numbers = old
+        if has_changed:
+            numbers = with_numbers(partial(np.array, old), new, differs, stored.packing, destination.what)
+            numbers = numbers.view(old.dtype)
+
+    descriptor = os.open(destination.draft, os.O_WRONLY)
+    try:
+        array.layout.write(descriptor, box, numbers)
+    finally:
+        os.close(descriptor)
+    return has_changed
