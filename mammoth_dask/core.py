@@ -11,12 +11,13 @@ from typing import Any, TypeVar, cast
 import xarray as xr
 
 from .functions.arguments import OFFSET
-from .functions.preparing import may_read, prepare
+from .functions.preparing import Function, may_read, prepare
 from .graph.aggregating import Results, results_of
 from .graph.building import Graph, Runtime, Triggers
 from .grids.grids import Grids
+from .grids.layout import Layout
 from .grids.masks import Masking
-from .grids.outputs import MARK, cleared, declared
+from .grids.outputs import MARK, Outputs, cleared, declared
 from .grids.radius import Radius
 from .inputs import Observations, State, as_dataset, as_table, is_table, like
 from .io.storage.locations import StorageOptions
@@ -183,45 +184,90 @@ def run(
         split=split,
         storage_options=storage_options,
     )
-    options = running.options()
-    triggering = prepare(trigger, "trigger")
-    aggregating = prepare(aggregate, "aggregate")
-    if triggering.per_point and may_read(aggregate, OFFSET):
-        triggering = replace(triggering, speed=CarryingOffsets(triggering.speed), token=f"{triggering.token}-offsets")
-    new = declared(outputs)
-    most = checked_most(max_observations)
+    call = RunCall.of(ds, trigger, aggregate, radius, observations, outputs, max_observations, running)
+    runtime = cluster.runtime()
+    use = Use(call.layout, sampled=call.sampled, aggregate=call.aggregate, outputs=call.outputs)
+    schedule = make_schedule([use], call.table, call.options, runtime.machine, per_point=call.trigger.per_point)
+    (results,) = compile_run(schedule, call.triggers(), runtime)
+    return like(ds, updated(call.ds, results, call.outputs.attrs), has_outputs=bool(call.outputs))
 
-    given = as_dataset(ds)
-    dataset = cleared(given, new)
-    grids, table = understood(dataset, observations, radius, running)
-    layout = grids.main()
-    names: tuple[str, ...] = tuple(layout.variables)
-    if not new and not any(variable.writable for variable in layout.variables.values()):
-        raise ValueError(
-            f"ds has no numeric variable on the grid {layout.dims} for aggregate to change; it has "
-            f"{list(dataset.data_vars)}. Add the variable first, or declare it, as in outputs={{'name': float}}"
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RunCall:
+    """The arguments of a call of `run`, checked and laid out. The tools of diagnostics read them in the same way."""
+
+    ds: xr.Dataset
+    """The state, without the outputs that the call replaces."""
+    layout: Layout
+    sampled: tuple[str, ...]
+    """The variables that the trigger sees. The layout also has the earlier values of outputs."""
+    given: Table
+    table: Table
+    """The given rows, less those that have no value."""
+    trigger: Function
+    aggregate: UsersAggregate
+    outputs: Outputs
+    options: Options
+
+    @classmethod
+    def of(
+        cls,
+        state: State,
+        trigger: Callable[..., Any],
+        aggregate: Callable[..., Any],
+        radius: Radius,
+        observations: Observations | None,
+        outputs: Mapping[str, Any] | None,
+        max_observations: int | None,
+        running: RunKeywords,
+    ) -> "RunCall":
+        options = running.options()
+        triggering = prepare(trigger, "trigger")
+        aggregating = prepare(aggregate, "aggregate")
+        if triggering.per_point and may_read(aggregate, OFFSET):
+            carrying = CarryingOffsets(triggering.speed)
+            triggering = replace(triggering, speed=carrying, token=f"{triggering.token}-offsets")
+        new = declared(outputs)
+        most = checked_most(max_observations)
+
+        whole = as_dataset(state)
+        ds = cleared(whole, new)
+        given = as_table(observations, ds, running.storage_options)
+        grids, table = understood(ds, given, radius, running)
+        layout = grids.main()
+        names: tuple[str, ...] = tuple(layout.variables)
+        if not new and not any(variable.writable for variable in layout.variables.values()):
+            raise ValueError(
+                f"ds has no numeric variable on the grid {layout.dims} for aggregate to change; it has "
+                f"{list(ds.data_vars)}. Add the variable first, or declare it, as in outputs={{'name': float}}"
+            )
+
+        speed: Any = aggregating.speed
+        replaced = tuple(name for name in new if name in whole.variables)
+        if replaced:  # the aggregate reads their earlier values, where it would otherwise find NaN or 0
+            on_grid = [name for name in replaced if set(whole[name].dims) == set(layout.dims)]
+            earlier: dict[str, xr.Variable] = {earlier_name(name): whole.variables[name] for name in on_grid}
+            layout = grids.on(ds.assign(earlier)).layout([*names, *earlier], written=names)
+            speed = ReadingEarlier(speed, replaced)
+
+        return cls(
+            ds=ds,
+            layout=layout,
+            sampled=names,
+            given=given,
+            table=table,
+            trigger=triggering,
+            aggregate=UsersAggregate(speed, aggregating.token, most),
+            outputs=new,
+            options=options,
         )
 
-    speed: Any = aggregating.speed
-    replaced = tuple(name for name in new if name in given.variables)
-    if replaced:  # the aggregate reads their earlier values, where it would otherwise find NaN or 0
-        on_grid = [name for name in replaced if set(given[name].dims) == set(layout.dims)]
-        earlier: dict[str, xr.Variable] = {earlier_name(name): given.variables[name] for name in on_grid}
-        layout = grids.on(dataset.assign(earlier)).layout([*names, *earlier], written=names)
-        speed = ReadingEarlier(speed, replaced)
-
-    use = Use(layout, sampled=names, aggregate=UsersAggregate(speed, aggregating.token, most), outputs=new)
-    runtime = cluster.runtime()
-    schedule = make_schedule([use], table, options, runtime.machine, per_point=triggering.per_point)
-    (results,) = compile_run(schedule, Triggers(triggering.speed, triggering.token, triggering.steady), runtime)
-    return like(ds, updated(dataset, results, new.attrs), has_outputs=bool(new))
+    def triggers(self) -> Triggers:
+        return Triggers(self.trigger.speed, self.trigger.token, self.trigger.steady)
 
 
-def understood(
-    ds: xr.Dataset, observations: Observations | None, radius: Radius, running: RunKeywords
-) -> tuple[Grids, Table]:
-    """Return the grids and the table of a call of `run`."""
-    table = as_table(observations, ds, running.storage_options)
+def understood(ds: xr.Dataset, table: Table, radius: Radius, running: RunKeywords) -> tuple[Grids, Table]:
+    """Return the grids of a call of `run`, and the rows of the table that it goes on with."""
     grids = Grids(ds, table, radius, running.periodic, running.mask, running.window)
     return grids, table.apply(Table.with_values) if running.skipna else table
 

@@ -58,8 +58,8 @@ def cycle(
         yielded. A store from another set-up, or in use, is refused untouched.
     diagnostics : path or URL, optional
         A folder that gets each cycle's table of `md.diagnose`, for `md.statistics`. `analysis` must then be a
-        `functools.partial` of a built-in method, so that its keywords are known. A folder that has another run's
-        tables is refused.
+        `functools.partial` of a built-in method or of `md.run`, so that its keywords are known. A folder that has
+        another run's tables is refused.
     allow_changes : bool
         Resume although `analysis` or `forecast` now does something else, as when a setting is retuned, or
         although a store's results have been corrected in this version.

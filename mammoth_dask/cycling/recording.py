@@ -12,9 +12,11 @@ from typing import Any
 import dask
 import pandas as pd
 
+from ..core import run
 from ..io.storage.locations import Location, absolute, files_below, reference_to, resolved
 from ..io.storage.placing import remove, write_whole
 from ..methods.diagnostics.diagnose import diagnose
+from ..methods.diagnostics.own_verdicts import diagnosed
 from ..methods.method import SOLVERS
 from .digests import is_lazy
 
@@ -30,13 +32,14 @@ class Recorder:
     """
 
     def __init__(self, folder: Location, analysis: Callable[..., Any]) -> None:
-        if not isinstance(analysis, partial) or analysis.func not in SOLVERS:
+        if not isinstance(analysis, partial) or analysis.func not in (run, *SOLVERS):
             raise TypeError(
-                "diagnostics= needs the method's keywords: pass analysis as functools.partial(md.letkf, radius=...), "
+                "diagnostics= needs the method's keywords: pass analysis as functools.partial(md.letkf, radius=...) "
+                "or functools.partial(md.run, trigger=..., aggregate=..., radius=...), "
                 "or call md.diagnose inside your own function"
             )
         self.folder = folder
-        self._diagnose: Callable[..., Any] = partial(diagnose, method=analysis.func, **analysis.keywords)
+        self._analysis = analysis
         self._mark = b""
 
     def begin(self, store: Location | None, finished: int) -> None:
@@ -68,6 +71,13 @@ class Recorder:
             f"folder, or delete that one. If it is this run's, whose store has moved, delete only its file {_MARK}"
         )
 
+    def _table(self, background: Any, analysis: Any, observations: Any) -> Any:
+        method = self._analysis.func
+        keywords = self._analysis.keywords
+        if method is run:
+            return diagnosed(background, analysis, observations, **keywords)
+        return diagnose(background, analysis, observations, method=method, **keywords).observations
+
     def record(self, number: int, background: Any, analysis: Any, observations: Any) -> None:
         """Write one cycle's table. Call this before the commit, so that every finished cycle has one."""
         if self._found_mark() not in (self._mark, None):  # two runs began at once
@@ -79,7 +89,7 @@ class Recorder:
         remove(parts)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # the analysis has given the same
-            rows = self._diagnose(background, analysis, observations).observations
+            rows = self._table(background, analysis, observations)
             if not is_lazy(rows):
                 _write_table(rows, whole)
                 return

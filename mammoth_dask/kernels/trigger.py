@@ -180,7 +180,7 @@ class TriggerWork:
         offered = accepted if counts is None else np.repeat(accepted, counts)
         kept = offered
         if self.skipna and outcome.may_hold_nan:
-            kept = offered & ~_holding_nan(outcome.fields, len(offered))
+            kept = offered & ~holding_nan(outcome.fields, len(offered))
         has_transition = kept if counts is None else np.logical_or.reduceat(kept, cumulative(counts)[:-1])
         dropped.update(_count(systems, accepted & ~has_transition, NAN))
 
@@ -212,7 +212,7 @@ def _count(systems: np.ndarray, dropped: np.ndarray, reason: str) -> Counter[tup
     return Counter({(system, reason): count for system, count in zip(numbers.tolist(), counts.tolist())})
 
 
-def _holding_nan(fields: Fields, count: int) -> np.ndarray:
+def holding_nan(fields: Fields, count: int) -> np.ndarray:
     """Mark the transitions that hold a NaN, or a missing date, in any field."""
     marks = np.zeros(count, bool)
     for values in fields.values():

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from functools import partial
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -19,6 +20,12 @@ START = np.datetime64("2020-01-01", "ns")
 HOUR = np.timedelta64(1, "h")
 OUTPUTS = {"east": float, "north": float, "hours": float}
 LINE = xr.Dataset({"t": ("x", np.zeros(4))})
+
+
+@pytest.fixture(autouse=True)
+def several_batches():
+    with dask.config.set({"mammoth.rows-per-task": 2}):
+        yield
 
 
 def state_on(kind):

@@ -179,12 +179,12 @@ def diagnose(
     own_state = laid_out.own_state
     priors = [] if own_state is None else samplings_of(laid_out, own_state)
     posteriors = [] if call.trajectory else samplings_of(laid_out, with_ground(after, chosen.observing))
-    tabulate = partial(_with_statistics, RowReport.of(chosen, laid_out))
+    tabulate = partial(with_statistics, RowReport.of(chosen, laid_out))
     frame = tabulated(table, index_of(observations), tabulate, inspections_of(laid_out), priors, posteriors)
     return Diagnostics(frame, laid_out, call.ds if own_state is None else call.on(own_state).ds, after)
 
 
-def _with_statistics(
+def with_statistics(
     report: RowReport,
     given: Table,
     findings: Sequence[Findings],

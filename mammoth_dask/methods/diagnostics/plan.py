@@ -10,7 +10,7 @@ from ...docstrings import shares_keywords
 from ...functions.preparing import prepare
 from ...grids.outputs import declared
 from ...grids.radius import Radius
-from ...inputs import Observations, as_dataset
+from ...inputs import Observations, as_dataset, as_table
 from ...planning.losses import warn_of_losses
 from ...planning.plan import Plan
 from ...planning.schedule import Schedule, Use, make_schedule
@@ -71,7 +71,7 @@ def _of_run(
 ) -> Plan:
     running = RunKeywords(**keywords)
     per_point = trigger is not None and prepare(trigger, "trigger").per_point
-    grids, table = understood(ds, observations, radius, running)
+    grids, table = understood(ds, as_table(observations, ds, running.storage_options), radius, running)
     layout = grids.main()
     use = Use(layout, sampled=tuple(layout.variables))
     schedule = make_schedule([use], table, running.options(), cluster.machine(), per_point=per_point)

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from ...core import run
 from ...docstrings import shares_keywords
 from ...grids.radius import Radius
 from ...inputs import Observations, as_dataset
@@ -15,6 +16,8 @@ from ...observations.table import Table
 from ..method import Method
 from .choosing import DESCRIBING, solver_of
 from .findings import PRIORS, Findings, inspections_of, tabulated
+from .own_estimates import cross_validated
+from .own_verdicts import call_of
 from .report import RowReport, column_of, index_of, warn_of_dropped
 
 
@@ -25,6 +28,8 @@ def cross_validate(
     observations: Observations | None = None,
     *,
     radius: Radius,
+    trigger: Callable[..., Any] | None = None,
+    aggregate: Callable[..., Any] | None = None,
     **keywords: Any,
 ) -> pd.DataFrame:
     """Estimate each observation from all the others.
@@ -36,8 +41,13 @@ def cross_validate(
     ----------
     method : function
         `optimal_interpolation`, `letkf`, `ensemble_filter` with `transform=`, or one pass of `cressman` or `barnes`.
+        Or `run`, for your own functions.
+    trigger, aggregate : callable, optional
+        For `run`, your own functions. The aggregate is called at each row's own place, with the other rows'
+        transitions. The trigger may not take `reach`.
     outputs : list or mapping, optional
-        Adds nothing to the result. A `transform` that returns outputs still needs them declared here.
+        For `run`, each becomes a column. For other methods it adds nothing to the result, but a `transform` that
+        returns outputs still needs them declared here.
     stride : int
         Has no effect: each estimate is made at the observation's own place.
 
@@ -48,6 +58,8 @@ def cross_validate(
         the increment that the other rows make at that very place; `estimate_error`, its standard deviation, if the
         method has one; and `rejected`, the reason why the row is not used, or "". Rejected rows are estimated too.
         For a lazy table it is a Dask DataFrame, of which one task makes all the estimates.
+        For `run`, it has the input's rows as they are, `rejected`, and `NAME_estimate` for each name that the
+        aggregate returns.
 
     Examples
     --------
@@ -55,6 +67,13 @@ def cross_validate(
     >>> cross_validate(md.cressman, xr.Dataset(coords={"x": [0, 1, 2]}), table, radius=2).estimate.tolist()
     [5.0, 2.0, 5.0]
     """
+    if method is run:
+        if trigger is None or aggregate is None:
+            raise TypeError("cross_validate(md.run, ...) needs your functions: pass trigger= and aggregate=")
+        return cross_validated(call_of(ds, observations, trigger, aggregate, radius, keywords), index_of(observations))
+    if trigger is not None or aggregate is not None:
+        raise TypeError("trigger= and aggregate= are the keywords of md.run: pass that as the method")
+
     chosen = replace(Method.of(solver_of(method, "cross_validate"), radius, keywords), is_cross_validated=True)
     dataset = as_dataset(ds)
     table = chosen.table(dataset, observations)
