@@ -187,7 +187,8 @@ def _from_files(
         window = dict(zip(layout.dims, blocks.slices(block)))
         chunks = [TaskRef((array.name, *chunk_index(variables[each], layout, index))) for each, array in others.items()]
         layer[key] = Task(key, _read_some, files, window, at_once, tuple(others), *chunks)
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=list(others.values()))
+    # No task needs the windowed arrays' own layers. They stay so that a write over their files can find them.
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=list(arrays.values()))
     is_cut = any(_is_cut(variables[each], array) for each, array in others.items())
     return Loaded(graph, name, keys, cut_from_chunks=is_cut, in_memory=False, is_deferred=True)
 

@@ -149,11 +149,13 @@ def _in_rows(layout: Layout, sizes: list[int], machine: Machine, most: float) ->
     sizes = _joined(layout, sizes, machine)
     for dim, width in enumerate(_widths(layout, sizes)):
         excess = math.prod(sizes) / target
-        if width > 0 and excess > 1:
-            fewest = min(_FEWEST_ROWS, sizes[dim]) if layout.dims[dim] in layout.spatial else 1
-            if layout.dims[dim] not in layout.spatial and layout.keeps_layers:
-                fewest = _LAYERS
-            sizes[dim] = max(math.ceil(sizes[dim] / math.ceil(excess)), fewest)
+        if width == 0 or excess <= 1:
+            continue
+        if layout.dims[dim] in layout.spatial:
+            sizes[dim] = max(int(sizes[dim] / excess), min(_FEWEST_ROWS, sizes[dim]))
+            target *= 2  # to cut the rows too would halve the runs, so it must save more
+        else:
+            sizes[dim] = max(int(sizes[dim] / excess), _LAYERS if layout.keeps_layers else 1)
     return _tuned(layout, sizes, machine, most)
 
 

@@ -222,6 +222,7 @@ def test_variables_go_back_to_their_own_group(tmp_path, root, group):
         ("msec", lambda ds, hour: ds.assign_attrs(myear=2021, mmonth=1, mday=1, msec=3600 * hour)),
         ("ihour", lambda ds, hour: ds.assign_attrs(iyear=2021, iday=1, ihour=hour)),
         ("valid_time", lambda ds, hour: ds.assign_attrs(valid_time=f"2021-01-01 {hour}:00")),
+        ("datesec", lambda ds, hour: ds.assign(date=("t1", [20210101]), datesec=("t1", [3600 * hour]))),
         ("timemgr_rst_curr_tod", lambda ds, hour: ds.assign(timemgr_rst_curr_tod=3600 * hour)),
         ("time", lambda ds, hour: ds.assign(time=np.datetime64(f"2021-01-01T{hour:02}", "ns"))),
         ("time", lambda ds, hour: ds.assign_coords(time=np.datetime64(f"2021-01-01T{hour:02}", "ns"))),
@@ -229,7 +230,7 @@ def test_variables_go_back_to_their_own_group(tmp_path, root, group):
 )
 def test_a_stale_member_is_named_wherever_its_model_keeps_the_time(tmp_path, name, clock, count):
     for member in range(count):
-        ds = xr.Dataset({"t": ("x", [1.0, member])}, attrs={"date": f"written at 12:00:0{member // 3}"})
+        ds = xr.Dataset({"t": ("x", [1.0, member])}, attrs={"time": f"written at 12:00:0{member // 3}"})
         clock(ds, 6 if member == 1 else 12).to_netcdf(tmp_path / f"mem{member}.nc")
     with pytest.raises(ValueError, match=rf"mem1.nc: is valid at .*drop_variables=\['{name}'\]"):
         md.open_state(tmp_path / "mem*.nc")
@@ -272,3 +273,9 @@ def test_what_members_own_survives_one_file_for_all(own, name):
     xr.testing.assert_equal(back, ds)
     assert "checksum" not in back.t.attrs
     assert [each.scheme for each in written(back, own)] == ["aaa", "bbb", "ccc"]
+
+
+def test_files_that_count_from_0_are_not_shifted_over_each_other(own):
+    own.with_name("mem3.nc").rename(own.with_name("mem0.nc"))
+    with pytest.raises(ValueError, match="another member's template: {member} counts from 1"):
+        md.io.write_members(md.open_state(own), own, own.with_name("mem{member}.nc"), overwrite=True)

@@ -434,3 +434,24 @@ def test_servers_as_they_really_are(s3, quirk, kind):
         assert job.found() == 1
     finally:
         server.shutdown()
+
+
+@pytest.mark.parametrize("kind", ["netcdf", "zarr", "members"])
+def test_an_analysis_of_what_xarray_opened_does_not_read_its_own_output_either(folder, kind):
+    job = Job(kind, folder)
+    Job(kind, folder).prepare()
+    if kind == "members":
+        ds = xr.open_mfdataset(job.path, combine="nested", concat_dim="member", data_vars="all")
+    else:
+        ds = xr.open_dataset(job.path, chunks={})
+    analysis = md.run(
+        ds, {"x": [0]}, radius=9, trigger=lambda state, obs: 1.0, aggregate=lambda _, state: {"t": state.t + 1}
+    )
+    if kind == "members":
+        md.io.write_members(analysis, job.path, folder / "mem{member}.nc", overwrite=True)
+    else:
+        md.io.write(analysis, job.path, overwrite=True)
+    assert (md.open_state(job.path).t == 1).all()
+    ds.close()
+    with pytest.raises(ValueError, match="has changed since it was opened"):
+        analysis.t.load()

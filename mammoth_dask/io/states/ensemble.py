@@ -190,7 +190,11 @@ def _difference(first: xr.Dataset, other: xr.Dataset, grid: Collection[Hashable]
     if names:
         return f"only one of them has {sorted(map(str, names))}; leave those out with drop_variables="
     if dict(first.sizes) != dict(other.sizes):
-        return f"its sizes are {dict(other.sizes)}, not {dict(first.sizes)}"
+        unlike = [str(name) for name, each in first.variables.items() if each.shape != other.variables[name].shape]
+        return (
+            f"its sizes are {dict(other.sizes)}, not {dict(first.sizes)}. If {unlike[:8]} are not of the grid, leave "
+            f"them out with drop_variables=, and each member's restart file keeps its own"
+        )
     for name, variable in first.variables.items():
         theirs = other.variables[name]
         if theirs.attrs.get("units") != variable.attrs.get("units"):

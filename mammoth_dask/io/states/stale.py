@@ -16,8 +16,9 @@ from ..storage.locations import Location
 _NOW = r"(\w+_)?(curr?|current|model|valid|restart)_?"
 _PART = r"(year|yr|month|mon|day|hour|minute|sec|seconds?|ymd|tod)"
 _WHOLE = r"(date|time|date_?time)"
-# As CICE's myear and msec, POP's iday, CAM's timemgr_rst_curr_ymd and NEMO's ndastp.
-_CLOCK = rf"({_NOW}|[imn])?{_PART}|{_NOW}{_WHOLE}|time_coverage_(start|end)|ndastp"
+_OTHERS = r"time_coverage_(start|end)|ndastp|date_?sec|[mn][cds]cur|[mn]c(date|sec)"
+# As CICE's myear and msec, POP's iday, CAM's datesec and timemgr_rst_curr_ymd, CLM's mcdate, and NEMO's ndastp.
+_CLOCK = rf"({_NOW}|[imn])?{_PART}|{_NOW}{_WHOLE}|{_OTHERS}"
 
 Reading = dict[str, tuple[str, ...]]
 """What a file says of its time: the values of each variable or attribute that holds it, as text."""

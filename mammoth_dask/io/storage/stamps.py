@@ -118,14 +118,14 @@ def guarded(ds: xr.Dataset, source: Location, stamp_of: Callable[[Hashable], Sta
     """Return a dataset whose every read checks the stamp of its variable."""
 
     def reader(name: Hashable) -> Callable[[Slices], np.ndarray]:
-        return partial(_read, ds.variables[name], str(source), stamp_of(name))
+        return partial(read_stamped, ds.variables[name], str(source), stamp_of(name))
 
     result = with_reads(ds, reader)
     result.set_close(ds.close)
     return result
 
 
-def _read(variable: xr.Variable, source: str, stamp: Stamp, slices: Slices) -> np.ndarray:
+def read_stamped(variable: xr.Variable, source: str, stamp: Stamp, slices: Slices) -> np.ndarray:
     try:
         return variable[slices].values
     finally:  # afterwards, in case it is replaced during the read

@@ -18,6 +18,7 @@ import xarray as xr
 from ...conventions.dimensions import members_of
 from ...runtime.cluster import check_versions
 from ..storage.copies import local_file, uploaded_to
+from ..storage.foreign import stamp_inputs
 from ..storage.journal import settled_matches
 from ..storage.locations import Location, PathLike, Remote, StorageOptions, absolute, content_digest, locate, resolved
 from ..storage.placing import flush, naming_a_full_disk
@@ -69,6 +70,8 @@ def write_members(
     """
     sources = settled_matches(templates, storage_options)
     targets = _targets(paths, len(sources), storage_options)
+    if isinstance(paths, str | os.PathLike):
+        _check_numbering(sources, targets)
     dataset = ds.to_dataset() if isinstance(ds, xr.DataArray) else ds
     write_files(dataset, sources, targets, overwrite=overwrite, group=group, with_times=False)
 
@@ -92,6 +95,7 @@ def write_files(
             f"give one of each for each member"
         )
     check_targets(targets, overwrite)
+    stamp_inputs(ds, targets)
 
     with publishing(targets) as publication, ExitStack() as stack:
         matches = match_templates(ds, member, templates, group or opened_group(ds), with_times)
@@ -191,6 +195,18 @@ def _targets(paths: PathLike | Sequence[PathLike], count: int, storage_options: 
             f"several members would be written to {targets[0]} or another one file: put {{member}} in the pattern"
         )
     return targets
+
+
+def _check_numbering(templates: list[Location], targets: list[Location]) -> None:
+    """Refuse a pattern that would write one member over another's template, as when the files count from 0."""
+    taken = set(map(resolved, templates))
+    for number, (template, target) in enumerate(zip(templates, targets)):
+        is_anothers = resolved(target) in taken and resolved(target) != resolved(template)
+        if is_anothers:
+            raise ValueError(
+                f"the member of {template} would be written over {target}, which is another member's template: "
+                f"{{member}} counts from 1, and is {number + 1} for it. Give paths as a list"
+            )
 
 
 def _filled_in(pattern: str, count: int) -> list[str]:

@@ -15,6 +15,7 @@ import xarray as xr
 from ...runtime.cluster import check_versions
 from ..storage.claims import Claim
 from ..storage.copies import scratch_folder
+from ..storage.foreign import stamp_inputs
 from ..storage.locations import Location, PathLike, Remote, StorageOptions, locate
 from ..storage.placing import naming_a_full_disk
 from ..storage.publishing import publishing
@@ -59,6 +60,7 @@ def write(
     check_output(target, overwrite)
     dataset = ds.to_dataset() if isinstance(ds, xr.DataArray) else ds
     _check_names(dataset)
+    stamp_inputs(dataset, [target])
 
     if isinstance(target, Remote) and wants_zarr(target):
         attempt = partial(_write_remote_store, dataset, target, overwrite)
