@@ -170,7 +170,7 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=180)
     parser.add_argument("--folder", help="where the files are written")
     OPTIONS = parser.parse_args()
-    with members(16, levels=2) as small:  # compile the kernels
+    with members(16) as small:  # compile the kernels
         job(small, 16)
     for part in OPTIONS.parts:
         {each.__name__: each for each in (formats, cores, sizes, variables, workers)}[part]()

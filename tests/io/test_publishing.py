@@ -439,19 +439,19 @@ def test_servers_as_they_really_are(s3, quirk, kind):
 @pytest.mark.parametrize("kind", ["netcdf", "zarr", "members"])
 def test_an_analysis_of_what_xarray_opened_does_not_read_its_own_output_either(folder, kind):
     job = Job(kind, folder)
-    Job(kind, folder).prepare()
+    job.prepare()
     if kind == "members":
         ds = xr.open_mfdataset(job.path, combine="nested", concat_dim="member", data_vars="all")
     else:
         ds = xr.open_dataset(job.path, chunks={})
-    analysis = md.run(
-        ds, {"x": [0]}, radius=9, trigger=lambda state, obs: 1.0, aggregate=lambda _, state: {"t": state.t + 1}
-    )
+    spread = xr.DataArray([-1.0, 0, 1], dims="member")
+    rows = {"x": [0], "value": [1.0], "error": 1.0, "variable": "u"}
+    analysis = md.letkf(ds.assign(u=ds.u + spread), rows, radius=9)
     if kind == "members":
         md.io.write_members(analysis, job.path, folder / "mem{member}.nc", overwrite=True)
     else:
         md.io.write(analysis, job.path, overwrite=True)
-    assert (md.open_state(job.path).t == 1).all()
+    assert np.allclose(md.open_state(job.path).u[:, 0].mean(), 0.5)
     ds.close()
     with pytest.raises(ValueError, match="has changed since it was opened"):
         analysis.t.load()
