@@ -248,3 +248,28 @@ def test_a_sounding_at_the_south_pole(file_of):
     table = read_observations(file_of(report(309052, 2, {"": [0], "Extended": [2]}, values)))
     np.testing.assert_allclose(table[["latitude", "longitude"]], [[-90, -20], [-89.9, 160]])
     assert table.latitude.min() == -90
+
+
+def test_each_level_of_an_aircrafts_ascent_has_its_own_height_and_place(file_of):
+    values = {"flightLevel": [3000, 4000], "airTemperature": [280.0, 275]}
+    values |= {"latitude": [50.0, 50.5, 51], "longitude": [9.0, 9, 9]}
+    single = report(311001, 4, {}, {"height": 9000, "airTemperature": 230.0})
+    table = read_observations(file_of(report(311009, 4, {"": [2]}, values), single))
+    expected = [[50.5, 3000, 280], [51, 4000, 275], [50, np.nan, 230]]
+    np.testing.assert_allclose(table[["latitude", "flightLevel", "airTemperature"]], expected)
+    assert table.time.tolist() == [pd.Timestamp("2024-01-02")] * 3
+
+
+def test_a_descending_sonde(file_of):
+    values = {"height": 30000, "pressure": [2.5e4, 5e4], "nonCoordinateGeopotentialHeight": [10400, 5600]}
+    message = report(309056, 2, {"": [0], "Extended": [2], "Short": [0]}, values | {"airTemperature": [220.0, 255]})
+    table = read_observations(file_of(message))
+    np.testing.assert_allclose(table[["latitude", "height", "airTemperature"]], [[50, 10400, 220], [50, 5600, 255]])
+
+
+@pytest.mark.parametrize("variables", [None, ["eastward_wind", "northward_wind"]])
+def test_a_profiler_reports_components(file_of, variables):
+    values = {"height": [500, 900], "u": [3.0, 4], "v": [-1.0, 2]}
+    table = read_observations(file_of(report(309021, 2, {"": [2]}, values)), variables=variables)
+    expected = [[50, 500, 3, -1], [50, 900, 4, 2]]
+    np.testing.assert_allclose(table[["latitude", "height", "eastward_wind", "northward_wind"]], expected)

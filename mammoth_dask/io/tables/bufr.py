@@ -17,13 +17,13 @@ import pandas as pd
 
 from ..errors import FileError, require
 from ..formats.messages import count_messages, eccodes_for
+from .bufr_levels import REPLICATIONS, first_loop, level_rows, needs_own_reading
 from .bufr_sea import DEPTHS, Row, sea_rows
 from .standard import add_alias
 
 _SURFACE_CATEGORIES = (0, 1)
 _AIRCRAFT_CATEGORY = 4
 _SEA_CATEGORY = 31
-_REPLICATIONS = ("delayedDescriptorReplicationFactor", "extendedDelayedDescriptorReplicationFactor")
 _CLOCK = ["year", "month", "day", "hour", "minute", "second"]
 _LABELS = [
     *("blockNumber", "stationNumber", "shipOrMobileLandStationIdentifier"),
@@ -39,7 +39,7 @@ _LEVELS = [
 _MEASURED = [
     *("airTemperature", "airTemperatureAt2M", "dewpointTemperature", "dewpointTemperatureAt2M"),
     *("relativeHumidity", "specificHumidity", "mixingRatio", "oceanographicWaterTemperature"),
-    *("windSpeed", "windDirection", "windSpeedAt10M", "windDirectionAt10M"),
+    *("windSpeed", "windDirection", "windSpeedAt10M", "windDirectionAt10M", "u", "v"),
     *("nonCoordinatePressure", "pressureReducedToMeanSeaLevel"),
     *("nonCoordinateGeopotential", "nonCoordinateGeopotentialHeight"),
     *("horizontalVisibility", "cloudCoverTotal", "totalSnowDepth"),
@@ -55,6 +55,8 @@ _OWN_HEIGHTS = {
 }
 """The keys that give the height of a level, and how much of each makes a metre."""
 _WINDS = {"eastward_wind": np.sin, "northward_wind": np.cos}
+_COMPONENTS = {"eastward_wind": "u", "northward_wind": "v"}
+"""The keys under which a wind profiler reports them."""
 
 
 class _Kind(Enum):
@@ -77,6 +79,8 @@ class _Survey:
     """The numbers of the messages of each kind, from 1."""
     units: dict[str, str] = field(default_factory=dict)
     sea_rows: list[Row] = field(default_factory=list)
+    level_rows: dict[int, list[Row]] = field(default_factory=dict)
+    """The rows of the profiles that pdbufr cannot read, by the number of their message."""
 
 
 def read_bufr(path: Path, variables: Sequence[str] | None) -> pd.DataFrame:
@@ -110,14 +114,15 @@ def _measured_keys(variables: Sequence[str] | None) -> list[str]:
         return _MEASURED
     keys = [name for name in variables if name not in _WINDS]
     if _WINDS.keys() & set(variables):
-        keys += [name for name in _MEASURED if name.startswith("wind") and name not in keys]
-    return keys
+        keys += [name for name in _MEASURED if name.startswith("wind") or name in _COMPONENTS.values()]
+    return list(dict.fromkeys(keys))
 
 
 def _survey(eccodes: ModuleType, path: Path, measured: list[str]) -> _Survey:
-    """Sort the messages by kind. One of each layout is unpacked for its units, and so are all those of the sea."""
+    """Sort the messages by kind. One of each layout is unpacked for its units, and so are all that are read here."""
     survey = _Survey()
     kinds: dict[tuple, _Kind] = {}
+    are_read_here: dict[tuple, bool] = {}
     number = 0
     with path.open("rb") as file:
         while message := eccodes.codes_bufr_new_from_file(file):
@@ -126,30 +131,39 @@ def _survey(eccodes: ModuleType, path: Path, measured: list[str]) -> _Survey:
             layout = (category, *eccodes.codes_get_array(message, "unexpandedDescriptors"))
             is_new = layout not in kinds
             if is_new:
-                kinds[layout] = _kind_of(category, list(eccodes.codes_get_array(message, "expandedAbbreviations")))
+                keys = list(eccodes.codes_get_array(message, "expandedAbbreviations"))
+                kinds[layout] = _kind_of(category, keys)
+                are_read_here[layout] = kinds[layout] in (_Kind.ALOFT, _Kind.BALLOON) and needs_own_reading(keys)
             survey.messages[kinds[layout]].add(number)
 
-            if is_new or kinds[layout] is _Kind.SEA:
+            if is_new or are_read_here[layout] or kinds[layout] is _Kind.SEA:
                 eccodes.codes_set(message, "unpack", 1)
                 survey.units |= _units(eccodes, message, [*_PLACES, *_LEVELS, *DEPTHS, *measured])
             if kinds[layout] is _Kind.SEA:
                 survey.sea_rows += sea_rows(eccodes, message, [*_LABELS, *_CLOCK, *_PLACES], measured)
+            if are_read_here[layout]:
+                survey.level_rows[number] = level_rows(
+                    eccodes,
+                    message,
+                    describing=[*_LABELS, *_CLOCK, *_PLACES],
+                    own=[*measured, *_LEVELS, *_OWN_HEIGHTS],
+                    is_moving=category == _AIRCRAFT_CATEGORY,
+                )
             eccodes.codes_release(message)
     return survey
 
 
 def _kind_of(category: int, keys: list[str]) -> _Kind:
     """Tell the kind of a message from its category and from its template's keys, in which a loop stands once."""
-    has_loop_of_depths = any(first in _REPLICATIONS and second in DEPTHS for first, second in pairwise(keys))
+    has_loop_of_depths = any(first in REPLICATIONS and second in DEPTHS for first, second in pairwise(keys))
     if has_loop_of_depths or (category == _SEA_CATEGORY and not set(DEPTHS).isdisjoint(keys)):
         return _Kind.SEA
     if category in _SURFACE_CATEGORIES:
         return _Kind.SURFACE
 
-    first_loop = next((place for place, key in enumerate(keys) if key in _REPLICATIONS), len(keys))
-    in_loops = set(keys[first_loop:])
+    in_loops = set(keys[first_loop(keys) :])
     has_other_levels = not in_loops.isdisjoint(["pressure", "geopotentialHeight", "geopotential"])
-    has_one_height = "height" in keys[:first_loop] and "height" not in in_loops
+    has_one_height = "height" in keys[: first_loop(keys)] and "height" not in in_loops
     if has_other_levels and has_one_height and category != _AIRCRAFT_CATEGORY:
         return _Kind.BALLOON
     return _Kind.ALOFT
@@ -173,8 +187,14 @@ def _rows_aloft(pdbufr: ModuleType, path: Path, survey: _Survey, measured: list[
     """Return a row for each level. Its `height` is its own, whichever variables were asked for."""
     balloons = survey.messages[_Kind.BALLOON]
     keys = list(dict.fromkeys(["count", *_LABELS, *_CLOCK, *_PLACES, *measured, *_LEVELS, *_OWN_HEIGHTS]))
-    filters = {"count": survey.messages[_Kind.ALOFT] | balloons}
-    levels = pdbufr.read_bufr(path, keys, filters=filters, required_columns=False).reindex(columns=keys)
+    parts = []
+    others = (survey.messages[_Kind.ALOFT] | balloons) - survey.level_rows.keys()
+    if others:
+        parts.append(pdbufr.read_bufr(path, keys, filters={"count": others}, required_columns=False))
+    if survey.level_rows:
+        rows = [row | {"count": number} for number, own in survey.level_rows.items() for row in own]
+        parts.append(pd.DataFrame(rows).dropna(axis=1, how="all"))
+    levels = pd.concat(parts).reindex(columns=keys).sort_values("count", kind="stable", ignore_index=True)
     is_balloon = levels.pop("count").isin(balloons)
 
     own_height = pd.Series(np.nan, levels.index)
@@ -208,6 +228,9 @@ def _completed(table: pd.DataFrame) -> pd.DataFrame:
         table["pressure"] = _first_known(table, ["pressure"]).fillna(_standard_pressure(table["flightLevel"]))
 
     table = _with_winds(table)
+    for name, key in _COMPONENTS.items():
+        if key in table:
+            table[name] = _first_known(table, [key, name])
     for name in table.columns:
         is_code = _codes(name, table[name])
         if is_code is not None and is_code.any():

@@ -25,7 +25,7 @@ def sea_rows(eccodes: ModuleType, message: Any, describing: Collection[str], mea
     The keys in `describing`, such as the position, hold for what follows them.
     """
     rows = []
-    for report in _reports(eccodes, message, {*describing, *measured, *DEPTHS}):
+    for report in reports_in(eccodes, message, {*describing, *measured, *DEPTHS}):
         rows += _report_rows(report, measured)
     return [row for row in rows if not row.keys().isdisjoint(measured)]
 
@@ -55,7 +55,7 @@ def _report_rows(report: list[tuple[str, Any]], measured: Collection[str]) -> li
     return [surface, *levels]
 
 
-def _reports(eccodes: ModuleType, message: Any, names: set[str]) -> list[list[tuple[str, Any]]]:
+def reports_in(eccodes: ModuleType, message: Any, names: set[str]) -> list[list[tuple[str, Any]]]:
     """Return each report's keys among `names`, in their order, with their values. A missing value is None."""
     is_compressed = eccodes.codes_get(message, "compressedData")
     count = eccodes.codes_get(message, "numberOfSubsets")

@@ -31,6 +31,7 @@ _HEADING_OFFSET = re.compile(r"\b(?:UTC?|GMT)\s*[-+−]\s*\d[\d:]*|(?<![\w:%])[-
 _FORMAT_WORD = re.compile(
     r"(?![a-z]{1,3}t$)(y{2,4}|m{1,4}|d{1,3}|t|h{1,2}|n{2}|mi|s{1,6}|f{1,9})+z?|[a-y]|iso|rfc|am|pm|mon|jj|tt|"
     r"(date|time|stamp|text|string|none|unit|format|year|yr|mo|month|day|dy|hour|hr|min|minute|sec|second)s?|datetime|"
+    r"milliseconds?|"
     r"of|the|in|at|start|end|ending|begin|beginning|mid|middle|cent(re|er)|interval|period|obs|observation|valid|dec\w*",
     re.IGNORECASE,
 )

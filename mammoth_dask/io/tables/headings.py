@@ -7,6 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+_FULL_WIDTH = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
+"""The brackets that East Asian keyboards type."""
+
 
 class Heading(NamedTuple):
     name: str
@@ -16,6 +19,7 @@ class Heading(NamedTuple):
 def split_unit(heading: str) -> Heading:
     """Split a heading such as "t2m [K]" or "t2m (K)"."""
     heading = re.sub(r"""\[units?=["']?(.*?)["']?\]\s*$""", r"[\1]", heading)  # as THREDDS writes it
+    heading = heading.translate(_FULL_WIDTH)
     match = re.fullmatch(r"(.+?)\s*(?:\[(.*)\]|\((.*)\))", heading.strip())
     if not match:
         return Heading(heading.strip(), None)

@@ -40,7 +40,7 @@ class Times(NamedTuple):
 def find_times(table: pd.DataFrame, attrs: Attributes, time_format: str | None) -> Times | None:
     """Return the rows' times in UTC, or None if the table has none. Plain numbers and labels stay as they are."""
     date = date_column(table, attrs)
-    parts = time_parts(table.columns)
+    parts = _parts(table, attrs)
     clock = None
     dates = None
     if date is not None:
@@ -58,7 +58,10 @@ def find_times(table: pd.DataFrame, attrs: Attributes, time_format: str | None) 
         name = find("time", attrs)
         return None if name is None else Times(table[name], replaces=name)
 
-    hours = hour_column(table, date) if clock is None else None
+    hours = None
+    if clock is None:
+        counts = {name: own for name, own in attrs.items() if re.fullmatch(_SHORT_UNIT, str(own.get("units")))}
+        hours = hour_column(table, date) or _described_as(counts, r"\b(milli)?seconds of (the )?day\b")
     if hours is not None and dates.lacks_time_of_day:
         dates = dates._replace(local=dates.local + _time_of_day(table, hours, attrs[hours].get("units"), parts))
     else:
@@ -75,6 +78,19 @@ def find_times(table: pd.DataFrame, attrs: Attributes, time_format: str | None) 
     is_usual_name = date is not None and date in ("time", find("time", attrs))
     spent = () if zones is None or hours is None else (hours,)
     return Times(values, replaces=date if is_usual_name else None, spent=spent)
+
+
+def _parts(table: pd.DataFrame, attrs: Attributes) -> dict[str, Hashable]:
+    """Return the columns that hold a part of the time. A "day" may describe itself as the day of the year."""
+    parts = time_parts(table.columns)
+    if "day" in parts and _described_as({parts["day"]: attrs[parts["day"]]}, r"\bday of (the )?year\b"):
+        parts["day of year"] = parts.pop("day")
+    return parts
+
+
+def _described_as(attrs: Attributes, pattern: str) -> Hashable | None:
+    """Return the first column in whose long name a pattern occurs."""
+    return next((name for name, own in attrs.items() if re.search(pattern, str(own.get("long_name")).lower())), None)
 
 
 def _are_whole_days(table: pd.DataFrame, dates: Dates, used: list[Hashable]) -> bool:

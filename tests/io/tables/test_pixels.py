@@ -153,3 +153,11 @@ def test_origins_of_time(read, origin):
 
 def test_cells_that_are_declared_as_nodata_are_no_rows(read):
     assert read(swath(sst=(SWATH, [[290.0, -1], [-1, 293]], {"nodata": -1.0}))).sst.tolist() == [290, 293]
+
+
+def test_a_scans_time_in_parts(read):
+    """As in NASA's level-2 products of ocean colour."""
+    day = ("scan", [83, 83], {"long_name": "Scan day of year"})
+    msec = ("scan", [43_200_000, 48_600_000], {"units": "milliseconds", "long_name": "Scan time, milliseconds of day"})
+    table = read(swath(year=("scan", [2021, 2021]), day=day, msec=msec))
+    assert table.time.tolist() == [pd.Timestamp("2021-03-24 12:00")] * 2 + [pd.Timestamp("2021-03-24 13:30")] * 2

@@ -23,6 +23,7 @@ SAME = {
     "units row": "station,time,lat,lon,t2m,p\n,UTC,deg,deg,K,Pa\n" + ROWS,
     "units of the values only": "station,time,lat,lon,t2m,p\nunits,,-,-,K,Pa\n" + ROWS,
     "trailing separator": PLAIN.replace("\n", ",\n"),
+    "full-width brackets": PLAIN.replace("(Pa)", "\uff08Pa\uff09"),
     "typographic minus": PLAIN.replace("-35", "−35"),
     "zones": PLAIN.replace("T12:00:00Z", " 17:30+05:30"),
     "day first": PLAIN.replace("2018-11-20T", "20.11.2018 "),
