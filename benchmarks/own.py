@@ -8,8 +8,7 @@ import xarray as xr
 from scipy.spatial import cKDTree
 
 import mammoth_dask as md
-
-from .timing import best, cores, versus
+from benchmarks.timing import best, cores, versus
 
 SIZE = 300
 ROWS = 20_000

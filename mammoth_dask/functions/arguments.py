@@ -1,7 +1,6 @@
 """The arguments that a user's function receives, and the batch of calls that they belong to."""
 
 from collections.abc import Callable, Iterable, Mapping
-from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -35,14 +34,23 @@ class _Named:
         raise TypeError(f"this argument {NO_SEQUENCE}")
 
 
-class Record(_Named, SimpleNamespace):
-    """One argument of a plain function."""
+class Record(_Named):
+    """One argument of a plain function. It has no `__init__`, which would take longer than filling it does."""
+
+    def __repr__(self) -> str:
+        return f"Record({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
     def __contains__(self, name: str) -> bool:
         return name in vars(self)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"there is no {name!r} here; the names are {', '.join(vars(self)) or 'none'}")
+
+
+def record_of(values: Mapping[str, Any]) -> Record:
+    record = Record()
+    vars(record).update(values)
+    return record
 
 
 class DoubtfulRecord(Record):
@@ -65,9 +73,10 @@ class DoubtfulRecord(Record):
 class RecordWithOffset(Record):
     """The transitions of one point, or the reach of one observation. Offsets are computed only if they are read."""
 
-    __slots__ = ("_batch", "_span")
+    __slots__ = ("_batch", "_start", "_stop")
     _batch: "Lazy"
-    _span: slice
+    _start: int
+    _stop: int
 
     def __contains__(self, name: str) -> bool:
         return name in vars(self) or name == OFFSET
@@ -79,10 +88,11 @@ class RecordWithOffset(Record):
         if name != OFFSET:
             raise AttributeError(f"there is no {name!r} here; the names are {', '.join(dir(self))}")
         offset = self._batch[OFFSET]
+        span = slice(self._start, self._stop)
         if isinstance(offset, Lazy):
-            self.offset = Record(**{axis: offset[axis][self._span] for axis in dir(offset)})
+            self.offset = record_of({axis: offset[axis][span] for axis in dir(offset)})
         else:  # the trigger returned a field of this name
-            self.offset = offset[self._span]
+            self.offset = offset[span]
         return self.offset
 
 

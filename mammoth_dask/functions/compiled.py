@@ -12,7 +12,7 @@ from numba.core.errors import NumbaError
 
 from ..memory.scattered import Scattered
 from ..memory.slabs import room
-from .arguments import NO_TRANSITION, Argument, Batch, Fields, Lazy, Outcome, Record
+from .arguments import NO_TRANSITION, Argument, Batch, Fields, Lazy, Outcome, Record, record_of
 from .checks import as_mapping, as_numbers, check_names, check_point_shape
 from .literals import TuplePipeline
 from .loops import LoopWriter, as_tuple, loop_around
@@ -182,7 +182,7 @@ def _item(values: Lazy, starts: Any, item: int) -> Record:
     for name in dir(values):
         column = values[name]
         fields[name] = _item(column, starts, item) if isinstance(column, Lazy) else column[index]
-    return Record(**fields)
+    return record_of(fields)
 
 
 @lru_cache(maxsize=64)

@@ -1,13 +1,12 @@
 """Call a plain Python function for a batch, one item at a time, and stack what it returns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise, repeat
 from typing import Any, ClassVar
 
 import numpy as np
 
-from .arguments import NO_TRANSITION, OFFSET, Batch, Doubt, DoubtfulRecord, Lazy, Outcome, Record, RecordWithOffset
+from .arguments import NO_TRANSITION, Batch, Lazy, Outcome
 from .checks import (
     as_mapping,
     as_numbers,
@@ -19,6 +18,11 @@ from .checks import (
     check_point_shape,
     say_where,
 )
+from .records import items
+
+_FLOAT = np.dtype(float)
+_SCALARS = frozenset({float, np.float64, np.int64})
+"""The usual types of a single number. They need neither a check nor a copy."""
 
 
 @dataclass(frozen=True)
@@ -31,49 +35,17 @@ class Plain:
     def __call__(self, batch: Batch) -> Outcome:
         stack = _Transitions(batch) if batch.current is None else _Updates(batch, batch.current)
         by_argument = [items(argument.values, argument.starts, batch.size) for argument in batch.arguments]
+        function = self.function
+        add = stack.add
         for item, arguments in enumerate(zip(*by_argument)):
             try:
-                result = self.function(*arguments)
+                result = function(*arguments)
                 if result is not None:
-                    stack.add(item, result)
+                    add(item, result)
             except Exception as error:
                 say_where(error, f"in {batch.role}, for {batch.describe(item)}")
                 raise
         return stack.outcome()
-
-
-def items(values: Lazy, starts: Callable[[], np.ndarray] | None, count: int) -> Iterator[Record]:
-    """Yield an argument as a plain function sees it, for each item in turn."""
-    spans = [slice(*span) for span in pairwise(starts().tolist())] if starts else None
-    has_offset = spans is not None and OFFSET in values
-
-    columns = {}
-    doubts = {}
-    for name in dir(values):
-        if has_offset and name == OFFSET:
-            continue
-        try:
-            column = values[name]
-        except Doubt as doubt:
-            doubts[name] = doubt
-        else:
-            columns[name] = iter(column) if spans is None else map(column.__getitem__, spans)
-
-    names = tuple(columns)
-    rows = zip(*columns.values()) if columns else repeat((), count)
-    if has_offset:
-        for row, span in zip(rows, spans or ()):
-            entries = RecordWithOffset()
-            entries._batch = values
-            entries._span = span
-            vars(entries).update(zip(names, row))
-            yield entries
-        return
-
-    for row in rows:
-        record = DoubtfulRecord(doubts) if doubts else Record()
-        vars(record).update(zip(names, row))
-        yield record
 
 
 def _widened(values: np.ndarray) -> np.ndarray:
@@ -92,9 +64,17 @@ class _Transitions:
         self.counts = None if batch.starts is None else np.diff(batch.starts)
         self.silent = np.ones(batch.size, bool)
         self.shapes: dict[str, tuple[int, ...]] = {}
-        self.results: list[dict[str, np.ndarray]] = []
+        self.results: list[dict[str, Any]] = []
+        self.are_scalars = False
+        """Whether the results so far hold single numbers only."""
 
     def add(self, item: int, result: Any) -> None:
+        is_alike = self.are_scalars and type(result) is dict and result.keys() == self.shapes.keys()
+        if is_alike and _SCALARS.issuperset(map(type, result.values())):
+            self.silent[item] = False
+            self.results.append(result.copy())
+            return
+
         named = as_mapping(result, self.role)
         fields = {name: _widened(as_numbers(value, name, self.role)) for name, value in named.items()}
         if self.counts is None:
@@ -106,6 +86,8 @@ class _Transitions:
 
         if self.results and shapes != self.shapes:
             check_alike(shapes, self.shapes)
+        if not self.results:
+            self.are_scalars = self.counts is None and not any(shapes.values())
         self.shapes = shapes
         self.silent[item] = False
         self.results.append(fields)
@@ -118,7 +100,7 @@ class _Transitions:
         fields = {}
         for name, shape in self.shapes.items():
             parts = [result[name] for result in self.results]
-            check_kinds({part.dtype for part in parts}, name)
+            check_kinds({getattr(part, "dtype", _FLOAT) for part in parts}, name)
             values = np.array(parts) if self.counts is None else np.concatenate(parts)
             fields[name] = np.zeros((len(used), *shape), values.dtype)
             fields[name][used] = values
@@ -132,8 +114,21 @@ class _Updates:
         self.batch = batch
         self.current = current
         self.fields: dict[str, np.ndarray] = {}
+        self.floats: dict[str, np.ndarray] = {}
+        """Those of an aggregate's fields that have one float for each point, and so can take any float unchecked."""
 
     def add(self, item: int, result: Any) -> None:
+        floats = self.floats
+        if floats and type(result) is dict:
+            for name, value in result.items():
+                if name not in floats or not isinstance(value, float):
+                    break
+                floats[name][item] = value
+            else:
+                return
+        self._add_checked(item, result)
+
+    def _add_checked(self, item: int, result: Any) -> None:
         batch = self.batch
         if type(result) is not dict:
             result = as_mapping(result, batch.role)
@@ -144,8 +139,10 @@ class _Updates:
             if name not in self.fields:
                 self.fields[name] = self.current[name]
             values = self.fields[name]
-            needs_no_check = isinstance(value, float) and values.ndim == 1 and values.dtype.kind == "f"
-            if not needs_no_check:
+            holds_floats = values.ndim == 1 and values.dtype.kind == "f"
+            if holds_floats and batch.role == "aggregate":
+                self.floats[name] = values
+            if not (holds_floats and isinstance(value, float)):
                 value = as_numbers(value, name, batch.role)
                 check_point_shape(value.shape, batch, name)
                 value = cast(value, values.dtype, name, batch.role)

@@ -268,3 +268,25 @@ def test_a_reducer_takes_the_key_too(reducer):
 def test_plan_takes_the_keywords_of_run():
     planned = md.plan(LINE, trigger, radius=1, observations={"x": [1]}, max_observations=2, outputs={"n": int})
     assert planned.observations_per_block.tolist() == [1]
+
+
+def test_a_later_result_is_checked_like_the_first():
+    table = {"x": [0, 1, 2]}
+    with pytest.raises(ValueError, match="expected \\['a'\\], as for another"):
+        on_line(lambda state, obs: {"a" if obs.x < 2 else "b": 1.0}, lambda a, s: None, table)
+    with pytest.raises(ValueError, match="'a' with shape \\(2,\\)"):
+        on_line(lambda state, obs: {"a": 1.0 if obs.x < 2 else np.ones(2)}, lambda a, s: None, table)
+    with pytest.raises(ValueError, match="'u', which is no variable"):
+        on_line(lambda s, o: {}, lambda arrived, state: {"t": 1.0, "t" if state.x < 2 else "u": 1.0}, table)
+
+
+def test_one_dict_may_be_returned_again_and_any_name_be_used():
+    reused = {}
+
+    def trigger(state, obs):
+        reused["µ m/s"] = obs["class"] + obs["ﬁ"]
+        return reused
+
+    table = {"x": [0, 2, 3], "class": [1.0, 2.0, 4.0], "ﬁ": 10.0}
+    result = on_line(trigger, lambda arrived, state: {"t": arrived["µ m/s"].sum()}, table)
+    assert result.t.values.tolist() == [11, 23, 26, 26]

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import mammoth_dask as md
-from mammoth_dask.functions.arguments import Record
+from mammoth_dask.functions.arguments import record_of
 from tests import oracle
 from tests.methods.cases import AXES, case, etkf, model, with_reach
 
@@ -17,7 +17,7 @@ DEEP = {"horizontal": 4, "level": 2}
 @md.batched
 def batched_etkf(local):
     names, spans = ("perturbations", "innovation", "error", "weight"), zip(local.starts, local.starts[1:])
-    return np.stack([etkf(Record(**{name: local[name][start:stop] for name in names})) for start, stop in spans])
+    return np.stack([etkf(record_of({name: local[name][start:stop] for name in names})) for start, stop in spans])
 
 
 @pytest.mark.parametrize("transform", [etkf, pytest.param(COMPILED, marks=pytest.mark.slow), batched_etkf])
