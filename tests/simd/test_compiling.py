@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import mammoth_dask as md
 from mammoth_dask.cli import compiling, main
 from mammoth_dask.demo import storm
-from mammoth_dask.methods.filtering import kalman
+from mammoth_dask.methods.filtering import kalman, late_kernels, updating
 from mammoth_dask.simd import cache
 from tests.conftest import ROOT
 from tests.simd import tiny
@@ -61,18 +61,17 @@ def test_the_second_core_compiles_what_the_letkf_calls(monkeypatch, dtype):
             types.setdefault(name, set()).add(tuple(map(numba.typeof, arguments)))
             return kernel(*arguments)
 
-        call.py_func = kernel.py_func
         return call
 
-    kalman.expect_kernels()
-    for name in ("scale", "choose_paths", "transform_lanes"):
-        monkeypatch.setattr(kalman, name, noting(name, getattr(kalman, name)))
-    kalman.exercise_kernels()
+    for module in (kalman, late_kernels):
+        monkeypatch.setattr(module, "transform_lanes", noting("transform_lanes", module.transform_lanes))
+    monkeypatch.setattr(updating, "replace", noting("replace", updating.replace))
+    late_kernels.exercise()
     exercised = {name: set(each) for name, each in types.items()}
 
     _, ensemble, table = storm(size=20, members=10, observations=100)
     md.letkf(ensemble.astype(dtype), table, radius=200).compute(scheduler="sync")
-    assert len(exercised) == 3
+    assert len(exercised) == len(late_kernels.KERNELS)
     assert types == exercised
 
 

@@ -3,14 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from dask.system import CPU_COUNT
 
 from ...functions.arguments import Fields
-from ...kernels.block import PointState
-from ...runtime.cluster import active_client
-from ...simd import ahead
 from .matrices import set_identity
-from .members import pitch_of
 from .scratch import Scratch
 from .transform.forming import Scaled, new_workspace, scale
 from .transform.matrix import transform_matrices
@@ -31,22 +26,6 @@ class Kalman(BuiltIn):
     def matrices(self, local: Local, matrices: np.ndarray, scratch: Scratch) -> Fields:
         _transform(local, matrices, scratch, as_matrices=True)
         return {}
-
-
-def expect_kernels() -> None:
-    """Have the transform's kernels compiled on a second core, if this process turns out to need a compilation."""
-    if CPU_COUNT > 1 and active_client() is None:
-        ahead.expect(exercise_kernels, [scale, choose_paths, transform_lanes])
-
-
-def exercise_kernels() -> None:
-    """Transform two members at one point, which calls the kernels with the types that an analysis gives them."""
-    point = np.zeros(1, np.int64)
-    state = PointState(points=point, views={}, shape=(1,), slots=point, located_by=())
-    fields = {"innovation": np.ones(1), "perturbations": np.array([[-1.0, 1.0]]), "error": np.ones(1)}
-    local = Local(starts=np.arange(2), index=point, weights=np.ones(1), fields=fields, covered=point, state=state)
-    scratch = Scratch()
-    Kalman().update(local, scratch.lanes("new", 1, 1, pitch_of(2)), scratch)
 
 
 def _transform(local: Local, out: np.ndarray, scratch: Scratch, as_matrices: bool) -> None:

@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+from dask.system import CPU_COUNT
+
 from ...grids.radius import Radius
 from ...inputs import Observations, State
+from ...runtime.cluster import active_client
+from ...simd import ahead
 from ..method import Method, built_in
+from . import late_kernels
 from .analysis import EnsembleFilter
-from .kalman import Kalman, expect_kernels
+from .kalman import Kalman
 from .weighing import Transform
 
 
@@ -32,5 +37,6 @@ def letkf(ds: State, observations: Observations | None = None, *, radius: Radius
     >>> round(float(letkf(ds, {"x": [0], "value": [4]}, error=1, radius=1).t.mean()), 9)
     2.0
     """
-    expect_kernels()
+    if CPU_COUNT > 1 and active_client() is None:
+        ahead.expect(late_kernels.exercise, late_kernels.KERNELS)
     return Method.of(Letkf, radius, keywords).analyse(ds, observations)
