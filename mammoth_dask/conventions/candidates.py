@@ -21,8 +21,10 @@ _ROTATED = {"latitude": r"s?rlat\w*|grid_latitude\w*", "longitude": r"s?rlon\w*|
 _LETTERS = {"latitude": "y", "longitude": "x"}
 
 
-def candidates_in(ds: xr.Dataset, models: list[Model], projection: Projection | None) -> dict[str, list[Angle]]:
-    """Return the candidates under the keys "latitude" and "longitude"."""
+def candidates_in(
+    ds: xr.Dataset, models: list[Model], projection: Projection | None, needs_north: bool
+) -> dict[str, list[Angle]]:
+    """Return the candidates under the keys "latitude" and "longitude". With `needs_north`, any map gives some."""
     mapping = projection.kind if projection else None
     bounds = {link(values, "bounds") for values in ds.variables.values()}
     variables = {
@@ -37,7 +39,7 @@ def candidates_in(ds: xr.Dataset, models: list[Model], projection: Projection | 
     if mapping == "healpix":
         return _among(cell_positions(ds, projection), ds, models, mapping)
     if mapping == "projected":
-        latitudes, longitudes = from_map(ds, projection)
+        latitudes, longitudes = from_map(ds, projection, always=needs_north)
         return {"latitude": latitudes, "longitude": longitudes}
     return found
 

@@ -14,8 +14,11 @@ _SAMPLES = 17
 """The points along each axis at which the stretch is measured."""
 
 
-def from_map(ds: xr.Dataset, projection: Projection) -> tuple[list[Angle], list[Angle]]:
-    """Return latitudes and longitudes for each pair of the map's axes, or none if the map keeps distances."""
+def from_map(ds: xr.Dataset, projection: Projection, always: bool) -> tuple[list[Angle], list[Angle]]:
+    """Return latitudes and longitudes for each pair of the map's axes, or none if the map keeps distances.
+
+    With `always`, such a map has them too.
+    """
     grids = _grids(ds)
     if not grids:
         return [], []
@@ -24,7 +27,7 @@ def from_map(ds: xr.Dataset, projection: Projection) -> tuple[list[Angle], list[
 
     try:
         sample = projection.inverse(*_broadcast(_thinned(y), _thinned(x)), unit)
-        if not is_scan_angle(unit) and not _is_stretched(projection, *sample):
+        if not (always or is_scan_angle(unit) or _is_stretched(projection, *sample)):
             return [], []
     except ValueError:  # Rows that give x and y need no mapping, and projecting any other raises this again.
         return [], []

@@ -23,15 +23,22 @@ class Meaning:
 
     `member` is the dimension of members, if the user named it. `is_layer(dim)` says whether the observations have a
     column for a dimension. `whole` names a time dimension along all of which every observation acts, as in a smoother.
+    With `needs_north`, a map has latitudes and longitudes even if distances could be measured on it.
     """
 
     def __init__(
-        self, ds: xr.Dataset, member: str | None, is_layer: Callable[[str], bool], whole: str | None = None
+        self,
+        ds: xr.Dataset,
+        member: str | None,
+        is_layer: Callable[[str], bool],
+        whole: str | None = None,
+        needs_north: bool = False,
     ) -> None:
         self.ds = ds
         self.models = models_of(ds)
         self.is_layer = is_layer
         self.whole = whole
+        self._needs_north = needs_north
 
         self.members = members_of(ds)
         if member:
@@ -43,7 +50,7 @@ class Meaning:
 
     @cached_property
     def sphere(self) -> Sphere:
-        return Sphere(self.ds, self.models, main_projection(self.ds))
+        return Sphere(self.ds, self.models, main_projection(self.ds), self._needs_north)
 
     @property
     def formulas(self) -> list[Formula]:

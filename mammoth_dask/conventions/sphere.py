@@ -19,10 +19,11 @@ from .projection import Projection
 class Sphere:
     """The latitudes and longitudes of a dataset. It is false if the dataset lacks either."""
 
-    def __init__(self, ds: xr.Dataset, models: list[Model], projection: Projection | None) -> None:
+    def __init__(self, ds: xr.Dataset, models: list[Model], projection: Projection | None, needs_north: bool) -> None:
         self.ds = ds
         self.models = models
         self.projection = projection
+        self.needs_north = needs_north
         self._pairs = cache(self._find_pairs)
         self._with_unit = cache(self._settle_unit)
         self._agree = cache(agree)
@@ -30,7 +31,7 @@ class Sphere:
     @cached_property
     def angles(self) -> dict[str, list[Angle]]:
         """All candidates, under the keys "latitude" and "longitude"."""
-        return candidates_in(self.ds, self.models, self.projection)
+        return candidates_in(self.ds, self.models, self.projection, self.needs_north)
 
     def __bool__(self) -> bool:
         return all(self.angles.values())

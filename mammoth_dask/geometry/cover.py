@@ -7,7 +7,7 @@ import numpy as np
 from ..simd.jit import helper, kernel
 from ..simd.lanes import ALL, WIDTH, at_most, groups, load, place_of, splat, store, store_at, where_at_most
 from .boxes import Candidates, bound, candidates, count_candidates, padded
-from .metric import Space, squared_distance, squared_reach, squared_reaches
+from .metric import Space, cell_distances, squared_distance, squared_reach, squared_reaches
 from .unlocked import cached_property
 
 TILE = 32
@@ -54,12 +54,18 @@ class Cover:
 
     def pairs_of(self, points: np.ndarray) -> Pairs:
         """Return the pairs of some points, whose indices should ascend."""
+        if self.space.cells:
+            return self._pairs_in_cells(points)
         most = min(self.most or len(self.sites), len(self.sites))
         starts, index, squared = _pairs(self.space, self.points, self.sites, self.candidates, points, most)
         distance, scaled_distance = _distances(squared, index, self.sites, self._shared_radius)
-        if self.space.factors:  # those were reaches
+        if self.space.factors or self.space.ellipse:  # those were reaches
             distance = _true_distances(self.space, self.points, self.sites, points, starts, index)
         return Pairs(starts, index, distance, scaled_distance)
+
+    def _pairs_in_cells(self, points: np.ndarray) -> Pairs:
+        starts, index, _ = _pairs(self.space, self.points, self.sites, self.candidates, points, len(self.sites))
+        return pairs_in_cells(self.space, self.points[:, points], self.sites, starts, index, self.most)
 
     @cached_property
     def _shared_radius(self) -> float:
@@ -74,6 +80,25 @@ class Cover:
     def reaching(self) -> np.ndarray:
         """Return whether each site covers a point."""
         return _reaching(self.space, self.points, self.sites, self.candidates)
+
+
+def pairs_in_cells(
+    space: Space, points: np.ndarray, sites: np.ndarray, starts: np.ndarray, index: np.ndarray, most: int | None
+) -> Pairs:
+    """Measure the pairs of points and the sites in their cells, and keep the `most` nearest of each point.
+
+    The scaled distance is zero throughout a cell, so here the nearest are chosen by the distance itself.
+    """
+    counts = np.diff(starts)
+    owner = np.repeat(np.arange(len(counts)), counts)
+    distance = cell_distances(space, points[:, owner], sites[index])
+    if most:
+        ranks = np.arange(len(index)) - starts[owner]
+        kept = np.sort(np.lexsort((distance, owner))[ranks < most])
+        starts = np.r_[0, np.cumsum(np.minimum(counts, most))]
+        index = index[kept]
+        distance = distance[kept]
+    return Pairs(starts, index, distance, np.zeros(len(index)))
 
 
 def workload(space: Space, points: np.ndarray, sites: np.ndarray, size: int = PATCH) -> np.ndarray:

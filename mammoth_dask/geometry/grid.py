@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .cover import TILE
 from .curve import lattice_order, scattered_order
-from .metric import Metric
+from .metric import CellMetric, Metric
 from .unlocked import cached_property
 
 
@@ -29,7 +29,7 @@ class Grid:
     `coordinates` broadcast against `shape`, and `spans` gives the dimensions that each axis is laid along. A
     rectilinear axis spans one dimension alone. Curvilinear axes share two, those of a cube's faces three, and
     unstructured ones one. A coordinate may vary along more than it spans, as pressure does from column to column, or a
-    moving nest from time to time.
+    moving nest from time to time. With a `CellMetric`, the index along each dimension follows the coordinates.
     """
 
     metric: Metric
@@ -42,6 +42,13 @@ class Grid:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @cached_property
+    def plain(self) -> "Grid":
+        """The grid in its true coordinates, which is this one unless it has cells."""
+        if not isinstance(self.metric, CellMetric):
+            return replace(self)
+        return replace(self, metric=self.metric.plain, coordinates=self.coordinates[: len(self.spans)])
 
     @property
     def irregular(self) -> list[int]:
@@ -60,7 +67,7 @@ class Grid:
         span = self.spans[self.irregular[0]]
         if len(span) != 3:
             return None
-        return max(span, key=lambda dim: self.steps[dim])
+        return max(span, key=lambda dim: self.plain.steps[dim])
 
     def part(self, window: Sequence[slice]) -> "Grid":
         """Return the grid of the points in a window."""

@@ -34,7 +34,7 @@ def locate_irregular(
     """
     axes = grid.irregular
     span = grid.spans[grid.irregular[0]]
-    metric = replace(grid.metric, axes=tuple(grid.metric.axes[axis] for axis in axes), shaped=())
+    metric = replace(grid.metric, axes=tuple(grid.metric.axes[axis] for axis in axes), shaped=(), ellipse=None)
     rows = [0, 1, 2] if metric.sphere else axes
     points = np.stack(np.broadcast_arrays(*(grid.embedded[row] for row in rows)), axis=-1)
     sites = np.stack(metric.embed([coordinates[axis] for axis in axes]), axis=-1)

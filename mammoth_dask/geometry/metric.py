@@ -8,6 +8,12 @@ Along a *shaped* axis, each observation has a cut-off of its own, so it reaches 
 then holds a factor for that axis, which turns the ellipsoid back into a ball of its radius. The factors have columns of
 their own, before those of the layers, in which points hold zero. A *reach* is a distance with the factors applied. It
 decides what is covered, and gives the scaled distance. The *distance* itself never depends on the observation.
+
+An *ellipse* on the sphere is embedded as the circle of its longer axis, so every box that it reaches is found. Its
+reach is the arc with its eastward and northward parts stretched, in the directions that hold at the observation.
+
+With *cells*, a position is the index along each dimension, and the ball holds only its centre. The true coordinates go
+before those, in columns that the search passes over.
 """
 
 import math
@@ -26,6 +32,7 @@ LAYER_RADIUS = 0.25
 
 UNSHAPED = -1
 HOLDS_FACTOR = -2
+"""The search passes over such a column. With cells, the true coordinates are marked so too."""
 
 # Which side of a comparison holds the factors.
 _NEITHER = 0
@@ -69,6 +76,19 @@ class Space(NamedTuple):
     """How often an arc must be halved before the series for its length is exact."""
     factors: tuple[int, ...] = ()
     """For each column, that of its factor, or `UNSHAPED`, or `HOLDS_FACTOR`. It is empty if no axis is shaped."""
+    ellipse: tuple[float, ...] = ()
+    """For an ellipse on the sphere, the fields of its `Ellipse`."""
+    cells: tuple[float, ...] = ()
+    """With cells, the radius of the sphere or zero, and then the period of each true coordinate."""
+
+
+class Ellipse(NamedTuple):
+    """The factors of an arc's eastward and northward parts: in a reach, where neither is below 1, and in a distance."""
+
+    east: float
+    north: float
+    east_in_distance: float
+    north_in_distance: float
 
 
 @dataclass(frozen=True)
@@ -83,6 +103,12 @@ class Metric:
     sphere: float = 0.0
     shaped: tuple[int, ...] = ()
     """The numbers of the axes along which each site has a cut-off of its own. They are flat, and are no layers."""
+    ellipse: Ellipse | None = None
+
+    @property
+    def is_round(self) -> bool:
+        """Whether a reach is the same as a distance, and the same from either end."""
+        return not (self.space.factors or self.ellipse)
 
     @property
     def flat_axes(self) -> tuple[Axis, ...]:
@@ -103,7 +129,7 @@ class Metric:
             periods.insert(column, math.inf)
             factors.insert(column, HOLDS_FACTOR)
             factors[self._column(number)] = column
-        return Space(tuple(periods), float(self.sphere), halvings, tuple(factors))
+        return Space(tuple(periods), float(self.sphere), halvings, tuple(factors), tuple(self.ellipse or ()))
 
     def _column(self, number: int) -> int:
         """Return the column of a flat axis. On a sphere, the first two axes take three columns."""
@@ -206,7 +232,7 @@ class Metric:
     def scaled_distance(self, points: np.ndarray, sites: np.ndarray) -> np.ndarray:
         """Return the reach over the site's radius, at most 1, for paired columns of `points` and rows of `sites`."""
         radii = sites[:, -1]
-        return np.asarray(np.minimum(np.sqrt(_paired_reach(self.space, sites, points)), radii) / radii)
+        return np.asarray(np.minimum(np.sqrt(_reaches(self.space, sites, points)), radii) / radii)
 
     def _north_and_east(self, points: np.ndarray, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Split the arc from each origin to its point into a northward and an eastward part."""
@@ -219,6 +245,53 @@ class Metric:
         arc = np.arctan2(sine, 1 + x * dx + y * dy + z * dz) * self.sphere / self.stretch(self.axes[0])
         scale = np.divide(arc, sine, out=np.zeros_like(arc), where=sine > 0)
         return north * scale, east * scale
+
+
+@dataclass(frozen=True)
+class CellMetric(Metric):
+    """The metric of `radius="cell"`. Its coordinates are those of the axes, and then an index for each dimension."""
+
+    dims: int = 0
+
+    @property
+    def plain(self) -> Metric:
+        """The metric of the true coordinates, in which the state is sampled."""
+        return Metric(self.radius, self.axes, self.sphere)
+
+    @cached_property
+    def across(self) -> Metric:
+        """The same without the layers."""
+        return Metric(self.radius, tuple(axis for axis in self.axes if not axis.layer), self.sphere)
+
+    @cached_property
+    def space(self) -> Space:
+        periods = [float(axis.period) for axis in self.across.axes]
+        factors = (HOLDS_FACTOR,) * len(periods) + (UNSHAPED,) * self.dims
+        return Space((math.inf,) * len(factors), 0.0, 0, factors, cells=(float(self.sphere), *periods))
+
+    def embed(self, coordinates: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [*coordinates[: len(self.across.axes)], *coordinates[len(self.axes) :]]
+
+    def _limit(self, radius: np.ndarray) -> np.ndarray:
+        return np.array([LAYER_RADIUS**2])
+
+    def offsets(self, points: np.ndarray, sites: np.ndarray) -> dict[str, np.ndarray]:
+        return _cell_offsets(self.across, points, sites)
+
+
+def _cell_offsets(across: Metric, points: np.ndarray, sites: np.ndarray) -> dict[str, np.ndarray]:
+    count = len(across.axes)
+    true_points = np.array(across.embed(list(points[:count])))
+    true_sites = np.array(across.embed(list(sites.T[:count])))
+    return across.offsets(true_points, true_sites.T)
+
+
+def cell_distances(space: Space, points: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """With cells, return the true distance for paired columns of `points` and rows of `sites`."""
+    sphere, *periods = space.cells
+    axes = tuple(Axis(str(number), 1.0, period) for number, period in enumerate(periods))
+    offsets = _cell_offsets(Metric(1.0, axes, sphere), points, sites)
+    return np.sqrt(sum(offsets[axis.name] ** 2 for axis in axes))
 
 
 @helper
@@ -248,6 +321,45 @@ def _compiled_factor_column(space, column):  # type: ignore[no-untyped-def]
     return lambda space, column: UNSHAPED
 
 
+def _stretches(space: Space, side: int) -> tuple[float, float]:
+    """Return the eastward and northward factors of an ellipse, or zeros for a circle."""
+    first = 2 if side == _NEITHER else 0
+    return (space.ellipse[first], space.ellipse[first + 1]) if space.ellipse else (0.0, 0.0)
+
+
+@overload(_stretches, jit_options={"forceinline": True})
+def _compiled_stretches(space, side):  # type: ignore[no-untyped-def]
+    """Decide by the type of the space, so that a circle pays nothing for ellipses."""
+    if len(space.types[Space._fields.index("ellipse")]):
+        return lambda space, side: space.ellipse[2:] if side == _NEITHER else space.ellipse[:2]
+    return lambda space, side: (0.0, 0.0)
+
+
+@helper
+def _squared_stretch(
+    space: Space, many: np.ndarray, group: int, stride: int, rows: np.ndarray, one: int, side: int
+) -> Lanes:
+    """Return the factor by which an ellipse stretches each squared arc, by its direction at the observation."""
+    x = splat(rows[one, 0])
+    y = splat(rows[one, 1])
+    z = splat(rows[one, 2])
+    dx = load(many, group) - x
+    dy = load(many, group + stride) - y
+    dz = load(many, group + 2 * stride) - z
+    if side == _THE_MANY:
+        x = load(many, group)
+        y = load(many, group + stride)
+        z = load(many, group + 2 * stride)
+
+    # Only the ratio of these two matters. They are both zero where there is no direction.
+    east = (x * dy - y * dx) * splat(space.sphere)
+    north = (x * x + y * y) * dz - z * (x * dx + y * dy)
+    east = east * east + splat(1e-280)
+    north = north * north
+    by_east, by_north = _stretches(space, side)
+    return (east * splat(by_east * by_east) + north * splat(by_north * by_north)) / (east + north)
+
+
 @helper
 def _squared(space: Space, many: np.ndarray, group: int, stride: int, rows: np.ndarray, one: int, side: int) -> Lanes:
     """Return the squared distances from the row `one` to eight of `many`, with the factors that `side` holds."""
@@ -269,6 +381,8 @@ def _squared(space: Space, many: np.ndarray, group: int, stride: int, rows: np.n
         squared = squared + gap * gap
         if axis == 2 and space.sphere:
             squared = _squared_arc(space, squared)
+            if _stretches(space, side)[0]:
+                squared = squared * _squared_stretch(space, many, group, stride, rows, one, side)
     return squared
 
 
@@ -295,7 +409,32 @@ def squared_reaches(space: Space, sites: np.ndarray, group: int, stride: int, po
 
 def covers(space: Space, sites: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Return whether each row of `sites` covers the same column of `points`."""
-    return np.asarray(_paired_reach(space, sites, points) <= sites[:, -2])
+    return np.asarray(_reaches(space, sites, points) <= sites[:, -2])
+
+
+def _reaches(space: Space, sites: np.ndarray, points: np.ndarray) -> np.ndarray:
+    if space.ellipse:
+        return np.asarray(_one_by_one(space, sites, points, _THE_ONE))
+    return np.asarray(_paired_reach(space, sites, points))
+
+
+def ellipse_distances(space: Space, points: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """With an ellipse, return the distance for paired columns of `points` and rows of `sites`."""
+    return np.asarray(np.sqrt(_one_by_one(space, sites, points, _NEITHER)))
+
+
+@kernel
+def _one_by_one(space: Space, sites: np.ndarray, points: np.ndarray, side: int) -> np.ndarray:
+    """Return the squared reach or distance of each pair, leaving both ends where they lie, as an ellipse needs."""
+    point = np.empty((len(points), WIDTH))
+    lanes = np.empty(WIDTH)
+    squared = np.empty(len(sites))
+    for pair in range(len(sites)):
+        for axis in range(len(points)):
+            store(point, axis, splat(points[axis, pair]))
+        store(lanes, 0, _squared(space, point, 0, 1, sites, pair, side))
+        squared[pair] = lanes[0]
+    return squared
 
 
 @kernel

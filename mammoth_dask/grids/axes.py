@@ -10,6 +10,7 @@ from ..conventions.clock import Clock
 from ..conventions.levels import Levels
 from ..conventions.place import Angle, Place
 from ..conventions.projection import Projection
+from ..geometry.metric import Ellipse
 from ..observations.table import Table
 from .radius import Cutoff
 
@@ -70,6 +71,9 @@ class Frame:
     place: Place | None
     has_horizontal: bool
     """Whether the radius has one horizontal entry, rather than an entry for each dimension."""
+    ellipse: Ellipse | None = None
+    has_cells: bool = False
+    """Whether a row covers only the cell that holds it. Distances are then in km, or in the unit of x and y."""
 
     @property
     def signature(self) -> tuple[tuple[str, tuple[str, ...]], ...]:

@@ -15,13 +15,14 @@ from ..conventions.meaning import Meaning
 from ..conventions.place import Angle, Place
 from ..conventions.plane import cartesian, projected
 from ..conventions.projection import Projection, projection_of
+from ..geometry.metric import Ellipse
 from ..observations.schema import LevelColumn, angle_column, angle_columns
 from ..observations.table import Table
 from ..observations.times import seconds, time_column
 from ..units import convert
 from .axes import Frame, Mapped, Spatial
 from .levels import matching_column
-from .radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff
+from .radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff, EllipseSizes
 
 
 class Frames:
@@ -34,12 +35,23 @@ class Frames:
         periodic: Mapping[str, float],
         table: Table,
         candidates: Sequence[LevelColumn],
+        ellipse: EllipseSizes | None = None,
+        has_cells: bool = False,
     ) -> None:
         self.meaning = meaning
         self.ds = meaning.ds
         self.periodic = periodic
         self.table = table
         self.candidates = candidates
+        self.ellipse = ellipse
+        self.has_cells = has_cells
+        if has_cells and not self._has_flat_cells():
+            cutoffs = [Cutoff(HORIZONTAL, 1.0, "km")]
+        if ellipse and not meaning.sphere:
+            raise ValueError(
+                "radius names 'east' and 'north', but ds has no latitude and longitude and no map projection: "
+                "name its own axes, as in radius={'x': 600, 'y': 240}"
+            )
         self.cutoffs = cutoffs
         self._frame = cache(self._find)
 
@@ -52,6 +64,22 @@ class Frames:
                     f"radius names {cutoff.name!r}, which is no dimension or coordinate of ds; "
                     f"use 'horizontal' or some of {list(dict.fromkeys((*self.ds.dims, *self.ds.coords)))}"
                 )
+
+    def _has_flat_cells(self) -> bool:
+        """Tell whether cells lie along the x and y of a plane or a map, and not along latitude and longitude."""
+        if not self.meaning.sphere:
+            return True
+        dims = list(self.ds.dims)
+        has_columns = all(map(self.table.find, "yx"))
+        if self._is_map(self.meaning.sphere.projection):
+            return bool(self._angles) or has_columns or not len(self.table)
+        return has_columns and not self._angles and all(cartesian(self.ds, letter, dims) for letter in "yx")
+
+    def _is_map(self, projection: Projection | None) -> bool:
+        """Tell whether the state has the x and y of this projection."""
+        if not projection or projection.kind != "projected":
+            return False
+        return all(projected(self.ds, letter, list(self.ds.dims)) for letter in "yx")
 
     @cached_property
     def spherical(self) -> bool:
@@ -67,9 +95,12 @@ class Frames:
         vertical = self._vertical()
         found: list[Spatial | None] = []
         sphere = 0.0
+        ellipse = None
         if self.horizontal and self.spherical:
-            found = self._sphere(self.horizontal, place, projection)
-            sphere = SPHERE[str(self.horizontal.unit)] * self.cutoffs[0].size / self.horizontal.size
+            widest = max(self.ellipse.east, self.ellipse.north) if self.ellipse else self.horizontal.size
+            found = self._sphere(self.horizontal, widest, place, projection)
+            sphere = SPHERE[str(self.horizontal.unit)] * self.cutoffs[0].size / widest
+            ellipse = self.ellipse and _factors(self.ellipse, self.horizontal.size)
         elif self.horizontal:
             found = self._plane(self.horizontal, dims, projection)
         found += [self._named(cutoff, dims) for cutoff in self.others if cutoff is not vertical]
@@ -98,10 +129,14 @@ class Frames:
             sphere=sphere,
             place=place,
             has_horizontal=bool(self.horizontal),
+            ellipse=ellipse,
+            has_cells=self.has_cells,
         )
 
-    def _sphere(self, cutoff: Cutoff, place: Place | None, projection: Projection | None) -> list[Spatial | None]:
-        """Return the latitude and longitude axes, for a radius on the sphere."""
+    def _sphere(
+        self, cutoff: Cutoff, widest: float, place: Place | None, projection: Projection | None
+    ) -> list[Spatial | None]:
+        """Return the latitude and longitude axes, for a radius on the sphere that reaches as far as `widest`."""
         if cutoff.unit not in SPHERE:
             raise ValueError(f"radius has the unit {cutoff.unit!r}: use 'km', 'm' or 'deg', as in '300 km'")
         if place is None:
@@ -122,7 +157,7 @@ class Frames:
                 values=angle.values,
                 span=self.meaning.span(angle.values) if place.is_separable else self.meaning.spans(place),
                 cutoff=cutoff,
-                radius=cutoff.size,
+                radius=widest,
                 columns=columns,
                 reason=reason,
                 kind=kind,
@@ -157,14 +192,15 @@ class Frames:
         """Return the y and x axes, for a radius in the plane. An axis that `dims` lack is None."""
         ds = self.ds
         all_dims = list(ds.dims)
-        is_map = projection and projection.kind == "projected" and all(projected(ds, each, all_dims) for each in "yx")
+        is_map = self._is_map(projection)
         find = cartesian
         if is_map and (self._angles or not cartesian(ds, "x", all_dims)):
             find = projected
 
         letters = [letter for letter in "yx" if find(ds, letter, all_dims)]
         has_positions = letters and (not len(self.table) or all(map(self.table.find, letters)))
-        if not has_positions and self.meaning.sphere and not (self._angles and self._is_only_a_map()):
+        is_projected = self.has_cells or (self._angles and self._is_only_a_map())
+        if not has_positions and self.meaning.sphere and not is_projected:
             size = f"{cutoff.size:g}"
             raise ValueError(
                 f"radius={size} has no unit, but the positions are latitude and longitude: "
@@ -214,6 +250,11 @@ class Frames:
         if len(listed) in (1, 2) and not any(is_time(named(self.ds, dim)) for dim in listed):
             return listed
 
+        if self.has_cells:
+            raise ValueError(
+                f"radius='cell' needs x and y, latitude and longitude, or one or two dimensions that the observations "
+                f"have columns for: rename the horizontal ones of {list(self.ds.dims)} to x and y"
+            )
         example = {str(dim): 5 for dim in list(self.ds.dims)[-2:]}
         raise ValueError(
             f"ds has no x and y and no latitude and longitude, so radius must name its dimensions, "
@@ -352,6 +393,16 @@ class Frames:
                 f"give the period in the unit of the coordinate, not as a number of points"
             )
         return replace(axis, period=period)
+
+
+def _factors(sizes: EllipseSizes, first: float) -> Ellipse:
+    """Return the factors that turn an ellipse into the circle of its longer axis. `first` is the unit of distance."""
+    widest = max(sizes.east, sizes.north)
+    east = widest / sizes.east
+    north = widest / sizes.north
+    if sizes.has_round_distance:
+        return Ellipse(east, north, widest / first, widest / first)
+    return Ellipse(east, north, east, north)
 
 
 def _in_own_unit(cutoff: Cutoff, name: str, unit: str | None, is_angle: bool) -> float:

@@ -18,12 +18,13 @@ from ..observations.table import Table
 from ..warning import Warnings
 from .account import Account
 from .axes import Frame
+from .cells import layer_edges
 from .frames import Frames
 from .layers import Layer, find_layer
 from .layout import Layout, grid_of, placing
 from .masks import Masking, Masks
 from .matching import Matching
-from .radius import DURATIONS, Radius, parse_length, parse_radius
+from .radius import DURATIONS, Radius, is_cell, joined_ellipse, parse_length, parse_radius
 from .row_radii import RowRadii, refuse_unused_radii
 
 
@@ -32,7 +33,7 @@ class Grids:
 
     `whole` names a time dimension that is no layer, because each observation acts on all of it. `measured` names the
     columns that hold values, errors and the like, and so are no positions. With `caps_radii`, a row's radius that is
-    above the call's is cut down to it.
+    above the call's is cut down to it. With `for_covariances`, distances are the same from either end of a pair.
     """
 
     def __init__(
@@ -48,11 +49,16 @@ class Grids:
         *,
         measured: Iterable[object] = (),
         caps_radii: bool = False,
+        for_covariances: bool = False,
     ) -> None:
         self.ds = ds
-        self.cutoffs = parse_radius(radius)
+        self.has_cells = is_cell(radius)
+        cutoffs = parse_radius(radius)
+        ellipse = None
+        if not any(name in ds.dims or name in ds.coords for name in ("east", "north")):
+            cutoffs, ellipse = joined_ellipse(cutoffs, for_covariances)
         self.periodic = _checked_periods(ds, periodic)
-        self.meaning = Meaning(ds, member, lambda dim: bool(self._layer(dim)), whole)
+        self.meaning = Meaning(ds, member, lambda dim: bool(self._layer(dim)), whole, needs_north=bool(ellipse))
         self.masks = Masks(self.meaning, mask)
         self.warn = Warnings()
         self.frame_of = cache(self._find_frame)
@@ -64,7 +70,9 @@ class Grids:
         self._caps_radii = caps_radii
         self._layer = cache(self._find_layer)
         self._matching = Matching(self.meaning, table, names, length, self._layer)
-        self._frames = Frames(self.meaning, self.cutoffs, self.periodic, table, self._matching.levels)
+        levels = self._matching.levels
+        self._frames = Frames(self.meaning, cutoffs, self.periodic, table, levels, ellipse, self.has_cells)
+        self.cutoffs = self._frames.cutoffs
         self._loads: dict[Any, Any] = {}
         self._is_first = True
         self._like = partial(
@@ -78,6 +86,7 @@ class Grids:
             whole=whole,
             measured=names,
             caps_radii=caps_radii,
+            for_covariances=for_covariances,
         )
         if window and len(table):
             self._check_window(window)
@@ -185,6 +194,8 @@ class Grids:
         for layer in layers:
             if self.meaning.doubt_about_levels(layer.name):
                 raise ValueError(self.meaning.doubt_about_levels(layer.name))
+        if self.has_cells:
+            layers = tuple(layer._replace(edges=layer_edges(self.ds, layer)) for layer in layers)
         layered = [layer.dim for layer in layers]
         dims = tuple(dim for dim in order if dim in frame.dims or dim in layered)
 

@@ -11,6 +11,7 @@ from ..conventions.clock import Clock, clock_of, dates_in
 from ..conventions.dimensions import is_time, link, named
 from ..conventions.meaning import Meaning
 from ..conventions.vertical import Vertical, vertical_of
+from ..geometry.edges import Edges
 from ..observations.cells import cell_of, has_cells
 from ..observations.columns import holds_dates
 from ..observations.schema import LevelColumn, date_columns
@@ -35,6 +36,8 @@ class Layer(NamedTuple):
     window: str | None = None
     vertical: Vertical | None = None
     """What the labels measure, if they are levels."""
+    edges: Edges | None = None
+    """With `radius="cell"`, the cells of numeric labels."""
 
     def loaded(self) -> "Layer":
         return self._replace(labels=self.labels.compute(), clock=self.clock and loaded(self.clock))
@@ -154,10 +157,14 @@ def layer_of(layer: Layer, table: Table) -> InLayers:
     if layer.clock:
         index = cell_of(layer.clock, layer.window, table, values)
         index = np.where(index < 0, BEYOND, index)
+    elif layer.edges:
+        index = layer.edges.holding(values)
+        index = np.where(index < 0, BEYOND, index)
     else:
         index = _nearest(labels, values)
     index = np.where(np.isnan(values), MISSING, index)
-    return InLayers(index, _between(labels, values, index) if layer.is_interpolated else None)
+    furthest = 1.0 if layer.edges else 0.5  # bounds need not lie midway between the levels
+    return InLayers(index, _between(labels, values, index, furthest) if layer.is_interpolated else None)
 
 
 def _by_text(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -178,7 +185,7 @@ def _nearest(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
     return index
 
 
-def _between(labels: np.ndarray, values: np.ndarray, index: np.ndarray) -> np.ndarray:
+def _between(labels: np.ndarray, values: np.ndarray, index: np.ndarray, furthest: float) -> np.ndarray:
     """Return `InLayers.between`. A row on a level, or past the outermost, has the share zero."""
     own = np.maximum(index, 0)
     between = np.zeros((len(values), 2))
@@ -193,5 +200,5 @@ def _between(labels: np.ndarray, values: np.ndarray, index: np.ndarray) -> np.nd
     other = first[rank[has_other]]
 
     between[rows, 0] = other
-    between[rows, 1] = np.minimum(offsets[rows] / (labels[other] - labels[own[rows]]), 0.5)
+    between[rows, 1] = np.minimum(offsets[rows] / (labels[other] - labels[own[rows]]), furthest)
     return between

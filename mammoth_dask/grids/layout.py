@@ -14,7 +14,7 @@ from ..conventions.meaning import Meaning
 from ..conventions.vertical import extent
 from ..functions.arguments import Fields
 from ..geometry.grid import Grid
-from ..geometry.metric import LAYER_RADIUS, Axis, Metric, Upright
+from ..geometry.metric import LAYER_RADIUS, Axis, CellMetric, Metric, Upright
 from ..kernels.state import Variable
 from ..observations.sparse import observation_names
 from ..warning import Warnings
@@ -143,7 +143,10 @@ def grid_of(ds: xr.Dataset, dims: tuple[str, ...], frame: Frame, layers: Sequenc
         coordinates.append(indices[number])
         spans.append((number,))
 
-    metric = Metric(frame.radius, tuple(axes), frame.sphere, shaped=row_radii.shaped)
+    metric = Metric(frame.radius, tuple(axes), frame.sphere, shaped=row_radii.shaped, ellipse=frame.ellipse)
+    if frame.has_cells:
+        metric = CellMetric(frame.radius, tuple(axes), frame.sphere, dims=len(dims))
+        coordinates += indices
     is_mapped = bool(frame.place and frame.place.latitude.on_map)
     return Grid(metric, shape, tuple(coordinates), tuple(spans), is_mapped=is_mapped)
 

@@ -19,6 +19,7 @@ from ..observations.times import comparable, loaded
 from ..units import convert
 from .account import Account
 from .axes import Mapped, Spatial
+from .cells import Cells, cells_of
 from .layers import BEYOND, MISSING, Layer, layer_of
 from .layout import Layout
 from .levels import read_levels
@@ -109,6 +110,35 @@ class Placed:
             location.fraction[:, lost] = np.nan
         return sites, location, within
 
+    def in_cells(
+        self, grid: Grid, cells: Cells, sample: str | None, is_sampled: bool
+    ) -> tuple[np.ndarray, Location, np.ndarray]:
+        """Do as `on` does, where each row covers only the cell that holds it."""
+        lost = self.lost
+        coordinates = self.coordinates
+        if lost.any():
+            coordinates = list(map(_filled, coordinates, grid.coordinates))
+        index, is_held = cells.holding(grid.plain, coordinates)
+        within = is_held & ~self.untimely & ~self.missing
+
+        if is_sampled and sample != "nearest":
+            location = locate(grid.plain, coordinates, sample)
+            # In the outer half of an outermost cell there is nothing to interpolate from, so its own value holds.
+            at_the_rim = np.isnan(location.fraction)
+            np.copyto(location.lower, index, where=at_the_rim)
+            np.copyto(location.upper, index, where=at_the_rim)
+            np.copyto(location.fraction, 0.0, where=at_the_rim)
+            location = self._between_levels(grid, location)
+        else:
+            location = Location(index, index, np.zeros(index.shape))
+
+        sites = grid.metric.sites([*coordinates, *index])
+        outside = np.flatnonzero(lost | ~is_held)
+        sites[outside, :-2] = np.nan
+        sites[outside, -2] = -1
+        location.fraction[:, outside] = np.nan
+        return sites, location, within
+
     def _between_levels(self, grid: Grid, location: Location) -> Location:
         """Move each row from its layer to its own vertical position. That is where it is sampled, not where it acts."""
         for number, between in self.between.items():
@@ -137,12 +167,14 @@ class Placer(NamedTuple):
     grid: Grid
     account: Account
     row_radii: RowRadii
+    cells: Cells | None
 
     @classmethod
     def of(cls, layout: Layout) -> "Placer":
         axes = tuple(map(_detached, layout.frame.axes))
         layers = tuple(layer.loaded() for layer in layout.layers)
-        return cls(axes, layers, layout.grid, layout.account, layout.row_radii)
+        cells = cells_of(layout) if layout.frame.has_cells else None
+        return cls(axes, layers, layout.grid, layout.account, layout.row_radii, cells)
 
     def place(self, table: Table) -> Placed:
         """Return the rows' positions. Raise if the table has times or levels that the grid would blend."""

@@ -13,6 +13,8 @@ import pandas as pd
 Radius = float | str | Mapping[str, float | str | timedelta]
 
 HORIZONTAL = "horizontal"
+CELL = "cell"
+"""The radius with which a row covers only the cell that holds it."""
 EARTH_KM = 6371.0
 SPHERE = {"km": EARTH_KM, "m": EARTH_KM * 1000, "deg": 180 / math.pi}
 """The Earth's radius in each unit of great-circle distance."""
@@ -43,10 +45,21 @@ class Cutoff(NamedTuple):
     unit: str | None
 
 
+def is_cell(radius: Any) -> bool:
+    return isinstance(radius, str) and radius.strip().casefold() == CELL
+
+
 def parse_radius(radius: Radius, argument: str = "radius") -> list[Cutoff]:
     """Return the entries of a radius. `argument` is the keyword that gave it, for the error messages."""
+    if argument == "radius" and is_cell(radius):
+        return [Cutoff(HORIZONTAL, 1.0, None)]
     if not isinstance(radius, Mapping):
         return [Cutoff(HORIZONTAL, *parse_length(radius, argument))]
+    if argument == "radius" and any(map(is_cell, radius.values())):
+        raise ValueError(
+            "radius='cell' stands alone, and goes with no other entry and no at=: a row then acts in the one level and "
+            "time that hold it"
+        )
 
     cutoffs = [Cutoff(name, *parse_length(length, f"{argument}[{name!r}]")) for name, length in radius.items()]
     timed = [each for each in cutoffs if each.unit in DURATIONS or "time" in str(each.name).casefold()]
@@ -58,6 +71,33 @@ def parse_radius(radius: Radius, argument: str = "radius") -> list[Cutoff]:
         )
     # Distances are in the unit of the first entry, which should be a length.
     return sorted(cutoffs, key=lambda each: each.unit in DURATIONS)
+
+
+class EllipseSizes(NamedTuple):
+    """The half axes of an ellipse on the sphere, in the unit of the horizontal entry that stands for both."""
+
+    east: float
+    north: float
+    has_round_distance: bool
+    """Whether the ellipse only chooses the rows, and distances stay great circles, as a covariance needs."""
+
+
+def joined_ellipse(cutoffs: list[Cutoff], has_round_distance: bool) -> tuple[list[Cutoff], EllipseSizes | None]:
+    """Replace the entries "east" and "north" by one horizontal entry, which is the first of them."""
+    halves = {each.name: each for each in cutoffs if each.name in ("east", "north")}
+    if not halves:
+        return cutoffs, None
+    is_length = [each.unit in SPHERE for each in halves.values()]
+    if len(halves) < 2 or not all(is_length) or any(each.name == HORIZONTAL for each in cutoffs):
+        raise ValueError(
+            "an ellipse on the sphere needs both 'east' and 'north', each in km, m or deg, in place of 'horizontal': "
+            "as in radius={'east': '600 km', 'north': '240 km'}"
+        )
+
+    first, second = halves.values()
+    sizes = {first.name: first.size, second.name: in_unit_of(f"{second.size!r} {second.unit}", first, "radius")}
+    joined = [first._replace(name=HORIZONTAL) if each is first else each for each in cutoffs if each is not second]
+    return joined, EllipseSizes(sizes["east"], sizes["north"], has_round_distance)
 
 
 def parse_length(length: Any, argument: str) -> tuple[float, str | None]:

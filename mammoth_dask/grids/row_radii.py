@@ -39,8 +39,17 @@ class RowRadii(NamedTuple):
 
     @classmethod
     def of(cls, frame: Frame, cutoffs: Sequence[Cutoff], table: Table, are_capped: bool) -> "RowRadii":
+        if frame.has_cells:
+            return cls(frame.radius, None, {}, are_capped)
+
         main = next((each for each in cutoffs if each.name == HORIZONTAL), cutoffs[0])
         column = table.find("radius", f"radius_{HORIZONTAL}")
+        half_axis = table.find("radius_east", "radius_north")
+        if frame.ellipse and half_axis:
+            raise ValueError(
+                f"observations has the column {half_axis!r}, but every row's ellipse has the same shape: give the "
+                f"column 'radius', which is the first of the two entries and shrinks both alike"
+            )
         general = None
         if column:
             general = _source(column, next(axis for axis in frame.axes if axis.cutoff == main))

@@ -13,6 +13,7 @@ from ..geometry.metric import Metric
 from ..memory.moves import scatter
 from .arrivals import PerPoint, Shared, per_point, shared
 from .block import Block, PointState
+from .cells import InCells, in_cells
 from .transitions import Transitions
 from .work import BATCH_BYTES, batch_bytes, cumulative
 
@@ -85,15 +86,19 @@ class UsersAggregate:
         grid = block.points.grid
         is_shared = incoming[0].shared
         size = sum(values[:1].nbytes for values in incoming[0].fields.values())  # of one transition
-        arrivals: Shared | PerPoint
-        if is_shared:
+        has_cells = bool(grid.metric.space.cells)
+        arrivals: Shared | InCells | PerPoint
+        if is_shared and has_cells:
+            points, counts, arrivals = in_cells(incoming, grid, block.window)
+            cost = costs(counts * (24 + size), block)
+        elif is_shared:
             points, counts, arrivals = shared(incoming, grid)
             gathered = np.minimum(counts, 3 * self.most) if self.most else counts
             cost = costs(counts * 8 + gathered * (size // 3), block)  # `counts` are about three times too high
         else:
             points, counts, arrivals = per_point(incoming, grid, block.number)
             if self.most and counts.max(initial=0) > self.most:
-                arrivals = arrivals.nearest(self.most)
+                arrivals = arrivals.nearest(self.most, by="distance" if has_cells else "scaled_distance")
                 counts = np.diff(arrivals.starts)
             cost = costs(counts * (48 + size), block)  # with its distances, and the indices that find it
 
@@ -116,8 +121,8 @@ class _Calling:
     metric: Metric
     most: int | None
 
-    def __call__(self, arrivals: Shared | PerPoint, state: PointState, start: int, stop: int) -> Aggregated:
-        if isinstance(arrivals, Shared):
+    def __call__(self, arrivals: Shared | InCells | PerPoint, state: PointState, start: int, stop: int) -> Aggregated:
+        if isinstance(arrivals, Shared | InCells):
             covered, transitions = arrivals.batch(start, stop, self.metric, self.most)
         else:
             covered, transitions = arrivals.batch(start, stop)

@@ -133,12 +133,12 @@ class PerPoint:
         extras = {"shared": lambda: shared, "index": lambda: np.arange(starts[-1])}
         return np.arange(start, stop), Argument(values, lambda: starts, extras, scattered)
 
-    def nearest(self, most: int) -> "PerPoint":
-        """Keep the nearest `most` entries of each point, as `Cover` does: by scaled distance, ties in input order."""
+    def nearest(self, most: int, by: str) -> "PerPoint":
+        """Keep the nearest `most` entries of each point, as `Cover` does: `by` one distance, ties in input order."""
         counts = np.diff(self.starts)
-        scaled_distance = self._scattered("scaled_distance", 0, len(counts))[:]
+        distance = self._scattered(by, 0, len(counts))[:]
         point = np.repeat(np.arange(len(counts)), counts)
-        by_distance = np.lexsort((scaled_distance, point))
+        by_distance = np.lexsort((distance, point))
         rank = np.arange(len(point)) - self.starts[point]
         kept = np.sort(by_distance[rank < most])
         starts = cumulative(np.minimum(counts, most))

@@ -11,7 +11,7 @@ from ..geometry.boxes import bound, candidates
 from ..geometry.cover import Cover, workload
 from ..geometry.curve import scattered_order
 from ..geometry.grid import Grid
-from ..geometry.metric import Metric, covers
+from ..geometry.metric import Metric, Space, covers, ellipse_distances
 from .state import Window
 from .transitions import POINT_BITS
 from .work import cumulative
@@ -78,8 +78,13 @@ class Surroundings:
         positions = _positions(sites)
         order = scattered_order(positions)
         counts = np.empty(len(sites), np.int64)
-        counts[order] = workload(self.metric.space, positions.take(order, axis=1), self.points, size=1)
+        counts[order] = workload(self._space, positions.take(order, axis=1), self.points, size=1)
         return counts
+
+    @property
+    def _space(self) -> Space:
+        """The search runs from the points, so it takes the circle around each observation's ellipse."""
+        return self.metric.space._replace(ellipse=())
 
     def _at(self, points: np.ndarray) -> np.ndarray:
         return _positions(self.points[points])
@@ -87,11 +92,11 @@ class Surroundings:
     def reach(self, sites: np.ndarray) -> Reach:
         positions = _positions(sites)
         order = scattered_order(positions)
-        cover = Cover(self.metric.space, positions.take(order, axis=1), self.points)
+        cover = Cover(self._space, positions.take(order, axis=1), self.points)
         pairs = cover.pairs
         owner = np.repeat(order[cover.covered], np.diff(pairs.starts))
         entries = np.argsort(owner, kind="stable")
-        if self.metric.shaped:  # each observation reaches an ellipsoid of its own
+        if not self.metric.is_round:  # each observation reaches a shape of its own
             entries = entries[covers(self.metric.space, sites[owner[entries]], self._at(pairs.index[entries]))]
         elif (sites[:, -1] < self.metric.radius).any():
             entries = entries[pairs.distance[entries] <= np.sqrt(sites[owner[entries], -2])]
@@ -99,7 +104,9 @@ class Surroundings:
         point = pairs.index[entries]
 
         distance = pairs.distance[entries]
-        if self.metric.shaped:
+        if self.metric.ellipse:
+            distance = ellipse_distances(self.metric.space, self._at(point), sites[owner])
+        if not self.metric.is_round:
             scaled_distance = self.metric.scaled_distance(self._at(point), sites[owner])
         else:
             radius = sites[:, -1].take(owner)

@@ -11,7 +11,7 @@ import xarray as xr
 
 from ..core import RunKeywords, run
 from ..docstrings import shares_keywords
-from ..grids.radius import Radius
+from ..grids.radius import Radius, is_cell
 from ..inputs import Observations, State, as_dataset, as_table, like
 from ..observations.table import Table
 from .keywords import Bounds, Keyword, Spelling, filled, keyword, keywords_of, optional, some_of, whole_number
@@ -53,6 +53,10 @@ class Solver(ABC):
 
     refused: ClassVar[Mapping[str, str]] = {}
     """The keywords of *observe* that its mathematics has no use for, each with the reason."""
+    needs_distances: ClassVar[bool] = True
+    """Whether it has no meaning without the distances between rows or to points, so that it refuses cells."""
+    has_covariances: ClassVar[bool] = True
+    """Whether it makes covariances of distances, which must then be the same from either end of a pair."""
 
     observing: ClassVar[type[ObservingKeywords]] = ObservingKeywords
     """Declares the keywords of *observe*. A subclass of it may read one of them in its own way."""
@@ -90,6 +94,8 @@ class Method:
                 raise TypeError(f"unexpected keyword {name!r}: {solver.refused[name]}")
             if name not in {*running, *keywords_of(solver), *keywords_of(ObservingKeywords)}:
                 raise TypeError(f"unexpected keyword {name!r}: see the method's help for those that it takes")
+        if any(map(is_cell, radius if isinstance(radius, list | tuple) else [radius])):
+            _check_cells(solver.needs_distances, keywords)
         return cls(
             radius=radius,
             observing=filled(solver.observing, keywords),
@@ -107,7 +113,7 @@ class Method:
     def call(self, ds: xr.Dataset, table: Table, radius: Any = None, **more: Any) -> Call:
         """Return what every step needs to know of a state. `radius` is that of one pass, where there are several."""
         own: Any = self.radius if radius is None else radius
-        return Call.of(ds, table, own, self.observing, self.running, **more)
+        return Call.of(ds, table, own, self.observing, self.running, self.solver.has_covariances, **more)
 
     def needs_errors(self, table: Table) -> bool:
         """Tell whether a solver that weighs by errors must have them. A tool that guessed it can do without."""
@@ -123,6 +129,17 @@ class Method:
         if sampled_coordinates:
             result = result.set_coords(sampled_coordinates)
         return like(ds, result, has_outputs=len(result.data_vars) > 1)
+
+
+def _check_cells(needs_distances: bool, keywords: Mapping[str, Any]) -> None:
+    """Refuse what has no meaning where a row covers only the cell that holds it."""
+    if needs_distances:
+        raise ValueError(
+            "radius='cell' gives this method no distances to weigh by: give a radius such as '300 km', or use "
+            "md.cressman for each cell's mean, md.letkf for an ensemble, or md.run"
+        )
+    if keywords.get("stride", 1) != 1:
+        raise ValueError("stride= passes over most cells, and with radius='cell' would lose their rows: leave it out")
 
 
 SOLVERS: dict[Callable[..., Any], type[Solver]] = {}

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..geometry.boxes import candidates, near_boxes
 from ..geometry.grid import Grid
+from ..grids.blocks import Blocks
 from ..settings import setting
 from ..simd.jit import kernel
 from .grouping import Grouping
@@ -57,6 +58,27 @@ def find_halos(
 
     source, target, count = np.concatenate(found, axis=1)
     return Halos(source, target, count, partners), leaving
+
+
+def cell_halos(blocks: Blocks, sites: np.ndarray, by_block: Grouping, partners: np.ndarray) -> tuple[Halos, np.ndarray]:
+    """Do as `find_halos` does, where each site reaches only the block of the cell whose index it holds."""
+    holders = np.zeros(len(sites), np.int32)
+    if len(blocks) > 1:
+        holders = blocks.holding(np.nan_to_num(sites[:, -2 - len(blocks.shape) : -2].T).astype(np.int32))
+    is_placed = sites[:, -2] >= 0
+
+    leaving = np.zeros(len(sites), bool)
+    found = []
+    for source, span in by_block.spans.items():
+        leaving[span] = is_placed[span] & (holders[span] != partners[source])
+        targets, counts = np.unique(holders[span][leaving[span]], return_counts=True)
+        found += [(source, target, count) for target, count in zip(targets, counts)]
+        staying = np.count_nonzero(is_placed[span]) - counts.sum()
+        if staying:
+            found.append((source, partners[source], staying))
+
+    sources, targets, counts = np.array(found, np.int32).reshape(-1, 3).T
+    return Halos(sources, targets, counts, partners), leaving
 
 
 def _a_few_blocks_at_a_time(by_block: Grouping) -> Iterator[tuple[slice, np.ndarray]]:

@@ -20,7 +20,7 @@ from ..kernels.trigger import BEYOND, JUDGED, OUT_OF_REACH
 from ..memory.hashing import digest_of
 from ..observations.table import NO_POSITION, Table
 from .grouping import Grouping
-from .halos import Halos, find_halos
+from .halos import Halos, cell_halos, find_halos
 from .reaching import covering
 from .strips import Strips, find_strips
 from .verdicts import is_judged
@@ -66,6 +66,10 @@ class Target:
     def locate(self, placed: Placed, acting: np.ndarray, sample: str | None) -> tuple[RowsOnGrid, np.ndarray]:
         """Return where the observations lie, and which lie within the grid's horizontal and time extent."""
         grid = self.placer.grid
+        if self.placer.cells:
+            sites, location, within = placed.in_cells(grid, self.placer.cells, sample, self.sampled)
+            return RowsOnGrid(placed, sites, location, covers=acting & (sites[:, -2] >= 0)), within
+
         sites, location, within = placed.on(grid, sample)
         if self.member_levels:
             location = among_members(grid, placed.coordinates, location, self.member_levels(), sample)
@@ -130,6 +134,8 @@ class Routed:
     def halos(self, grid: int, partners: np.ndarray) -> tuple[Halos, np.ndarray]:
         """Return the halos on a grid, and which observations, arranged by home block, reach beyond the partner."""
         target = self.router.targets[grid]
+        if target.placer.cells and target.updated:
+            return cell_halos(target.blocks, self.sites[grid], self.by_block, partners)
         boxes = target.boxes if target.updated else target.boxes[:0]
         return find_halos(target.placer.grid, boxes, self.sites[grid], self.by_block, partners)
 

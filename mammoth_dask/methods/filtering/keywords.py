@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import xarray as xr
 
@@ -45,6 +45,9 @@ def _relaxation(most: float) -> Check:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FilterKeywords(Solver):
+    needs_distances: ClassVar[bool] = False
+    has_covariances: ClassVar[bool] = False
+
     taper: str | Function = keyword(
         "gaspari_cohn",
         kind='{"gaspari_cohn", "box"} or callable',

@@ -49,6 +49,7 @@ class Call:
         radius: Radius,
         observing: ObservingKeywords,
         running: RunKeywords,
+        for_covariances: bool = False,
         member: str | None = None,
         caps_radii: bool = False,
         describing: Sequence[str] = (),
@@ -69,6 +70,7 @@ class Call:
             member=member,
             measured=[observing.value, observing.error, observing.prior, observing.elevation_column, *describing],
             caps_radii=caps_radii,
+            for_covariances=for_covariances,
         )
 
         trajectory = None

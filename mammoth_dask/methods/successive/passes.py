@@ -48,6 +48,8 @@ class _Pass(NamedTuple):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Cressman(Solver):
     refused: ClassVar[Mapping[str, str]] = MappingProxyType({"error": _NO_ERRORS, "buddy": _NO_ERRORS})
+    needs_distances: ClassVar[bool] = False
+    has_covariances: ClassVar[bool] = False
 
     def length_scales(self) -> list[Length | None]:
         return [None]
@@ -83,6 +85,8 @@ class Cressman(Solver):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Barnes(Cressman):
+    needs_distances: ClassVar[bool] = True
+
     length_scale: Length | Sequence[Length] = keyword(
         kind="float, str or list",
         about="L, with a unit or in that of the radius. For several passes, this or `radius` or both may be a list.",
