@@ -204,3 +204,12 @@ def test_a_stale_member_is_named(tmp_path, style, stale):
         styles[style].to_netcdf(tmp_path / f"member{number}.nc")
     with pytest.raises(ValueError, match=f"^[^ ]*member{stale}.nc: is valid at 2020-01-01T06"):
         open_state(tmp_path / "*.nc")
+
+
+@pytest.mark.parametrize("link", [{}, {"bounds": "time_bnds"}])
+def test_bounds_in_plain_days_count_from_the_origin_of_their_time(tmp_path, link):
+    time = ("time", [31.0], {"units": "days since 2021-01-01"} | link)
+    ds = xr.Dataset({"time_bnds": (("time", "nv"), [[0.0, 31]], {"units": "days"})}, {"time": time})
+    ds.to_netcdf(tmp_path / "mean.nc")
+    bounds = open_state(tmp_path / "mean.nc").time_bnds.values
+    np.testing.assert_array_equal(bounds, np.array([["2021-01-01", "2021-02-01"]], "M8[ns]"))

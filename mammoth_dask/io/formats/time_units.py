@@ -65,6 +65,8 @@ def _times_and_bounds(ds: xr.Dataset) -> dict[Hashable, xr.Variable]:
             if _are_bounds(other, bounds, name, time):
                 found[other] = bounds.to_base_variable().copy(deep=False)
                 found[other].attrs = inherited | bounds.attrs
+                if _lacks_origin(bounds, time):
+                    found[other].attrs["units"] = time.attrs["units"]
     return found
 
 
@@ -75,7 +77,12 @@ def _are_bounds(name: Hashable, variable: xr.Variable, time_name: Hashable, time
     if name in (time.attrs.get("bounds"), time.attrs.get("climatology")):
         return True
     is_named = re.fullmatch(rf"{re.escape(str(time_name))}_?(bnds?|bounds?)", str(name), re.IGNORECASE)
-    return bool(is_named) and variable.shape == (*time.shape, 2) and "units" not in variable.attrs
+    return bool(is_named) and variable.shape == (*time.shape, 2) and _lacks_origin(variable, time)
+
+
+def _lacks_origin(bounds: xr.Variable, time: xr.Variable) -> bool:
+    """Tell whether bounds have no unit, or only the "days" of their time's, as the models built on FMS write them."""
+    return "units" not in bounds.attrs or bounds.attrs["units"] == time.attrs["units"].split()[0]
 
 
 def _dates(name: Hashable, variable: xr.Variable) -> xr.Variable | None:
