@@ -15,8 +15,10 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, ClassVar, NamedTuple
+from weakref import WeakValueDictionary
 
 import dask
 import dask.array as da
@@ -58,8 +60,8 @@ class FileArray(WindowReader):
     packing: Packing
     layout: Extents | _Compressed
     scratch: Scratch | None
-    held: xr.Variable | None
-    """The same through the library's open handle, which outlasts a replacement of the file."""
+    held: OpenGroup | None
+    """Its group through the library's open handle, which outlasts a replacement of the file."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FileArray, (self.stamp, self.name, self.shape, self.dtype, self.packing, self.layout, self.scratch, None)
@@ -79,7 +81,7 @@ class FileArray(WindowReader):
         except _ReplacedError:
             if self.held is None:
                 raise changed(self.stamp.path) from None
-            out[...] = self.held[box].values
+            out[...] = self.held.ds.variables[self.name.rpartition("/")[2]][box].values
             return
         values = self.packing.decode(stored, self.dtype)
         if values is not out:
@@ -208,36 +210,61 @@ def _scratch_on_worker(token: str) -> Scratch:
     return scratch
 
 
-def file_arrays(
-    stamp: FileStamp, group: str | None, ds: xr.Dataset, packings: Mapping[Hashable, Packing], scratch: Scratch | None
-) -> dict[Hashable, FileArray]:
-    """Return those variables of a netCDF file that can be read by windows. `ds` is the file, opened lazily."""
-    variables = {name: ds.variables[name] for name in packings if name in ds.variables}
-    shapes = {str(name): each.shape for name, each in variables.items() if each.size and each.dtype.kind in "iuf"}
-    if not IS_SUPPORTED or not shapes:
-        return {}
-    folder = f"/{(group or '').strip('/')}".rstrip("/")
-    with stamp.path.open("rb") as file:
-        is_classic = file.read(3) == b"CDF"
-        layouts = _classic_layouts(file, shapes) if is_classic else _hdf5_layouts(file, folder, shapes)
+class OpenGroup:
+    """A group of a netCDF file on a disk, opened lazily as `ds`, with the packings of its plain arrays."""
 
-    arrays: dict[Hashable, FileArray] = {}
-    for name, layout in layouts.items():
-        variable = variables[name]
-        packing = packings[name]
-        if layout.dtype.itemsize == packing.stored.itemsize:
+    _latest: ClassVar[WeakValueDictionary[tuple[FileStamp, str], OpenGroup]] = WeakValueDictionary()
+
+    def __init__(
+        self, stamp: FileStamp, group: str | None, ds: xr.Dataset, packings: Mapping[Hashable, Packing]
+    ) -> None:
+        self.stamp = stamp
+        self.folder = _folder(group)
+        self.ds = ds
+        self.packings = packings
+
+    def share(self) -> None:
+        """Let `shared` find this for as long as it is in use. A state's files are most often its templates too."""
+        self._latest[self.stamp, self.folder] = self
+
+    @classmethod
+    def shared(cls, stamp: FileStamp, group: str | None) -> OpenGroup | None:
+        return cls._latest.get((stamp, _folder(group)))
+
+    @cached_property
+    def _layouts(self) -> dict[str, Extents | _Compressed]:
+        variables = {name: self.ds.variables[name] for name in self.packings if name in self.ds.variables}
+        shapes = {str(name): each.shape for name, each in variables.items() if each.size and each.dtype.kind in "iuf"}
+        if not IS_SUPPORTED or not shapes:
+            return {}
+        with self.stamp.path.open("rb") as file:
+            is_classic = file.read(3) == b"CDF"
+            return _classic_layouts(file, shapes) if is_classic else _hdf5_layouts(file, self.folder, shapes)
+
+    def arrays(self, scratch: Scratch | None) -> dict[Hashable, FileArray]:
+        """Return the variables that can be read by windows."""
+        arrays: dict[Hashable, FileArray] = {}
+        for name, layout in self._layouts.items():
+            variable = self.ds.variables[name]
+            packing = self.packings[name]
+            if layout.dtype.itemsize != packing.stored.itemsize:
+                continue
             fills = tuple(fill for fill in packing.fills if not np.isnan(fill))  # NaN needs no search
             arrays[name] = FileArray(
-                stamp=stamp,
-                name=f"{folder}/{name}",
+                stamp=self.stamp,
+                name=f"{self.folder}/{name}",
                 shape=variable.shape,
                 dtype=variable.dtype,
                 packing=replace(packing, fills=fills),
                 layout=layout,
                 scratch=scratch,
-                held=variable.copy(deep=False),
+                held=self,
             )
-    return arrays
+        return arrays
+
+
+def _folder(group: str | None) -> str:
+    return f"/{(group or '').strip('/')}".rstrip("/")
 
 
 def _classic_layouts(file: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Extents | _Compressed]:

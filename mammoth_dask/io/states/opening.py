@@ -27,7 +27,7 @@ from ..storage.copies import open_copy
 from ..storage.journal import settle, settled_matches
 from ..storage.locations import Location, PathLike, Remote, StorageOptions, absolute, files_below, is_pattern, locate
 from ..storage.stamps import FileStamp, RemoteStoreStamp, array_stamp, changed, guarded, stamped
-from .arrays import FileArray, Scratch, as_dask, file_arrays
+from .arrays import FileArray, OpenGroup, Scratch, as_dask
 from .ensemble import MEMBER, fields_of, stack_members
 from .grib import open_grib
 
@@ -219,7 +219,11 @@ def _open_local(
 
     (ds, packings), stamp = stamped(path, partial(_open_with_packings, path, group, rule))
     ds = guarded(ds, path, lambda name: stamp)
-    return ds, file_arrays(stamp, group, ds, packings, scratch) if scratch else {}
+    if scratch is None or not packings:
+        return ds, {}
+    opened = OpenGroup(stamp, group, ds.copy(), packings)
+    opened.share()
+    return ds, opened.arrays(scratch)
 
 
 def _version(path: Path) -> str:

@@ -7,16 +7,18 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.array.core import slices_from_chunks
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 from distributed.comm import get_address_host
 
 from ...dask_tools.sealed import Sealed
@@ -80,31 +82,38 @@ def start_draft(template: FileStamp, draft: Path, rewritten: Iterable[FileArray]
             raise changed(template.path)
 
 
-def window_writes(variable: xr.Variable, destinations: Sequence[Destination]) -> da.Array:
-    """Return the tasks that write a variable. They tell, for each member and chunk, whether any value has changed."""
-    array = variable.data
-    edges = [[0, *accumulate(sizes)] for sizes in array.chunks]
-    writer = _Writer(variable.dims, edges, Sealed(destinations))
-    chunks = (array.chunks[0], *((1,) * count for count in array.numblocks[1:]))
-    meta = np.empty((0,) * array.ndim, bool)
-    return array.map_blocks(writer.write, name=f"write-{uuid.uuid4().hex}", chunks=chunks, meta=meta)
+class WindowWrites:
+    """The tasks that write the chunks of some variables. All are one Dask array, so that no graph is built for each."""
+
+    def __init__(
+        self, variables: Mapping[Hashable, xr.Variable], destinations: Mapping[Hashable, list[Destination]]
+    ) -> None:
+        layer_name = f"write-{uuid.uuid4().hex}"
+        tasks = {}
+        self._rows: list[tuple[Hashable, slice]] = []
+        for name, variable in variables.items():
+            array = variable.data
+            sealed = Sealed(destinations[name])
+            for index, spans in zip(np.ndindex(array.numblocks), slices_from_chunks(array.chunks)):
+                key = (layer_name, len(tasks))
+                window = dict(zip(variable.dims, spans))
+                tasks[key] = Task(key, _write_chunk, TaskRef((array.name, *index)), window, spans[0], sealed)
+                self._rows.append((name, spans[0]))
+
+        arrays = [variable.data for variable in variables.values()]
+        graph = HighLevelGraph.from_collections(layer_name, tasks, dependencies=arrays)
+        chunks = tuple(rows.stop - rows.start for _, rows in self._rows)
+        self.array = da.Array(graph, layer_name, (chunks,), meta=np.empty(0, bool))
+
+    def changed(self, flags: np.ndarray) -> set[tuple[Hashable, int]]:
+        """Given the computed `array`, return each variable and member in which a value has changed."""
+        cells = ((name, member) for name, rows in self._rows for member in range(rows.start, rows.stop))
+        return set(compress(cells, flags))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _Writer:
-    dims: tuple[Hashable, ...]
-    edges: list[list[int]]
-    destinations: Sealed
-
-    def __dask_tokenize__(self) -> int:
-        return id(self)
-
-    def write(self, chunk: np.ndarray, block_id: tuple[int, ...] = ()) -> np.ndarray:
-        spans = [slice(edges[at], edges[at + 1]) for edges, at in zip(self.edges, block_id)]
-        window = dict(zip(self.dims, spans))
-        destinations = self.destinations.contents[spans[0]]
-        changes = [_write_member(values, window, each) for values, each in zip(np.asarray(chunk), destinations)]
-        return np.reshape(changes, (-1,) + (1,) * (chunk.ndim - 1))
+def _write_chunk(chunk: np.ndarray, window: dict[Hashable, slice], rows: slice, destinations: Sealed) -> np.ndarray:
+    members = zip(np.asarray(chunk), destinations.contents[rows], strict=True)
+    return np.array([_write_member(values, window, destination) for values, destination in members])
 
 
 def _write_member(values: np.ndarray, window: dict[Hashable, slice], destination: Destination) -> bool:

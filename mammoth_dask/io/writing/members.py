@@ -24,7 +24,7 @@ from ..storage.locations import Location, PathLike, Remote, StorageOptions, abso
 from ..storage.placing import flush, naming_a_full_disk
 from ..storage.publishing import publishing
 from .groups import opened_group
-from .in_place import Destination, can_write_windows, shares_one_cache, start_draft, window_writes
+from .in_place import Destination, WindowWrites, can_write_windows, shares_one_cache, start_draft
 from .patching import drop_checksums, patch
 from .staging import StagedArray, compute, compute_on_threads, stage
 from .targets import check_free, check_targets
@@ -120,20 +120,25 @@ def _write_drafts(
     """
     names = list(dict.fromkeys(name for match in matches for name in match.places))
     windowed = _written_by_windows(ds, names, matches, files)
-    writes = _start_drafts(ds, windowed, templates, matches, files) if windowed else []
     others = [name for name in names if name not in windowed]
-    values, changes = _staged_values(ds, others, member, files[0].parent, alongside=writes)
+    changed: set[tuple[Hashable, int]] = set()
+    if windowed:
+        writes = _start_drafts(ds, windowed, templates, matches, files)
+        values, (flags,) = _staged_values(ds, others, member, files[0].parent, alongside=[writes.array])
+        changed = writes.changed(flags)
+    else:
+        values, _ = _staged_values(ds, others, member, files[0].parent, alongside=[])
 
     drafts = []
     for number, (template, match, file) in enumerate(zip(templates, matches, files)):
-        changed = [name for name, flags in zip(windowed, changes) if flags[number].any()]
+        with_checksums = [name for name in windowed if match.stored[name].has_checksum]
         draft = _MemberDraft(
             template_name=str(template),
             template=_readable_by_workers(template, file),
             file=file,
             values={place: values[name].of_member(number) for name, place in match.places.items() if name in values},
             is_started=bool(windowed),
-            stale_checksums=[match.places[name] for name in changed if match.stored[name].has_checksum],
+            stale_checksums=[match.places[name] for name in with_checksums if (name, number) in changed],
         )
         drafts.append(draft)
 
@@ -162,7 +167,7 @@ def _start_drafts(
     templates: Sequence[Location],
     matches: Sequence[Match],
     files: list[Location],
-) -> list[Any]:
+) -> WindowWrites:
     """Make the drafts, and return the tasks that write the windows of these variables into them."""
     drafts = [Path(str(file)) for file in files]
     starts = []
@@ -172,14 +177,13 @@ def _start_drafts(
         starts.append(dask.delayed(start, f"draft-{uuid.uuid4().hex}", pure=False)())
     compute_on_threads(*starts)
 
-    writes = []
+    destinations = {}
     for name in names:
-        destinations = [
+        destinations[name] = [
             Destination(match.stored[name], draft, what=f"{template}: {name!r}")
             for template, match, draft in zip(templates, matches, drafts)
         ]
-        writes.append(window_writes(ds.variables[name], destinations))
-    return writes
+    return WindowWrites({name: ds.variables[name] for name in names}, destinations)
 
 
 def member_dimension(ds: xr.Dataset) -> str | None:

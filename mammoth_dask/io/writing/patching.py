@@ -26,7 +26,7 @@ _LARGE = 2**16
 
 def patch(source: Path, copy: Path, shown: str, values: Iterable[tuple[Place, xr.Variable]]) -> None:
     """Give new values to variables in the copy of a template. Errors call the template `shown`."""
-    with _opened(copy) as file, closing(Template(source)) as template:
+    with _opened(copy) as file, closing(Template(source, may_share=False)) as template:
         for place, variable in values:
             _patch(template, file, shown, place, variable)
 

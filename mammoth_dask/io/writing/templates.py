@@ -18,7 +18,7 @@ from ..formats.detection import identify
 from ..formats.locks import NETCDF_LOCK
 from ..formats.netcdf import open_with_packings
 from ..formats.packing import VALID_RANGE, Packing
-from ..states.arrays import FileArray, file_arrays
+from ..states.arrays import FileArray, OpenGroup
 from ..states.ensemble import are_equal, locates
 from ..storage.copies import local_file
 from ..storage.locations import Location
@@ -76,25 +76,36 @@ class Match(NamedTuple):
 
 
 class Template:
-    """A netCDF file on a disk, whose variables are decoded as `open_state` decodes them."""
+    """A netCDF file on a disk, whose variables are decoded as `open_state` decodes them.
 
-    def __init__(self, file: Path) -> None:
+    With `may_share`, it uses a state's open handle on the file. Whatever is read through that stays in its cache.
+    """
+
+    def __init__(self, file: Path, may_share: bool = True) -> None:
+        self._may_share = may_share
         self.file = file
         self._stamp = FileStamp.of(file)
-        self._groups: dict[str, xr.Dataset] = {}
-        self._packings: dict[str, dict[Hashable, Packing]] = {}
+        self._groups: dict[str, OpenGroup] = {}
+        self._own: list[xr.Dataset] = []
 
     def group(self, path: str) -> xr.Dataset:
+        return self._open(path).ds
+
+    def _open(self, path: str) -> OpenGroup:
         if path not in self._groups:
-            group = None if path == ROOT else path
-            self._groups[path], self._packings[path] = open_with_packings(self.file, "netCDF", group)
+            opened = OpenGroup.shared(self._stamp, path) if self._may_share else None
+            if opened is None:
+                ds, packings = open_with_packings(self.file, "netCDF", None if path == ROOT else path)
+                self._own.append(ds)
+                opened = OpenGroup(self._stamp, path, ds, packings)
+            self._groups[path] = opened
         return self._groups[path]
 
     def stored(self, places: Mapping[Hashable, Place]) -> dict[Hashable, Stored]:
         """Describe those of these variables whose bytes can be reached."""
         arrays = {}
         for group in {place.group for place in places.values()}:
-            arrays[group] = file_arrays(self._stamp, group, self.group(group), self._packings[group], scratch=None)
+            arrays[group] = self._open(group).arrays(scratch=None)
 
         stored = {}
         for name, place in places.items():
@@ -105,7 +116,7 @@ class Template:
                     array=replace(array, held=None),
                     dims=self[place].dims,
                     unit=attrs.get("units"),
-                    packing=self._packings[place.group][place.name],
+                    packing=self._open(place.group).packings[place.name],
                     has_checksum=any(is_checksum(key, value) for key, value in attrs.items()),
                 )
         return stored
@@ -115,7 +126,7 @@ class Template:
 
     def close(self) -> None:
         with NETCDF_LOCK:
-            for ds in self._groups.values():
+            for ds in self._own:
                 ds.close()
 
 
