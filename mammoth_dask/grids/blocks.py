@@ -32,6 +32,8 @@ _BALANCED_POINTS = 4096
 _SHARES = 24
 _FEWEST_BYTES = 2**24
 """A state in files is cut into this many blocks, unless they would be smaller than this."""
+_LONG_ROW = 1024
+"""Rows are cut into parts of this many points, which are long runs still, and make for smaller halos."""
 _FEWEST_ROWS = 4
 """In a thinner band, too few points share each search for observations."""
 _LAYERS = 64
@@ -147,6 +149,9 @@ def _in_rows(layout: Layout, sizes: list[int], machine: Machine, most: float) ->
     share = max(layout.grid.size / _SHARES, _FEWEST_BYTES / max(layout.point_bytes(), 1))
     target = min(most, share)
     sizes = _joined(layout, sizes, machine)
+    has_long_rows = len(layout.spatial) > 1 and layout.dims[-1] in layout.spatial and sizes[-1] >= 2 * _LONG_ROW
+    if has_long_rows and math.prod(sizes) > target:
+        sizes[-1] = math.ceil(sizes[-1] / (sizes[-1] // _LONG_ROW))
     for dim, width in enumerate(_widths(layout, sizes)):
         excess = math.prod(sizes) / target
         if width == 0 or excess <= 1:
