@@ -24,6 +24,7 @@ nav:
       - WRF: wrf.md
       - Stations to maps: stations.md
       - A radar mosaic: radar.md
+      - A swath to a level-3 map: swath.md
       - A filter of your own: own-filter.md
       - An external model: external-model.md
       - A global atmosphere: speedy.md

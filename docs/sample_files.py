@@ -1,6 +1,6 @@
 """Write the small, made-up files that a how-to page of the manual starts from, into the current folder.
 
-    python sample_files.py ocean|wrf|stations|radar|filter|cycle|cloud
+    python sample_files.py ocean|wrf|stations|radar|swath|filter|cycle|cloud
 
 The names, dimensions and attributes are those of real files. The values are random waves: each member is one draw,
 and the observations are noisy readings of one more draw, the truth.
@@ -236,6 +236,22 @@ def radar(rng):
                 describe(sweep.create_group("data1/what"), quantity="DBZH", **packing)
 
 
+def swath(rng):
+    """Write a granule of GPM's product 2AKu, with the height of the bright band."""
+    along, across = np.mgrid[-68:69, -24:25] * 0.045
+    lat = -27.7 - 0.9 * along + 0.42 * across
+    lon = 153.1 + 0.48 * along + across
+    rain = waves(TRUTH, lon * 1.5, lat * 1.5)
+    height = rng.normal(3900 + 100 * (lat + 28), 120)
+    height = np.select([rain < 0, rng.random(lat.shape) < 0.3], [-1111.1, 0], height)  # no rain, or no bright band
+    arrays = {"Latitude": (lat, "degrees"), "Longitude": (lon, "degrees"), "CSF/heightBB": (height, "m")}
+    with h5py.File("2A.GPM.Ku.sample.HDF5", "w") as file:
+        for name, (values, unit) in arrays.items():
+            stored = file.create_dataset(f"NS/{name}", data=values, dtype="f4")
+            stored.attrs.update(DimensionNames=np.bytes_("nscan,nray"), units=np.bytes_(unit))
+            stored.attrs["_FillValue"] = np.float32(-9999.9)
+
+
 def own_filter(rng):
     """Write an ensemble of sea-level pressure as ECMWF stores it, and ships' reports. A tenth are far off."""
 
@@ -323,7 +339,7 @@ def cloud(rng):
 
 
 JOBS = {"ocean": ocean, "wrf": wrf, "stations": stations, "radar": radar, "filter": own_filter}
-JOBS |= {"cycle": cycle, "cloud": cloud}
+JOBS |= {"swath": swath, "cycle": cycle, "cloud": cloud}
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or sys.argv[1] not in JOBS:

@@ -71,6 +71,23 @@ def test_examples_run(page, tmp_path, monkeypatch):
         assert f"(images/{picture.name})" in text
 
 
+def test_the_swath_page_on_its_real_granule(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(next((data / "hdf5-plain").glob("2A*.HDF5")), tmp_path)
+    names = {}
+    for block in BLOCK.finditer(PAGES[DOCS / "swath.md"]):
+        if block["language"] == "python":
+            exec(block["source"], names)
+    plt.close("all")
+
+    rows = names["footprints"].query("heightBB > 0")
+    cells = rows.groupby([rows.latitude // 0.25, rows.longitude // 0.25]).heightBB
+    level3 = md.open_state("level3.nc").compute()
+    assert level3.seen.sum() == 6713
+    assert level3.height.to_series().dropna().tolist() == pytest.approx(cells.median().tolist())
+    assert level3.uncertainty.count() == (cells.count() >= 5).sum()
+
+
 def test_the_api_page_has_every_public_name():
     listed = re.findall(r"^::: mammoth_dask\.(\w+)$", PAGES[DOCS / "api.md"], re.MULTILINE)
     assert set(listed) == set(md.__all__) - {"__version__"}
