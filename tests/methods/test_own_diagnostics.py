@@ -143,6 +143,37 @@ def test_the_place_in_time_is_the_rows_own():
     np.testing.assert_allclose(found.t_estimate, [-21, 21])
 
 
+def test_with_cells_the_other_rows_are_those_of_the_same_cell(tmp_path):
+    ds = LINE.assign_coords(x=np.arange(5.0), zone=("x", [0, 10, 20, 30, 40]))
+    table = {"x": [1.4, 0.6, 1.25, 1.5, 0.75, 3.0], "value": [1, 99, 4, 3, 2, 5], "variable": "t"}
+    trigger = lambda state, obs: None if obs.value > 50 else {"value": obs.value}
+
+    def nearest(arrived, state):
+        return {"t": arrived.value.sum(), "height": state.zone + state.x - arrived.offset.x[0]}
+
+    found = validated(ds, table, trigger, nearest, "cell", max_observations=1, blocks={"x": 2})
+    np.testing.assert_allclose(found.t_estimate, [4, 2, 1, 1.5, 4, 3])
+    np.testing.assert_allclose(found.height_estimate, [11.25, 10.75, 11.4, 15, 11.25, 30])
+
+    analysis = partial(md.run, trigger=trigger, aggregate=nearest, radius="cell")
+    list(md.cycle(ds, [table], analysis, diagnostics=tmp_path))
+    assert md.statistics(tmp_path).table("reason")["count"].to_dict() == {"no transition": 1, "used": 5}
+
+
+def test_with_an_ellipse(tmp_path):
+    ds = xr.Dataset({"t": (("lat", "lon"), np.zeros((9, 9)))}, {"lat": np.arange(-4.0, 5), "lon": np.arange(9.0)})
+    table = {"lat": [0, 0, 3], "lon": [1, 4, 1], "value": [1, 2, 4]}
+    radius = {"east": "600 km", "north": "240 km"}
+    eastward = lambda arrived, state: {"t": (arrived.innovation * arrived.offset.east).sum()}
+    gap = great_circle(0, 1, 0, 4)
+    found = validated(ds, table, aggregate=eastward, radius=radius)
+    np.testing.assert_allclose(found.t_estimate, [-2 * gap, gap, 0])
+
+    analysis = partial(md.run, trigger=innovation, aggregate=nudge, radius=radius)
+    list(md.cycle(ds, [table], analysis, diagnostics=tmp_path))
+    assert pd.read_csv(tmp_path / "cycle-000000.csv").posterior.tolist() == [1.5, 1.5, 4]
+
+
 def test_an_earlier_output_is_read():
     counting = lambda arrived, state: {"n": state.n + len(arrived.distance)}
     table = {"x": [1, 2], "value": [0, 0]}
@@ -196,6 +227,9 @@ def test_diagnostics_must_know_the_observed_variable(tmp_path):
     table = {"x": [1], "value": [3.0]}
     with pytest.raises(ValueError, match="the column 'variable' names"):
         list(md.cycle(LINE, [table], analysis, diagnostics=tmp_path / "two"))
+    with pytest.raises(ValueError, match="has none but outputs"):
+        counting = partial(md.run, trigger=lambda s, o: {}, aggregate=lambda a, s: None, radius=1, outputs={"n": int})
+        list(md.cycle(xr.Dataset(coords={"x": [0, 1]}), [table], counting, diagnostics=tmp_path / "none"))
     list(md.cycle(LINE[["t"]], [table], analysis, diagnostics=tmp_path / "one"))
     assert md.statistics(tmp_path / "one").table("cycle").prior_bias.tolist() == [-2]
 

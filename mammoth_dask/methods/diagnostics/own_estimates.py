@@ -16,6 +16,7 @@ from ...functions.checks import cast
 from ...geometry.cover import Pairs
 from ...geometry.grid import Grid
 from ...geometry.locate import locate
+from ...geometry.metric import CellMetric
 from ...graph.building import Graph
 from ...grids.positions import Placer
 from ...kernels.aggregate import UsersAggregate, unreached
@@ -200,7 +201,7 @@ class _LeavingOut:
 
     def _state(self, reported: Transitions) -> tuple[PointState, np.ndarray]:
         """Present the rows' places as points, and mark those at which the state can be given."""
-        views = self._coordinates_at(reported.fields[PLACE])
+        views = self._coordinates_at(reported.fields[PLACE], reported.routes["site"])
         has_state = np.ones(len(reported), bool)
         doubts = {}
         for number, (name, variable) in enumerate(self.variables.items()):
@@ -220,11 +221,15 @@ class _LeavingOut:
         every = np.arange(len(reported))
         return PointState(every, views, shape=(len(every),), slots=every, located_by=(), doubts=doubts), has_state
 
-    def _coordinates_at(self, places: np.ndarray) -> Fields:
+    def _coordinates_at(self, places: np.ndarray, sites: np.ndarray) -> Fields:
         """Return the rows' own coordinates along the spatial axes, and the nearest point's for all others."""
-        grid = self.grid
+        grid = self.grid.plain
         own = list(np.ascontiguousarray(places.T))
-        nearest = np.ravel_multi_index(tuple(locate(grid, own, "nearest").nearest()), grid.shape, mode="clip")
+        if isinstance(self.grid.metric, CellMetric):  # a site's position ends with the index of its cell
+            index = sites[:, :-2][:, -len(grid.shape) :].T.astype(np.int64)
+        else:
+            index = locate(grid, own, "nearest").nearest()
+        nearest = np.ravel_multi_index(tuple(index), grid.shape, mode="clip")
         found = {name: gather(values, grid.shape, nearest) for name, values in self.coordinates.items()}
 
         for number, axis in enumerate(grid.metric.axes):
@@ -235,7 +240,9 @@ class _LeavingOut:
             period = 360 if grid.metric.sphere and number == 1 else axis.period
             if period < np.inf:  # count as the state does, whether from 0 or from -180
                 turns = np.round((gather(measured, grid.shape, nearest) - values) / period)
-                values = values + period * np.nan_to_num(turns)
+                lowest = np.nanmin(measured)
+                is_counted_so = (values >= lowest) & (values < lowest + period)
+                values = np.where(is_counted_so, values, values + period * np.nan_to_num(turns))
             found[axis.name] = _as_labels(values, measured, self.coordinates[axis.name])
         return found
 

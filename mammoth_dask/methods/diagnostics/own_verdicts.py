@@ -187,6 +187,11 @@ def diagnosed(
 ) -> Any:
     """Return the table of `diagnose` for a call of `run`. The verdicts are those of its trigger."""
     call = call_of(background, observations, trigger, aggregate, radius, keywords)
+    if not call.sampled:
+        raise ValueError(
+            "diagnostics= compares the observations with a variable of the state, which has none but outputs: add "
+            "the observed variable to it, or count the rows that are dropped with md.monitor"
+        )
     running = {name: value for name, value in keywords.items() if name not in ("outputs", "max_observations")}
     try:
         chosen = method_for(None, call.ds, radius, running, "diagnose")

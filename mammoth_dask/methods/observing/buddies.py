@@ -95,8 +95,9 @@ def others(
         kept = sources[index] != rows[part][point]
         if most:
             # Where the search did not find the row itself, drop the farthest neighbour, or in a tie the last.
+            ranked_by = distance if space.cells else scaled  # as in `Cover`
             for full in np.flatnonzero(np.bincount(point[kept], minlength=len(part)) > most):
-                from_the_end = scaled[starts[full] : starts[full + 1]][::-1].argmax()
+                from_the_end = ranked_by[starts[full] : starts[full + 1]][::-1].argmax()
                 kept[starts[full + 1] - 1 - from_the_end] = False
         counts = np.bincount(point[kept], minlength=len(part))
         yield rows[part], Pairs(cumulative(counts), sources[index[kept]], distance[kept], scaled[kept])
