@@ -123,6 +123,8 @@ def run(
     radius : float, str or mapping
         The cut-off: `10` in the units of x and y, `"300 km"` on the sphere, or an ellipsoid such as
         `{"row": 5, "col": 5}` or `{"horizontal": "300 km", "level": 200}`. It may have an entry for time too.
+        `{"east": "600 km", "north": "240 km"}` is an ellipse on the sphere. With `"cell"`, an observation covers only
+        the cell that holds it.
     observations : DataFrame, mapping of columns, xarray object, path or URL, optional
         By default, the variables `obs` and `obs_NAME` of `ds`. A Dask DataFrame or a folder of Parquet files is read
         only by the workers: once or twice at the call, to count its rows by block, and again in the computation.
