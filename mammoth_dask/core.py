@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import xarray as xr
 
+from .display import name_of
 from .functions.arguments import OFFSET
 from .functions.preparing import Function, may_read, prepare
 from .graph.aggregating import Results, results_of
@@ -210,6 +211,8 @@ class RunCall:
     aggregate: UsersAggregate
     outputs: Outputs
     options: Options
+    name: str
+    """What the dashboard calls the run."""
 
     @classmethod
     def of(
@@ -262,10 +265,11 @@ class RunCall:
             aggregate=UsersAggregate(speed, aggregating.token, most),
             outputs=new,
             options=options,
+            name=f"run({name_of(trigger)}, {name_of(aggregate)})",
         )
 
     def triggers(self) -> Triggers:
-        return Triggers(self.trigger.speed, self.trigger.token, self.trigger.steady)
+        return Triggers(self.trigger.speed, self.trigger.token, self.trigger.steady, name=self.name)
 
 
 def understood(ds: xr.Dataset, table: Table, radius: Radius, running: RunKeywords) -> tuple[Grids, Table]:

@@ -19,6 +19,14 @@ def as_html(title: str, rows: Mapping[str, str]) -> str:
     return f'<table style="margin-left: 0"><thead>{heading}</thead><tbody>{cells}</tbody></table>'
 
 
+def name_of(function: Any) -> str:
+    """Return a function's name, looking through `functools.partial` and `batched`."""
+    for wrapped in ("func", "function"):
+        if not hasattr(function, "__name__") and callable(getattr(function, wrapped, None)):
+            return name_of(getattr(function, wrapped))
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
 def by_reason(dropped: Mapping[str, int]) -> str:
     """Describe counts of dropped observations, as in "3 outside, 1 outlier"."""
     return ", ".join(f"{count:,} {reason}" for reason, count in dropped.items()) or "none"

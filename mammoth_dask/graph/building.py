@@ -56,6 +56,8 @@ class Triggers(NamedTuple):
     has_doubts: bool = False
     """Whether it counts signs of a mistake, which must be settled before there is a result."""
     serial: Serial | None = None
+    name: str = "run"
+    """What the dashboard calls the run."""
 
 
 class Graph:
@@ -64,6 +66,7 @@ class Graph:
     def __init__(self, schedule: Schedule, runtime: Runtime, triggers: Triggers) -> None:
         self.schedule = schedule
         self.runtime = runtime
+        self.name = triggers.name
         self.serial = triggers.serial
         self.has_doubts = triggers.has_doubts
         self.budgets = {plan: Budget(schedule, plan) for plan in schedule.grids}
@@ -136,6 +139,8 @@ class Graph:
             losses=self.losses if gives_verdicts else None,
             layers=tuple((layout.dims.index(layer.dim), layout.ds.sizes[layer.dim]) for layer in layout.layers),
             shuffled=isinstance(self.source, Shuffled),
+            name=self.name,
+            dims=tuple(map(str, layout.dims)),
         )
         return Pass(plan, run, loaded)
 

@@ -47,6 +47,10 @@ class Run:
     """For each dimension of layers, such as time, its axis among the blocks and its length."""
     shuffled: bool = False
     """Whether its observations come from a lazy table, and so take memory on the workers as the sweep goes."""
+    name: str = "run"
+    """What the dashboard calls it."""
+    dims: tuple[str, ...] = ()
+    """The names of the axes of `shape`."""
 
     def summary(self) -> dict[str, Any]:
         """Return what a monitor needs."""

@@ -14,7 +14,7 @@ import dask
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future
 
-from ..runtime import requests, versions
+from ..runtime import installation, requests
 from .cache import entries_for
 from .graph import MAX_REDUCERS, STEPS, iteration_graph, step_key
 from .parts import Part
@@ -36,7 +36,7 @@ class ClusterRunner:
     """Keeps the parts on the workers as futures, and sends each iteration to them."""
 
     def __init__(self, client: Client, parts: list[Part]) -> None:
-        versions.require_same(client)
+        installation.install(client)
         self.client = client
         self.parts = parts
         copies = not client.scheduler.address.startswith("inproc://")

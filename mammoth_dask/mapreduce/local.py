@@ -17,6 +17,8 @@ HERE = "local"
 class LocalRunner:
     """Keeps the parts in this process, and runs the tasks with one of Dask's local schedulers."""
 
+    client = None
+
     def __init__(self, get: Callable[..., Any], parts: list[Part]) -> None:
         self.get = get
         self.parts = parts

@@ -13,8 +13,10 @@ import dask.threaded
 from dask.base import get_scheduler
 from distributed import Client, get_worker, worker_client
 
+from ..display import name_of
 from ..functions.inspection import accepts
 from ..runtime import events
+from ..runtime.jobs import JobReport
 from .cache import Entry
 from .cluster import ClusterRunner
 from .local import LocalRunner
@@ -124,7 +126,8 @@ def iterate(
     listed = read_parts(parts)
     keys = [part.key for part in listed]
 
-    with _runner(listed) as runner:
+    most = 1 if merge is None else int(max_iterations)
+    with _runner(listed) as runner, JobReport(runner.client, name_of(mapper), len(listed), most) as report:
         for iteration in range(1, max_iterations + 1):
             start = time.perf_counter()
             job = Instructions(mapper=mapper, combiner=combiner, reducer=reducer, broadcast=broadcast, part_keys=keys)
@@ -133,11 +136,13 @@ def iterate(
             reduced = join(outputs)
             outcome = Done(reduced) if merge is None else merge(reduced, broadcast)
 
+            seconds = time.perf_counter() - start
+            report.note_iteration(seconds, loads)
             events.publish(
                 {
                     "kind": "iteration",
                     "iteration": iteration,
-                    "seconds": time.perf_counter() - start,
+                    "seconds": seconds,
                     "cache_hits": len(keys) - loads,
                     "loads": loads,
                 }
@@ -147,7 +152,7 @@ def iterate(
             if outcome is Done:
                 raise TypeError("merge returned the class md.Done itself: call it, as md.Done(result)")
             broadcast = outcome
-    raise NotConverged(broadcast, max_iterations)
+        raise NotConverged(broadcast, max_iterations)
 
 
 @contextmanager

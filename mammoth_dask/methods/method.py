@@ -104,6 +104,12 @@ class Method:
             is_guessed=is_guessed,
         )
 
+    @property
+    def name(self) -> str:
+        """That of the public function."""
+        names = [function.__name__ for function, solver in SOLVERS.items() if solver is type(self.solver)]
+        return names[0] if names else type(self.solver).__name__
+
     def table(self, ds: xr.Dataset, observations: Observations | None) -> Table:
         return as_table(observations, ds, self.running.storage_options)
 
@@ -113,7 +119,7 @@ class Method:
     def call(self, ds: xr.Dataset, table: Table, radius: Any = None, **more: Any) -> Call:
         """Return what every step needs to know of a state. `radius` is that of one pass, where there are several."""
         own: Any = self.radius if radius is None else radius
-        return Call.of(ds, table, own, self.observing, self.running, self.solver.has_covariances, **more)
+        return Call.of(ds, table, own, self.observing, self.running, self.name, self.solver.has_covariances, **more)
 
     def needs_errors(self, table: Table) -> bool:
         """Tell whether a solver that weighs by errors must have them. A tool that guessed it can do without."""

@@ -79,6 +79,7 @@ class Part:
             steady=True,
             has_doubts=schedule.gives_verdicts,
             serial=_SerialStep(self.buddies, self.step) if self.is_serial else None,
+            name=call.name,
         )
         return compile_run(schedule, triggers, call.runtime)
 

@@ -24,7 +24,7 @@ ATTRIBUTES = {
     "Scheduler": "tasks workers running resources total_nthreads handlers loop",
     "scheduler.TaskState": (
         "state run_spec priority group dependencies dependents waiting_on who_has who_wants processing_on "
-        "exception_blame resource_restrictions worker_restrictions host_restrictions loose_restrictions"
+        "exception_blame exception_text resource_restrictions worker_restrictions host_restrictions loose_restrictions"
     ),
     "scheduler.TaskGroup": "span_id dependencies",
     "scheduler.WorkerState": "address nthreads resources processing executing long_running last_seen",

@@ -108,7 +108,7 @@ def test_the_page_follows_cycles_through_the_proxy(page, cluster, tmp_path):
         return md.run(state, trigger, aggregate, radius=1.5, observations=observations, blocks=BLOCKS, split=False)
 
     def newest():
-        return page.locator("tr:has(td)").first.locator("td").all_inner_texts()
+        return page.locator("tr:has(td)").first.locator("td").all_inner_texts()[1:]  # after the name
 
     cycles = md.cycle(ds, [table, table | {"pause": 1.0 * last}, table], analyse)
     next(cycles)

@@ -70,7 +70,8 @@ class Inspection:
             transition=part.transition if is_whole else None,
             estimator=estimator,
         )
-        self.graph = Graph(self.schedule, call.runtime, Triggers(trigger, tokenize(trigger), steady=True))
+        triggers = Triggers(trigger, tokenize(trigger), steady=True, name=f"observe for {call.name}")
+        self.graph = Graph(self.schedule, call.runtime, triggers)
 
 
 def reach_only(use: Use) -> Use:

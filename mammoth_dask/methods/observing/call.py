@@ -40,6 +40,8 @@ class Call:
     source: Grids
     """Where priors are sampled: `grids`, or else those of the trajectory."""
     trajectory: Trajectory | None
+    name: str
+    """That of the method, for the dashboard."""
 
     @classmethod
     def of(
@@ -49,6 +51,7 @@ class Call:
         radius: Radius,
         observing: ObservingKeywords,
         running: RunKeywords,
+        name: str,
         for_covariances: bool = False,
         member: str | None = None,
         caps_radii: bool = False,
@@ -94,6 +97,7 @@ class Call:
             runtime=cluster.runtime(),
             source=source,
             trajectory=trajectory,
+            name=name,
         )
 
     def on(self, ds: xr.Dataset) -> "Call":

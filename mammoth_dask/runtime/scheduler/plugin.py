@@ -17,10 +17,10 @@ from distributed import Scheduler, SchedulerPlugin
 
 from ...graph.tasks import Label
 from .. import internals, skew
-from ..events import NAME, PHASES, WARNINGS, Event
+from ..events import NAME, PHASES, WARNINGS, Event, error_text
 from ..worker.splitting import Origin
 from . import parts, placement
-from .sweep import Sweep
+from .sweep import Status, Sweep
 
 if TYPE_CHECKING:
     from distributed.scheduler import TaskState
@@ -31,6 +31,7 @@ PLAIN = "Results are the same, but runs go on as plain graphs, without placement
 _PAUSE_SECONDS = 1.0
 """A paused worker keeps its tasks for this long, since most pauses end sooner than its blocks could move."""
 _RUNS_SHOWN = 6
+_JOBS_SHOWN = 3
 
 
 def _guarded(hook: Callable[..., Any]) -> Callable[..., Any]:
@@ -76,6 +77,8 @@ class Mammoth(SchedulerPlugin):
         """The runs that the scheduler still knows, by their tokens."""
         self.recent: deque[Sweep] = deque(maxlen=_RUNS_SHOWN)
         """The latest runs, for the dashboard."""
+        self.jobs: dict[tuple[str, str], Event] = {}
+        """The latest reports of `iterate`, by client and name. So a job that is run again and again has one row."""
         self.cycles: dict[str, Event] = {}
         """For each client that is cycling, the event with which its current cycle began."""
         self.parts: dict[Key, list[Key]] = {}
@@ -166,6 +169,9 @@ class Mammoth(SchedulerPlugin):
             self._soon(placement.rescue, task)
         elif finish == "forgotten":
             self._let_go(task)
+        elif finish == "erred":
+            culprit = task.exception_blame or task
+            sweep.fail(error_text(culprit.exception_text), internals.label_of(culprit))
 
     def _bind(self, task: TaskState) -> None:
         """Choose the worker of a task that has just become ready."""
@@ -221,6 +227,27 @@ class Mammoth(SchedulerPlugin):
             self.cycles[event["client"]] = event
         elif event["kind"] == "cycle ends":
             self.cycles.pop(event["client"], None)
+        elif event["kind"] == "job":
+            self._note_job(event)
+
+    def _note_job(self, job: Event) -> None:
+        name = job["client"], job["name"]
+        if name in self.jobs and self.jobs[name]["state"] != "running":
+            del self.jobs[name]  # so that it becomes the newest
+        self.jobs[name] = job
+        ended = [name for name, each in self.jobs.items() if each["state"] != "running"]
+        for name in ended[:-_JOBS_SHOWN]:
+            del self.jobs[name]
+
+    def blocks_running(self, sweep: Sweep) -> set[int]:
+        """Return the blocks of a run whose task had a thread at its worker's last heartbeat."""
+        blocks = set()
+        for worker in self.scheduler.workers.values():
+            for task in [*worker.executing, *worker.long_running]:
+                label = internals.label_of(task)
+                if label and task.key in sweep.unfinished and task.state == "processing":
+                    blocks.add(label.block)
+        return blocks
 
     def _note_status(self, address: str, status: str | None) -> None:
         """Begin to move tasks off a worker that has stopped running them."""
@@ -242,6 +269,9 @@ class Mammoth(SchedulerPlugin):
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self.cycles.pop(client, None)
+        for name, job in self.jobs.items():
+            if job["client"] == client and job["state"] == "running":
+                self.jobs[name] = job | {"state": "stopped"}
 
     @_guarded
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
@@ -263,6 +293,8 @@ class Mammoth(SchedulerPlugin):
         sweep = self.sweeps.get(origin.run)
         if progress and sweep:
             decision = parts.decide(self.scheduler, sweep, own, origin.role, skew.Progress(*progress))
+            if origin.key in sweep.unfinished and sweep.status[origin.block] in (Status.TRIGGER, Status.AGGREGATE):
+                sweep.note_progress(origin.block, attempt, skew.Progress(*progress))
             sweep.parts[origin.block] += len(decision.helpers)
 
         keys = [parts.key_of(origin, attempt, number) for number in range(started + len(decision.helpers))]

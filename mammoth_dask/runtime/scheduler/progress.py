@@ -1,4 +1,4 @@
-"""The dashboard's table of runs, as text. It holds counts and times, and never a value, a label or a path."""
+"""The dashboard's tables of runs and of `iterate`'s jobs, as text."""
 
 import math
 from collections import Counter
@@ -6,22 +6,37 @@ from collections import Counter
 import numpy as np
 
 from ...display import by_reason
-from ..events import PHASES
-from .sweep import Status, Sweep
+from ...graph.tasks import Run
+from ..events import PHASES, Event
+from .sweep import Failure, Status, Sweep
 
-COLUMNS = ("cycle", "layers done", "blocks done", "split", "time left", "dropped observations")
+COLUMNS = ("run", "cycle", "layers done", "blocks done", "split", "time left", "dropped observations")
+JOB_COLUMNS = ("iterate", "parts", "iterations done", "last iteration", "loads", "state")
 _NOTHING = "–"
 
 
 def row(sweep: Sweep, now: float) -> tuple[str, ...]:
     """Return the `COLUMNS` of one run, at the time `now` of the monotonic clock."""
     return (
+        sweep.run.name,
         _cycle(sweep),
         _layers(sweep),
         f"{sweep.blocks_done:,} of {sweep.blocks_reached:,}",
         f"{sweep.blocks_split:,}",
         _time_left(sweep, now),
         _dropped(sweep),
+    )
+
+
+def job_row(job: Event) -> tuple[str, ...]:
+    """Return the `JOB_COLUMNS` of one job of `iterate`."""
+    return (
+        job["name"],
+        f"{job['parts']:,}",
+        f"{job['iterations']:,} of at most {job['most']:,}",
+        f"{job['seconds']:.2f} s" if job["iterations"] else _NOTHING,
+        f"{job['loads']:,}",
+        job["state"],
     )
 
 
@@ -51,6 +66,8 @@ def _time_left(sweep: Sweep, now: float) -> str:
     """Return the time left, if the remaining tasks and cycles go at the same rate as the finished ones did."""
     left = len(sweep.unfinished)
     done = sum(sweep.tasks[role] for role in PHASES) - left
+    if sweep.failure:
+        return _failure(sweep.run, sweep.failure)
     if not left:
         return "done"
     if not sweep.keys:
@@ -63,6 +80,14 @@ def _time_left(sweep: Sweep, now: float) -> str:
     if sweep.cycle and sweep.cycle["seconds_after"]:
         text += f", then {_rounded(sweep.cycle['seconds_after'])} for later cycles"
     return text
+
+
+def _failure(run: Run, failure: Failure) -> str:
+    if failure.block is None:
+        return f"failed in an input: {failure.error}"
+    index = np.unravel_index(failure.block, run.shape)
+    place = ", ".join(f"{dim} {at}" for dim, at in zip(run.dims, index))
+    return f"failed in the {failure.role} of block {failure.block} ({place}): {failure.error}"
 
 
 def _rounded(seconds: float) -> str:

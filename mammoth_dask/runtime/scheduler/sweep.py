@@ -4,13 +4,14 @@ import math
 import time
 from collections import Counter, defaultdict
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from dask.typing import Key
 
 from ...graph.tasks import Label, Run
 from ..events import PHASES, Event
-from ..skew import SplitRule, Tally
+from ..skew import Progress, SplitRule, Tally
 
 
 class Status(IntEnum):
@@ -22,6 +23,15 @@ class Status(IntEnum):
     WAITS_FOR_HALOS = 3
     AGGREGATE = 4
     DONE = 5
+    FAILED = 6
+
+
+class Failure(NamedTuple):
+    """The first error of a run. `block` is None if it came from a task outside the run, such as a load."""
+
+    error: str
+    block: int | None = None
+    role: str = ""
 
 
 _STATUS_AFTER = {
@@ -61,6 +71,9 @@ class Sweep:
         """The observations that each task dropped, by reason. A task that ran twice counts once."""
         self.began = 0.0
         """When its first trigger or aggregate started, by the monotonic clock."""
+        self.reports: dict[int, dict[str, Progress]] = {}
+        """For each block with a long task under way, the last report of that task and of its parts, by attempt."""
+        self.failure: Failure | None = None
 
         self.unbound: dict[int, Label] = {}
         """The blocks that this run loads itself, and that no worker has been given yet."""
@@ -87,8 +100,13 @@ class Sweep:
         """Note the new state of a task."""
         if label.role not in PHASES:
             return
+        if self.reports and self.status[label.block] == _STATUS_AFTER[label.role, "processing"]:
+            self.reports.pop(label.block, None)
+        if state in ("released", "erred") and self.status[label.block] == _STATUS_AFTER[label.role, "processing"]:
+            self.status[label.block] = Status.WAITING  # it was cancelled, or has lost its worker
         if state == "waiting":
             self.unstarted[label.role].add(key)
+            self.failure = None  # it is being tried again
             if key not in self.unfinished:  # its result was lost with a worker
                 self._expect(key, label.block)
             return
@@ -103,6 +121,26 @@ class Sweep:
             if not self.tasks_left[label.block]:  # in a run that only observes, a block has no aggregate
                 self.status[label.block] = Status.DONE
                 self.unbind(label.block)
+
+    def fail(self, error: str, culprit: Label | None) -> None:
+        """Note that a task has failed, or cannot run. `culprit` is the label of the task that raised, if it has one."""
+        if culprit is None or culprit.run.token != self.run.token:
+            self.failure = self.failure or Failure(error)
+            return
+        self.status[culprit.block] = Status.FAILED
+        self.failure = self.failure or Failure(error, culprit.block, culprit.role)
+
+    def note_progress(self, block: int, attempt: str, progress: Progress) -> None:
+        self.reports.setdefault(block, {})[attempt] = progress
+
+    def shares_done(self) -> dict[int, float]:
+        """Return how much of its task is done, for each block that has reported, from the time spent and left."""
+        shares = {}
+        for block, by_attempt in self.reports.items():
+            elapsed = sum(each.elapsed for each in by_attempt.values())
+            remaining = sum(each.remaining for each in by_attempt.values())
+            shares[block] = elapsed / (elapsed + remaining)
+        return shares
 
     def bind(self, block: int, worker: str) -> None:
         """Note which worker a block is given to."""
@@ -123,6 +161,9 @@ class Sweep:
         if was_whole:
             self.finished[event["role"]] += 1
             self.seconds[event["role"]] += event["stop"] - event["start"]
+        by_attempt = self.reports.get(event["block"])
+        if by_attempt and event["part"]:
+            by_attempt[event["attempt"]] = Progress(event["stop"] - event["start"], 0.0, split_before=True)
         if event.get("dropped"):
             self.dropped[event["role"], event["block"]] = event["dropped"]
 
