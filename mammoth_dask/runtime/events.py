@@ -17,8 +17,6 @@ WARNINGS = f"{NAME}-warnings"
 PHASES = ("trigger", "aggregate")
 """The roles of the tasks that do a run's work. Tasks of every other role only pass data on, and run at once."""
 
-_LONGEST_ERROR = 300
-
 listeners: list[Callable[[Event], None]] = []
 
 
@@ -26,9 +24,3 @@ def publish(event: Event) -> None:
     """Hand an event to every monitor that is open in this process. Its `kind` says what happened."""
     for listener in list(listeners):
         listener(event)
-
-
-def error_text(text: str) -> str:
-    """Shorten the text of an error to one line that the dashboard has room for."""
-    line = " ".join(text[: 10 * _LONGEST_ERROR].split())
-    return line if len(line) <= _LONGEST_ERROR else f"{line[:_LONGEST_ERROR]}…"

@@ -6,7 +6,7 @@ from types import TracebackType
 
 from distributed import Client
 
-from .events import NAME, error_text
+from .events import NAME
 
 
 @dataclass
@@ -38,8 +38,7 @@ class JobReport:
         if error is None:
             self.state = "done"
         elif isinstance(error, Exception):
-            notes = getattr(error, "__notes__", ())
-            self.state = "failed: " + error_text(", ".join([repr(error), *notes]))
+            self.state = f"failed with {type(error).__name__}"  # its text may never have left the caller
         else:
             self.state = "stopped"
         with suppress(Exception):  # a lost scheduler must not hide the error that ended the job

@@ -211,6 +211,7 @@ def test_a_system_without_an_answer_names_its_point(change, keywords, cause):
         ({"drift": "slope"}, "drift='slope' is no variable"),
         ({"drift": {"h": "slope"}}, "no column 'slope' for the drift"),
         ({"drift": 3}, "must list names"),
+        ({"variable": None}, "drift='h' to make it a drift"),
         ({"outlier": 3}, "use buddy="),
     ],
 )

@@ -1,11 +1,10 @@
 """What the dashboard's page shows. `test_gateway.py` follows it through a proxy."""
 
-import re
 import time
 from functools import partial
 
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
 
 import mammoth_dask as md
 from mammoth_dask.graph.tasks import Label, Run
@@ -99,7 +98,7 @@ def test_runs_are_named_and_an_input_can_fail(alone):
 
     rows = [progress.row(sweep, 0) for sweep in alone.cluster.scheduler.plugins[NAME].recent]
     assert [row[0] for row in rows] == ["run(trigger, aggregate)", "cressman"]
-    assert re.fullmatch(r"failed in .*: OSError\('the disk is gone'\)", rows[1][5])
+    assert rows[1][5] == "failed in an input, with OSError"
 
 
 def test_the_page_shows_what_is_queued_running_and_failed_and_keeps_text_as_text(alone, page, tmp_path):
@@ -108,7 +107,7 @@ def test_the_page_shows_what_is_queued_running_and_failed_and_keeps_text_as_text
 
     def failing(state, obs):
         if not gate.exists():
-            time.sleep(0.1)
+            time.sleep(1)
         elif obs.y > 15 and obs.x < 5:
             raise ValueError(text)
         return {"innovation": obs.value}
@@ -121,18 +120,21 @@ def test_the_page_shows_what_is_queued_running_and_failed_and_keeps_text_as_text
     with pytest.raises(KeyError):
         md.iterate([1, 2], mapper, merge=lambda reduced, iteration: iteration + 1, broadcast=0)
     page.goto(alone.dashboard_link.removesuffix("status") + "mammoth")
-    page.get_by_text(f"failed: KeyError('{text}'), while mapping part").wait_for()
+    page.get_by_text("failed with KeyError").wait_for()
     assert page.locator("td").all_inner_texts()[:3] == [text, "2", "2 of at most 100"]
 
     def column(name):
         return page.evaluate(f"[...{BLOCKS}.{name}]")
 
     ds, table = scene(seconds=0, others=0, blocks=2, hot=(1, 0))
+    ds = ds.persist()
+    wait(ds)  # so that no trigger waits for a load
     future = alone.compute(run(ds, table, (failing, aggregate)))
-    wait_until(lambda: any("%" in each for each in column("text")) and "queued" in column("status"), pause=0.1)
-    assert column("status").count("trigger") == 1
-
-    gate.touch()
+    try:
+        wait_until(lambda: "%" in "".join(column("text")), seconds=40, pause=0.2)
+        assert column("status").count("trigger") == 1 and "queued" in column("status")
+    finally:
+        gate.touch()
     with pytest.raises(ValueError, match="made"):
         future.result()
     page.get_by_text(f"failed in the trigger of block 2 (y 1, x 0): ValueError('{text}')").wait_for()

@@ -135,7 +135,7 @@ class _Kriging(Analysis):
         describing = list(self.drift.values())
         self.call = method.call(ds, table, describing=describing)
         self._check_drift(table)
-        self.is_creating = self._lacks_the_variable()
+        self.is_creating = self._lacks_the_variable(table)
         if self.is_creating:
             self.call = method.call(with_empty_variables(self.call, table, keywords), table, describing=describing)
         call = self.call
@@ -169,12 +169,25 @@ class _Kriging(Analysis):
             if name == self.keywords.variable:
                 raise ValueError(f"drift={name!r} is the variable that is kriged: give the result another variable=")
 
-    def _lacks_the_variable(self) -> bool:
+    def _lacks_the_variable(self, table: Table) -> bool:
         variable = self.keywords.variable
         others = [name for name in self.call.on_grid if name not in self.drift]
         if variable is None:
+            if len(others) == 1:
+                self._refuse_a_likely_drift(others[0], table)
             return not others
         return variable.casefold() not in {name.casefold() for name in others}
+
+    def _refuse_a_likely_drift(self, name: str, table: Table) -> None:
+        """Refuse to correct the state's only variable with values that lie beside a column of that very name."""
+        column = table.find(name)
+        values = table.find(self.keywords.value)
+        if column and values and column != values and not table.find("variable") and not self.keywords.prior:
+            raise ValueError(
+                f"ds has only {name!r}, and the table has a column {column!r} beside its values in {values!r}. Pass "
+                f"variable={name!r} to correct it with those values, drift={name!r} to make it a drift, or another "
+                f"variable= to create that one"
+            )
 
     def _background_error(self) -> BackgroundError | None:
         """Return what `outlier=` measures an innovation by, beside its row's error."""

@@ -17,7 +17,7 @@ from distributed import Scheduler, SchedulerPlugin
 
 from ...graph.tasks import Label
 from .. import internals, skew
-from ..events import NAME, PHASES, WARNINGS, Event, error_text
+from ..events import NAME, PHASES, WARNINGS, Event
 from ..worker.splitting import Origin
 from . import parts, placement
 from .sweep import Status, Sweep
@@ -171,7 +171,7 @@ class Mammoth(SchedulerPlugin):
             self._let_go(task)
         elif finish == "erred":
             culprit = task.exception_blame or task
-            sweep.fail(error_text(culprit.exception_text), internals.label_of(culprit))
+            sweep.fail(culprit.exception_text, internals.label_of(culprit))
 
     def _bind(self, task: TaskState) -> None:
         """Choose the worker of a task that has just become ready."""

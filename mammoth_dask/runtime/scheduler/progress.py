@@ -13,6 +13,7 @@ from .sweep import Failure, Status, Sweep
 COLUMNS = ("run", "cycle", "layers done", "blocks done", "split", "time left", "dropped observations")
 JOB_COLUMNS = ("iterate", "parts", "iterations done", "last iteration", "loads", "state")
 _NOTHING = "–"
+_LONGEST_ERROR = 300
 
 
 def row(sweep: Sweep, now: float) -> tuple[str, ...]:
@@ -84,10 +85,12 @@ def _time_left(sweep: Sweep, now: float) -> str:
 
 def _failure(run: Run, failure: Failure) -> str:
     if failure.block is None:
-        return f"failed in an input: {failure.error}"
+        kind, _, _ = failure.error.partition("(")  # the rest may hold a path or a URL
+        return f"failed in an input, with {kind[:_LONGEST_ERROR]}"
+    error = failure.error if len(failure.error) <= _LONGEST_ERROR else f"{failure.error[:_LONGEST_ERROR]}…"
     index = np.unravel_index(failure.block, run.shape)
     place = ", ".join(f"{dim} {at}" for dim, at in zip(run.dims, index))
-    return f"failed in the {failure.role} of block {failure.block} ({place}): {failure.error}"
+    return f"failed in the {failure.role} of block {failure.block} ({place}): {error}"
 
 
 def _rounded(seconds: float) -> str:

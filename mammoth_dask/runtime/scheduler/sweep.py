@@ -100,13 +100,14 @@ class Sweep:
         """Note the new state of a task."""
         if label.role not in PHASES:
             return
-        if self.reports and self.status[label.block] == _STATUS_AFTER[label.role, "processing"]:
+        if int(self.status[label.block]) == _STATUS_AFTER[label.role, "processing"]:
             self.reports.pop(label.block, None)
-        if state in ("released", "erred") and self.status[label.block] == _STATUS_AFTER[label.role, "processing"]:
-            self.status[label.block] = Status.WAITING  # it was cancelled, or has lost its worker
+            if state in ("released", "erred"):  # it has failed, was cancelled, or has lost its worker
+                self.status[label.block] = Status.WAITING
         if state == "waiting":
             self.unstarted[label.role].add(key)
-            self.failure = None  # it is being tried again
+            if self.failure and self.failure.block in (None, label.block):  # it is being tried again
+                self.failure = None
             if key not in self.unfinished:  # its result was lost with a worker
                 self._expect(key, label.block)
             return
