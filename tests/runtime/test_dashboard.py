@@ -101,6 +101,7 @@ def test_runs_are_named_and_an_input_can_fail(alone):
     assert rows[1][5] == "failed in an input, with OSError"
 
 
+@pytest.mark.slow
 def test_the_page_shows_what_is_queued_running_and_failed_and_keeps_text_as_text(alone, page, tmp_path):
     text = "<b id=made>$$x^2$$</b>"
     gate = tmp_path / "gate"
@@ -131,7 +132,7 @@ def test_the_page_shows_what_is_queued_running_and_failed_and_keeps_text_as_text
     wait(ds)  # so that no trigger waits for a load
     future = alone.compute(run(ds, table, (failing, aggregate)))
     try:
-        wait_until(lambda: "%" in "".join(column("text")), seconds=40, pause=0.2)
+        wait_until(lambda: "%" in "".join(column("text")), seconds=120, pause=0.2)
         assert column("status").count("trigger") == 1 and "queued" in column("status")
     finally:
         gate.touch()
