@@ -161,7 +161,14 @@ def workers():
     rows = 9 * OPTIONS.rows
     local = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 2, "threads_per_worker": 1}
     with members(rows) as folder, LocalCluster(memory_limit="1.5GB", **local) as cluster, Client(cluster):
-        print(f"{rows} rows on two workers of 1.5 GB: {measured(folder, rows)[1]:.0f} s by the clock")
+        processes = [psutil.Process(worker.pid) for worker in cluster.workers.values()]
+        with sampling(lambda: max(each.memory_info().rss for each in processes), 0.1) as peaks:
+            _, by_the_clock, _ = measured(folder, rows)
+        seconds = sum(sum(each.cpu_times()[:2]) for each in processes)
+    print(
+        f"{rows} rows on two workers of 1.5 GB: {by_the_clock:.0f} s by the clock, and {seconds:.0f} s of their "
+        f"processor time; a worker held at most {max(peaks) / 1e9:.2f} GB"
+    )
 
 
 if __name__ == "__main__":

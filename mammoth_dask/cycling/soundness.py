@@ -15,6 +15,9 @@ from ..io.writing.members import member_dimension
 from ..observations.roles import is_about_another
 from .digests import is_lazy
 
+_HUGE = 1e30
+"""From here on, a number is a fill value or an overflow, and counts as infinite."""
+
 
 class _Health(NamedTuple):
     """How much of a variable holds numbers."""
@@ -64,7 +67,9 @@ def _health_of(state: xr.Dataset, names: list[Hashable]) -> dict[Hashable, _Heal
         if variable is None or variable.dtype.kind != "f" or not variable.size:
             continue
         axes = tuple(axis for axis, dim in enumerate(variable.dims) if dim != member)
-        measures[name] = (np.isfinite(variable.data).mean(axes), np.isinf(variable.data).any())
+        sizes = abs(variable.data)
+        huge = min(_HUGE, float(np.finfo(variable.dtype).max))
+        measures[name] = ((sizes < huge).mean(axes), (sizes >= huge).any())
     if any(state.variables[name].chunks is not None for name in measures):
         (measures,) = dask.compute(measures)
     return {name: _Health(np.ravel(finite), bool(has_infinity)) for name, (finite, has_infinity) in measures.items()}
@@ -73,7 +78,7 @@ def _health_of(state: xr.Dataset, names: list[Hashable]) -> dict[Hashable, _Heal
 def _damage(before: _Health, now: _Health) -> str | None:
     """Describe what shows that a variable has blown up, or return None."""
     if now.has_infinity and not before.has_infinity:
-        return "has become infinite"
+        return "has become infinite, or as huge as a fill value"
     worst = now.finite.min()
     was_whole = before.finite.min() == 1
     has_lost_most = worst < before.finite.min() / 2

@@ -53,14 +53,14 @@ class _Piece(NamedTuple):
 
     source: Any
     """A `WindowReader`, or an array of xarray's that reads lazily."""
-    index: tuple[int | range | None, ...]
+    selection: tuple[int | range | None, ...]
     """As in NumPy: a number drops an axis of the source, and None adds one."""
 
     def box(self, within: Box) -> Box:
         """Return the box of the source that holds a box of the chunk."""
         parts = iter(within)
         box = []
-        for item in self.index:
+        for item in self.selection:
             if isinstance(item, int):
                 box.append(slice(item, item + 1))
                 continue
@@ -82,7 +82,7 @@ class Windows:
     def read(self, window: Box) -> np.ndarray:
         values = np.empty([part.stop - part.start for part in window], self.dtype)
         for source, box, place in self._parts(window):
-            out = values[(*place, ...)]
+            out = values[place]
             if isinstance(source, WindowReader) and out.flags.c_contiguous:
                 source.read_into(box, out.reshape([part.stop - part.start for part in box]))
             elif isinstance(source, WindowReader):
@@ -164,7 +164,7 @@ def _traced(array: da.Array) -> Windows | None:
         piece = _piece_of((array.name, *index), layers)
         if piece is None or piece.source.dtype != array.dtype:
             return None
-        lengths = [1 if item is None else len(item) for item in piece.index if not isinstance(item, int)]
+        lengths = [1 if item is None else len(item) for item in piece.selection if not isinstance(item, int)]
         if lengths != [sizes[at] for sizes, at in zip(array.chunks, index)]:
             return None
         pieces[index] = piece
@@ -212,7 +212,7 @@ def _selected(piece: _Piece | None, selection: tuple[Any, ...]) -> _Piece | None
     """Apply numbers, new axes and slices without steps to a piece. Return None for any other selection."""
     if piece is None:
         return None
-    remaining = list(piece.index)
+    remaining = list(piece.selection)
     index: list[int | range | None] = []
     for item in selection:
         if item is None:

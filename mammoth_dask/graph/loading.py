@@ -182,7 +182,7 @@ def _from_files(
     name = "load-" + tokenize(repr((described, layout.dims, blocks.chunks, at_once)))
 
     keys = [(name, *index) for index in blocks.indices]
-    layer = {}
+    layer: dict[Any, Task] = {}
     for block, (key, index) in enumerate(zip(keys, blocks.indices)):
         window = dict(zip(layout.dims, blocks.slices(block)))
         chunks = [TaskRef((array.name, *chunk_index(variables[each], layout, index))) for each, array in others.items()]

@@ -37,6 +37,7 @@ def in_place(ds, observations=None):
         (3, lambda ds: ds.where(ds.x > 7), "is NaN in 88.9% of the cells, against 33.3%"),
         (3, lambda ds: ds.where((ds.member != 1) | (ds.x != 5)), "of member 2 of 4"),
         (3, lambda ds: ds.where(ds.x != 5, np.inf), "has become infinite"),
+        (0, lambda ds: ds.where(ds.x < 7, 9.97e36), "as huge as a fill value"),
         (0, in_place, "is NaN in 100%"),
     ],
 )

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -89,7 +89,7 @@ class WindowWrites:
         self, variables: Mapping[Hashable, xr.Variable], destinations: Mapping[Hashable, list[Destination]]
     ) -> None:
         layer_name = f"write-{uuid.uuid4().hex}"
-        tasks = {}
+        tasks: dict[Any, Task] = {}
         self._rows: list[tuple[Hashable, slice]] = []
         for name, variable in variables.items():
             array = variable.data
