@@ -278,3 +278,22 @@ def test_what_has_no_meaning_is_refused():
         binned(ds.assign(x_bnds=ds.x_bnds + np.array([0, 0.5])), rows)
     with pytest.raises(ValueError, match="one point and no bounds"):
         binned(xr.Dataset(coords={"x": [1.0]}), rows)
+
+
+def test_cross_validation_takes_the_other_rows_of_the_cell():
+    def mean(transitions, state):
+        return {"total": transitions.value.mean()}
+
+    ds = grid_of(**UNEVEN)
+    rows = {"x": [1, 2, 3, -3], "y": 2, "value": [1.0, 2, 6, 9]}
+    own = md.cross_validate(md.run, ds, rows, trigger=passing, aggregate=mean, radius="cell", outputs={"total": float})
+    np.testing.assert_array_equal(own.total_estimate, [4, 3.5, 1.5, np.nan])
+    np.testing.assert_array_equal(md.cross_validate(md.cressman, ds, rows, radius="cell").estimate, own.total_estimate)
+
+
+def test_the_real_orca_grid_holds_rows_all_over_its_sea(data):
+    ds = md.open_state(data / "ocean-curvilinear/orca2_votemper.nc")
+    sea = ds.votemper.notnull().values
+    rng = np.random.default_rng(0)
+    lat, lon = (each.values[sea] + rng.uniform(-0.3, 0.3, sea.sum()) for each in (ds.nav_lat, ds.nav_lon))
+    assert binned(ds, {"lat": lat.clip(max=90), "lon": lon, "value": 1.0}).n.sum() == sea.sum()
