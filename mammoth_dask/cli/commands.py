@@ -49,7 +49,7 @@ _TAKES = _offered_methods()
 _KEYWORDS = {keyword: each for own in _TAKES.values() for keyword, each in own.items()}
 _METHOD_NAMES = {name: name for name in _TAKES} | {name.replace("_", "-"): name for name in _TAKES}
 _METHOD_NAMES["oi"] = "optimal_interpolation"
-_COMPILABLE_NAMES = [spelling for spelling, name in _METHOD_NAMES.items() if name in compiling.COMPILABLE]
+_COMPILABLE_NAMES = {name: name for name in compiling.COMPILABLE} | _METHOD_NAMES
 
 
 def _flag(keyword: str) -> str:
@@ -273,11 +273,11 @@ def plan(method: str | None, scheduler: str | None, storage_options: dict[str, A
 
 
 @main.command("compile")
-@click.argument("methods", nargs=-1, type=click.Choice(_COMPILABLE_NAMES), metavar="[METHOD]...")
+@click.argument("methods", nargs=-1, type=click.Choice(list(_COMPILABLE_NAMES)), metavar="[METHOD]...")
 def compile_kernels(methods: tuple[str, ...]) -> None:
     """Compile the built-in methods, or those named, so that later runs on this kind of processor need not."""
     with _without_tracebacks():
-        for name in [_METHOD_NAMES[method] for method in methods] or compiling.COMPILABLE:
+        for name in [_COMPILABLE_NAMES[method] for method in methods] or compiling.COMPILABLE:
             began = time.monotonic()
             compiling.compile_method(name)
             if cache.has_failed():

@@ -29,6 +29,10 @@ class _Scene(NamedTuple):
     radius: Any
 
 
+def _covariance(distance: np.ndarray) -> np.ndarray:
+    return np.exp(-distance / 80)
+
+
 _Keywords = dict[str, Any]
 _FILTER: list[_Keywords] = [{}, {"stride": 2}, {"inflation": AdaptiveInflation()}, {"max_observations": 5}]
 _VARIANTS: dict[str, list[_Keywords]] = {
@@ -38,6 +42,7 @@ _VARIANTS: dict[str, list[_Keywords]] = {
         {"length_scale": "80 km", "background_error": 1},
         {"length_scale": "80 km", "background_error": 1, "buddy": 4, "outputs": ["error"], "max_observations": 5},
     ],
+    "kriging": [{"covariance": _covariance}, {"covariance": _covariance, "max_observations": 5, "outputs": ["error"]}],
     "cressman": [{}],
     "barnes": [{"length_scale": "80 km"}],
 }
@@ -73,7 +78,7 @@ def _analyse(method: Callable[..., Any], state: xr.Dataset, scene: _Scene, keywo
 def _scenes(dtype: type) -> Iterator[_Scene]:
     """Yield a scene for each kind of grid."""
     rng = np.random.default_rng(0)
-    values = rng.normal(size=(_MEMBERS, _LEVELS, _SIDE, _SIDE)).astype(dtype)
+    values: np.ndarray = rng.normal(size=(_MEMBERS, _LEVELS, _SIDE, _SIDE)).astype(dtype)
     degrees = np.arange(_SIDE, dtype=float)
     lat, lon = rng.uniform(1, _SIDE - 2, (2, _ROWS))
     table = pd.DataFrame({"lat": lat, "lon": lon, "value": rng.normal(size=_ROWS), "error": 1.0, "variable": "t"})

@@ -10,9 +10,8 @@ from distributed import Scheduler, SchedulerPlugin
 
 from .. import internals
 from ..events import NAME, WARNINGS
+from ..worker.shelf import PUT, TAKE
 
-TAKE = f"{NAME}-take-kernel"
-PUT = f"{NAME}-put-kernel"
 _PATIENCE_SECONDS = 120
 """For how long workers wait for the one that is compiling, which may be frozen."""
 

@@ -9,9 +9,11 @@ from distributed import Worker
 from ...simd import cache
 from .. import contract
 from ..events import NAME
-from ..scheduler.shelf import PUT, TAKE
 from .attempts import current_worker
 
+TAKE = f"{NAME}-take-kernel"
+PUT = f"{NAME}-put-kernel"
+"""The names of the scheduler's handlers."""
 _POLL_SECONDS = 0.2
 _REPLY_SECONDS = 20
 """After this long without a reply, the worker compiles for itself."""
