@@ -224,7 +224,7 @@ def test_a_pattern_finds_a_store_that_a_kill_left_without_its_name(folder, monke
 
 
 FULL_DISK = """
-import os, shutil, sys, warnings
+import gc, os, shutil, sys, warnings
 from tests.io.test_publishing import KINDS, Job, add_noise, contents
 
 warnings.simplefilter("ignore")
@@ -234,6 +234,7 @@ for kind in KINDS:
         job = Job(kind, folder, size=20_000, change=add_noise)
         job.prepare()
         before = contents(folder)
+        gc.collect()  # deleted files that are still open would give room later
         with open(f"{sys.argv[1]}/ballast", "wb") as file:
             file.write(bytes(shutil.disk_usage(folder).free - room))
         try:
