@@ -138,7 +138,7 @@ def _plot(source: ColumnDataSource) -> figure:
     plot.outline_line_color = None
     plot.axis.axis_label_text_font_style = "normal"
     blocks = plot.rect("x", "y", _SIDE, _SIDE, color="colour", line_color="edge", line_width="width", source=source)
-    bar = {"left": dodge("x", -_SIDE / 2), "right": "bar_end", "y": dodge("y", -0.4), "height": 0.14}
+    bar: dict[str, Any] = {"left": dodge("x", -_SIDE / 2), "right": "bar_end", "y": dodge("y", -0.4), "height": 0.14}
     plot.hbar(**bar, fill_color="#333333", line_color=None, source=source)
     plot.text("x", "y", "text", source=source, text_align="center", text_baseline="middle", text_font_style="bold")
     tooltips = [("block", "@block"), ("status", "@status"), ("parts", "@parts")]
@@ -159,7 +159,9 @@ def _label_axes(plot: figure, run: Run) -> None:
 def _label(axis: Axis, title: str, blocks: int, panels: int) -> None:
     """Number the blocks along an axis, afresh in each panel."""
     step = math.ceil(blocks * panels / _MOST_TICKS)
-    labels = {panel * (blocks + 1) + index: str(index) for panel in range(panels) for index in range(0, blocks, step)}
+    labels: dict[Any, Any] = {}
+    for panel in range(panels):
+        labels |= {panel * (blocks + 1) + index: str(index) for index in range(0, blocks, step)}
     axis.ticker = FixedTicker(ticks=list(labels))
     axis.major_label_overrides = labels
     axis.bounds = (-0.5, panels * (blocks + 1) - 1.5)

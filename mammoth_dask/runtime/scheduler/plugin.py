@@ -171,7 +171,7 @@ class Mammoth(SchedulerPlugin):
             self._let_go(task)
         elif finish == "erred":
             culprit = task.exception_blame or task
-            sweep.fail(culprit.exception_text, internals.label_of(culprit))
+            sweep.fail(culprit.exception_text or "", internals.label_of(culprit))
 
     def _bind(self, task: TaskState) -> None:
         """Choose the worker of a task that has just become ready."""
@@ -244,8 +244,9 @@ class Mammoth(SchedulerPlugin):
         blocks = set()
         for worker in self.scheduler.workers.values():
             for task in [*worker.executing, *worker.long_running]:
-                label = internals.label_of(task)
-                if label and task.key in sweep.unfinished and task.state == "processing":
+                is_running = task.state == "processing" and task.key in sweep.unfinished
+                label = internals.label_of(task) if is_running else None
+                if label:
                     blocks.add(label.block)
         return blocks
 
