@@ -33,7 +33,7 @@ def blocks_of(ds: xr.Dataset) -> dict[tuple[int, ...], Delayed]:
     order = list(ds.variables)
 
     name = f"dataset-block-{uuid4().hex}"
-    tasks = {}
+    tasks: dict[Any, Task] = {}
     for index in product(*(range(len(each)) for each in slices)):
         along = dict(zip(dims, index))
         window = {dim: each[at] for dim, each, at in zip(dims, slices, index)}
