@@ -13,7 +13,7 @@ from .io.storage.locations import StorageOptions
 from .io.tables.reading import read_for_call
 from .observations import sparse
 from .observations.partitions import from_dask
-from .observations.table import Table, from_columns, from_frame
+from .observations.table import Table, from_frame, from_mapping
 from .runtime import cluster
 
 State = TypeVar("State", xr.Dataset, xr.DataArray)
@@ -59,7 +59,7 @@ def as_table(observations: Observations | None, ds: xr.Dataset, storage_options:
     if isinstance(observations, xr.Dataset | xr.DataArray):
         return sparse.from_xarray(observations, ds)
     if isinstance(observations, Mapping):
-        return from_columns(observations)
+        return from_mapping(observations)
     if is_dask_collection(observations) and is_dataframe_like(observations):
         return from_dask(observations, cluster.ship)
     raise TypeError(

@@ -8,7 +8,13 @@ from tests.conftest import ROOT
 nbclient = pytest.importorskip("nbclient")
 nbformat = pytest.importorskip("nbformat")
 
-PICTURES = {"1-first-steps": 2, "2-cycling-a-storm": 3, "3-hot-spots": 3, "4-your-own-files": 1}
+PICTURES = {
+    "1-first-steps": 2,
+    "2-cycling-a-storm": 3,
+    "3-hot-spots": 3,
+    "4-your-own-files": 1,
+    "5-points-on-a-grid": 2,
+}
 
 
 def test_every_notebook_is_run():

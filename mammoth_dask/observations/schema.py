@@ -20,8 +20,9 @@ _LENGTHS = re.compile(r"[ck]?m|(centi|kilo)?met(er|re)s?|ft|feet|gpm", re.IGNORE
 _PRESSURES = re.compile(r"[hk]?pa|(hecto)?pascals?|mb|db|(m|d|milli|deci)?bars?", re.IGNORECASE)
 COUNTERS = {"month": 30, "day": 1, "doy": 1, "dayofyear": 1, "day_of_year": 1}
 """The days in one step of each."""
-_DAY_COUNTS = re.compile(r"m?jd|juld|julian\w*|epoch|y+m+d+h*", re.IGNORECASE)
+_DAY_COUNTS = re.compile(r"m?jd|juld|julian\w*|epoch", re.IGNORECASE)
 """The names of dates that are given as one number."""
+DATE_NUMBER = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)([0-2]\d)?([0-5]\d)?([0-5]\d)?")
 _LEAST_DATE_NUMBER = 1e7
 """A larger number in a column of times is a date: 20240131, or seconds since some epoch."""
 _BOOKKEEPING = re.compile(r"creat\w+|updated?|modified|recei\w+|process\w+|ingest\w*|ref(erence)?|init\w*|base|issued?")
@@ -172,9 +173,19 @@ def counter_columns(table: Table) -> list[str]:
 
 
 def numbered_times(table: Table) -> list[str]:
-    """Return the columns that are named as times but give no unit, so that only their being equal means anything."""
+    """Return the columns that seem to be times but give no unit, so that only their being equal means anything."""
     bare = [name for name, attrs in _numeric(table).items() if not attrs.keys() & {"units", "standard_name"}]
-    return [name for name in bare if best("time", {name: {}}, Evidence.USUAL_NAME) or _DAY_COUNTS.fullmatch(name)]
+    return [name for name in bare if _is_named_as_time(name) or _spells_a_date(table.columns[name])]
+
+
+def _is_named_as_time(name: str) -> bool:
+    return bool(best("time", {name: {}}, Evidence.USUAL_NAME) or _DAY_COUNTS.fullmatch(name))
+
+
+def _spells_a_date(numbers: np.ndarray) -> bool:
+    """Tell whether a column begins with a number such as 20240131 or 2024013112."""
+    first = first_known(numbers)
+    return first is not None and bool(DATE_NUMBER.fullmatch(f"{first:.15g}"))
 
 
 def is_named_as_days(column: str) -> bool:

@@ -282,6 +282,16 @@ def thinned_in(frame: pd.DataFrame) -> int:
     return int(frame["count"].sum()) - len(frame) if "count" in frame else 0
 
 
+def from_mapping(given: Mapping[Any, Any]) -> Table:
+    """Return the table of a user's mapping of columns. Columns `NAME_units` count as they do in a frame."""
+    table = from_columns(given)
+    if not any(f"{name}_units" in table.columns for name in table.columns):
+        return table
+    frame = as_frame(table.columns)
+    frame.attrs = {"units": table.units, **table.declared}
+    return from_frame(frame)
+
+
 def from_columns(given: Mapping[Any, Any]) -> Table:
     columns = {str(name): as_column(values) for name, values in given.items()}
     lengths = {name: len(values) for name, values in columns.items() if values.ndim}

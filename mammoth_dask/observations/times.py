@@ -17,13 +17,12 @@ from ..units import convert
 from .columns import as_column, first_known, holds_dates
 from .polls import Summary
 from .roles import time_parts
-from .schema import COUNTERS, date_columns, is_named_as_days
+from .schema import COUNTERS, DATE_NUMBER, date_columns, is_named_as_days
 from .table import Table
 
 DAY = 86400
 _SECOND = np.timedelta64(1, "s")
 _EPOCH = np.datetime64(0, "s")
-_DATE_NUMBER = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)([0-2]\d)?([0-5]\d)?([0-5]\d)?")
 _MOST_SECONDS = 1e11
 """A larger count since 1970 is one of milliseconds."""
 _SECONDS_IN = {"hour": 3600, "minute": 60, "second": 1}
@@ -249,7 +248,7 @@ def _spelt_out(numbers: np.ndarray) -> np.ndarray:
     """Return numbers such as 20240131 or 2024013112 as ISO text. Any others stay as they are."""
     texts = []
     for number in numbers:
-        match = _DATE_NUMBER.fullmatch(f"{number:.15g}")
+        match = DATE_NUMBER.fullmatch(f"{number:.15g}")
         if not match:
             return numbers
         texts.append("{}-{}-{} {}:{}:{}".format(*match.groups("00")))

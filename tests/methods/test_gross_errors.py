@@ -184,7 +184,7 @@ def test_land_stored_as_an_undeclared_fill_value_is_neither_sampled_nor_changed(
 
 
 @pytest.mark.parametrize(
-    ("column", "times"), [("time", [0, 1, 2]), ("JULD", [25000.5, 25010.5]), ("mjd", [59000, 59001])]
+    ("column", "times"), [("time", [0, 1, 2]), ("JULD", [25000.5, 25010.5]), ("MESS_DATUM", [2021010112, 2021030113])]
 )
 def test_a_series_whose_times_have_no_unit_is_not_blended(column, times):
     series = pd.concat(stations().assign(**{column: time}) for time in times)

@@ -58,3 +58,10 @@ def test_so_is_one_under_its_usual_name(coordinate, column):
     ds, table = case()
     with pytest.raises(ValueError, match="contradicts"):
         md.letkf(ds.assign_coords(coordinate), table.assign(**column), radius=4)
+
+
+def test_a_mapping_of_columns_declares_units_as_a_frame_does():
+    levels = "depth", [0.0, 1.0], {"units": "km", "positive": "down"}
+    ds = xr.Dataset({"t": (("depth", "x"), [[1.0, 1], [2, 2]])}, {"depth": levels})
+    rows = {"x": 0.0, "depth": [0.0, 500], "depth_units": "m", "value": 1.0}
+    assert md.observe(ds, rows, radius=1).prior.tolist() == [1, 1.5]
