@@ -127,13 +127,13 @@ class Budget:
     def check_serial(self) -> None:
         """Refuse a serial step that would not fit in a worker, or would not end."""
         rows = self.schedule.census.rows
-        memory = int(self.schedule.machine.worker_memory)
+        memory = self.schedule.machine.worker_memory
         if self.serial_bytes > memory:
             raise ValueError(
                 f"the serial step of md.ensrf or of buddy= holds all {rows:,} observations in one task, as "
                 f"md.cross_validate does. That needs about {format_bytes(self.serial_bytes)} of memory, and a worker "
-                f"has {format_bytes(memory)}: thin them with md.thin, choose a smaller radius or a larger worker, or "
-                f"use md.letkf or leave out buddy="
+                f"has {format_bytes(int(memory))}: thin them with md.thin, choose a smaller radius or a larger "
+                f"worker, or use md.letkf or leave out buddy="
             )
         _check_pairs(self.serial_pairs, pair_limit(rows), "two observations, in its serial step")
 
@@ -153,27 +153,26 @@ class Budget:
                 f"choose blocks smaller than {self.block_sizes} or a smaller radius, or thin the observations with "
                 f"md.thin"
             )
-        memory = int(self.schedule.machine.worker_memory)
+        memory = self.schedule.machine.worker_memory
         if self.task_bytes > memory:
             raise ValueError(
                 f"one block of {self.block_sizes} needs about {format_bytes(self.task_bytes)} of memory, and a worker "
-                f"has {format_bytes(memory)}: choose smaller blocks, select fewer variables, or use larger workers"
+                f"has {format_bytes(int(memory))}: choose smaller blocks, select fewer variables, or use larger workers"
             )
 
     def _check_chunks(self) -> None:
         """Refuse a chunk of a file, which is read whole, that no worker can hold. Other chunks may take no room."""
         layout = self.plan.layout
-        memory = int(self.schedule.machine.worker_memory)
+        memory = self.schedule.machine.worker_memory
         for name in layout.variables:
             values = layout.ds.variables[name]
-            if name in self._windowed or not (
-                values.chunks and values.encoding.keys() & {"source", "preferred_chunks"}
-            ):
+            is_from_a_file = values.encoding.keys() & {"source", "preferred_chunks"}
+            if name in self._windowed or not (values.chunks and is_from_a_file):
                 continue
             size = math.prod(values.data.chunksize) * values.dtype.itemsize
             if size > memory:
                 raise ValueError(
-                    f"a chunk of {name!r} is {format_bytes(size)}, and a worker has {format_bytes(memory)}: "
+                    f"a chunk of {name!r} is {format_bytes(size)}, and a worker has {format_bytes(int(memory))}: "
                     f"open the file with smaller chunks, such as chunks={self.block_sizes}, or use larger workers"
                 )
 

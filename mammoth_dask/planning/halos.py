@@ -77,8 +77,8 @@ def cell_halos(blocks: Blocks, sites: np.ndarray, by_block: Grouping, partners: 
         if staying:
             found.append((source, partners[source], staying))
 
-    sources, targets, counts = np.array(found, np.int32).reshape(-1, 3).T
-    return Halos(sources, targets, counts, partners), leaving
+    source_blocks, target_blocks, sizes = np.array(found, np.int32).reshape(-1, 3).T
+    return Halos(source_blocks, target_blocks, sizes, partners), leaving
 
 
 def _a_few_blocks_at_a_time(by_block: Grouping) -> Iterator[tuple[slice, np.ndarray]]:
