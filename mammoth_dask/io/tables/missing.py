@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ...kernels.fills import HUGE
 from ...observations.roles import Evidence, best, time_parts
 from ..errors import FileError
 from . import cells
@@ -24,7 +25,6 @@ _SURE = [
 """Far from a column's other values, these are codes."""
 _UNSURE = [*_NINES, -99, -99.9, -99.99, -99.999, *range(-998, -989), -888, -777, 32767, 65535]
 """Far from a column's other values, these may be codes or values: a visibility can be 9999 m."""
-_HUGE = 1e14
 _LARGEST_ANGLES = {"latitude": 90, "longitude": 360}
 
 
@@ -102,7 +102,7 @@ def _code_or_value(columns: Mapping[str, Codes]) -> str:
 def codes_in(values: np.ndarray) -> Codes:
     """Return the usual codes that occur among some values, and lie far from the others."""
     values = values[np.isfinite(values)]
-    is_huge = np.abs(values) > _HUGE
+    is_huge = np.abs(values) > HUGE
     is_sure = np.isin(values, _SURE)
     is_unsure = np.isin(values, _UNSURE)
     others = values[~is_huge & ~is_sure & ~is_unsure]

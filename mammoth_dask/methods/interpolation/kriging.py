@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
-from ...core import updated
-from ...grids.outputs import MARK, check_free, cleared
+from ...geometry.metric import Space
+from ...grids.outputs import cleared
 from ...grids.radius import Radius
 from ...inputs import Observations, State
 from ...observations.table import Table
@@ -18,25 +18,20 @@ from ...planning.schedule import Use
 from ...units import convert
 from ..correcting import (
     correctable,
-    corrected_uses,
-    corrections,
-    is_known,
     limits_before_turning,
-    refuse_apart,
-    with_count,
 )
-from ..counting import COUNT, counting
+from ..counting import COUNT
 from ..creating import with_empty_variables, without_priors
 from ..keywords import Spelling, is_number, keyword, limits, optional, positive_or_text, some_of
 from ..method import Method, Solver, built_in
 from ..observing.background import BackgroundError
-from ..observing.buddies import BuddyCheck
 from ..observing.columns import DRIFTS
 from ..observing.keywords import ObservingKeywords
 from ..observing.rows import MeasuredRows, Needs, measured_rows
 from ..observing.terrain import check_one_number
-from ..parts import Analysis, Part
+from ..parts import Analysis
 from .covariance import Covariance, function_of_distance
+from .estimation import Estimation
 from .kriged import DEVIATION, KrigingAggregate, KrigingOthers, Model
 
 
@@ -126,7 +121,10 @@ def kriging(ds: State, observations: Observations | None = None, *, radius: Radi
     return Method.of(Kriging, radius, keywords).analyse(ds, observations)
 
 
-class _Kriging(Analysis):
+class _Kriging(Estimation):
+    solver: Kriging
+    error_output = DEVIATION
+
     def __init__(self, solver: Kriging, method: Method, ds: xr.Dataset, table: Table) -> None:
         self.solver = solver
         self.keywords = keywords = method.observing
@@ -157,7 +155,7 @@ class _Kriging(Analysis):
             self.rows = self.rows.apply(partial(_with_drifts, describing, units))
 
         self.limits = limits(solver.bounds, call.floats(), self.rows.names)
-        self.parts = [self._part(rows) for rows in self.rows.by_quantity(call)]
+        self.parts = [self._part(rows, list(self.drift)) for rows in self.rows.by_quantity(call)]
 
     def _check_drift(self, table: Table) -> None:
         ds = self.call.ds
@@ -199,24 +197,9 @@ class _Kriging(Analysis):
             raise ValueError("outlier= needs the field's variance, but covariance is not positive at 0: use buddy=")
         return BackgroundError(math.sqrt(self.covariance.sill))
 
-    def _part(self, rows: MeasuredRows) -> Part:
-        (name,) = rows.names
-        rows = rows.carrying()
-        read = [each for each in self.drift if each in self.call.on_grid]
-        corrected, sampled = corrected_uses(self.call, rows, name, read)
-        uses = [self._kriging(use, rows, target, read) for target, use in corrected.items()]
-
+    def _transition_and_estimator(self, space: Space, rows: MeasuredRows, name: str) -> tuple[Any, KrigingOthers]:
         model = self._model(rows, name)
-        space = uses[0].layout.grid.metric.space
-        estimator = KrigingOthers(space, model)
-        buddy = self.keywords.buddy
-        return Part(
-            rows=rows,
-            uses=[*uses, *sampled],
-            transition=model.transition,
-            estimator=estimator,
-            buddies=BuddyCheck(buddy, space, estimator.misfits) if buddy else None,
-        )
+        return model.transition, KrigingOthers(space, model)
 
     def _model(self, rows: MeasuredRows, name: str) -> Model:
         return Model(
@@ -227,10 +210,8 @@ class _Kriging(Analysis):
             is_creating=self.is_creating,
         )
 
-    def _kriging(self, use: Use, rows: MeasuredRows, name: str, read: list[str]) -> Use:
-        """Give a grid the aggregate that corrects `name`. Only that of the observed variable has the outputs."""
+    def _aggregating(self, use: Use, rows: MeasuredRows, name: str, with_error: bool) -> Use:
         ds = self.call.ds
-        refuse_apart(self.call, name, read)
         for each in self.drift.keys() & ds.coords.keys():
             if not set(ds[each].dims) <= set(use.layout.dims):
                 raise ValueError(
@@ -238,33 +219,13 @@ class _Kriging(Analysis):
                     f"{name!r}, which lie along {use.layout.dims}: select or interpolate it onto those"
                 )
 
-        wanted = self.solver.outputs if [name] == rows.names else ()
         aggregate = KrigingAggregate(
             name=name,
             member=use.layout.variables[name].member,
             model=self._model(rows, name),
-            with_error="error" in wanted,
+            with_error=with_error,
         )
-        use = replace(use, aggregate=aggregate, outputs={DEVIATION: np.dtype(float)} if "error" in wanted else {})
-        return counting(use, self.solver.max_observations) if "count" in wanted else use
-
-    def check(self) -> None:
-        if "error" in self.solver.outputs:
-            check_free(self.call.ds, [f"{name}_error" for name in self.rows.names])
-
-    def result(self) -> xr.Dataset:
-        ds = self.call.ds
-        for name, new in corrections(self.call, self.parts, self.limits):
-            if DEVIATION in new:
-                ds = ds.assign({f"{name}_error": self._error(name, new.pop(DEVIATION), new[name])})
-            ds = updated(ds, with_count(ds, new))
-        return ds
-
-    def _error(self, name: str, deviation: xr.Variable, analysis: xr.Variable) -> xr.Variable:
-        """Return the kriging standard deviation, with NaN where there is no analysis."""
-        error = deviation.where(is_known(self.call, name, analysis, deviation.dims)).astype(analysis.dtype)
-        unit = self.call.unit_of(name)
-        return xr.Variable(error.dims, error.data, MARK | ({"units": unit} if unit else {}))
+        return replace(use, aggregate=aggregate, outputs={DEVIATION: np.dtype(float)} if with_error else {})
 
 
 def _with_drifts(columns: list[str], units: list[str | None], table: Table) -> Table:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ...core import updated
+from ...geometry.metric import Space
 from ...grids.layout import Layout
-from ...grids.outputs import MARK, check_free, cleared
+from ...grids.outputs import cleared
 from ...grids.positions import Placer
 from ...grids.radius import Radius, in_unit_of, parse_length
 from ...inputs import Observations, State
@@ -19,24 +19,19 @@ from ...planning.schedule import Use
 from ...units import convert
 from ..correcting import (
     correctable,
-    corrected_uses,
-    corrections,
-    is_known,
     limits_before_turning,
-    refuse_apart,
-    with_count,
 )
-from ..counting import COUNT, counting
+from ..counting import COUNT
 from ..keywords import Spelling, keyword, limits, one_of, optional, positive_or_text, some_of
 from ..method import Method, Solver, built_in
 from ..observing.background import BackgroundError
-from ..observing.buddies import BuddyCheck
 from ..observing.columns import HEIGHT
 from ..observing.conditioning import refuse_contradictions
 from ..observing.rows import MeasuredRows, Needs, measured_rows
 from ..observing.terrain import check_one_number, elevations_of
-from ..parts import Analysis, Part
+from ..parts import Analysis
 from .estimating import KEPT, Estimating, ScaledTransition, Settings, Terrain
+from .estimation import Estimation
 from .leaving_out import LeavingOut
 from .network import station_numbers
 from .weights import Correlation
@@ -104,7 +99,10 @@ def optimal_interpolation(
     return Method.of(OptimalInterpolation, radius, keywords).analyse(ds, observations)
 
 
-class _Interpolation(Analysis):
+class _Interpolation(Estimation):
+    solver: OptimalInterpolation
+    error_output = KEPT
+
     def __init__(self, solver: OptimalInterpolation, method: Method, ds: xr.Dataset, table: Table) -> None:
         self.solver = solver
         self.keywords = method.observing
@@ -129,7 +127,7 @@ class _Interpolation(Analysis):
         decay = 0.5 / in_unit_of(solver.length_scale, call.grids.cutoffs[0], "length_scale") ** 2
         self.correlation = Correlation(decay, is_soar=solver.correlation == "soar")
         self.limits = limits(solver.bounds, call.floats(), self.rows.names)
-        self.parts = [self._part(rows) for rows in self.rows.by_quantity(call)]
+        self.parts = [self._part(rows, self.describing) for rows in self.rows.by_quantity(call)]
 
     def _terrain(self, table: Table) -> Terrain | None:
         """Check `elevation_scale`, and convert it to the unit of the state's elevation."""
@@ -149,24 +147,12 @@ class _Interpolation(Analysis):
             )
         return Terrain(ground, float(convert(size, unit, own_unit, what="elevation_scale", difference=True)))
 
-    def _part(self, rows: MeasuredRows) -> Part:
-        (name,) = rows.names
-        rows = rows.carrying()
-        read = [each for each in self.describing if each in self.call.on_grid]
-        corrected, sampled = corrected_uses(self.call, rows, name, read)
-        uses = [self._estimating(use, rows, target, read) for target, use in corrected.items()]
-
+    def _transition_and_estimator(
+        self, space: Space, rows: MeasuredRows, name: str
+    ) -> tuple[ScaledTransition, LeavingOut]:
         settings = self._settings(rows, name)
-        space = uses[0].layout.grid.metric.space
-        leaving_out = LeavingOut(space, settings)
-        buddy = self.keywords.buddy
-        return Part(
-            rows=rows,
-            uses=[*uses, *sampled],
-            transition=ScaledTransition(settings.background, settings.limits if buddy else None),
-            estimator=leaving_out,
-            buddies=BuddyCheck(buddy, space, leaving_out.misfits) if buddy else None,
-        )
+        transition = ScaledTransition(settings.background, settings.limits if self.keywords.buddy else None)
+        return transition, LeavingOut(space, settings)
 
     def _settings(self, rows: MeasuredRows, name: str) -> Settings:
         return Settings(
@@ -176,57 +162,38 @@ class _Interpolation(Analysis):
             background=self.background.of(self.call.ds, name),
         )
 
-    def _estimating(self, use: Use, rows: MeasuredRows, name: str, read: list[str]) -> Use:
-        """Give a grid the aggregate that corrects `name`. Only that of the observed variable has the outputs."""
-        refuse_apart(self.call, name, read)
-        wanted = self.solver.outputs if [name] == rows.names else ()
+    def _aggregating(self, use: Use, rows: MeasuredRows, name: str, with_error: bool) -> Use:
         is_network = _is_network(use.layout, rows.table, self.terrain)
         aggregate = Estimating(
             name=name,
             member=use.layout.variables[name].member,
             settings=self._settings(rows, name),
             terrain=self.terrain,
-            with_error="error" in wanted,
+            with_error=with_error,
             is_network=is_network,
         )
-        use = replace(
+        return replace(
             use,
             layout=replace(use.layout, keeps_layers=is_network),
             aggregate=aggregate,
-            outputs={KEPT: np.dtype(float)} if "error" in wanted else {},
+            outputs={KEPT: np.dtype(float)} if with_error else {},
             searches=not is_network,
         )
-        return counting(use, self.solver.max_observations) if "count" in wanted else use
 
     def check(self) -> None:
-        if "error" in self.solver.outputs:
-            check_free(self.call.ds, [f"{name}_error" for name in self.rows.names])
+        super().check()
         if self.rows.control.has_errors:
             refuse_contradictions(self.call, self.rows.table, self.rows.names[0], unless_alike=True)
 
-    def result(self) -> xr.Dataset:
+    def _deviation(self, name: str, output: xr.Variable) -> xr.Variable:
+        """The output is the share of the background's error that is kept. Where nothing reaches, all of it is."""
         ds = self.call.ds
-        for name, new in corrections(self.call, self.parts, self.limits):
-            if KEPT in new:
-                ds = ds.assign({f"{name}_error": self._analysis_error(name, new.pop(KEPT), new[name])})
-            ds = updated(ds, with_count(ds, new))
-        return ds
-
-    def _analysis_error(self, name: str, kept: xr.Variable, analysis: xr.Variable) -> xr.Variable:
-        """Return the analysis's standard deviation, given the share of the background's that is `kept`.
-
-        It is the background's where no observation reaches, and NaN where there is no analysis.
-        """
-        call = self.call
-        background = self.background.of(call.ds, name)
+        background = self.background.of(ds, name)
         sigma: Any = background.error
         if isinstance(sigma, str):
-            sigma = call.ds.variables[sigma] * background.factor
-
-        known = is_known(call, name, analysis, kept.dims)
-        error = (kept.fillna(1) * sigma).where(known).astype(analysis.dtype)
-        unit = call.unit_of(name)
-        return xr.Variable(error.dims, error.data, MARK | ({"units": unit} if unit else {}))
+            sigma = ds.variables[sigma] * background.factor
+        deviation: xr.Variable = output.fillna(1) * sigma
+        return deviation
 
 
 def _with_heights(terrain: Terrain | None, column: str, unit: str | None, table: Table) -> Table:
