@@ -120,6 +120,10 @@ def _iterate_slowly():
     return md.iterate(parts, lambda key, value, _: [("sum", value)], lambda _, each: sum(each), merge, None) == 3
 
 
+def _prefers_a_worker(task):
+    return task.loose_restrictions and task.worker_restrictions  # the placeholders of `iterate` name no worker
+
+
 @pytest.mark.parametrize("is_right", [_run_slowly, _iterate_slowly])
 def test_a_loader_that_prefers_a_worker_outlives_every_worker(is_right):
     _gate.clear()
@@ -130,9 +134,9 @@ def test_a_loader_that_prefers_a_worker_outlives_every_worker(is_right):
         Client(cluster),
     ):
         result, scheduler = pool.submit(is_right), cluster.scheduler
-        wait_until(lambda: any(task.loose_restrictions for task in list(scheduler.tasks.values())), 20)
+        wait_until(lambda: any(map(_prefers_a_worker, list(scheduler.tasks.values()))))
         cluster.scale(0)
-        wait_until(lambda: any(task.loose_restrictions for task in list(scheduler.unrunnable)), 20)
+        wait_until(lambda: any(task.loose_restrictions for task in list(scheduler.unrunnable)))
         _gate.set()
         cluster.scale(1)
         assert result.result(timeout=60)
