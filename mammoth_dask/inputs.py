@@ -47,6 +47,18 @@ def is_table(value: Any) -> bool:
     return is_dataframe_like(value) or isinstance(value, Mapping | xr.Dataset | xr.DataArray | str | os.PathLike)
 
 
+def in_memory(observations: Observations | None, storage_options: StorageOptions = None) -> Observations | None:
+    """Return the observations, with a path read and a lazy table computed."""
+    if isinstance(observations, str | os.PathLike):
+        observations = read_for_call(observations, storage_options)
+    if not (is_dask_collection(observations) and is_dataframe_like(observations)):
+        return observations
+    cluster.check_versions()
+    frame = observations.compute()  # type: ignore[union-attr]
+    frame.attrs = frame.attrs | vars(observations).get("attrs", {})
+    return frame
+
+
 def as_table(observations: Observations | None, ds: xr.Dataset, storage_options: StorageOptions = None) -> Table:
     """Return the observations as a table. That of a Dask DataFrame or a Parquet folder is lazy."""
     cluster.check_versions()  # every call begins here, before it sends any code to a cluster

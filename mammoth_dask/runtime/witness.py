@@ -1,0 +1,63 @@
+"""Letting a cycle see the calls of methods that a user's function makes, so that it can describe what they saw."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import dask
+import pandas as pd
+import xarray as xr
+
+
+class Sighting(NamedTuple):
+    """One call of a method."""
+
+    call: Any
+    """What the method made of its arguments."""
+    background: xr.Dataset
+    observations: Any
+    result: xr.Dataset
+
+
+_sightings: ContextVar[list[Sighting] | None] = ContextVar("sightings", default=None)
+
+
+@contextmanager
+def watching() -> Iterator[list[Sighting]]:
+    """Collect the calls that this thread makes within the block."""
+    sightings: list[Sighting] = []
+    token = _sightings.set(sightings)
+    try:
+        yield sightings
+    finally:
+        _sightings.reset(token)
+
+
+@contextmanager
+def looking_away() -> Iterator[None]:
+    """Ignore the calls within the block, which are no analyses."""
+    token = _sightings.set(None)
+    try:
+        yield
+    finally:
+        _sightings.reset(token)
+
+
+def kept(given: Any) -> Any:
+    """Return a state or a table as it is or, if calls are watched, in a form that is the same when it is read again."""
+    if _sightings.get() is None:
+        return given
+    if isinstance(given, xr.Dataset):
+        return given.persist() if dask.is_dask_collection(given) else given.copy()
+    return given.copy() if isinstance(given, pd.DataFrame) else given
+
+
+def noted(call: Any, background: xr.Dataset, observations: Any, result: xr.Dataset) -> xr.Dataset:
+    """Return a method's result. If calls are watched, compute it once for the caller and the watcher alike."""
+    sightings = _sightings.get()
+    if sightings is None:
+        return result
+    result = kept(result)
+    sightings.append(Sighting(call, background, observations, result))
+    return result.copy()
