@@ -13,7 +13,9 @@ from ..core import RunKeywords, run
 from ..docstrings import shares_keywords
 from ..grids.radius import Radius, is_cell
 from ..inputs import Observations, State, as_dataset, as_table, like
+from ..io.storage.locations import StorageOptions
 from ..observations.table import Table
+from ..runtime import witness
 from .keywords import Bounds, Keyword, Spelling, filled, keyword, keywords_of, optional, some_of, whole_number
 from .observing.call import Call
 from .observing.keywords import ObservingKeywords
@@ -65,6 +67,10 @@ class Solver(ABC):
     def lay_out(self, method: "Method", ds: xr.Dataset, table: Table) -> Analysis:
         """Work out what the method would do with a state and a table, reading none of the state."""
 
+    def table(self, ds: xr.Dataset, observations: Observations | None, storage_options: StorageOptions) -> Table:
+        """Read the observations."""
+        return as_table(observations, ds, storage_options)
+
     @classmethod
     def declared(cls) -> dict[str, Keyword]:
         """Return the keywords of a method with this solver, beside those of `run`."""
@@ -111,7 +117,7 @@ class Method:
         return names[0] if names else type(self.solver).__name__
 
     def table(self, ds: xr.Dataset, observations: Observations | None) -> Table:
-        return as_table(observations, ds, self.running.storage_options)
+        return self.solver.table(ds, observations, self.running.storage_options)
 
     def lay_out(self, ds: xr.Dataset, table: Table) -> Analysis:
         return self.solver.lay_out(self, with_ground(ds, self.observing), table)
@@ -127,13 +133,15 @@ class Method:
 
     def analyse(self, ds: State, observations: Observations | None) -> State:
         """Return the lazy analysis."""
-        dataset = as_dataset(ds)
-        analysis = self.lay_out(dataset, self.table(dataset, observations))
+        dataset = witness.kept(as_dataset(ds))
+        table = self.table(dataset, witness.kept(observations))
+        analysis = self.lay_out(dataset, table)
         analysis.check()
         result = analysis.result()
         sampled_coordinates = [name for name in dataset.coords if name in result.data_vars]
         if sampled_coordinates:
             result = result.set_coords(sampled_coordinates)
+        result = witness.noted((self, analysis), dataset, table, result)
         return like(ds, result, has_outputs=len(result.data_vars) > 1)
 
 
