@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import warnings
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -187,6 +188,7 @@ def _measures(unit: str | None, usual: tuple[str, ...]) -> bool:
         return False
 
 
+@lru_cache(maxsize=1024)
 def _parse(unit: str) -> _Unit:
     """Split a unit such as "10000.0 Pa" into its factor and a spelling that pint reads correctly."""
     name = str(unit).strip("\0 \t\n")

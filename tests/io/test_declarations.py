@@ -32,6 +32,31 @@ def test_default_fills_and_valid_ranges_in_a_state(tmp_path):
     assert open_state(tmp_path / "a.nc").t[2] == open_state(tmp_path / "b.nc").t[2] == 40
 
 
+@pytest.mark.parametrize(
+    ("attrs", "stored", "expected"),
+    [
+        ({"scale_factor": 0.1, "missing_value": -999.0}, [-9990, -999, 215], [NAN, NAN, 21.5]),
+        ({"scale_factor": 0.1, "missing_value": np.float32(-99.9)}, [-999, -998, 215], [NAN, -99.8, 21.5]),
+        ({"scale_factor": 0.1, "missing_value": np.int16(-999)}, [-9990, -999, 215], [-999, NAN, 21.5]),
+        ({"scale_factor": 0.1, "missing_value": 999.0}, [9990, 999, 215], [999, NAN, 21.5]),
+        # The limits are values, as in NCEP's reanalyses, or else stored numbers.
+        ({"scale_factor": 0.01, "add_offset": 450.0, "valid_range": [150.0, 350]}, [-16000, 32766], [290, NAN]),
+        ({"scale_factor": 0.02, "valid_range": [7500.0, 20000]}, [0, 14500], [NAN, 290]),
+        ({"scale_factor": 0.1, "valid_min": 0.0}, [-1, 0, 32000], [NAN, 0, 3200]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*written unpacked")  # where no fill value can store a NaN
+def test_packed_integers_whose_codes_and_limits_are_floats(tmp_path, attrs, stored, expected):
+    with netCDF4.Dataset(tmp_path / "state.nc", "w") as file:
+        file.createDimension("x", len(stored))
+        file.createVariable("t", "i2", "x")[:] = stored
+        file["t"].setncatts(attrs)
+    state = open_state(tmp_path / "state.nc")
+    np.testing.assert_allclose(state.t, expected)
+    write(state, tmp_path / "again.nc")
+    np.testing.assert_allclose(open_state(tmp_path / "again.nc").t, expected)
+
+
 def test_only_cfs_attributes_unpack_netcdf(tmp_path):
     xr.Dataset({"t": ("n", [10.0], {"slope": 2, "offset": 0.5}), "x": ("n", [0])}).to_netcdf(tmp_path / "a.nc")
     assert read_observations(tmp_path / "a.nc").t[0] == 10

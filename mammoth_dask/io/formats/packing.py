@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,13 @@ class Packing:
             values = self.base**values
         return np.asarray(values)
 
+    def stored_as(self, value: float) -> float:
+        """Return the number, not yet rounded, that a value on a linear scale is stored as."""
+        scaled = SCALE_RULES[self.rule]
+        origin = scaled(0.0, self.scale, self.offset)
+        step = 1 / self.scale if self.rule == "divide" else self.scale
+        return float((value - origin) / step)
+
     def cf_attributes(self) -> dict[str, Any]:
         """Return the attributes that describe this packing to a reader that follows CF."""
         attrs = {}
@@ -110,7 +117,8 @@ def packing_of(
     library's default fill value is missing. In HDF, producers name the scale and the offset in several ways.
     """
     stored = _stored_type(dtype, attrs)
-    fills = _stored_fills(declared_fills(attrs) or file_fills, dtype, stored)
+    declared = declared_fills(attrs) or file_fills
+    fills = _stored_fills(declared, dtype, stored)
 
     base = None
     if is_netcdf:
@@ -129,8 +137,10 @@ def packing_of(
     unwritten = None
     if is_netcdf and (dtype.kind == "f" or (dtype.itemsize > 1 and not fills)):
         unwritten = default_fill(stored)
-    valid = _valid_range(name, attrs, dtype, stored)
-    return Packing(stored, fills, unwritten, valid, rule=rule, scale=scale, offset=offset, base=base)
+    packing = Packing(stored, fills, unwritten, rule=rule, scale=scale, offset=offset, base=base)
+    if dtype.kind != "f" and packing.is_scaled and scale != 0 and base is None:
+        packing = replace(packing, fills=(*fills, *_packed_codes(declared, packing)))
+    return replace(packing, valid=_valid_range(name, attrs, dtype, packing))
 
 
 def declared_fills(attrs: Mapping[Any, Any]) -> list[Any]:
@@ -213,7 +223,17 @@ def _stored_fills(fills: Sequence[Any], dtype: np.dtype, stored: np.dtype) -> tu
     return tuple(dict.fromkeys(fill for fill in converted if fill is not None))
 
 
-def _valid_range(name: Hashable, attrs: Mapping[Any, Any], dtype: np.dtype, stored: np.dtype) -> tuple[Any, Any] | None:
+def _packed_codes(declared: Sequence[Any], packing: Packing) -> list[Any]:
+    """Return the integers that unpack to a declared code such as -999.0, which a writer has packed like any value."""
+    codes = []
+    for code in declared:
+        if isinstance(code, float) and -np.inf < code <= -99:  # a higher one may well be a value
+            whole = np.rint(packing.stored_as(code))
+            codes.append(_as_stored(whole, packing.stored, packing.stored))
+    return [code for code in codes if code is not None and code not in packing.fills]
+
+
+def _valid_range(name: Hashable, attrs: Mapping[Any, Any], dtype: np.dtype, packing: Packing) -> tuple[Any, Any] | None:
     """Return the ends of the valid range as stored numbers, or None if there is none that can be trusted."""
     limits = numbers_in(attrs.get("valid_range"))
     if not limits:
@@ -224,14 +244,25 @@ def _valid_range(name: Hashable, attrs: Mapping[Any, Any], dtype: np.dtype, stor
     if clue("longitude", name, attrs):
         return None  # longitudes from 0 to 360 are often declared to end at 180
     if dtype.kind != "f" and any(isinstance(limit, float) for limit in finite):
-        return None  # in physical units, against the conventions
+        return _range_of_either_reading(limits, packing)
 
     ends = []
     for limit in limits:
-        converted = _as_stored(limit, dtype, stored)
+        converted = _as_stored(limit, dtype, packing.stored)
         ends.append(limit if converted is None else converted)
     low, high = ends
     return (low, high) if low < high else None
+
+
+def _range_of_either_reading(limits: Sequence[float], packing: Packing) -> tuple[float, float] | None:
+    """Return a range for integers whose limits are floats. Producers mean values by those, or else stored numbers.
+
+    It holds both, so it hides only what is invalid either way.
+    """
+    if packing.base or packing.scale == 0 or limits[0] >= limits[1]:
+        return None
+    ends = [*limits, *(packing.stored_as(limit) for limit in limits)]
+    return float(np.floor(min(ends))), float(np.ceil(max(ends)))
 
 
 def _as_stored(number: Any, dtype: np.dtype, stored: np.dtype) -> Any:
