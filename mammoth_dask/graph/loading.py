@@ -1,5 +1,6 @@
 """The tasks that bring each block's variables together, whether the state is in memory, in files or in Dask."""
 
+import weakref
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,11 +15,14 @@ from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
+from distributed.system import MEMORY_LIMIT
 
+from ..dask_tools.layers import layer_of
 from ..dask_tools.sealed import Sealed
 from ..dask_tools.windows import Windows
 from ..grids.blocks import Blocks, box_of, read_by_windows
 from ..grids.layout import Layout
+from ..memory import slabs
 from ..memory.hashing import Digest, hashed_copy
 from .tasks import pack
 
@@ -91,17 +95,16 @@ def load(layout: Layout, blocks: Blocks, at_once: Collection[str] | None = None)
         raise RuntimeError(
             "Dask's array.query-planning cannot take a hand-built graph: set it to False before importing dask.array"
         )
+    slabs.let_linger(MEMORY_LIMIT // 4)
     variables = layout.loaded()
     windowed = read_by_windows(layout, blocks)
     early = tuple(name for name in windowed if at_once is None or name in at_once)
     key = (tuple(variables), layout.dims, blocks, early)
-    if key in layout.loads:
-        return layout.loads[key]  # type: ignore[no-any-return]
     if all(variables[name]._in_memory for name in layout.variables):
-        layout.loads[key] = _from_memory(layout, blocks, variables)
-    elif windowed:
+        return _from_memory(layout, blocks, variables, key)
+    if key not in layout.loads and windowed:
         layout.loads[key] = _from_files(layout, blocks, variables, windowed, early)
-    else:
+    elif key not in layout.loads:
         layout.loads[key] = _from_dask(layout, blocks, variables)
     return layout.loads[key]  # type: ignore[no-any-return]
 
@@ -138,10 +141,22 @@ def _handed_over(results: Any) -> Any:
     with suppress(ValueError):
         distributed.get_worker()
         return chunk.copy()
-    return chunk if chunk.base is None else chunk.copy()
+    return chunk if slabs.is_original(chunk) else chunk.copy()
 
 
-def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]) -> Loaded:
+def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable], key: Hashable) -> Loaded:
+    """Share the copy of an earlier pass, if a graph still has it. A strong reference would last until a collection."""
+    layer = layout.loads[key]() if key in layout.loads else None
+    if layer is None:
+        layer = _copied(layout, blocks, variables)
+        layout.loads[key] = weakref.ref(layer)
+    keys = list(layer)
+    name = layer_of(keys[0])
+    graph = HighLevelGraph({name: layer}, {name: set()})
+    return Loaded(graph, name, keys, cut_from_chunks=False, in_memory=True)
+
+
+def _copied(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variable]) -> MaterializedLayer:
     """Blocks are copied now, so that a later change to the caller's arrays cannot change the result."""
     digest = Digest()
     arrays = [(values.dims, values.values) for values in variables.values()]
@@ -155,8 +170,7 @@ def _from_memory(layout: Layout, blocks: Blocks, variables: dict[str, xr.Variabl
     name = "load-" + tokenize(digest.hexdigest(), repr((described, layout.dims, blocks.chunks)))
     keys = [(name, *index) for index in blocks.indices]
     layer = {key: Task(key, pack, tuple(variables), *own, _data_producer=True) for key, own in zip(keys, by_block)}
-    graph = HighLevelGraph({name: MaterializedLayer(layer)}, {name: set()})
-    return Loaded(graph, name, keys, cut_from_chunks=False, in_memory=True)
+    return MaterializedLayer(layer)
 
 
 def _frozen(chunk: np.ndarray, digest: Digest) -> Any:

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 import numpy as np
 import xxhash
 
+from .slabs import state_room
+
 Digest = xxhash.xxh3_128
 
 _PIECE_BYTES = 2**18
@@ -23,7 +25,7 @@ def digest_of(arrays: Iterable[np.ndarray]) -> int:
 
 def hashed_copy(values: np.ndarray, digest: Digest) -> np.ndarray:
     """Return a C-contiguous copy of an array, and add its bytes to a digest."""
-    copy = np.empty(values.shape, values.dtype)
+    copy = state_room(values.shape, values.dtype)
     if not values.flags.c_contiguous:
         copy[...] = values
         _add(digest, copy)
