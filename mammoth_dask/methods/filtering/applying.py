@@ -15,6 +15,7 @@ from ...kernels.aggregate import Aggregated, unreached
 from ...kernels.block import Block, PointState
 from ...kernels.fills import HUGE
 from ...memory.moves import gather, scatter
+from ...memory.slabs import state_room
 from ...simd.jit import read_only
 from ...simd.lanes import WIDTH
 from ..observing.roster import Roster, dead
@@ -120,7 +121,9 @@ class Members:
                     continue
             old = state[name] = _addressable(state[name])
             whole = len(points) == math.prod(block.window.shape)
-            new[name] = np.empty(old.shape, old.dtype) if whole else np.array(old, order="C")
+            new[name] = state_room(old.shape, old.dtype)
+            if not whole:
+                new[name][...] = old
         targets = {name: block.variables[name].on_grid(values) for name, values in new.items()}
         members = cls(rules, block._replace(state=state).at(points), targets, at_surface)
         members._check_alive()
