@@ -33,6 +33,7 @@ class Spelling(Enum):
     VALUES = "VALUE,..."
     NUMBERS_BY_NAME = "NUMBER|NAME=NUMBER,..."
     BOUNDS = "NAME=LOW:HIGH,..."
+    FLAG = ""
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def keyword(
 
 def keywords_of(declaring: Any) -> dict[str, Keyword]:
     """Return the keywords that a dataclass declares."""
-    return {each.name: each.metadata[Keyword] for each in fields(declaring)}
+    return {each.name: each.metadata[Keyword] for each in fields(declaring) if Keyword in each.metadata}
 
 
 def filled(declaring: type[_Declaring], given: Mapping[str, Any]) -> _Declaring:
@@ -103,6 +104,12 @@ def whole_number(name: str, value: Any) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
         raise ValueError(f"{name}={value!r} must be a whole number, 1 or more")
     return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name}={value!r} must be True or False")
+    return bool(value)
 
 
 def one_of(*choices: str) -> Check:

@@ -16,9 +16,10 @@ from ...kernels.work import cumulative
 from .applying import Members, Rules
 from .inflation import AdaptiveInflation
 from .learning import learned
+from .local import Local
 from .members import pitch_of
 from .stride import BetweenNodes
-from .weighing import BuiltIn, EveryPoint, Local, Weigher
+from .weighing import BuiltIn, EveryPoint, Weigher
 
 _BATCH_BYTES = 3 * 2**20
 """The working memory of one batch: its point-observation pairs, its matrices and its members."""
@@ -47,8 +48,11 @@ class Filtering:
     def begin(self, block: Block, incoming: Sequence[Transitions]) -> tuple[AggregateWork, Fields]:
         """Return the work of one block, and the new arrays that the work will fill."""
         # With few fields it is cheaper to update each of them than to form the matrix.
+        transform = self.weigher.transform
         has_few_fields = self.fields <= 1.5 * self.weigher.size
-        is_direct = has_few_fields and isinstance(self.weigher.transform, BuiltIn) and not block.nodes
+        is_direct = isinstance(transform, BuiltIn) and (
+            not transform.has_matrix or (has_few_fields and not block.nodes)
+        )
 
         weighing: EveryPoint | BetweenNodes
         if block.nodes:
@@ -90,8 +94,10 @@ class Filtering:
         transform = self.weigher.transform
         assert isinstance(transform, BuiltIn)
         learnt = self._learnt(local, members, start, stop)
-        members.act(start, stop, self.weigher.factors(local), partial(transform.update, local, scratch=members.scratch))
-        return members.finish(start, stop, {}, learnt)
+        outputs = self.weigher.freedom(local, members.scratch)
+        update = partial(transform.update, local._replace(depth=self.fields), scratch=members.scratch)
+        members.act(start, stop, self.weigher.factors(local), update)
+        return members.finish(start, stop, outputs, learnt)
 
     def _learnt(self, local: Local, members: Members, start: int, stop: int) -> Fields:
         """Return the new values of adaptive inflation, if it is used.

@@ -5,10 +5,12 @@ is one serial task in observation space. What it leaves is a transition for each
 can then apply by itself, in the same order.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from ...functions.arguments import Fields
 from ...geometry.cover import TILE, Cover
@@ -18,26 +20,97 @@ from ...grids.radius import Radius
 from ...inputs import Observations, State
 from ...kernels.transitions import Transitions
 from ...kernels.work import cumulative
-from ..method import Method, built_in
+from ...observations.table import Table
+from ..keywords import Spelling, flag, keyword, keywords_of, some_of
+from ..method import Method, Solver, built_in
 from ..observing.buddies import has_place
+from ..observing.call import member_of
+from ..parts import Analysis
 from .analysis import EnsembleFilter
+from .corrected_steps import FIELDS, SUMS, take_corrected_steps
+from .local import Local, padded
+from .sampling_error import FEWEST_MEMBERS, UNCORRECTED, correction_table
 from .scratch import Scratch
 from .serial_steps import GAIN, INNOVATION, SHRINK, assimilate, take_steps
+from .static import Joining
 from .tapers import Localisation
 from .transition import FilterStep, places_of
-from .weighing import BuiltIn, Local, Transform, padded
+from .weighing import BuiltIn, Transform
 
 _PAIRS = 2**20
 """About the most pairs of observations that are looked at at once."""
 
 
+def _outputs(name: str, value: Any) -> tuple[str, ...]:
+    if value == "dfs" or (isinstance(value, list | tuple | set) and "dfs" in value):
+        raise ValueError(
+            f"{name}={value!r} asks for the degrees of freedom, which come from solving for a point's observations "
+            f"together. The EnSRF tapers the gain of each in turn, and so has none: use md.letkf or md.denkf"
+        )
+    return some_of("count")(name, value)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Ensrf(EnsembleFilter):
+    outputs: Any = keyword(
+        (),
+        kind="list of str, optional",
+        about=keywords_of(Solver)["outputs"].about,
+        check=_outputs,
+        spelling=Spelling.WORDS,
+    )
+    sampling_correction: bool = keyword(
+        False,
+        kind="bool",
+        about="Multiply each regression coefficient by the factor of Anderson (2012), which is small where the "
+        "correlation is weak for the number of members.",
+        check=flag,
+        spelling=Spelling.VALUE,
+    )
+    sample: int | None = None
+    """With sampling correction, the number of members whose error is corrected. It is known once the state is."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sampling_correction and self.stride != 1:
+            raise ValueError(
+                f"sampling_correction gives each variable and level gains of its own, so a point has no matrix for "
+                f"stride={self.stride} to interpolate: leave out one of the two"
+            )
+
+    def lay_out(self, method: Method, ds: xr.Dataset, table: Table) -> Analysis:
+        if self.sampling_correction and self.sample is None:
+            return replace(self, sample=self._sample_of(ds, method.observing.member)).lay_out(method, ds, table)
+        return super().lay_out(method, ds, table)
+
+    def _sample_of(self, ds: xr.Dataset, named: str | None) -> int:
+        """Return the number of members. With a static ensemble, it is that of one whose covariance is as noisy."""
+        if self.static is None:
+            member = member_of(ds, named)
+            size = ds.sizes[member] if member else 0
+        else:
+            size = _as_noisy(Joining.of(ds, self.static, self.static_weight, named))
+        if 2 <= size < FEWEST_MEMBERS:  # every filter refuses fewer than 2
+            raise ValueError(
+                f"sampling_correction needs at least {FEWEST_MEMBERS} members: with {size}, a regression's error has "
+                f"no finite variance, and every factor would be zero. Add members, or leave it out"
+            )
+        return size
+
     def make_transform(self) -> Transform:
-        return Steps()
+        return CorrectedSteps(self.sample) if self.sample else Steps()
 
     def serial_step(self) -> FilterStep:
-        return _serial
+        return partial(_serial, self.sample)
+
+
+def _as_noisy(joining: Joining) -> int:
+    """Return the size of one ensemble whose covariance is as noisy as a blend's, by Satterthwaite's rule."""
+    others = joining.static.sizes[joining.member]
+    if not joining.size:
+        return others
+    noise = (1 - joining.weight) ** 2 / (joining.size - 1) + joining.weight**2 / (others - 1)
+    return 1 + round(1 / noise)
 
 
 @built_in(Ensrf)
@@ -72,11 +145,37 @@ class Steps(BuiltIn):
         take_steps(local.starts, local.index, local.weights, seen, steps, size, perturbations, table, room)
 
 
-def _serial(transitions: Transitions, space: Space, localisation: Localisation) -> Fields:
+@dataclass(frozen=True)
+class CorrectedSteps(BuiltIn):
+    """The same with sampling-error correction, for a sample of `sample` members."""
+
+    sample: int
+    has_matrix = False
+
+    def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
+        seen = padded(local.fields["perturbations"], scratch)
+        take_corrected_steps(
+            local.starts,
+            local.index,
+            local.weights,
+            y=seen,
+            steps=np.array(local.fields["steps"]),
+            correction=correction_table(self.sample),
+            size=local.fields["perturbations"].shape[1],
+            perturbations=perturbations,
+            table=scratch.lanes("weights", len(seen)),
+            x=scratch.lanes("steps", FIELDS * seen.shape[1]),
+            sums=scratch.lanes("sums", FIELDS * SUMS),
+        )
+
+
+def _serial(sample: int | None, transitions: Transitions, space: Space, localisation: Localisation) -> Fields:
     """Run the serial step: update each observation's prior by the earlier ones, and work out its own step.
 
-    The time grows with the number of pairs of observations that lie within the radius of each other.
+    The time grows with the number of pairs of observations that lie within the radius of each other. `sample` is the
+    number of members to correct the sampling error for, if any.
     """
+    correction = correction_table(sample) if sample else UNCORRECTED
     fields = dict(transitions.fields)
     sites = transitions.routes["site"]
     places = places_of(transitions)
@@ -100,7 +199,7 @@ def _serial(transitions: Transitions, space: Space, localisation: Localisation) 
         pairs, weights = localisation.weighted(cover.pairs_of(placed), fields, state.lazy(), state.describe)
         spans = np.zeros((len(turns), 2), np.int64)
         spans[rows - turns[0]] = np.stack([pairs.starts[:-1], pairs.starts[1:]], axis=1)
-        assimilate(turns[0], spans, pairs.index, weights, errors, size, perturbations, steps)
+        assimilate(turns[0], spans, pairs.index, weights, errors, size, perturbations, steps, correction)
 
     _refuse_lost_digits(steps, size, errors, transitions.routes["row"])
     return fields | {"perturbations": perturbations[:, :size], "steps": steps}

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...functions.arguments import Fields
+from .local import Local, scaled_rows
 from .matrices import set_identity
 from .scratch import Scratch
-from .transform.forming import Scaled, new_workspace, scale
+from .transform.forming import new_workspace
 from .transform.matrix import transform_matrices
-from .transform.paths import choose_paths
+from .transform.paths import choose_paths, most_for_root
 from .transform.precise import transform_precisely
 from .transform.quadrature import OCTAVES, quadrature
 from .transform.vectors import transform_lanes
-from .weighing import BuiltIn, Local, padded
+from .weighing import BuiltIn
 
 
 @dataclass(frozen=True)
@@ -33,16 +34,10 @@ def _transform(local: Local, out: np.ndarray, scratch: Scratch, as_matrices: boo
 
     Points with very precise observations take a slower, more accurate path.
     """
-    fields = local.fields
-    size = local.fields["perturbations"].shape[1]
-    vectors = out.shape[1]
-    innovations = np.array(fields["innovation"], float)
-    errors = np.array(fields["error"], float)
-    seen = padded(fields["perturbations"], scratch)
-    scaled = Scaled(local.starts, local.index, local.weights, seen, innovations, size)
-    bounds, sizes = scale(scaled, errors)  # for each point: a bound on its eigenvalues, and its number of observations
-    room = scratch.once(new_workspace, size)
-    few, many, precise = choose_paths(bounds, 2.0**OCTAVES, sizes, size, vectors, as_matrices)
+    scaled, bounds, sizes = scaled_rows(local, scratch)
+    room = scratch.once(new_workspace, scaled.size)
+    most = most_for_root(scaled.size, scaled.size if as_matrices else local.depth, as_matrices)
+    few, many, precise = choose_paths(bounds, 2.0**OCTAVES, sizes, most)
     if as_matrices:  # `transform_matrices` fills its points whole
         set_identity(out if len(many) < local.count else out[-1:])
     if len(few):
@@ -52,4 +47,4 @@ def _transform(local: Local, out: np.ndarray, scratch: Scratch, as_matrices: boo
     elif len(many):
         transform_lanes(scaled, quadrature(), many, bounds, sizes, False, out, room)
     if len(precise):
-        transform_precisely(scaled, precise, out)
+        transform_precisely(scaled, precise, out, False, np.zeros(local.count))

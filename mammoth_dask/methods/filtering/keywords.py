@@ -10,7 +10,17 @@ import xarray as xr
 
 from ...functions.preparing import Function, prepare
 from ...warning import warn
-from ..keywords import Check, Spelling, is_number, keyword, positive, whole_number
+from ..keywords import (
+    Check,
+    Spelling,
+    is_number,
+    keyword,
+    optional,
+    positive,
+    positive_or_infinite,
+    some_of,
+    whole_number,
+)
 from ..method import Solver
 from .inflation import AdaptiveInflation
 from .transition import FilterStep
@@ -43,11 +53,24 @@ def _relaxation(most: float) -> Check:
     return check
 
 
+def _k_factor(name: str, value: Any) -> float | None:
+    factor = positive_or_infinite(name, value)
+    return None if factor == math.inf else factor
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FilterKeywords(Solver):
     needs_distances: ClassVar[bool] = False
     has_covariances: ClassVar[bool] = False
 
+    outputs: Any = keyword(
+        (),
+        kind="list of str, optional",
+        about='"count" adds `observation_count`: how many observations are used at each point of the main grid. "dfs" '
+        "adds `degrees_of_freedom`: how many independent numbers they tell the ensemble there.",
+        check=some_of("count", "dfs"),
+        spelling=Spelling.WORDS,
+    )
     taper: str | Function = keyword(
         "gaspari_cohn",
         kind='{"gaspari_cohn", "box"} or callable',
@@ -76,6 +99,14 @@ class FilterKeywords(Solver):
         kind="float",
         about="Relaxation of the posterior to the prior's perturbations: 0 is none, and 1 is full.",
         check=_relaxation(most=1),
+        spelling=Spelling.NUMBER,
+    )
+    k_factor: float | None = keyword(
+        None,
+        kind="float, optional",
+        about="Raise the error of each row that lies far from its prior, so that alone it would move the prior by at "
+        "most this many times its spread. 2 is usual.",
+        check=optional(_k_factor),
         spelling=Spelling.NUMBER,
     )
     stride: int = keyword(
@@ -130,4 +161,13 @@ class FilterKeywords(Solver):
     @property
     def counts(self) -> bool:
         """Whether the result has the count of observations."""
-        return "count" in self.outputs
+        return self._asks_for("count")
+
+    @property
+    def gives_freedom(self) -> bool:
+        """Whether the result has the degrees of freedom."""
+        return self._asks_for("dfs")
+
+    def _asks_for(self, output: str) -> bool:
+        """A mapping declares the outputs of a user's transform, whatever their names."""
+        return not isinstance(self.outputs, Mapping) and output in self.outputs

@@ -5,7 +5,7 @@ A row's priors are updated as if they were a field at its place. That serves the
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -20,13 +20,11 @@ from ..observing.buddies import others
 from ..observing.columns import QUANTITY, SAMPLED
 from ..observing.priors import Priors
 from .groups import Group
+from .local import Local
 from .scratch import Scratch
 from .static import own_members
-from .transition import places_of
-from .weighing import Local, Weigher
-
-_POINTS = 256
-"""The most observations whose matrices are held at once."""
+from .transition import STATED_ERROR, places_of
+from .weighing import Weigher
 
 
 @dataclass(frozen=True)
@@ -34,39 +32,47 @@ class LeavingOut:
     space: Space
     weigher: Weigher
 
-    def updates(
-        self, transitions: Transitions, rows: np.ndarray, usable: np.ndarray, perturbations: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield batches of those `rows` that other usable rows cover, with their new members less the prior mean."""
+    most_places: ClassVar[int] = 256
+    """The most observations whose matrices are held at once."""
+
+    def batches(
+        self, transitions: Transitions, rows: np.ndarray, usable: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Local]]:
+        """Yield batches of those `rows` that other usable rows cover, each with those others."""
         places = places_of(transitions)
         fields = {name: values for name, values in transitions.fields.items() if not name.startswith("_")}
         most = self.weigher.localisation.most_in_search
-        scratch = Scratch()
 
         for own, pairs in others(self.space, transitions.routes["site"], rows, usable, most):
             covered = np.flatnonzero(np.diff(pairs.starts))
-            for start in range(0, len(covered), _POINTS):
-                part = covered[start : start + _POINTS]
-                increments = self._increments(_pairs_of(pairs, part), fields, places.take(own[part]), scratch)
-                old = perturbations[own[part]]
-                yield own[part], old + np.einsum("pi,pij->pj", old, increments)
+            for start in range(0, len(covered), self.most_places):
+                part = covered[start : start + self.most_places]
+                yield own[part], self._local(pairs_of(pairs, part), fields, places.take(own[part]))
 
-    def _increments(self, pairs: Pairs, fields: Fields, state: PointState, scratch: Scratch) -> np.ndarray:
-        """Return each place's factor × T - I."""
-        count = len(state.points)
+    def _local(self, pairs: Pairs, fields: Fields, state: PointState) -> Local:
         needed, index = np.unique(pairs.index, return_inverse=True)
         near = {name: values[needed] for name, values in fields.items()}
         pairs = pairs._replace(index=index.astype(np.uint32))
         pairs, weights = self.weigher.localisation.weighted(pairs, near, state.lazy(), state.describe)
+        return Local(pairs.starts, pairs.index, weights, near, covered=np.arange(len(state.points)), state=state)
 
-        local = Local(pairs.starts, pairs.index, weights, near, covered=np.arange(count), state=state)
-        by_lane = self.weigher.weigh(local, scratch).increments
-        by_place = by_lane.transpose(0, 3, 1, 2).reshape(-1, *by_lane.shape[1:3])
-        return by_place[:count, :, : self.weigher.size]
+    def updates(
+        self, transitions: Transitions, rows: np.ndarray, usable: np.ndarray, perturbations: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield batches of those `rows` that other usable rows cover, with their new members less the prior mean."""
+        scratch = Scratch()
+        for own, local in self.batches(transitions, rows, usable):
+            by_lane = self.weigher.weigh(local, scratch).increments
+            by_place = by_lane.transpose(0, 3, 1, 2).reshape(-1, *by_lane.shape[1:3])
+            increments = by_place[: len(own), :, : self.weigher.size]  # each place's factor × T - I
+            old = perturbations[own]
+            yield own, old + np.einsum("pi,pij->pj", old, increments)
 
     def misfits(self, transitions: Transitions, rows: np.ndarray, usable: np.ndarray) -> np.ndarray:
         """Return how many standard deviations each of `rows` lies from what the other `usable` rows estimate."""
-        fields = transitions.fields
+        fields = dict(transitions.fields)
+        fields["error"] = fields.pop(STATED_ERROR, fields["error"])  # the K-factor comes after the checks
+        transitions = Transitions(fields, transitions.routes)
         members = fields["perturbations"].copy()
         for covered, new in self.updates(transitions, rows, usable, fields["perturbations"] / self.weigher.factor):
             members[covered] = new
@@ -75,7 +81,7 @@ class LeavingOut:
         return np.asarray(abs(fields["innovation"][rows] - members.mean(axis=1)) / deviations)
 
 
-def _pairs_of(pairs: Pairs, points: np.ndarray) -> Pairs:
+def pairs_of(pairs: Pairs, points: np.ndarray) -> Pairs:
     """Return the pairs of some points. No other point between the first and the last may have any."""
     entries = slice(pairs.starts[points[0]], pairs.starts[points[-1] + 1])
     starts = cumulative(np.diff(pairs.starts)[points])
@@ -117,7 +123,7 @@ class FilterEstimator:
         for number, group in enumerate(self.groups):
             varied = priors
             if not self.member_axes.keys() <= set(group.names):
-                varied = self.priors(self._varying_only(state, group.names), obs)
+                varied = self.priors(self.varying_only(state, group.names), obs)
             share = varied - varied.mean(axis=1, keepdims=True)
 
             # Nothing says what a given prior comes from, so it goes with the first group that its row may update.
@@ -127,7 +133,7 @@ class FilterEstimator:
             fields[f"_share {number}"] = share
         return fields
 
-    def _varying_only(self, state: Lazy, names: Sequence[str]) -> Lazy:
+    def varying_only(self, state: Lazy, names: Sequence[str]) -> Lazy:
         """Return the sampled state, in which every other variable has its mean in all members."""
 
         def read(name: str) -> np.ndarray:
@@ -147,7 +153,7 @@ class FilterEstimator:
         for number, group in enumerate(self.groups):
             share = transitions.fields[f"_share {number}"]
             acting = group.acting(transitions, usable)
-            for covered, new in self.leaving_out.updates(transitions, rows, acting, share):
+            for covered, new in self.updates_of(transitions, rows, acting, number):
                 inflated = self.leaving_out.weigher.factor * share[covered]
                 departures[covered] = (departures[covered] - share[covered]) + self._relaxed(new, inflated)
                 is_covered[covered] = True
@@ -158,6 +164,12 @@ class FilterEstimator:
         own = np.where(is_covered[:, None], np.clip(own, lowest, highest), own)
         spread = (members if self.own_members else own).std(axis=1, ddof=1)
         return {"prior": means, "estimate": own.mean(axis=1), "estimate_error": spread}
+
+    def updates_of(
+        self, transitions: Transitions, rows: np.ndarray, acting: np.ndarray, number: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield what `LeavingOut.updates` does, for the share of the priors that comes from one group."""
+        return self.leaving_out.updates(transitions, rows, acting, transitions.fields[f"_share {number}"])
 
     def _relaxed(self, new: np.ndarray, inflated: np.ndarray) -> np.ndarray:
         """Relax the `new` members towards the `inflated` prior perturbations, as the filter does on the grid."""

@@ -10,8 +10,18 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ...simd.jit import helper, kernel
 from ...simd.lanes import WIDTH, Lanes, fma, load, splat, store, total
+from .sampling_error import corrected
 
 GAIN, SHRINK, INNOVATION = range(3)
+
+
+@helper
+def _dot(y: np.ndarray, row: int, other: int) -> float:
+    stride = y.shape[1] // WIDTH
+    sums = splat(0.0)
+    for group in range(stride):
+        sums = fma(load(y, row * stride + group), load(y, other * stride + group), sums)
+    return total(sums)  # type: ignore[no-any-return]
 
 
 @kernel
@@ -24,10 +34,12 @@ def assimilate(
     size: int,
     y: np.ndarray,
     steps: np.ndarray,
+    correction: np.ndarray,
 ) -> None:
     """Assimilate the rows from `first` on. Each takes the steps of the earlier ones near it, and makes its own.
 
     Each row of `spans` holds a range of `index` and `weights`, which list the rows near that one in input order.
+    `correction` is the table of sampling-error correction, or is empty.
     """
     stride = y.shape[1] // WIDTH
     for row in range(first, first + len(spans)):
@@ -35,10 +47,11 @@ def assimilate(
             other = index[entry]
             if other >= row:
                 break
-            dot = splat(0.0)
-            for group in range(stride):
-                dot = fma(load(y, row * stride + group), load(y, other * stride + group), dot)
-            gain = total(dot) * (weights[entry] * steps[other, GAIN])
+            dot = _dot(y, row, other)
+            if len(correction):
+                lengths = math.sqrt(_dot(y, row, row)) * math.sqrt(_dot(y, other, other))
+                dot = total(corrected(splat(dot), splat(lengths), correction)) / WIDTH
+            gain = dot * (weights[entry] * steps[other, GAIN])
             shrink = splat(-gain * steps[other, SHRINK])
             for group in range(stride):
                 at = row * stride + group

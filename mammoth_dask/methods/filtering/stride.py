@@ -11,6 +11,7 @@ from ...kernels.arrivals import Shared
 from ...kernels.block import Block, PointState
 from ...kernels.transitions import Transitions, join
 from ...simd.lanes import WIDTH, groups
+from .freedom import FREEDOM
 from .matrices import blend, from_lanes
 from .members import pitch_of
 from .scratch import Scratch
@@ -82,6 +83,8 @@ class BetweenNodes:
         inflation = 1 + (weights * (self.factors[corners] - 1)).sum(axis=1)
         factors = np.where(weights.any(axis=1), inflation, 0)
         outputs = {name: _interpolated(values[corners], weights) for name, values in self.outputs.items()}
+        if weigher.gives_freedom:  # but these are zero there, and fade as the increments do
+            outputs[FREEDOM] = (weights * self.outputs[FREEDOM][corners]).sum(axis=1)
         return Weighed(matrices, np.pad(factors, spare_lanes), outputs)
 
     def _make(self, weigher: Weigher, nodes: np.ndarray, scratch: Scratch) -> None:

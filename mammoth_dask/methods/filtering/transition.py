@@ -11,14 +11,22 @@ from ...grids.positions import Placer
 from ...kernels.block import PointState
 from ...kernels.transitions import Transitions
 from ...observations.table import Table
+from ..observing.priors import Priors
 from .learning import MOMENTS
+from .moderation import moderated
 from .tapers import Localisation
 
 FilterStep = Callable[[Transitions, Space, Localisation], Fields]
 """Given all transitions in input order, a filter's serial step returns their new fields."""
 
+STATED_ERROR = "_stated error"
+"""The field of the error before the K-factor raised it. The buddy check judges by that."""
+UNINFLATED = "_uninflated "
+"""This begins the names under which the state is sampled as it was before adaptive inflation."""
+
 _AT_OBSERVATION = "_at "
 """This begins the name of a field that holds a variable or a coordinate at the observation's own place."""
+_PRIVATE = (UNINFLATED, "_mode ")
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,10 @@ class FilterTransition:
     """Whether a user's taper will be called at the observations' own places, and so needs the state there."""
     columns: tuple[str, ...]
     """The columns that say which variables each row may update."""
+    k_factor: float | None = None
+    is_buddy_checked: bool = False
+    uninflated: Priors | None = None
+    """What makes the priors from before adaptive inflation, if the K-factor needs them."""
 
     def __call__(self, state: Lazy, obs: Lazy, priors: np.ndarray) -> Fields:
         with np.errstate(invalid="ignore"):
@@ -39,15 +51,26 @@ class FilterTransition:
             innovation = obs.value - mean
         fields = {"perturbations": perturbations, "innovation": innovation, "error": obs.error}
 
-        if self.is_adaptive:
+        if self.k_factor:
+            plain = self.uninflated(_uninflated(state), obs) if self.uninflated else priors
+            fields["error"] = moderated(obs.error, plain, innovation, self.k_factor)
+            if self.is_buddy_checked:
+                fields[STATED_ERROR] = obs.error
+        if self.is_adaptive:  # it learns from the stated errors, since the K-factor hides the want of spread
             variance = (perturbations**2).sum(axis=1) / (priors.shape[1] - 1)
             fields[MOMENTS] = np.stack([innovation**2, variance, obs.error**2], axis=1)
         if self.with_places:
-            fields |= {_AT_OBSERVATION + name: state[name] for name in dir(state)}
+            fields |= {_AT_OBSERVATION + name: state[name] for name in dir(state) if not name.startswith(_PRIVATE)}
             fields |= {name: obs[name] for name in dir(obs) if name.startswith(_AT_OBSERVATION)}
         for column in self.columns:
             fields[field_of(column)] = obs[column]
         return fields | self.localisation.carried(obs)
+
+
+def _uninflated(state: Lazy) -> Lazy:
+    """Return the sampled state as it was before adaptive inflation."""
+    names = [name for name in dir(state) if not name.startswith(UNINFLATED)]
+    return Lazy(names, lambda name: state[UNINFLATED + name if UNINFLATED + name in state else name])
 
 
 def field_of(column: str) -> str:

@@ -14,47 +14,12 @@ from ...kernels.arrivals import Shared
 from ...kernels.block import PointState
 from ...kernels.work import cumulative
 from ...simd.lanes import WIDTH, groups
+from .freedom import FREEDOM, degrees_of_freedom
+from .local import Local
 from .matrices import set_identity, to_increments
 from .members import pitch_of
 from .scratch import Scratch
 from .tapers import Localisation
-
-
-class Local(NamedTuple):
-    """The local observations of a batch of points.
-
-    An entry is one observation at one point. Point p has the entries `starts[p]:starts[p + 1]`, in the table's order.
-    """
-
-    starts: np.ndarray
-    index: np.ndarray  # type: ignore[assignment]
-    """Each entry's row in `fields`."""
-    weights: np.ndarray
-    """Each entry's localisation weight."""
-    fields: Fields
-    covered: np.ndarray
-    """The numbers of the points that have at least one entry."""
-    state: PointState
-    """The state at the covered points."""
-
-    @property
-    def count(self) -> int:  # type: ignore[override]
-        """The number of points, covered or not."""
-        return len(self.starts) - 1
-
-
-def padded(perturbations: np.ndarray, scratch: Scratch) -> np.ndarray:
-    """Return a copy of the perturbations, with each row padded by zeros to a whole number of vectors.
-
-    Consecutive batches often have the same transitions, and then share one copy.
-    """
-    count, size = perturbations.shape
-    copy = scratch.lanes("padded", count, groups(size)).reshape(count, groups(size) * WIDTH)
-    if scratch.padded_from is not perturbations:
-        copy[:, :size] = perturbations
-        copy[:, size:] = 0
-        scratch.padded_from = perturbations
-    return copy
 
 
 class Transform(Protocol):
@@ -68,14 +33,22 @@ class Transform(Protocol):
     def outputs(self) -> Mapping[str, np.dtype]:
         """The names and types of any further values that it gives for each point."""
 
+    @property
+    def has_matrix(self) -> bool:
+        """Whether one T serves all of a point's fields. If not, it is a `BuiltIn`, and only its `update` is called."""
+
     def matrices(self, local: Local, matrices: np.ndarray, scratch: Scratch) -> Fields:
         """Fill in each point's T, in the shape (group, row, pitch, lane). Return its outputs, for every point."""
+
+    def freedom(self, local: Local, scratch: Scratch) -> np.ndarray:
+        """Return each point's degrees of freedom for signal, and leave `local` as it is."""
 
 
 class BuiltIn(ABC):
     """A transform that can also update perturbations without forming T. Updating the identity then gives T."""
 
     steady = True
+    has_matrix = True
     outputs: Mapping[str, np.dtype] = MappingProxyType({})
 
     @abstractmethod
@@ -86,6 +59,9 @@ class BuiltIn(ABC):
         set_identity(matrices)
         self.update(local, matrices, scratch)
         return {}
+
+    def freedom(self, local: Local, scratch: Scratch) -> np.ndarray:
+        return degrees_of_freedom(local, scratch)
 
 
 class Weighed(NamedTuple):
@@ -109,7 +85,11 @@ class Weigher:
     factor: float
     """What inflation multiplies the perturbations by."""
     outputs: Mapping[str, np.dtype]
-    """The transform's outputs that are kept. Only the main grid keeps any."""
+    """The outputs that are kept: the transform's own, and the degrees of freedom. Only the main grid keeps any."""
+
+    @property
+    def gives_freedom(self) -> bool:
+        return FREEDOM in self.outputs and FREEDOM not in self.transform.outputs
 
     def local(self, cover: Cover, fields: Fields, state: PointState) -> Local:
         """Return the observations that cover the points of `state`, with their localisation weights."""
@@ -125,10 +105,15 @@ class Weigher:
         factors[local.covered] = self.factor
         return factors
 
+    def freedom(self, local: Local, scratch: Scratch) -> Fields:
+        """Return the degrees of freedom, if they are kept. Call this before the transform, which may change `local`."""
+        return {FREEDOM: self.transform.freedom(local, scratch)} if self.gives_freedom else {}
+
     def weigh(self, local: Local, scratch: Scratch) -> Weighed:
         """Make the matrices of a batch of points."""
         matrices = scratch.lanes("matrices", groups(local.count), self.size, pitch_of(self.size))
-        outputs = self.transform.matrices(local, matrices, scratch)
+        outputs = self.freedom(local, scratch)
+        outputs |= self.transform.matrices(local, matrices, scratch)
         factors = self.factors(local)
         to_increments(matrices, np.where(factors > 0, factors, 1.0))
         return Weighed(matrices, factors, {name: outputs[name] for name in self.outputs})

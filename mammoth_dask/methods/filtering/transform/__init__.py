@@ -1,7 +1,7 @@
-"""The LETKF's arithmetic. It needs no eigendecomposition, and does eight points at once, one in each vector lane.
+"""The arithmetic of the LETKF and the DEnKF, with no eigendecomposition, for eight points at once in vector lanes.
 
 S has a row of prior perturbations for each local observation, and δ has their innovations. Both are multiplied by
-√(weight / (N - 1)) / error, for N members. With A = I + SᵀS, the analysis turns a vector of perturbations x into
+√(weight / (N - 1)) / error, for N members. With A = I + SᵀS, the LETKF turns a vector of perturbations x into
 
     (A^-½ x)·(A^-½ Sᵀδ) + A^-½ x
 
@@ -16,4 +16,6 @@ A lane with fewer observations or terms than its neighbours is padded with zeros
 `vectors.py` updates a few vectors, or `matrix.py` gives the whole transform. `precise.py` handles the points where A's
 eigenvalues are too large for this method, and `paths.py` chooses each point's way. Throughout, `size` is N and `order`
 is the number of rows of A or B.
+
+The DEnKF and the degrees of freedom need only the inverse of A or B. `inverse.py` has them, by Cholesky's method.
 """

@@ -93,7 +93,9 @@ def _reflect_both_sides(w: np.ndarray, a: np.ndarray, stride: int, c: int, p: np
 
 
 @helper
-def _write(w: np.ndarray, stride: int, shift: np.ndarray, lanes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
+def write_matrices(
+    w: np.ndarray, stride: int, shift: np.ndarray, lanes: np.ndarray, row: np.ndarray, out: np.ndarray
+) -> None:
     """Write each lane's T to its point in `out`. T is the symmetric matrix `w`, with `shift[i]` added to row i."""
     size = out.shape[1]
     whole = side_by_side(lanes)
@@ -157,4 +159,4 @@ def transform_matrices(
         # q = A^-1 Sᵀδ shifts the mean.
         _times(w, stride, size, g, 0, p)
         _times(w, stride, size, p, 0, q)
-        _write(w, stride, q, lanes, p, matrices)
+        write_matrices(w, stride, q, lanes, p, matrices)

@@ -1,4 +1,4 @@
-"""The LETKF at points whose observations are so precise that forming SᵀS would lose too many digits.
+"""The LETKF and the DEnKF at points whose observations are so precise that forming SᵀS would lose too many digits.
 
 This is a singular value decomposition of S. Householder reflections reduce its many rows to a triangle, and Jacobi
 rotations then make the rows orthogonal to each other. δ undergoes the same steps. Each row is then a singular value σ
@@ -147,8 +147,13 @@ def _update(
 
 
 @kernel
-def transform_precisely(scaled: Scaled, points: np.ndarray, members: np.ndarray) -> None:
-    """Update in place the perturbations in `members` at each of the `points`, one point at a time."""
+def transform_precisely(
+    scaled: Scaled, points: np.ndarray, members: np.ndarray, half_gain: bool, freedom: np.ndarray
+) -> None:
+    """Update in place the perturbations in `members` at each of the `points`, one point at a time.
+
+    With `half_gain` the filter is the DEnKF. Each point's degrees of freedom are added to its entry of `freedom`.
+    """
     size = scaled.size
     triangle = np.zeros((size, size + 1))
     columns = np.zeros((size + 1, CHUNK))
@@ -178,13 +183,19 @@ def transform_precisely(scaled: Scaled, points: np.ndarray, members: np.ndarray)
             floor += _dot(rows, i, i) * (min(size, count) * _ROUNDING) ** 2
         _orthogonalise(rows, delta, size, norms, floor)
 
-        # With σ² = longest² × norm, these are 1/√(1 + σ²) - 1 and σ δ / (1 + σ²), for a row of length one.
+        # With σ² = longest² × norm, and for a row of length one, the shift is σ δ / (1 + σ²). The perturbations shrink
+        # by 1/√(1 + σ²) - 1 in the LETKF, and by -σ² / 2(1 + σ²) in the DEnKF.
         for i in range(size):
             shrink[i] = 0.0
             shift[i] = 0.0
             if norms[i] > floor:
-                shrink[i] = (1 / math.hypot(1, longest * math.sqrt(norms[i])) - 1) / norms[i]
-                shift[i] = delta[i] / (norms[i] + (1 / longest) ** 2)
+                expected = norms[i] + (1 / longest) ** 2
+                shift[i] = delta[i] / expected
+                freedom[point] += norms[i] / expected
+                if half_gain:
+                    shrink[i] = -0.5 / expected
+                else:
+                    shrink[i] = (1 / math.hypot(1, longest * math.sqrt(norms[i])) - 1) / norms[i]
 
         group, lane = place_of(point)
         for field in range(members.shape[1]):

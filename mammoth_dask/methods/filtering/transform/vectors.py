@@ -1,19 +1,17 @@
-"""Apply the LETKF to vectors of perturbations without forming its matrix.
-
-The vectors are done four at a time, interleaved in memory, to keep the processor's multipliers busy.
-"""
+"""Apply the LETKF to vectors of perturbations, four at a time, without forming its matrix."""
 
 import numpy as np
 
 from ....simd.jit import helper, kernel
-from ....simd.lanes import WIDTH, fma, groups, load, place_of, splat, store
+from ....simd.lanes import WIDTH, fma, groups, load, splat, store
 from .forming import Scaled, Workspace, form_a, form_b, side_by_side
+from .interleaving import read_vectors, write_vectors
 from .quadrature import Rule, choose
 from .tridiagonal import dot4, factor, reflect, tridiagonalise
 
 
 @helper
-def _solve(
+def solve(
     factors: np.ndarray,
     order: int,
     terms: int,
@@ -53,57 +51,6 @@ def _solve(
             for v, value in enumerate((y0, y1, y2, y3)):
                 weight = load(others if v else first, term)
                 store(out, 4 * i + v, fma(weight, value, load(out, 4 * i + v)))
-
-
-@helper
-def _read_vectors(members: np.ndarray, lanes: np.ndarray, whole: bool, first: int, size: int, x: np.ndarray) -> None:
-    """Copy four fields from `first` on into `x`, interleaved. Fields that do not exist are read as zero."""
-    fields = members.shape[1]
-    pitch = members.shape[2]
-    for v in range(4):
-        field = first + v
-        if not 0 <= field < fields:
-            for member in range(size):
-                store(x, 4 * member + v, splat(0.0))
-        elif whole:
-            group, _ = place_of(lanes[0])
-            at = (group * fields + field) * pitch
-            for member in range(size):
-                store(x, 4 * member + v, load(members, at + member))
-        else:
-            for lane in range(WIDTH):
-                group, place = place_of(lanes[lane])
-                own = members[group, field]
-                for member in range(size):
-                    x[np.uint64(4 * member + v), lane] = own[np.uint64(member), np.uint64(place)]
-
-
-@helper
-def _write_vectors(
-    members: np.ndarray, lanes: np.ndarray, whole: bool, first: int, size: int, x: np.ndarray, shift: np.ndarray
-) -> None:
-    """Copy four interleaved fields from `x` back to `members`, adding to each its dot product with `shift`."""
-    fields = members.shape[1]
-    pitch = members.shape[2]
-    dots = dot4(shift, 0, 1, size, x)
-    for v in range(max(0, -first), min(4, fields - first)):
-        field = first + v
-        if whole:
-            group, _ = place_of(lanes[0])
-            at = (group * fields + field) * pitch
-            for member in range(size):
-                store(members, at + member, load(x, 4 * member + v) + dots[v])
-            continue
-
-        for member in range(size):
-            store(x, 4 * member + v, load(x, 4 * member + v) + dots[v])
-        for lane in range(WIDTH):
-            if lane and lanes[lane] == lanes[lane - 1]:  # the other lanes only repeat the last point
-                break
-            group, place = place_of(lanes[lane])
-            own = members[group, field]
-            for member in range(size):
-                own[np.uint64(member), np.uint64(place)] = x[np.uint64(4 * member + v), lane]
 
 
 @kernel
@@ -156,7 +103,7 @@ def transform_lanes(
 
         for first in range(-1, members.shape[1], 4):  # vector -1 is the one that shifts the mean
             has_shift = first < 0
-            _read_vectors(members, lanes, whole, first, size, x if in_observation_space else z)
+            read_vectors(members, lanes, whole, first, size, x if in_observation_space else z)
             if in_observation_space:  # z = S x
                 for i in range(order):
                     for v, value in enumerate(dot4(s, i * size, 1, size, x)):
@@ -169,7 +116,7 @@ def transform_lanes(
             for c in range(order - 1, 0, -1):
                 reflect(a, stride, c, z)
             others = damped if in_observation_space else weights
-            _solve(factors, order, terms, weights if has_shift else others, others, z, y, out)
+            solve(factors, order, terms, weights if has_shift else others, others, z, y, out)
             for c in range(1, order):
                 reflect(a, stride, c, out)
 
@@ -181,4 +128,4 @@ def transform_lanes(
             if has_shift:
                 for member in range(size):
                     store(shift, member, load(new, 4 * member))
-            _write_vectors(members, lanes, whole, first, size, new, shift)
+            write_vectors(members, lanes, whole, first, size, new, dot4(shift, 0, 1, size, new))
