@@ -54,8 +54,9 @@ def in_memory(observations: Observations | None, storage_options: StorageOptions
     if not (is_dask_collection(observations) and is_dataframe_like(observations)):
         return observations
     cluster.check_versions()
+    whole = from_dask(observations, cluster.ship).partitions.reader.whole  # it refuses partitions in unlike units
     frame = observations.compute()  # type: ignore[union-attr]
-    frame.attrs = frame.attrs | vars(observations).get("attrs", {})
+    frame.attrs = whole.examples.attrs | {"thinned": whole.thinned}
     return frame
 
 

@@ -46,6 +46,8 @@ def monitor(progress: bool = True) -> Iterator[Report]:
             bar.total = total
             bar.unit = " iterations" if report.iterations and not total else " tasks"
             bar.update(done - bar.n)
+            if event["kind"] == "step":
+                bar.set_postfix_str(f"step {event['number']} of {event['steps']}, misfit {event['misfit']:.3g}")
 
     listeners.append(listen)
     try:

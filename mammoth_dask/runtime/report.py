@@ -12,6 +12,8 @@ from . import plots
 from .events import PHASES, Event
 
 _COLUMNS = ["run", "role", "block", "part", "parts", "worker", "thread", "start", "stop", "waited"]
+_MOST_MISFITS = 32
+"""The latest so many are printed."""
 
 
 class Report:
@@ -29,6 +31,8 @@ class Report:
         How many iterations `md.iterate` made.
     cache_hits : int
         How many times `md.iterate` found a part already in memory.
+    misfits : list of float
+        For each step of `md.esmda`, the root mean square of its innovations, each divided by its row's true error.
     """
 
     def __init__(self) -> None:
@@ -38,6 +42,7 @@ class Report:
         self.bytes_moved = 0
         self.iterations = 0
         self.cache_hits = 0
+        self.misfits: list[float] = []
         self._runs: dict[str, Event] = {}
         """The summary of each run that was built or computed."""
         self._begun: set[str] = set()
@@ -53,6 +58,8 @@ class Report:
         if event["kind"] == "iteration":
             self.iterations += 1
             self.cache_hits += event["cache_hits"]
+        elif event["kind"] == "step":
+            self.misfits.append(event["misfit"])
         elif event["kind"] == "transfer":
             self.bytes_moved += event["bytes"]
         elif event["kind"] == "run":
@@ -141,6 +148,8 @@ class Report:
         if self.iterations:
             rows["iterations"] = f"{self.iterations:,}"
             rows["cache hits"] = f"{self.cache_hits:,}"
+        if self.misfits:
+            rows["misfit by step"] = _misfits(self.misfits)
         rows["bytes moved"] = format_bytes(self.bytes_moved)
         return rows
 
@@ -184,6 +193,11 @@ class Report:
             plots.draw_blocks(axes["blocks"], tasks[tasks["run"] == longest_run], self._runs[longest_run]["shape"])
         plots.draw_fates(axes["observations"], {"used": self.used} | self.dropped)
         return figure
+
+
+def _misfits(misfits: list[float]) -> str:
+    shown = ", ".join(f"{misfit:.3g}" for misfit in misfits[-_MOST_MISFITS:])
+    return shown if len(misfits) <= _MOST_MISFITS else f"…, {shown}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,13 +1,14 @@
 """Find the method that a tool's keywords describe."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import xarray as xr
 
 from ...core import RunKeywords
 from ..catalogue import METHODS
+from ..filtering.esmda.solver import Esmda
 from ..filtering.letkf import Letkf
 from ..interpolation.kriging import Kriging
 from ..interpolation.optimal import OptimalInterpolation
@@ -19,9 +20,9 @@ from ..successive.passes import Barnes, Cressman, as_list
 
 METHOD_ENTRY = (
     "method : function, optional\n"
-    "    The built-in method, such as `md.letkf`. By default it is inferred: kriging if there is a `covariance`,\n"
-    "    optimal interpolation if there is a `background_error`, else a filter if the observed variable has members,\n"
-    "    else a weighted mean."
+    "    The built-in method, such as `md.letkf`. By default it is inferred: ES-MDA if there is a `forward`, kriging if\n"
+    "    there is a `covariance`, optimal interpolation if there is a `background_error`, else a filter if the observed\n"
+    "    variable has members, else a weighted mean."
 )
 DESCRIBING: tuple[Any, ...] = (METHOD_ENTRY, METHODS["letkf"], *METHODS.values())
 """Where a tool's help finds the entries of the keywords that it passes on."""
@@ -44,8 +45,13 @@ def method_for(
 
     In that case, keywords of other methods are passed over, so that one mapping serves every call.
     """
+    if function is None and "forward" in keywords:
+        function = METHODS["esmda"]
     if function is not None:
-        return Method.of(solver_of(function, tool), radius, keywords)
+        method = Method.of(solver_of(function, tool), radius, keywords)
+        if tool == "plan" and isinstance(method.solver, Esmda):
+            return replace(method, solver=replace(method.solver, forward=None))
+        return method
 
     solver = _suggested(ds, radius, keywords)
     own = {*keywords_of(solver), *keywords_of(ObservingKeywords)} - _ONLY_FOR_RESULTS

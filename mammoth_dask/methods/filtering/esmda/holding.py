@@ -1,0 +1,106 @@
+"""Compute the state after each step, with no more copies of it than the old one and the new."""
+
+import uuid
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.local
+import dask.threaded
+import numpy as np
+import xarray as xr
+from dask.base import get_scheduler
+from dask.task_spec import DataNode
+
+_LARGE = 2**24
+"""The bytes from which a copy of a variable is worth avoiding."""
+
+
+def _shares_memory() -> bool:
+    """Tell whether tasks run in this process."""
+    return get_scheduler() in (None, dask.threaded.get, dask.local.get_sync)
+
+
+def _with_data(ds: xr.Dataset, data: Mapping[Hashable, Any]) -> xr.Dataset:
+    ds = ds.copy()
+    for name, values in data.items():
+        ds.variables[name].data = values
+    return ds
+
+
+def _lazy(ds: xr.Dataset) -> dict[Hashable, da.Array]:
+    return {name: values.data for name, values in ds.variables.items() if values.chunks is not None}
+
+
+def viewed(ds: xr.Dataset) -> xr.Dataset:
+    """Present the large arrays as Dask's. A call would copy them, lest they change before its result is computed."""
+    if not _shares_memory():
+        return ds
+    views = {}
+    for name in ds.data_vars:
+        values = ds.variables[name]
+        if values.nbytes >= _LARGE and values._in_memory and values.dtype.kind == "f":
+            layer = f"view-{uuid.uuid4().hex}"
+            key = (layer, *[0] * values.ndim)
+            array = values.values.view()
+            array.flags.writeable = False
+            chunks = tuple((size,) for size in array.shape)
+            views[name] = da.Array({key: DataNode(key, array)}, layer, chunks, dtype=array.dtype)
+    return _with_data(ds, views)
+
+
+def without_views(result: xr.Dataset, viewed: xr.Dataset, ds: xr.Dataset) -> xr.Dataset:
+    """Give back their own arrays to the variables that the step has not changed."""
+    views = _lazy(viewed)
+    unchanged = [name for name, array in _lazy(result).items() if array is views.get(name)]
+    return _with_data(result, {name: ds.variables[name].data for name in unchanged})
+
+
+def held(result: xr.Dataset, before: xr.Dataset, first: xr.Dataset) -> xr.Dataset:
+    """Compute what a step has changed. What was lazy in the `first` state stays in chunks, on the workers if any."""
+    old = _lazy(before)
+    changed = {name: array for name, array in _lazy(result).items() if array is not old.get(name)}
+    if changed.keys().isdisjoint(_lazy(first)):
+        return _with_data(result, _computed(changed))
+    (persisted,) = dask.persist(changed)
+    were_in_memory = {name: array for name, array in persisted.items() if name not in _lazy(first)}
+    return _with_data(result, persisted | _computed(were_in_memory))
+
+
+def chunked_like(ds: xr.Dataset, first: xr.Dataset) -> xr.Dataset:
+    """Return the state in the chunks of the first, on which the model may rely."""
+    arrays = _lazy(ds)
+    return _with_data(ds, {name: arrays[name].rechunk(array.chunks) for name, array in _lazy(first).items()})
+
+
+def in_memory(ds: xr.Dataset) -> xr.Dataset:
+    return _with_data(ds, _computed(_lazy(ds))).compute()
+
+
+def _computed(arrays: Mapping[Hashable, da.Array]) -> dict[Hashable, np.ndarray]:
+    """Compute some arrays. Each chunk of a large one goes straight to its place, where Dask would first hold them all."""
+    targets = {}
+    tasks = dict(arrays)
+    for name, array in arrays.items():
+        if array.nbytes >= _LARGE and array.npartitions > 1 and _shares_memory():
+            targets[name] = np.empty(array.shape, array.dtype)
+            writer = _Writer(targets[name], uuid.uuid4().hex)
+            meta = np.empty((0,) * array.ndim, bool)
+            tasks[name] = array.map_blocks(writer, chunks=(1,) * array.ndim, meta=meta)
+    (results,) = dask.compute(tasks)
+    return results | targets  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class _Writer:
+    target: np.ndarray
+    token: str
+
+    def __call__(self, chunk: np.ndarray, block_info: Any = None) -> np.ndarray:
+        self.target[tuple(slice(*ends) for ends in block_info[0]["array-location"])] = chunk
+        return np.ones((1,) * chunk.ndim, bool)
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
