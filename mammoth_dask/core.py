@@ -28,7 +28,7 @@ from .kernels.offsets import CarryingOffsets
 from .observations.table import Table
 from .planning.losses import warn_of_losses
 from .planning.schedule import Options, Schedule, Use, make_schedule
-from .runtime import cluster
+from .runtime import cluster, witness
 from .runtime.events import publish
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -187,12 +187,16 @@ def run(
         split=split,
         storage_options=storage_options,
     )
-    call = RunCall.of(ds, trigger, aggregate, radius, observations, outputs, max_observations, running)
+    state = witness.kept(as_dataset(ds))
+    call = RunCall.of(state, trigger, aggregate, radius, witness.kept(observations), outputs, max_observations, running)
     runtime = cluster.runtime()
     use = Use(call.layout, sampled=call.sampled, aggregate=call.aggregate, outputs=call.outputs)
     schedule = make_schedule([use], call.table, call.options, runtime.machine, per_point=call.trigger.per_point)
     (results,) = compile_run(schedule, call.triggers(), runtime)
-    return like(ds, updated(call.ds, results, call.outputs.attrs), has_outputs=bool(call.outputs))
+    result = updated(call.ds, results, call.outputs.attrs)
+    given = {"trigger": trigger, "aggregate": aggregate, "radius": radius, "outputs": outputs} | vars(running)
+    result = witness.noted(given, state, witness.kept(observations), result)
+    return like(ds, result, has_outputs=bool(call.outputs))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

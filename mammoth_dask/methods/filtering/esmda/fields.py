@@ -1,7 +1,7 @@
 """Observe a state that the model returned. It may have other variables, times and grids than the unknowns have."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from ....core import RunKeywords
 from ....grids.radius import HORIZONTAL, Radius
 from ....observations.cells import WINDOWS
 from ....observations.table import Table
-from ...diagnostics.findings import PRIORS, Inspection, found_in_memory
+from ...diagnostics.findings import PRIORS, Findings, Inspection, tabulated
 from ...method import Method
 from ...observing.measurements import Quantity
 from ..letkf import Letkf
@@ -45,9 +45,17 @@ class Sampling:
         self.inspection = Inspection(analysis.call, self.part, is_checked=False)
 
     def computed(self) -> Sampled:
-        (findings,) = found_in_memory([self.inspection])
         rows = self.part.rows
-        return Sampled(rows.table, rows.quantities, findings.columns[PRIORS])
+        return Sampled(rows.table, rows.quantities, findings_of(self.inspection).columns[PRIORS])
+
+
+def findings_of(inspection: Inspection) -> Findings:
+    """Compute what the triggers find of a table in memory."""
+
+    def only(given: Table, findings: Sequence[Findings]) -> Any:
+        return findings[0]
+
+    return tabulated(inspection.table, None, only, [inspection])  # type: ignore[no-any-return]
 
 
 def _meaning(ds: xr.Dataset) -> Meaning:
@@ -99,7 +107,7 @@ def _mask_for(mask: Any, state: xr.Dataset, ds: xr.Dataset) -> Any:
     """Return what `mask=` says of the model's state: nothing, if it is a mask of the unknowns' own grid."""
     if isinstance(mask, Mapping):
         own = {name: _mask_for(each, state, ds) for name, each in mask.items() if name in state.data_vars}
-        return dict.fromkeys(map(str, state.data_vars)) | own if own else None
+        return own or None
     if isinstance(mask, str) and mask not in state.variables:
         mask = ds[mask]
     if not isinstance(mask, xr.DataArray):

@@ -15,7 +15,7 @@ from ....planning.losses import NO_PRIOR
 from ....planning.verdicts import as_judged
 from ....runtime.events import publish
 from ....warning import collected_warnings
-from ...diagnostics.findings import found_in_memory, inspections_of
+from ...diagnostics.findings import inspections_of
 from ...method import Method
 from ...observing.columns import GIVEN, QUANTITY
 from ...observing.control import BUDDY
@@ -23,7 +23,7 @@ from ...parts import Analysis, Part, Transition
 from ..analysis import EnsembleFilter
 from ..learning import MOMENTS
 from . import holding
-from .fields import time_labels
+from .fields import findings_of, time_labels
 from .forward import Forward
 from .predictions import Predictions
 
@@ -71,7 +71,7 @@ class Steps(Analysis):
         if self.forward is None:
             return holding.in_memory(self.whole.result())
 
-        (findings,) = found_in_memory(inspections_of(self.whole))
+        findings = findings_of(inspections_of(self.whole)[0])
         rejected = dict(findings.rejected)
         used = np.setdiff1d(findings.table.rows, _rows(*(rows for _, rows in findings.rejected)))
         self.forward.refuse_gaps(self.predictions.of_rows(rejected.get(NO_PRIOR, _rows())), self._when(1))
