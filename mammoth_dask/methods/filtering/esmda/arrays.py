@@ -137,7 +137,9 @@ def _keys(labels: pd.Index, table: Table) -> pd.Index | None:
         arrays = [table.columns[str(column)] for column in columns]
         return pd.MultiIndex.from_arrays(arrays) if isinstance(labels, pd.MultiIndex) else pd.Index(arrays[0])
     if labels.inferred_type == "string":  # such as the names of wells
-        texts = (pd.Index(values) for values in table.columns.values() if values.ndim == 1 and values.dtype.kind in "OU")
+        texts = (
+            pd.Index(values) for values in table.columns.values() if values.ndim == 1 and values.dtype.kind in "OU"
+        )
         return next((keys for keys in texts if keys.isin(labels).all()), None)
     return None
 

@@ -32,7 +32,7 @@ class Sampling:
     def __init__(self, method: Method, state: xr.Dataset, ds: xr.Dataset, table: Table, member: str) -> None:
         at = None
         if method.observing.at is not None:
-            at = time_labels(state)[:1] or None
+            at = next(iter(time_labels(state)), None)  # any will do: only the priors are wanted
         radius, lost = _spanned(method.radius, state)
         unread = {f"radius_{name}".casefold() for name in lost}
         columns = {name: values for name, values in table.columns.items() if name.casefold() not in unread}

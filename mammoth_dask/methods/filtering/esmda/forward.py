@@ -1,5 +1,6 @@
 """Run the user's model, and name the member for which it fails."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -42,6 +43,18 @@ class Forward:
 
     def predictions(self, ds: xr.Dataset, when: str) -> Predictions:
         """Run the model, and return the rows with their priors. `when` names the step, for errors."""
+        predictions = self._predicted(ds, when)
+        priors = predictions.table.columns[PREDICTED]
+        if len(priors) and not np.isfinite(priors).any():
+            raise ValueError(
+                f"forward gave no finite prior {when}: it has NaN for every member at every row, or the rows lie "
+                f"outside the grid or the times of its result"
+            )
+        if self.method.observing.outlier != math.inf:
+            self.roster.refuse_fills(priors, f"what forward gave {when}")
+        return predictions
+
+    def _predicted(self, ds: xr.Dataset, when: str) -> Predictions:
         with self._naming_a_failure(ds, when):
             returned = self._run(ds)
             is_state = arrays.is_state(returned, self.table, self.call)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -9,6 +10,7 @@ import xarray as xr
 from ....observations.table import Table
 from ....planning.losses import NO_PRIOR
 from ....planning.verdicts import as_judged
+from ...keywords import Bounds
 from ...method import Method
 from ...observing.call import member_of
 from ...observing.columns import QUANTITY
@@ -82,22 +84,27 @@ class Predictions:
             winds=None,
             lapse_rate=None,
         )
-        method = replace(method, observing=observing)
-        if self.are_known and not self.quantities:
-            return self._with_bounds(method, ds)
-        return self._with_bounds(replace(method, running=fitted(method.running, ds)), ds)
+        running = method.running
+        if self.quantities or not self.are_known:
+            running = fitted(running, ds)
+        solver: Any = method.solver
+        solver = replace(solver, bounds=self._bounds(solver.bounds, ds), update=self._update(solver.update))
+        return replace(method, observing=observing, running=running, solver=solver)
 
-    def _with_bounds(self, method: Method, ds: xr.Dataset) -> Method:
+    def _bounds(self, bounds: Bounds | None, ds: xr.Dataset) -> Bounds | None:
         """Name the variables that a bare pair limits, which are the observed ones."""
-        bounds = method.solver.bounds
         if bounds is None or isinstance(bounds, Mapping):
-            return method
+            return bounds
         column = self.table.find("variable")
         observed = set(self.table.columns[column].tolist()) if column else set()
         by_name = {str(name): bounds for name in ds.data_vars if name in observed}
-        if by_name or not self.are_known:
-            return replace(method, solver=replace(method.solver, bounds=by_name))
-        return method
+        return by_name if by_name or not self.are_known else bounds
+
+    def _update(self, update: Any) -> Any:
+        """Turn a mapping into a list of its variables, for as long as only the model knows what the rows observe."""
+        if self.are_known or self.table.find("variable") or not isinstance(update, Mapping):
+            return update
+        return [name for names in update.values() for name in ([names] if isinstance(names, str) else names)] or None
 
 
 def _with_priors(table: Table, priors: np.ndarray) -> Table:
