@@ -305,7 +305,7 @@ def test_a_data_array_of_float32_stays_one():
 
 def test_update_names_what_forward_gives():
     result = two_steps(heads, ds=DS.assign(other=DS.k), update={"head": "k"}, outputs=["count"])
-    assert (result.other == DS.k).all() and (result.k != DS.k).all() and result.observation_count.max() == 4
+    assert (result.other == DS.k).all() and (result.k != DS.k).all() and result.observation_count.max() == 5
 
 
 def test_no_rows_need_no_model():

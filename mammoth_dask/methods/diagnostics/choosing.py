@@ -20,9 +20,9 @@ from ..successive.passes import Barnes, Cressman, as_list
 
 METHOD_ENTRY = (
     "method : function, optional\n"
-    "    The built-in method, such as `md.letkf`. By default it is inferred: ES-MDA if there is a `forward`, kriging if\n"
-    "    there is a `covariance`, optimal interpolation if there is a `background_error`, else a filter if the observed\n"
-    "    variable has members, else a weighted mean."
+    "    The built-in method, such as `md.letkf`. By default it is inferred: ES-MDA if there is a `forward`,\n"
+    "    kriging if there is a `covariance`, optimal interpolation if there is a `background_error`, else a filter if\n"
+    "    the observed variable has members, else a weighted mean."
 )
 DESCRIBING: tuple[Any, ...] = (METHOD_ENTRY, METHODS["letkf"], *METHODS.values())
 """Where a tool's help finds the entries of the keywords that it passes on."""

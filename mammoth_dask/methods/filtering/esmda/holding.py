@@ -80,7 +80,7 @@ def in_memory(ds: xr.Dataset) -> xr.Dataset:
 
 
 def _computed(arrays: Mapping[Hashable, da.Array]) -> dict[Hashable, np.ndarray]:
-    """Compute some arrays. Each chunk of a large one goes straight to its place, where Dask would first hold them all."""
+    """Compute some arrays. A large one's chunks go straight to their places: Dask would first hold them all."""
     targets = {}
     tasks = dict(arrays)
     for name, array in arrays.items():

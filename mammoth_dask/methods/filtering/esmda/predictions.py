@@ -74,7 +74,7 @@ class Predictions:
         return replace(self, table=as_judged(_with_priors(self.table, priors)))
 
     def method_for(self, method: Method, ds: xr.Dataset) -> Method:
-        """Return the method that updates `ds` from these priors, without the keywords that were for the model's fields."""
+        """Return the method that updates `ds` from these priors, less the keywords for the model's fields."""
         observing = replace(
             method.observing,
             prior=PREDICTED,
