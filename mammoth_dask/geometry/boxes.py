@@ -12,7 +12,7 @@ import numpy as np
 
 from ..simd.jit import helper, kernel
 from ..simd.lanes import WIDTH, Lanes, at_most, groups, larger, load, smaller, splat, store
-from .metric import HOLDS_FACTOR, UNSHAPED, Space, factor_column, squared_distance
+from .space import HOLDS_FACTOR, UNSHAPED, Space, factor_column, squared_distance
 
 _MOST_LEVELS = 24
 _MARGIN = 1 + 1e-9
@@ -51,6 +51,8 @@ def near_boxes(space: Space, boxes: np.ndarray, sites: np.ndarray) -> np.ndarray
     for axis, period in enumerate(space.periods):
         factor = factor_column(space, axis)
         if period < math.inf or factor == HOLDS_FACTOR:
+            continue
+        if factor != UNSHAPED and low[factor] == 0:  # a site has no limit along this axis
             continue
         reach = widest if factor == UNSHAPED else widest / low[factor]
         near &= boxes[:, 0, axis] - high[axis] <= reach

@@ -7,7 +7,8 @@ import numpy as np
 from ..simd.jit import helper, kernel
 from ..simd.lanes import ALL, WIDTH, at_most, groups, load, place_of, splat, store, store_at, where_at_most
 from .boxes import Candidates, bound, candidates, count_candidates, padded
-from .metric import Space, cell_distances, squared_distance, squared_reach, squared_reaches
+from .metric import cell_distances
+from .space import Space, clear_traces, squared_distance, squared_reach, squared_reaches
 from .unlocked import cached_property
 
 TILE = 32
@@ -61,6 +62,7 @@ class Cover:
         distance, scaled_distance = _distances(squared, index, self.sites, self._shared_radius)
         if self.space.factors or self.space.ellipse:  # those were reaches
             distance = _true_distances(self.space, self.points, self.sites, points, starts, index)
+        clear_traces(self.space, distance, scaled_distance)
         return Pairs(starts, index, distance, scaled_distance)
 
     def _pairs_in_cells(self, points: np.ndarray) -> Pairs:

@@ -16,7 +16,8 @@ from ..simd.jit import helper, kernel
 from .boxes import nearest
 from .curve import lattice_order
 from .grid import Grid, varying
-from .metric import Space
+from .metric import Metric
+from .space import NEGLIGIBLE, Space
 
 _NEIGHBOURS = 8
 """On a mesh, a cell reaches to a point's eighth neighbour: on a lattice, that is the cell's diagonal."""
@@ -34,9 +35,8 @@ def locate_irregular(
     """
     axes = grid.irregular
     span = grid.spans[grid.irregular[0]]
-    metric = replace(grid.metric, axes=tuple(grid.metric.axes[axis] for axis in axes), shaped=(), ellipse=None)
-    rows = [0, 1, 2] if metric.sphere else axes
-    points = np.stack(np.broadcast_arrays(*(grid.embedded[row] for row in rows)), axis=-1)
+    metric, embedded = _across(grid)
+    points = np.stack(np.broadcast_arrays(*embedded), axis=-1)
     sites = np.stack(metric.embed([coordinates[axis] for axis in axes]), axis=-1)
 
     shape = tuple(grid.shape[dim] for dim in span)
@@ -59,6 +59,19 @@ def locate_irregular(
         upper = (lower + 1) % size
         brackets[dim] = (lower, upper, between)
     return brackets
+
+
+def _across(grid: Grid) -> tuple[Metric, list[np.ndarray]]:
+    """Return the metric of the irregular axes alone, and the points' positions in its space."""
+    whole = grid.metric
+    axes = tuple(replace(whole.axes[number], is_open=False) for number in grid.irregular)
+    if min(map(whole.stretch, axes)) > NEGLIGIBLE:
+        columns = [0, 1, 2] if whole.sphere else grid.irregular
+        return Metric(whole.radius, axes, whole.sphere), [grid.embedded[column] for column in columns]
+
+    # An infinite entry has flattened the cells, so measure them in their own coordinates.
+    metric = Metric(1.0, tuple(replace(axis, radius=1.0) for axis in axes), sphere=1.0 if whole.sphere else 0.0)
+    return metric, metric.embed([grid.coordinates[number] for number in grid.irregular])
 
 
 def _on_surface(surface: np.ndarray, sites: np.ndarray, space: Space, linear: bool) -> tuple[np.ndarray, np.ndarray]:

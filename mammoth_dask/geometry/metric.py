@@ -1,4 +1,4 @@
-"""Measure distance. Every kind of grid is embedded in one Euclidean space, where the cut-off is a ball.
+"""Embed every kind of grid in one Euclidean space, where the cut-off is a ball. `space` measures distances there.
 
 Each axis is stretched so that its own cut-off equals the radius. Latitude and longitude become three axes, and their
 chord is turned into an arc. Layers become an axis on which neighbours lie four radii apart, so that nothing reaches
@@ -12,6 +12,11 @@ decides what is covered, and gives the scaled distance. The *distance* itself ne
 An *ellipse* on the sphere is embedded as the circle of its longer axis, so every box that it reaches is found. Its
 reach is the arc with its eastward and northward parts stretched, in the directions that hold at the observation.
 
+An *infinite* cut-off is `ENDLESS` times as long as any other, so that its axis adds less to a reach than rounding does.
+
+On an *open* axis, an observation may have no position, and is then as near to one point as to any other. Such an axis
+is a circle so long that, to rounding, all points lie at its origin. That observation lies one whole turn from there.
+
 With *cells*, a position is the index along each dimension, and the ball holds only its centre. The true coordinates go
 before those, in columns that the search passes over.
 """
@@ -23,25 +28,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import overload
 
-from ..simd.jit import helper, kernel
-from ..simd.lanes import WIDTH, Lanes, absolute, fma, groups, larger, load, smaller, splat, sqrt, store
+from .space import HOLDS_FACTOR, NEGLIGIBLE, SERIES_ARC, UNSHAPED, Space, paired_reaches
 
 LAYER_RADIUS = 0.25
-
-UNSHAPED = -1
-HOLDS_FACTOR = -2
-"""The search passes over such a column. With cells, the true coordinates are marked so too."""
-
-# Which side of a comparison holds the factors.
-_NEITHER = 0
-_THE_ONE = 1
-_THE_MANY = 2
-
-# (arc / chord)² as a series in chord², on the unit sphere: exact to rounding for arcs up to 0.4.
-_ARC_SERIES = tuple(2 / (n * n * math.comb(2 * n, n)) for n in range(11, 0, -1))
-_SERIES_ARC = 0.4
+ENDLESS = 2.0**100
+"""The size that stands for an infinite entry of a radius."""
+_WHOLE_TURN = 2.0**500
+"""The length of an open axis, and the position of an observation that has none on it."""
 
 
 class Upright(NamedTuple):
@@ -64,22 +58,8 @@ class Axis:
     layer: bool = False
     upright: Upright | None = None
     timed: bool = False
-
-
-class Space(NamedTuple):
-    """What compiled code needs to know of a metric."""
-
-    periods: tuple[float, ...]
-    """One for each axis. As a tuple, its length is known to the compiler, which unrolls the loops over axes."""
-    sphere: float
-    halvings: int
-    """How often an arc must be halved before the series for its length is exact."""
-    factors: tuple[int, ...] = ()
-    """For each column, that of its factor, or `UNSHAPED`, or `HOLDS_FACTOR`. It is empty if no axis is shaped."""
-    ellipse: tuple[float, ...] = ()
-    """For an ellipse on the sphere, the fields of its `Ellipse`."""
-    cells: tuple[float, ...] = ()
-    """With cells, the radius of the sphere or zero, and then the period of each true coordinate."""
+    is_open: bool = False
+    """Whether an observation may have no position along it."""
 
 
 class Ellipse(NamedTuple):
@@ -104,11 +84,17 @@ class Metric:
     shaped: tuple[int, ...] = ()
     """The numbers of the axes along which each site has a cut-off of its own. They are flat, and are no layers."""
     ellipse: Ellipse | None = None
+    has_endless: bool = False
+    """Whether an entry of the radius is infinite."""
 
     @property
     def is_round(self) -> bool:
         """Whether a reach is the same as a distance, and the same from either end."""
         return not (self.space.factors or self.ellipse)
+
+    @property
+    def is_open(self) -> bool:
+        return any(axis.is_open for axis in self.axes)
 
     @property
     def flat_axes(self) -> tuple[Axis, ...]:
@@ -122,23 +108,55 @@ class Metric:
             periods = [math.inf, math.inf, math.inf, *periods]
             # Twice the radius, since two observations that cover one point can be that far apart.
             arc = min(2 * self.radius / self.sphere, math.pi)
-            halvings = math.ceil(math.log2(max(arc / _SERIES_ARC, 1)))
+            halvings = math.ceil(math.log2(max(arc / SERIES_ARC, 1)))
 
         factors = [UNSHAPED] * len(periods) if self.shaped else []
         for column, number in enumerate(self.shaped, self._first_factor):
             periods.insert(column, math.inf)
             factors.insert(column, HOLDS_FACTOR)
             factors[self._column(number)] = column
-        return Space(tuple(periods), float(self.sphere), halvings, tuple(factors), tuple(self.ellipse or ()))
+
+        for number, axis in enumerate(self.axes):
+            if axis.is_open:
+                for column in self._columns(number):
+                    periods[column] = min(periods[column], _WHOLE_TURN)
+
+        negligible = 0.0
+        if self.has_endless:
+            negligible = NEGLIGIBLE if self.radius == ENDLESS else NEGLIGIBLE * self.radius
+        return Space(
+            periods=tuple(periods),
+            sphere=float(self.sphere),
+            halvings=halvings,
+            factors=tuple(factors),
+            ellipse=tuple(self.ellipse or ()),
+            negligible=negligible,
+        )
 
     def _column(self, number: int) -> int:
-        """Return the column of a flat axis. On a sphere, the first two axes take three columns."""
+        """Return the column of a flat axis that is no layer. On a sphere, the first two axes take three columns."""
         return number + 1 if self.sphere else number
+
+    def _columns(self, number: int) -> list[int]:
+        """Return the columns that hold the position along any axis."""
+        if self.sphere and number < 2:
+            return [0, 1, 2]
+        factors_before = len(self.shaped) if self.axes[number].layer else 0
+        return [self._column(number) + factors_before]
 
     @property
     def _first_factor(self) -> int:
         """The column of the first factor, which comes after all axes but the layers."""
         return self._column(len([axis for axis in self.axes if not axis.layer]))
+
+    def unplace(self, sites: np.ndarray, number: int, rows: np.ndarray) -> None:
+        """Take away, in place, the position of some rows of `sites` along an open axis.
+
+        A periodic axis is a circle already, so there they stay where they are. Its cut-off is then infinite.
+        """
+        if self.axes[number].period == math.inf:
+            for column in self._columns(number):
+                sites[rows, column] = _WHOLE_TURN
 
     def stretch(self, axis: Axis) -> float:
         """Return the factor that turns an axis's own cut-off into the radius."""
@@ -180,7 +198,7 @@ class Metric:
 
         A site is a row with the position, then the largest squared distance that it covers, and then its radius.
         `cutoffs` holds the observations' own cut-offs along the shaped axes, by the axis's number and in its unit.
-        None may exceed the axis's. `radii` scales all other axes.
+        Each is at most the axis's, or infinite. `radii` scales all other axes.
         """
         radius = np.array([self.radius]) if radii is None else radii
         columns = [*self.embed(coordinates), self._limit(radius), radius]
@@ -198,6 +216,11 @@ class Metric:
             for column, values in enumerate(columns):
                 sites[rows, ..., column] = values[rows] if len(values) > 1 else values
         return sites.reshape(-1, len(columns))
+
+    def endless_cutoffs(self, sites: np.ndarray) -> dict[int, np.ndarray]:
+        """Return an infinite cut-off for each shaped axis along which some of these sites have one."""
+        factors = enumerate(self.shaped, self._first_factor)
+        return {number: np.array([math.inf]) for column, number in factors if not sites[:, column].all()}
 
     def _limit(self, radius: np.ndarray) -> np.ndarray:
         """Return the largest squared distance that a radius covers."""
@@ -232,7 +255,7 @@ class Metric:
     def scaled_distance(self, points: np.ndarray, sites: np.ndarray) -> np.ndarray:
         """Return the reach over the site's radius, at most 1, for paired columns of `points` and rows of `sites`."""
         radii = sites[:, -1]
-        return np.asarray(np.minimum(np.sqrt(_reaches(self.space, sites, points)), radii) / radii)
+        return np.asarray(np.minimum(np.sqrt(paired_reaches(self.space, sites, points)), radii) / radii)
 
     def _north_and_east(self, points: np.ndarray, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Split the arc from each origin to its point into a northward and an eastward part."""
@@ -292,165 +315,3 @@ def cell_distances(space: Space, points: np.ndarray, sites: np.ndarray) -> np.nd
     axes = tuple(Axis(str(number), 1.0, period) for number, period in enumerate(periods))
     offsets = _cell_offsets(Metric(1.0, axes, sphere), points, sites)
     return np.sqrt(sum(offsets[axis.name] ** 2 for axis in axes))
-
-
-@helper
-def _squared_arc(space: Space, squared_chord: Lanes) -> Lanes:
-    """Convert squared chords of the sphere to squared arcs."""
-    u = squared_chord * splat(1 / (space.sphere * space.sphere))
-    scale = space.sphere * space.sphere
-    for _ in range(space.halvings):
-        u = u / (splat(2.0) + sqrt(larger(splat(4.0) - u, splat(0.0))))
-        scale *= 4
-    series = splat(0.0)
-    for coefficient in _ARC_SERIES:
-        series = fma(series, u, splat(coefficient))
-    return series * u * splat(scale)
-
-
-def factor_column(space: Space, column: int) -> int:
-    """Return the column of a site that holds the factor of this column, or else `UNSHAPED` or `HOLDS_FACTOR`."""
-    return space.factors[column] if space.factors else UNSHAPED
-
-
-@overload(factor_column, jit_options={"forceinline": True})
-def _compiled_factor_column(space, column):  # type: ignore[no-untyped-def]
-    """Decide by the type of the space, so that factors cost nothing where no axis is shaped."""
-    if len(space.types[Space._fields.index("factors")]):
-        return lambda space, column: space.factors[column]
-    return lambda space, column: UNSHAPED
-
-
-def _stretches(space: Space, side: int) -> tuple[float, float]:
-    """Return the eastward and northward factors of an ellipse, or zeros for a circle."""
-    first = 2 if side == _NEITHER else 0
-    return (space.ellipse[first], space.ellipse[first + 1]) if space.ellipse else (0.0, 0.0)
-
-
-@overload(_stretches, jit_options={"forceinline": True})
-def _compiled_stretches(space, side):  # type: ignore[no-untyped-def]
-    """Decide by the type of the space, so that a circle pays nothing for ellipses."""
-    if len(space.types[Space._fields.index("ellipse")]):
-        return lambda space, side: space.ellipse[2:] if side == _NEITHER else space.ellipse[:2]
-    return lambda space, side: (0.0, 0.0)
-
-
-@helper
-def _squared_stretch(
-    space: Space, many: np.ndarray, group: int, stride: int, rows: np.ndarray, one: int, side: int
-) -> Lanes:
-    """Return the factor by which an ellipse stretches each squared arc, by its direction at the observation."""
-    x = splat(rows[one, 0])
-    y = splat(rows[one, 1])
-    z = splat(rows[one, 2])
-    dx = load(many, group) - x
-    dy = load(many, group + stride) - y
-    dz = load(many, group + 2 * stride) - z
-    if side == _THE_MANY:
-        x = load(many, group)
-        y = load(many, group + stride)
-        z = load(many, group + 2 * stride)
-
-    # Only the ratio of these two matters. They are both zero where there is no direction.
-    east = (x * dy - y * dx) * splat(space.sphere)
-    north = (x * x + y * y) * dz - z * (x * dx + y * dy)
-    east = east * east + splat(1e-280)
-    north = north * north
-    by_east, by_north = _stretches(space, side)
-    return (east * splat(by_east * by_east) + north * splat(by_north * by_north)) / (east + north)
-
-
-@helper
-def _squared(space: Space, many: np.ndarray, group: int, stride: int, rows: np.ndarray, one: int, side: int) -> Lanes:
-    """Return the squared distances from the row `one` to eight of `many`, with the factors that `side` holds."""
-    squared = splat(0.0)
-    for axis in range(len(space.periods)):
-        factor = factor_column(space, axis)
-        if factor == HOLDS_FACTOR:
-            continue
-
-        gap = load(many, group + axis * stride) - splat(rows[one, axis])
-        if space.periods[axis] < math.inf:
-            gap = absolute(gap)
-            gap = smaller(splat(space.periods[axis]) - gap, gap)
-        if factor != UNSHAPED and side == _THE_ONE:
-            gap = gap * splat(rows[one, factor])
-        if factor != UNSHAPED and side == _THE_MANY:
-            gap = gap * load(many, group + factor * stride)
-
-        squared = squared + gap * gap
-        if axis == 2 and space.sphere:
-            squared = _squared_arc(space, squared)
-            if _stretches(space, side)[0]:
-                squared = squared * _squared_stretch(space, many, group, stride, rows, one, side)
-    return squared
-
-
-@helper
-def squared_distance(space: Space, many: np.ndarray, group: int, stride: int, sites: np.ndarray, site: int) -> Lanes:
-    """Return the squared distances from one row of `sites` to the `group`-th eight positions of `many`.
-
-    The axes of those positions lie `stride` vectors apart.
-    """
-    return _squared(space, many, group, stride, sites, site, np.int64(_NEITHER))
-
-
-@helper
-def squared_reach(space: Space, points: np.ndarray, group: int, stride: int, sites: np.ndarray, site: int) -> Lanes:
-    """Do as `squared_distance` does, with the site's factors. The site covers a point if this is within its limit."""
-    return _squared(space, points, group, stride, sites, site, np.int64(_THE_ONE))
-
-
-@helper
-def squared_reaches(space: Space, sites: np.ndarray, group: int, stride: int, point: np.ndarray) -> Lanes:
-    """Return the squared reach from each of eight sites, which are columns, to the one row of `point`."""
-    return _squared(space, sites, group, stride, point, np.int64(0), np.int64(_THE_MANY))
-
-
-def covers(space: Space, sites: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Return whether each row of `sites` covers the same column of `points`."""
-    return np.asarray(_reaches(space, sites, points) <= sites[:, -2])
-
-
-def _reaches(space: Space, sites: np.ndarray, points: np.ndarray) -> np.ndarray:
-    if space.ellipse:
-        return np.asarray(_one_by_one(space, sites, points, _THE_ONE))
-    return np.asarray(_paired_reach(space, sites, points))
-
-
-def ellipse_distances(space: Space, points: np.ndarray, sites: np.ndarray) -> np.ndarray:
-    """With an ellipse, return the distance for paired columns of `points` and rows of `sites`."""
-    return np.asarray(np.sqrt(_one_by_one(space, sites, points, _NEITHER)))
-
-
-@kernel
-def _one_by_one(space: Space, sites: np.ndarray, points: np.ndarray, side: int) -> np.ndarray:
-    """Return the squared reach or distance of each pair, leaving both ends where they lie, as an ellipse needs."""
-    point = np.empty((len(points), WIDTH))
-    lanes = np.empty(WIDTH)
-    squared = np.empty(len(sites))
-    for pair in range(len(sites)):
-        for axis in range(len(points)):
-            store(point, axis, splat(points[axis, pair]))
-        store(lanes, 0, _squared(space, point, 0, 1, sites, pair, side))
-        squared[pair] = lanes[0]
-    return squared
-
-
-@kernel
-def _paired_reach(space: Space, sites: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Return the squared reach from each row of `sites` to the same column of `points`."""
-    axes = len(space.periods)
-    count = points.shape[1]
-    gaps = np.zeros((axes, WIDTH))  # eight sites, each moved so that its point is the origin
-    origin = np.zeros((1, axes))
-    squared = np.empty(groups(count) * WIDTH)
-    for group in range(groups(count)):
-        first = group * WIDTH
-        for lane in range(min(WIDTH, count - first)):
-            for axis in range(axes):
-                gaps[axis, lane] = sites[first + lane, axis]
-                if factor_column(space, axis) != HOLDS_FACTOR:
-                    gaps[axis, lane] -= points[axis, first + lane]
-        store(squared, group, squared_reaches(space, gaps, 0, 1, origin))
-    return squared[:count]

@@ -24,7 +24,7 @@ class Rows(NamedTuple):
 
 def is_lattice(grid: Grid) -> bool:
     """True if each axis is straight and varies along its own dimension alone, and each site reaches a ball."""
-    if grid.irregular or grid.metric.sphere or not grid.metric.is_round:
+    if grid.irregular or grid.metric.sphere or grid.metric.is_open or not grid.metric.is_round:
         return False
     return all(set(varying(values)) <= set(span) for values, span in zip(grid.coordinates, grid.spans))
 

@@ -10,7 +10,7 @@ from ..conventions.clock import Clock
 from ..conventions.levels import Levels
 from ..conventions.place import Angle, Place
 from ..conventions.projection import Projection
-from ..geometry.metric import Ellipse
+from ..geometry.metric import ENDLESS, Ellipse
 from ..observations.table import Table
 from .radius import Cutoff
 
@@ -65,7 +65,7 @@ class Frame:
 
     axes: tuple[Spatial, ...]
     radius: float
-    """The first entry of the radius. Distances are given in its unit."""
+    """The leading entry of the radius. Distances are given in its unit."""
     sphere: float
     """The Earth's radius in that unit, or 0 in the plane."""
     place: Place | None
@@ -74,6 +74,20 @@ class Frame:
     ellipse: Ellipse | None = None
     has_cells: bool = False
     """Whether a row covers only the cell that holds it. Distances are then in km, or in the unit of x and y."""
+    is_endless: bool = False
+    """Whether no horizontal entry is finite. Distances are then horizontal, whatever the other entries."""
+
+    @property
+    def has_endless(self) -> bool:
+        """Whether any entry is infinite."""
+        is_a_band = self.ellipse is not None and max(self.ellipse) >= ENDLESS
+        return is_a_band or any(axis.cutoff.is_endless for axis in self.axes)
+
+    def counts(self, axis: Spatial) -> bool:
+        """Tell whether an axis adds to the distance."""
+        if self.is_endless:
+            return axis.is_horizontal or axis is self.axes[0]
+        return not axis.cutoff.is_endless
 
     @property
     def signature(self) -> tuple[tuple[str, tuple[str, ...]], ...]:

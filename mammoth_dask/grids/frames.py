@@ -52,7 +52,7 @@ class Frames:
                 "radius names 'east' and 'north', but ds has no latitude and longitude and no map projection: "
                 "name its own axes, as in radius={'x': 600, 'y': 240}"
             )
-        self.cutoffs = cutoffs
+        cutoffs = list(map(self._with_unit, cutoffs))
         self._frame = cache(self._find)
 
         self.horizontal = next((cutoff for cutoff in cutoffs if cutoff.name == HORIZONTAL), None)
@@ -64,6 +64,32 @@ class Frames:
                     f"radius names {cutoff.name!r}, which is no dimension or coordinate of ds; "
                     f"use 'horizontal' or some of {list(dict.fromkeys((*self.ds.dims, *self.ds.coords)))}"
                 )
+        self.cutoffs = self._leading_first(cutoffs)
+
+    def _with_unit(self, cutoff: Cutoff) -> Cutoff:
+        """Give a bare infinity the unit that distances on the sphere, or between dates, need."""
+        if cutoff.unit or not cutoff.is_endless:
+            return cutoff
+        if cutoff.name != HORIZONTAL:
+            is_dated = any(not clock.is_numeric for clock in self.meaning.clocks(cutoff.name))
+            return cutoff.assuming("h") if is_dated else cutoff
+        letters = [letter for letter in "yx" if cartesian(self.ds, letter, list(self.ds.dims))]
+        is_flat = letters and all(map(self.table.find, letters))
+        return cutoff.assuming("km") if self.meaning.sphere and not is_flat else cutoff
+
+    def _leading_first(self, cutoffs: list[Cutoff]) -> list[Cutoff]:
+        """Put the entry first in whose unit distances are given.
+
+        That is the first finite one. But if no horizontal entry is finite, it is the first of those.
+        """
+        finite = [each for each in cutoffs if not each.is_endless]
+        if len(finite) == len(cutoffs):
+            return cutoffs
+        vertical = self._vertical()
+        across = [each for each in cutoffs if each is not self.timed and each is not vertical]
+        is_endless = all(each.is_endless for each in across)
+        leading = (across or finite or cutoffs)[0] if is_endless else finite[0]
+        return [leading, *(each for each in cutoffs if each is not leading)]
 
     def _has_flat_cells(self) -> bool:
         """Tell whether cells lie along the x and y of a plane or a map, and not along latitude and longitude."""
@@ -131,6 +157,7 @@ class Frames:
             has_horizontal=bool(self.horizontal),
             ellipse=ellipse,
             has_cells=self.has_cells,
+            is_endless=self.cutoffs[0].is_endless,
         )
 
     def _sphere(
@@ -250,6 +277,11 @@ class Frames:
         if len(listed) in (1, 2) and not any(is_time(named(self.ds, dim)) for dim in listed):
             return listed
 
+        if self.horizontal and self.horizontal.is_endless:  # any dimensions will do, since no distance matters
+            spanned = [dim for dim in listed if not is_time(named(self.ds, dim))][-3:] or self._largest_dims()
+            if spanned:
+                return spanned
+
         if self.has_cells:
             raise ValueError(
                 f"radius='cell' needs x and y, latitude and longitude, or one or two dimensions that the observations "
@@ -261,6 +293,13 @@ class Frames:
             f"as in radius={example}. The dimensions are {list(self.ds.dims)}"
         )
 
+    def _largest_dims(self) -> list[str]:
+        """Return the last two dimensions of the largest variable, apart from its members and its times."""
+        variables = [self.ds.variables[name] for name in self.ds.data_vars]
+        largest = max(variables, key=lambda values: (self.meaning.member in values.dims, values.size), default=None)
+        dims = [str(dim) for dim in (self.ds if largest is None else largest).dims]
+        return [dim for dim in dims if dim not in self.meaning.members and not is_time_dim(self.ds, dim)][-2:]
+
     def _named(self, cutoff: Cutoff, dims: Sequence[Hashable], name: str | None = None) -> Spatial | None:
         """Return the axis that an entry of the radius names, or None if it does not lie along `dims`.
 
@@ -268,6 +307,8 @@ class Frames:
         """
         name = name or cutoff.name
         values = named(self.ds, name)
+        if cutoff.is_endless and name in self.ds.dims and values.dtype.kind in "OSUT" and not self.table.find(name):
+            values = xr.Variable(name, np.arange(values.size))  # its labels are only names
         if values.ndim == 1:
             values = staggered(self.ds, values, dims)
         if not set(values.dims) <= set(dims):
@@ -410,7 +451,7 @@ def _in_own_unit(cutoff: Cutoff, name: str, unit: str | None, is_angle: bool) ->
     if is_angle and cutoff.unit in ("km", "m"):
         raise ValueError(
             f"radius along {name!r} is in {cutoff.unit}, which needs latitude and longitude together: write "
-            f"radius='{cutoff.size:g} {cutoff.unit}'. A single row or column must keep both, as ds.isel(lat=[0]) does"
+            f"radius='{cutoff}'. A single row or column must keep both, as ds.isel(lat=[0]) does"
         )
     if cutoff.unit in (None, LOG) or (is_angle and cutoff.unit == "deg" and not unit):
         return cutoff.size

@@ -1,7 +1,7 @@
 """Find which variables of a state share a grid, and make the layout of each grid."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from numbers import Real
@@ -24,6 +24,7 @@ from .layers import Layer, find_layer
 from .layout import Layout, grid_of, placing
 from .masks import Masking, Masks
 from .matching import Matching
+from .openings import Openings
 from .radius import DURATIONS, Radius, is_cell, joined_ellipse, parse_length, parse_radius
 from .row_radii import RowRadii, refuse_unused_radii
 
@@ -34,6 +35,8 @@ class Grids:
     `whole` names a time dimension that is no layer, because each observation acts on all of it. `measured` names the
     columns that hold values, errors and the like, and so are no positions. With `caps_radii`, a row's radius that is
     above the call's is cut down to it. With `for_covariances`, distances are the same from either end of a pair.
+    `needs_distances` and `has_column_rows` are those of `Openings`. The dimensions `whole_levels` ride along, whatever
+    the table says of its rows' levels.
     """
 
     def __init__(
@@ -50,6 +53,9 @@ class Grids:
         measured: Iterable[object] = (),
         caps_radii: bool = False,
         for_covariances: bool = False,
+        needs_distances: bool = False,
+        has_column_rows: bool = False,
+        whole_levels: Collection[str] = (),
     ) -> None:
         self.ds = ds
         self.has_cells = is_cell(radius)
@@ -68,8 +74,10 @@ class Grids:
         self._table = table
         self._window = None if length else window
         self._caps_radii = caps_radii
+        self._whole_levels = whole_levels
+        self._openings = Openings(has_column_rows and not self.has_cells, needs_distances, for_covariances)
         self._layer = cache(self._find_layer)
-        self._matching = Matching(self.meaning, table, names, length, self._layer)
+        self._matching = Matching(self.meaning, table, names, length, self._layer, takes_all_levels=bool(whole_levels))
         levels = self._matching.levels
         self._frames = Frames(self.meaning, cutoffs, self.periodic, table, levels, ellipse, self.has_cells)
         self.cutoffs = self._frames.cutoffs
@@ -87,6 +95,9 @@ class Grids:
             measured=names,
             caps_radii=caps_radii,
             for_covariances=for_covariances,
+            needs_distances=needs_distances,
+            has_column_rows=has_column_rows,
+            whole_levels=whole_levels,
         )
         if window and len(table):
             self._check_window(window)
@@ -96,6 +107,14 @@ class Grids:
         grids = self._like(ds)
         grids.warn = self.warn
         grids._is_first = False
+        return grids
+
+    def in_columns(self, radius: Radius, dims: Collection[str]) -> "Grids":
+        """Return the same grids under a radius with no vertical entry, where the levels along `dims` ride along."""
+        grids = self._like(self.ds, radius=radius, whole_levels=tuple(dims))
+        grids.warn = self.warn
+        grids._loads = self._loads
+        grids._is_first = self._is_first
         return grids
 
     def _check_window(self, window: Any) -> None:
@@ -108,7 +127,7 @@ class Grids:
             )
 
     def _find_layer(self, dim: str) -> Layer | None:
-        if dim in self.meaning.members or dim == self.meaning.whole:
+        if dim in self.meaning.members or dim == self.meaning.whole or dim in self._whole_levels:
             return None
         return find_layer(self.meaning, dim, self._table, self._window, self._matching.levels)
 
@@ -200,7 +219,7 @@ class Grids:
         dims = tuple(dim for dim in order if dim in frame.dims or dim in layered)
 
         row_radii = RowRadii.of(frame, self.cutoffs, self._table, self._caps_radii)
-        grid = grid_of(self.ds, dims, frame, layers, row_radii)
+        grid = grid_of(self.ds, dims, frame, layers, row_radii, self._openings)
         account = Account()
         if self._is_first and len(self._table):
             refuse_unused_radii(self._table, row_radii, {*self.ds.dims, *self.ds.coords})

@@ -14,13 +14,14 @@ from ..conventions.meaning import Meaning
 from ..conventions.vertical import extent
 from ..functions.arguments import Fields
 from ..geometry.grid import Grid
-from ..geometry.metric import LAYER_RADIUS, Axis, CellMetric, Metric, Upright
+from ..geometry.metric import ENDLESS, LAYER_RADIUS, Axis, CellMetric, Metric, Upright
 from ..kernels.state import Variable
 from ..observations.sparse import observation_names
 from ..warning import Warnings
 from .account import Account
 from .axes import Frame, Spatial
 from .layers import Layer
+from .openings import Openings
 from .row_radii import RowRadii
 
 _LEVEL_BYTES = 2**28
@@ -61,6 +62,12 @@ class Layout:
     def horizontal(self) -> tuple[str, ...]:
         spans = {dim for axis in self.frame.axes if axis.is_horizontal for dim in axis.span}
         return tuple(dim for number, dim in enumerate(self.dims) if dim in spans and number != self.grid.faces)
+
+    @property
+    def is_global(self) -> bool:
+        """Whether every row covers every point that has a position, and at a scaled distance of zero."""
+        is_endless = all(axis.cutoff.is_endless for axis in self.frame.axes)
+        return is_endless and not self.layers and not self.row_radii.columns
 
     def only(self, names: Iterable[str]) -> "Layout":
         """Return the same layout with only these variables."""
@@ -121,7 +128,14 @@ def _on_grid(values: xr.Variable, dims: Sequence[str]) -> np.ndarray:
     return placing(values, dims).on_grid(values.values)
 
 
-def grid_of(ds: xr.Dataset, dims: tuple[str, ...], frame: Frame, layers: Sequence[Layer], row_radii: RowRadii) -> Grid:
+def grid_of(
+    ds: xr.Dataset,
+    dims: tuple[str, ...],
+    frame: Frame,
+    layers: Sequence[Layer],
+    row_radii: RowRadii,
+    openings: Openings,
+) -> Grid:
     """Return the plain geometry of a frame and its layers, as the kernels take it."""
     shape = tuple(ds.sizes[dim] for dim in dims)
     if 0 in shape:
@@ -130,20 +144,35 @@ def grid_of(ds: xr.Dataset, dims: tuple[str, ...], frame: Frame, layers: Sequenc
     axes = []
     coordinates = []
     spans = []
-    for axis in frame.axes:
+    for number, axis in enumerate(frame.axes):
         coordinates.append(_values(axis, axis.angle.degrees if axis.angle else axis.values, dims))
-        upright = _upright(ds, axis, frame)
-        axes.append(Axis(axis.name, axis.radius, axis.period, log=axis.log, upright=upright, timed=bool(axis.clock)))
+        measured = Axis(
+            name=axis.name,
+            radius=axis.radius if frame.counts(axis) else frame.radius * ENDLESS,
+            period=axis.period,
+            log=axis.log,
+            upright=_upright(ds, axis, frame),
+            timed=bool(axis.clock),
+            is_open=openings.of_axis(axis, row_radii.may_be_endless(number)),
+        )
+        axes.append(measured)
         spans.append(tuple(sorted(map(dims.index, axis.span))))
 
     indices = np.indices(shape, float, sparse=True)
     for layer in layers:
         number = dims.index(layer.dim)
-        axes.append(Axis(layer.dim, LAYER_RADIUS, layer=True))
+        axes.append(Axis(layer.dim, LAYER_RADIUS, layer=True, is_open=openings.of_layer(layer)))
         coordinates.append(indices[number])
         spans.append((number,))
 
-    metric = Metric(frame.radius, tuple(axes), frame.sphere, shaped=row_radii.shaped, ellipse=frame.ellipse)
+    metric = Metric(
+        radius=frame.radius,
+        axes=tuple(axes),
+        sphere=frame.sphere,
+        shaped=row_radii.shaped,
+        ellipse=frame.ellipse,
+        has_endless=frame.has_endless,
+    )
     if frame.has_cells:
         metric = CellMetric(frame.radius, tuple(axes), frame.sphere, dims=len(dims))
         coordinates += indices

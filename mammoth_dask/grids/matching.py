@@ -34,7 +34,8 @@ class Matching:
     """One table against one state.
 
     `measured` are the columns that hold no positions, and `window` is the length of the analysis window in seconds, if
-    the user gave one. `layer(dim)` returns the layer that a dimension is.
+    the user gave one. `layer(dim)` returns the layer that a dimension is. With `takes_all_levels`, the method
+    itself tells the rows' levels apart.
     """
 
     def __init__(
@@ -44,7 +45,9 @@ class Matching:
         measured: Collection[str],
         window: float | None,
         layer: Callable[[str], Layer | None],
+        takes_all_levels: bool = False,
     ) -> None:
+        self._takes_all_levels = takes_all_levels
         self.meaning = meaning
         self.ds = meaning.ds
         self.table = table
@@ -88,7 +91,7 @@ class Matching:
         if self.meaning.member in dims or not is_written:
             matched += filter(None, (self.layer(str(dim)) for dim in self._dims_in_use - placed))
 
-        takes_levels = self._takes_levels(frame, matched)
+        takes_levels = self._takes_all_levels or self._takes_levels(frame, matched)
         labels = self._labels(frame, with_levels=not takes_levels)
         read = {axis.column_in(self.table) for axis in frame.axes}
         read |= {layer.column for layer in layers if layer.labels.size > 1}

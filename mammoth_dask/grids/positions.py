@@ -1,5 +1,6 @@
 """Read each observation's position from its table, in the units of the grid."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from ..conventions.place import OnMap
 from ..functions.arguments import Fields
 from ..geometry.grid import Grid
 from ..geometry.locate import Location, locate
+from ..geometry.metric import ENDLESS
 from ..observations.polls import Summary
 from ..observations.schema import angle_unit, degrees
 from ..observations.table import Table
@@ -23,6 +25,7 @@ from .cells import Cells, cells_of
 from .layers import BEYOND, MISSING, Layer, layer_of
 from .layout import Layout
 from .levels import read_levels
+from .openings import excused, refuse_unplaced_columns, whole_columns
 from .row_radii import RowRadii
 
 _OFF_THE_MAP = 1e12
@@ -40,7 +43,7 @@ class Placed:
     coordinates: list[np.ndarray]
     radii: np.ndarray | None
     missing: np.ndarray
-    """Those that lack a coordinate."""
+    """Those that lack a coordinate which they need. Along an open axis, others may have NaN too."""
     beyond: np.ndarray
     """Those that lie in no layer."""
     untimely: np.ndarray
@@ -84,7 +87,8 @@ class Placed:
     def on(self, grid: Grid, sample: str | None) -> tuple[np.ndarray, Location, np.ndarray]:
         """Return their sites and locations, and which lie within the grid's horizontal and time extent.
 
-        One that is lost covers no point and lies outside, as near as can be told.
+        One that is lost covers no point and lies outside, as near as can be told. One that needs no position along an
+        axis, and has none, lies at the start of that axis's dimensions, with the fraction NaN.
         """
         lost = self.lost
         across = [number for number, axis in enumerate(grid.metric.axes) if not axis.layer]
@@ -93,8 +97,10 @@ class Placed:
 
         within = ~self.untimely
         coordinates = self.coordinates
+        unplaced = self._unplaced(grid)
         if lost.any():
-            within &= np.isfinite([coordinates[number] for number in across]).all(axis=0)
+            within &= ~lost | np.isfinite([coordinates[number] for number in across]).all(axis=0)
+        if lost.any() or unplaced:
             coordinates = list(map(_filled, coordinates, grid.coordinates))
 
         sites = grid.metric.sites(coordinates, self.radii, self.cutoffs)
@@ -104,11 +110,27 @@ class Placed:
         if sample != "nearest":
             location = self._between_levels(grid, location)
 
+        for number, rows in unplaced.items():
+            grid.metric.unplace(sites, number, rows)
+            for dim in grid.spans[number]:
+                location.lower[dim, rows] = 0
+                location.upper[dim, rows] = 0
+                location.fraction[dim, rows] = np.nan
+            if number in across:
+                within[rows] = ~self.untimely[rows]
         if lost.any():
             sites[lost, :-2] = np.nan
             sites[lost, -2] = -1
             location.fraction[:, lost] = np.nan
         return sites, location, within
+
+    def _unplaced(self, grid: Grid) -> dict[int, np.ndarray]:
+        """Return, by the number of an open axis, the rows that are not lost and yet have no position along it."""
+        found = {}
+        for number, axis in enumerate(grid.metric.axes):
+            if axis.is_open:
+                found[number] = np.flatnonzero(~np.isfinite(self.coordinates[number]) & ~self.lost)
+        return {number: rows for number, rows in found.items() if len(rows)}
 
     def in_cells(
         self, grid: Grid, cells: Cells, sample: str | None, is_sampled: bool
@@ -178,17 +200,30 @@ class Placer(NamedTuple):
 
     def place(self, table: Table) -> Placed:
         """Return the rows' positions. Raise if the table has times or levels that the grid would blend."""
-        coordinates = [_along(axis, table) for axis in self.axes]
+        radii, cutoffs = self.row_radii.read(table)
+        coordinates = []
         missing = np.zeros(len(table), bool)
-        for values in coordinates:
-            missing |= ~np.isfinite(values)
+        for number, axis in enumerate(self.axes):
+            may_lack = np.zeros(len(table), bool)
+            if self.grid.metric.axes[number].is_open:
+                may_lack = excused(table, axis, self._reach(number, radii, cutoffs))
+            coordinates.append(_along(axis, table, may_lack))
+            lacks = ~np.isfinite(coordinates[-1]) & ~may_lack
+            if axis.levels:
+                refuse_unplaced_columns(table, axis.name, lacks)
+            missing |= lacks
 
         beyond = np.zeros(len(table), bool)
         untimely = np.zeros(len(table), bool)
         between = {}
         for layer in self.layers:
             found = layer_of(layer, table)
-            missing |= found.index == MISSING
+            lacks = found.index == MISSING
+            if self.grid.metric.axes[len(coordinates)].is_open:
+                lacks &= ~whole_columns(table)
+            elif layer.vertical:
+                refuse_unplaced_columns(table, layer.name, lacks)
+            missing |= lacks
             beyond |= found.index == BEYOND
             if layer.clock:
                 untimely |= found.index < 0
@@ -197,8 +232,18 @@ class Placer(NamedTuple):
             coordinates.append(np.where(found.index < 0, np.nan, found.index))
 
         self.account.check(table, coordinates, missing | beyond)
-        radii, cutoffs = self.row_radii.read(table)
         return Placed(coordinates, radii, missing, beyond, untimely, cutoffs, between)
+
+    def _reach(self, number: int, radii: np.ndarray | None, cutoffs: dict[int, np.ndarray]) -> np.ndarray | float:
+        """Return how far the rows reach along an axis, as far as is needed to tell whether that is infinite."""
+        axis = self.axes[number]
+        if number in cutoffs:
+            return cutoffs[number]
+        if not axis.cutoff.is_endless:
+            return axis.radius
+        if radii is not None and axis.is_horizontal and self.grid.metric.radius == ENDLESS:
+            return np.where(radii == ENDLESS, math.inf, radii)
+        return math.inf
 
 
 def place(layout: Layout, table: Table) -> Placed:
@@ -218,25 +263,34 @@ def _detached(axis: Spatial) -> Spatial:
     )
 
 
-def _along(axis: Spatial, table: Table) -> np.ndarray:
-    """Return the rows' positions along one axis."""
+def _along(axis: Spatial, table: Table, may_lack: np.ndarray) -> np.ndarray:
+    """Return the rows' positions along one axis. If all rows `may_lack` them, the table needs no column."""
     if not len(table):
         return np.empty(0)
+    is_mapped = axis.mapped and axis.mapped.angles
+    on_map = axis.angle and axis.angle.on_map
+    is_on_map = on_map and table.find(*on_map.y_columns) and table.find(*on_map.x_columns)
+    has_column = axis.column_in(table) is not None
+    if may_lack.all() and not (has_column or is_mapped or is_on_map):
+        return np.full(len(table), np.nan)
+
     if axis.clock:
         clock, step = axis.clock
         column = table.require(axis.columns, f"for the time along {clock.dim!r}")
         return comparable(clock.labels, column, table)[1] / step
-    if axis.mapped and axis.mapped.angles:
+    if axis.mapped and is_mapped:
         return _projected(axis, axis.mapped, table)
-    if axis.angle and axis.angle.on_map and not axis.column_in(table):
-        on_map = axis.angle.on_map
-        if table.find(*on_map.y_columns) and table.find(*on_map.x_columns):
-            latitudes, longitudes = _unprojected(on_map, table)
-            return latitudes if axis.kind == "latitude" else longitudes
+    if on_map and is_on_map and not has_column:
+        latitudes, longitudes = _unprojected(on_map, table)
+        return latitudes if axis.kind == "latitude" else longitudes
 
-    surface = table.columns.get(SURFACE) if axis.kind == "vertical" else None
-    if surface is not None and not axis.column_in(table) and not np.isnan(surface).any():
-        return surface
+    surface = None
+    if axis.kind == "vertical" and SURFACE in table.columns:
+        surface = np.where(whole_columns(table), np.nan, table.columns[SURFACE])
+    if axis.levels and not has_column:
+        assumed = np.full(len(table), np.nan) if surface is None else surface
+        if (~np.isnan(assumed) | may_lack | whole_columns(table)).all():
+            return assumed
 
     values = _given(axis, table, _required_column(axis, table))
     if surface is not None:

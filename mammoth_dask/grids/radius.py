@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..geometry.metric import ENDLESS
+
 Radius = float | str | Mapping[str, float | str | timedelta]
 
 HORIZONTAL = "horizontal"
@@ -34,6 +36,7 @@ _UNITS = {
     "week": r"w|weeks?",
 }
 _LENGTH = re.compile(r"\s*(?P<number>[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)\s*(?P<unit>[^\d,.\s].*?)?\s*")
+_INFINITE = re.compile(r"\s*\+?(inf(inity|inite)?\b|∞)\s*(?P<unit>[^\d,.\s].*?)?\s*", re.IGNORECASE)
 _LARGEST = 1e100
 
 
@@ -42,7 +45,18 @@ class Cutoff(NamedTuple):
 
     name: str
     size: float
+    """A finite number. For an infinite entry it is `ENDLESS`, so that arithmetic needs no special cases."""
     unit: str | None
+    is_endless: bool = False
+    has_assumed_unit: bool = False
+    """Whether it is a bare infinity that was given a unit, which says nothing about the user's other bare numbers."""
+
+    def assuming(self, unit: str) -> "Cutoff":
+        return self._replace(unit=unit, has_assumed_unit=True)
+
+    def __str__(self) -> str:
+        size = "inf" if self.is_endless else f"{self.size:g}"
+        return f"{size} {self.unit}" if self.unit else size
 
 
 def is_cell(radius: Any) -> bool:
@@ -54,14 +68,14 @@ def parse_radius(radius: Radius, argument: str = "radius") -> list[Cutoff]:
     if argument == "radius" and is_cell(radius):
         return [Cutoff(HORIZONTAL, 1.0, None)]
     if not isinstance(radius, Mapping):
-        return [Cutoff(HORIZONTAL, *parse_length(radius, argument))]
+        return [_entry(HORIZONTAL, radius, argument, argument)]
     if argument == "radius" and any(map(is_cell, radius.values())):
         raise ValueError(
             "radius='cell' stands alone, and goes with no other entry and no at=: a row then acts in the one level and "
             "time that hold it"
         )
 
-    cutoffs = [Cutoff(name, *parse_length(length, f"{argument}[{name!r}]")) for name, length in radius.items()]
+    cutoffs = [_entry(name, length, argument, f"{argument}[{name!r}]") for name, length in radius.items()]
     timed = [each for each in cutoffs if each.unit in DURATIONS or "time" in str(each.name).casefold()]
     most_spatial = 2 if HORIZONTAL in radius else 3
     if not cutoffs or len(timed) > 1 or len(cutoffs) - len(timed) > most_spatial:
@@ -71,6 +85,16 @@ def parse_radius(radius: Radius, argument: str = "radius") -> list[Cutoff]:
         )
     # Distances are in the unit of the first entry, which should be a length.
     return sorted(cutoffs, key=lambda each: each.unit in DURATIONS)
+
+
+def _entry(name: str, length: Any, argument: str, label: str) -> Cutoff:
+    """Read one entry. Only a radius may be infinite: cells of that size, as `thin` would make, are a mistake."""
+    if argument == "radius":
+        is_number = isinstance(length, Real) or getattr(length, "shape", None) == ()
+        infinite = _INFINITE.fullmatch(str(np.asarray(length).item() if is_number else length))
+        if infinite:
+            return Cutoff(name, ENDLESS, unit_name(infinite["unit"]), is_endless=True)
+    return Cutoff(name, *parse_length(length, label))
 
 
 class EllipseSizes(NamedTuple):
@@ -83,20 +107,25 @@ class EllipseSizes(NamedTuple):
 
 
 def joined_ellipse(cutoffs: list[Cutoff], has_round_distance: bool) -> tuple[list[Cutoff], EllipseSizes | None]:
-    """Replace the entries "east" and "north" by one horizontal entry, which is the first of them."""
+    """Replace the entries "east" and "north" by one horizontal entry, which is the first that is finite."""
     halves = {each.name: each for each in cutoffs if each.name in ("east", "north")}
     if not halves:
         return cutoffs, None
-    is_length = [each.unit in SPHERE for each in halves.values()]
+    is_length = [each.unit in SPHERE or (each.is_endless and not each.unit) for each in halves.values()]
     if len(halves) < 2 or not all(is_length) or any(each.name == HORIZONTAL for each in cutoffs):
         raise ValueError(
             "an ellipse on the sphere needs both 'east' and 'north', each in km, m or deg, in place of 'horizontal': "
             "as in radius={'east': '600 km', 'north': '240 km'}"
         )
 
-    first, second = halves.values()
-    sizes = {first.name: first.size, second.name: in_unit_of(f"{second.size!r} {second.unit}", first, "radius")}
+    first, second = sorted(halves.values(), key=lambda each: each.is_endless)
     joined = [first._replace(name=HORIZONTAL) if each is first else each for each in cutoffs if each is not second]
+    if first.is_endless:
+        return joined, None
+
+    sizes = {first.name: first.size, second.name: first.size * ENDLESS}
+    if not second.is_endless:
+        sizes[second.name] = in_unit_of(f"{second.size!r} {second.unit}", first, "radius")
     return joined, EllipseSizes(sizes["east"], sizes["north"], has_round_distance)
 
 
@@ -108,7 +137,10 @@ def parse_length(length: Any, argument: str) -> tuple[float, str | None]:
         length = np.asarray(length).item()
 
     advice = f"{argument}={length!r} is no distance: give a number, or one with a unit such as '300 km'"
-    if isinstance(length, str):
+    if isinstance(length, str) and _INFINITE.fullmatch(length):
+        size = math.inf
+        unit = None
+    elif isinstance(length, str):
         parts = _LENGTH.fullmatch(length)
         if not parts:
             raise ValueError(advice)
@@ -136,6 +168,12 @@ def unit_name(unit: str | None) -> str | None:
 def in_unit_of(length: Any, cutoff: Cutoff, argument: str) -> float:
     """Convert a second distance to the unit of the radius. A bare number is in that unit already."""
     size, unit = parse_length(length, argument)
+    if unit is None and cutoff.has_assumed_unit:
+        raise ValueError(
+            f"{argument}={length!r} has no unit, nor has the infinite radius: write '{size:g} {cutoff.unit}'"
+        )
+    if unit and cutoff.is_endless and not cutoff.unit:
+        raise ValueError(f"{argument}={length!r} has a unit, but the radius has none: write radius='inf {unit}'")
     if unit is None or unit == cutoff.unit:
         return size
     if unit in SPHERE and cutoff.unit in SPHERE:

@@ -1,5 +1,6 @@
-"""Read the columns `radius` and `radius_NAME`, which give a row a shorter reach than the call's."""
+"""Read the columns `radius` and `radius_NAME`, which give a row a reach of its own."""
 
+import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ class RowRadii(NamedTuple):
     own: dict[int, tuple[float, _Source | None]]
     """For the number of each axis that does not follow `general`: the call's cut-off, and any column for it."""
     are_capped: bool
-    """Whether a radius above the call's is cut down to it, instead of refused."""
+    """Whether a finite radius above the call's is cut down to it, instead of refused."""
 
     @classmethod
     def of(cls, frame: Frame, cutoffs: Sequence[Cutoff], table: Table, are_capped: bool) -> "RowRadii":
@@ -61,7 +62,9 @@ class RowRadii(NamedTuple):
             column = table.find(*(f"radius_{name}" for name in (axis.cutoff.name, *axis.columns)))
             if column:
                 own[number] = axis.radius, _source(column, axis)
-            elif general and frame.has_horizontal:
+            elif axis.cutoff.is_endless:
+                continue
+            elif frame.is_endless or (general and frame.has_horizontal):
                 own[number] = axis.radius, None
         return cls(frame.radius, general, own, are_capped)
 
@@ -75,6 +78,10 @@ class RowRadii(NamedTuple):
         """The columns that are read, each with the entry that it sets."""
         sources = [self.general, *(source for _, source in self.own.values())]
         return {source.column: source.cutoff.name for source in sources if source}
+
+    def may_be_endless(self, number: int) -> bool:
+        """Tell whether a column may give some rows no limit along an axis."""
+        return number in self.own and self.own[number][1] is not None
 
     def read(self, table: Table) -> tuple[np.ndarray | None, dict[int, np.ndarray]]:
         """Return the rows' radii in the unit of the first entry, and their cut-offs along the `shaped` axes."""
@@ -91,22 +98,24 @@ class RowRadii(NamedTuple):
         return radii, cutoffs
 
     def _sizes(self, table: Table, source: _Source) -> np.ndarray:
-        """Return a column in the unit of its entry. NaN becomes the entry itself."""
+        """Return a column in the unit of its entry. NaN becomes the entry itself, which may be infinite."""
         if not len(table):
             return np.empty(0)
-        most = source.cutoff.size
+        most = math.inf if source.cutoff.is_endless else source.cutoff.size
         sizes = _converted(table, source)
+        is_general = source is self.general
+        has_no_limit = np.zeros(len(table), bool) if is_general else sizes == math.inf
 
         is_bad = sizes <= 0
         if not self.are_capped:
-            is_bad |= sizes > most * (1 + _ROUNDING)
-        limit = f"{most:g} {source.cutoff.unit or ''}".strip()
+            is_bad |= (sizes > most * (1 + _ROUNDING)) & ~has_no_limit
+        unlimited = "For rows with no limit, make the call's np.inf" if is_general else "Write np.inf for no limit"
         rule = (
-            f"a row's radius must be positive and at most the call's, {limit}, and in the same unit unless the table "
-            f"declares another; or NaN for that"
+            f"a row's radius must be positive and at most the call's, {source.cutoff}, and in the same unit unless the "
+            f"table declares another; or NaN for that. {unlimited}"
         )
         table.refuse(is_bad, f"the {source.column}", sizes, rule)
-        return np.fmin(sizes, most)
+        return np.where(has_no_limit, math.inf, np.fmin(sizes, most))
 
 
 def _source(column: str, axis: Spatial) -> _Source:
@@ -123,6 +132,11 @@ def _converted(table: Table, source: _Source) -> np.ndarray:
 
     given = unit_name(table.units.get(column))
     sizes = table.numbers(column)
+    if given is None and source.cutoff.has_assumed_unit and np.isfinite(sizes).any():
+        raise ValueError(
+            f"{what} declares no unit, nor does the call's infinite radius: write that as '{source.cutoff}', or "
+            f"set table.attrs['units'] = {{{column!r}: {source.unit!r}}}"
+        )
     if given is None or given == source.unit:
         return sizes
     if given in SPHERE and source.unit in SPHERE:

@@ -98,7 +98,7 @@ class UsersAggregate:
         else:
             points, counts, arrivals = per_point(incoming, grid, block.number)
             if self.most and counts.max(initial=0) > self.most:
-                arrivals = arrivals.nearest(self.most, by="distance" if has_cells else "scaled_distance")
+                arrivals = arrivals.nearest(self.most)
                 counts = np.diff(arrivals.starts)
             cost = costs(counts * (48 + size), block)  # with its distances, and the indices that find it
 

@@ -12,7 +12,8 @@ from ..functions.checks import RESERVED
 from ..geometry.boxes import bound, candidates
 from ..geometry.cover import Cover, Pairs, workload
 from ..geometry.grid import Grid
-from ..geometry.metric import Metric, Space
+from ..geometry.metric import Metric
+from ..geometry.space import Space, nearness
 from ..geometry.unlocked import cached_property
 from ..memory.moves import take_rows
 from ..memory.scattered import Column, Scattered
@@ -133,12 +134,13 @@ class PerPoint:
         extras = {"shared": lambda: shared, "index": lambda: np.arange(starts[-1])}
         return np.arange(start, stop), Argument(values, lambda: starts, extras, scattered)
 
-    def nearest(self, most: int, by: str) -> "PerPoint":
-        """Keep the nearest `most` entries of each point, as `Cover` does: `by` one distance, ties in input order."""
+    def nearest(self, most: int) -> "PerPoint":
+        """Keep the nearest `most` entries of each point, as `Cover` does. Ties go by input order."""
         counts = np.diff(self.starts)
-        distance = self._scattered(by, 0, len(counts))[:]
+        distance = self._scattered("distance", 0, len(counts))[:]
+        scaled_distance = self._scattered("scaled_distance", 0, len(counts))[:]
         point = np.repeat(np.arange(len(counts)), counts)
-        by_distance = np.lexsort((distance, point))
+        by_distance = np.lexsort((nearness(distance, scaled_distance), point))
         rank = np.arange(len(point)) - self.starts[point]
         kept = np.sort(by_distance[rank < most])
         starts = cumulative(np.minimum(counts, most))

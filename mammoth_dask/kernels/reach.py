@@ -11,7 +11,8 @@ from ..geometry.boxes import bound, candidates
 from ..geometry.cover import Cover, workload
 from ..geometry.curve import scattered_order
 from ..geometry.grid import Grid
-from ..geometry.metric import Metric, Space, covers, ellipse_distances
+from ..geometry.metric import Metric
+from ..geometry.space import Space, clear_traces, covers, ellipse_distances
 from .state import Window
 from .transitions import POINT_BITS
 from .work import cumulative
@@ -45,7 +46,7 @@ class Reach(NamedTuple):
 class Surroundings:
     """The points near some observations, in the C order of the whole grid, so that no block shows in `reach`.
 
-    They are held as sites of the full radius: the search then finds the points of each observation.
+    They are held as sites that reach as far as any observation: the search then finds the points of each of those.
     """
 
     metric: Metric
@@ -55,11 +56,12 @@ class Surroundings:
     @classmethod
     def of(cls, neighbours: Sequence[Neighbour], sites: np.ndarray) -> "Surroundings":
         metric = neighbours[0].grid.metric
+        cutoffs = metric.endless_cutoffs(sites)
         points = []
         targets = []
         order = []
         for number, grid, window, valid in neighbours:
-            block = metric.sites(grid.coordinates)
+            block = metric.sites(grid.coordinates, cutoffs=cutoffs)
             near = _near(metric, block, sites)
             if valid is not None:
                 near = near[np.broadcast_to(valid, window.shape)[np.unravel_index(near, window.shape)]]
@@ -112,6 +114,7 @@ class Surroundings:
             radius = sites[:, -1].take(owner)
             distance = np.minimum(distance, radius)
             scaled_distance = distance / radius
+        clear_traces(self.metric.space, distance, scaled_distance)
         counts = np.bincount(owner, minlength=len(sites))
         reaching = counts > 0
         starts = cumulative(counts[reaching])

@@ -24,6 +24,10 @@ DECLARED = ("positive", "standard_name", "doubt")
 """The attributes of a column that are obeyed, beside its unit. `doubt` is why a reader left its numbers as text."""
 INDIRECT = "_indirect"
 """A column that marks the rows whose priors are given, or come from an operator."""
+WHOLE_COLUMN = "_whole_column"
+"""A column that marks the rows whose operator sees whole columns, so that they need no vertical position."""
+SAMPLED = "_sampled"
+"""Beside priors that were computed elsewhere, a column that marks the rows which need one from the state."""
 _YES = ("true", "1", "1.0", "yes")
 _NO = ("false", "0", "0.0", "no", "")
 

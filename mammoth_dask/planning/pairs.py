@@ -7,7 +7,7 @@ import numpy as np
 
 from ..geometry.cover import Cover
 from ..geometry.curve import scattered_order
-from ..geometry.metric import Space
+from ..geometry.space import Space
 from ..settings import setting
 from .census import sample_of
 from .reaching import positions_at

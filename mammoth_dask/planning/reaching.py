@@ -8,8 +8,8 @@ from ..geometry.boxes import candidates
 from ..geometry.cover import Cover
 from ..geometry.grid import Grid
 from ..geometry.locate import Location
-from ..geometry.metric import covers
 from ..geometry.rows import is_lattice
+from ..geometry.space import covers
 from ..grids.blocks import Blocks
 
 _PAIRS = 2**30

@@ -7,7 +7,8 @@ import xarray as xr
 import mammoth_dask as md
 from mammoth_dask.geometry.boxes import bound, near_boxes
 from mammoth_dask.geometry.cover import Cover
-from mammoth_dask.geometry.metric import LAYER_RADIUS, Axis, Metric, covers
+from mammoth_dask.geometry.metric import LAYER_RADIUS, Axis, Metric
+from mammoth_dask.geometry.space import covers
 from tests.geometry.cases import census, distances_on, expected_census, globe, scattered
 
 

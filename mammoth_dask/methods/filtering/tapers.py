@@ -13,6 +13,7 @@ from ...functions.callbacks import call
 from ...functions.preparing import Function
 from ...functions.speeds import whole
 from ...geometry.cover import Pairs
+from ...geometry.space import nearness
 from ...kernels.arrivals import as_argument
 from ...kernels.work import cumulative
 from ...observations.table import Table
@@ -134,6 +135,6 @@ def _nearest(pairs: Pairs, weights: np.ndarray, most: int) -> tuple[Pairs, np.nd
     """Keep each point's `most` nearest pairs, preferring those with a weight. Ties go by input order."""
     counts = np.diff(pairs.starts)
     point = np.repeat(np.arange(len(counts)), counts)
-    order = np.lexsort((pairs.scaled_distance, weights == 0, point))
+    order = np.lexsort((nearness(pairs.distance, pairs.scaled_distance), weights == 0, point))
     kept = np.sort(order[np.arange(len(order)) - pairs.starts[point] < most])
     return Pairs(cumulative(np.minimum(counts, most)), *(each[kept] for each in pairs[1:])), weights[kept]

@@ -34,6 +34,9 @@ from .covariance import Covariance, function_of_distance
 from .estimation import Estimation
 from .kriged import DEVIATION, KrigingAggregate, KrigingOthers, Model
 
+_FAR = 1000.0
+"""Under an infinite radius, the distance up to which the covariance is tried beforehand."""
+
 
 def _root_of_nugget(name: str, value: Any) -> float | str:
     is_scalar = is_number(value) or getattr(value, "shape", None) == ()
@@ -137,7 +140,8 @@ class _Kriging(Estimation):
         if self.is_creating:
             self.call = method.call(with_empty_variables(self.call, table, keywords), table, describing=describing)
         call = self.call
-        self.covariance = Covariance.of(solver.covariance, call.grids.cutoffs[0].size)
+        leading = call.grids.cutoffs[0]
+        self.covariance = Covariance.of(solver.covariance, _FAR if leading.is_endless else leading.size)
 
         choices = correctable(call, keywords, besides=list(self.drift))
         needs = Needs(

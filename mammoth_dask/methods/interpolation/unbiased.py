@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...geometry.cover import Pairs
-from ...geometry.metric import HOLDS_FACTOR, Space, factor_column, squared_distance
+from ...geometry.space import HOLDS_FACTOR, Space, factor_column, squared_distance
 from ...kernels.work import cumulative
 from ...simd.jit import helper, kernel, read_only
 from ...simd.lanes import WIDTH, groups, sqrt, store

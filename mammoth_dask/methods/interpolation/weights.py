@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...geometry.cover import Pairs
-from ...geometry.metric import Space, squared_distance
+from ...geometry.space import Space, squared_distance
 from ...simd.jit import helper, kernel, read_only
 from ...simd.lanes import WIDTH, Lanes, absolute, exp, fma, groups, load, splat, sqrt, store, where_at_most
 

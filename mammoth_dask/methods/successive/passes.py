@@ -41,8 +41,14 @@ def _length_scales(name: str, value: Any) -> Any:
 
 class _Pass(NamedTuple):
     radius: Radius
-    decay: float
-    """1/2L² for Barnes's weights, and zero for Cressman's."""
+    length_scale: Length | None
+    """That of Barnes's weights, and None for Cressman's."""
+
+    def decay(self, call: Call) -> float:
+        """Return 1/2L² in the unit of the call's distances, or zero for Cressman's weights."""
+        if self.length_scale is None:
+            return 0.0
+        return 0.5 / in_unit_of(self.length_scale, call.grids.cutoffs[0], "length_scale") ** 2
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,12 +67,7 @@ class Cressman(Solver):
         if not (radii and scales) or {len(radii), len(scales)} - {1, count}:
             raise ValueError(f"there are {len(radii)} radii and {len(scales)} length scales: give one of each a pass")
 
-        passes = []
-        for own, scale in zip(radii * (count // len(radii)), scales * (count // len(scales))):
-            cutoff = parse_radius(own)[0]
-            decay = 0.0 if scale is None else 0.5 / in_unit_of(scale, cutoff, "length_scale") ** 2
-            passes.append(_Pass(own, decay))
-        return passes
+        return list(map(_Pass, radii * (count // len(radii)), scales * (count // len(scales))))
 
     def lay_out(self, method: Method, ds: xr.Dataset, table: Table) -> Analysis:
         keywords = method.observing
@@ -200,7 +201,7 @@ class _Corrections(Analysis):
             keywords = self.method.observing
             name = keywords.variable or correctable(call, keywords)[0]
         is_creating = self.is_creating and is_first
-        weights = Weights(own.decay, self.solver.max_observations)
+        weights = Weights(own.decay(call), self.solver.max_observations)
         corrected, sampled = corrected_uses(call, rows, name)
 
         uses = [self._correcting(use, rows, target, weights, is_creating) for target, use in corrected.items()]

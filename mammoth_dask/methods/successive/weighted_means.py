@@ -11,8 +11,8 @@ import numpy as np
 
 from ...geometry.boxes import Candidates
 from ...geometry.cover import TILE
-from ...geometry.metric import Space, squared_distance, squared_reach
 from ...geometry.rows import Rows, density_of, first_from
+from ...geometry.space import Space, squared_distance, squared_reach
 from ...simd.jit import helper, kernel
 from ...simd.lanes import WIDTH, Lanes, exp, fma, load_at, splat, store, store_at, where_at_most
 
