@@ -274,6 +274,9 @@ class Frames:
                 return gridded
 
         listed = [dim for dim in dims if self.table.find(dim)]
+        if not any(set(listed) <= set(values.dims) for values in self.ds.data_vars.values()):
+            # The others number a parameter, such as a bias for each channel.
+            listed = [dim for dim in listed if dim in self._largest.dims] or listed
         if len(listed) in (1, 2) and not any(is_time(named(self.ds, dim)) for dim in listed):
             return listed
 
@@ -293,11 +296,15 @@ class Frames:
             f"as in radius={example}. The dimensions are {list(self.ds.dims)}"
         )
 
+    @cached_property
+    def _largest(self) -> xr.Variable | xr.Dataset:
+        """The largest variable, preferably with members, or a bare grid itself."""
+        variables = [self.ds.variables[name] for name in self.ds.data_vars]
+        return max(variables, key=lambda each: (self.meaning.member in each.dims, each.size), default=self.ds)
+
     def _largest_dims(self) -> list[str]:
         """Return the last two dimensions of the largest variable, apart from its members and its times."""
-        variables = [self.ds.variables[name] for name in self.ds.data_vars]
-        largest = max(variables, key=lambda values: (self.meaning.member in values.dims, values.size), default=None)
-        dims = [str(dim) for dim in (self.ds if largest is None else largest).dims]
+        dims = list(map(str, self._largest.dims))
         return [dim for dim in dims if dim not in self.meaning.members and not is_time_dim(self.ds, dim)][-2:]
 
     def _named(self, cutoff: Cutoff, dims: Sequence[Hashable], name: str | None = None) -> Spatial | None:

@@ -169,9 +169,7 @@ def in_unit_of(length: Any, cutoff: Cutoff, argument: str) -> float:
     """Convert a second distance to the unit of the radius. A bare number is in that unit already."""
     size, unit = parse_length(length, argument)
     if unit is None and cutoff.has_assumed_unit:
-        raise ValueError(
-            f"{argument}={length!r} has no unit, nor has the infinite radius: write '{size:g} {cutoff.unit}'"
-        )
+        raise ValueError(f"{argument}={length!r} has no unit, nor has the radius: write '{size:g} {cutoff.unit}'")
     if unit and cutoff.is_endless and not cutoff.unit:
         raise ValueError(f"{argument}={length!r} has a unit, but the radius has none: write radius='inf {unit}'")
     if unit is None or unit == cutoff.unit:

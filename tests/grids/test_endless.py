@@ -30,7 +30,7 @@ def ocean() -> xr.Dataset:
 
 def profiles(count: int = 12) -> pd.DataFrame:
     rng = np.random.default_rng(1)
-    places = {"x": rng.uniform(0, 8, count), "y": rng.uniform(0, 5, count), "depth": rng.uniform(0, 1500, count)}
+    places = {"x": rng.uniform(0, 8, count), "y": rng.uniform(0, 5, count), "depth": rng.uniform(0, 400, count)}
     return pd.DataFrame(places | {"variable": "t", "value": rng.normal(size=count), "error": 0.7})
 
 
@@ -101,7 +101,7 @@ def test_sea_level_reaches_the_deep_beside_profiles():
     ds = ocean()
     altimeter = {"x": [2.5, 6], "y": [1, 4.2], "variable": "ssh", "value": 1.0, "error": 0.5, "radius_depth": INF}
     table = pd.concat([profiles(), pd.DataFrame(altimeter)], ignore_index=True)
-    table.loc[0, "radius_depth"] = 100
+    table.loc[0, "radius_depth"] = 200
     analyse = partial(md.letkf, ds, radius={"horizontal": 4, "depth": 300})
     result = analyse(table).compute()
 
