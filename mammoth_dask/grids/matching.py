@@ -194,6 +194,8 @@ class Matching:
             is_single = values.size == 1 and values.dtype.kind in "iufm" and set(values.dims).isdisjoint(frame.dims)
             if not is_single or name.casefold() in MEMBER_NAMES or values.attrs.get("standard_name") == "realization":
                 continue
+            if self.meaning.whole in (name, *values.dims):  # rows of every time act at the one that `at=` chose
+                continue
             label = self._label(name, values)
             if label and (with_levels or not label.vertical):
                 labels.append(label)
