@@ -7,7 +7,13 @@ import dask.config
 dask.config.update_defaults(
     {
         "mammoth": {
-            "limits": {"blocks": 50_000, "halos": 2_000_000, "transitions-per-block": 200_000_000, "pairs": None},
+            "limits": {
+                "blocks": 50_000,
+                "halos": 2_000_000,
+                "transitions-per-block": 200_000_000,
+                "pairs": None,
+                "footprint": 100_000,
+            },
             "graph-bytes": "8 MB",
             "rows-per-task": 2_000_000,
             "split": {

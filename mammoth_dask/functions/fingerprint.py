@@ -3,6 +3,7 @@
 Dask's `tokenize` knows a function of a module only by name, so it misses an edit and a reload.
 """
 
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import _lru_cache_wrapper, partial
 from importlib import import_module
@@ -29,6 +30,13 @@ from .inspection import (
     wrapped_by,
 )
 from .speeds import batched
+
+
+class Described(ABC):
+    """One of the package's own objects that holds a user's function, and says what its hash is made from."""
+
+    @abstractmethod
+    def description(self) -> tuple[Any, ...]: ...
 
 
 def fingerprint(function: Any, *, logs: bool = True) -> str:
@@ -68,6 +76,8 @@ def _describe(value: Any, seen: dict[int, int], attributes: tuple[str, ...], log
             return value.co_code, value.co_names, value.co_varnames, value.co_exceptiontable, constants
         case batched():
             return "batched", describe(value.function)
+        case Described():
+            return type(value).__name__, describe(value.description())
         case partial():
             return describe((value.func, value.args, value.keywords))
         case MethodType():

@@ -51,8 +51,8 @@ class Function:
         return self.token
 
 
-def prepare(function: Callable[..., Any], role: str) -> Function:
-    """Check a user's function, and return a snapshot of it that can be called for a batch."""
+def check_function(function: Callable[..., Any], role: str) -> int:
+    """Refuse a function that does not fit its role. Return the number of arguments that it is called with."""
     if not callable(function):
         raise TypeError(f"{role}={function!r:.60} must be a function: {_FORMS[role]}")
     is_batched = isinstance(function, batched)
@@ -65,10 +65,16 @@ def prepare(function: Callable[..., Any], role: str) -> Function:
         _refuse_len(plain.__code__, arguments, role)
         _refuse_loops(plain.__code__, arguments, role)
         _refuse_missing_return(plain.__code__, role)
+    return arguments
 
+
+def prepare(function: Callable[..., Any], role: str) -> Function:
+    """Check a user's function, and return a snapshot of it that can be called for a batch."""
+    arguments = check_function(function, role)
+    inner = function.function if isinstance(function, batched) else function
     token = fingerprint(function)
     copy = snapshot(inner)
-    if is_batched:
+    if isinstance(function, batched):
         return Function(Batched(copy, Trials()), token, arguments)
     if not is_jitted(copy):
         return Function(Plain(copy), token, arguments)

@@ -3,6 +3,7 @@
 Triggers run at the blocks of the home grid. Any other grid that they sample has its own loads, and sends them strips.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ from .delivery import Addressing
 from .loading import Loaded, load
 from .nodes import Layers, Pass
 from .sources import Shuffled, Uploaded
-from .tasks import Run, SampledGrid, Serial, Supervise, Triggering
+from .tasks import Run, SampledGrid, Serial, Supervise, Surrounding, Triggering
 
 WholeStep = Callable[[Transitions], Transitions]
 """Given all transitions in input order, it returns them with other fields."""
@@ -78,8 +79,9 @@ class Graph:
         updated = [plan for plan in schedule.grids if plan.use.aggregate]
         self.whole = {plan: load(plan.layout, plan.blocks, at_once=plan.use.sampled) for plan in updated}
         """For each grid that has aggregates, the loads of all its variables."""
-        self.twice = [plan for plan, loaded in self.whole.items() if self.serial and reloading.pays(plan, loaded)]
-        """The grids that are loaded again after a serial step, so that no block waits in memory for it."""
+        waiting = [plan for plan in updated if self.serial or plan.use.reduction]
+        self.twice = [plan for plan in waiting if reloading.pays(plan, self.whole[plan])]
+        """The grids that are loaded again after a serial step or a reduction, so that no block waits in memory."""
         first_loads = {plan: self._first_load(plan) for plan in schedule.grids}
         self.coordinates = {plan: plan.layout.coordinates() for plan in self.whole}
 
@@ -114,9 +116,11 @@ class Graph:
         use = plan.use
         layout = plan.layout
         loads = first.name, self.whole.get(plan, first).name
-        plain = use.sampled, use.outputs, use.stride, layout.variables, layout.grid.metric, loads
+        plain = use.sampled, use.prefix, use.outputs, use.stride, layout.variables, layout.grid.metric, loads
         arrays = layout.grid.coordinates, self.coordinates.get(plan), self.budgets[plan].fine_halos
-        return repr(plain), use.aggregate, use.sampled_by, use.updated_by, arrays
+        surface = plan.stencilled and plan.stencilled.surface
+        stencils = repr(plan.stencilled and plan.stencilled.grid), surface and (surface.areas, surface.angles)
+        return repr(plain), use.aggregate, use.reduction, use.sampled_by, use.updated_by, arrays, stencils
 
     def pass_over(self, plan: GridPlan, loaded: Loaded, after_serial: bool = False) -> Pass:
         """Describe a sweep over a grid."""
@@ -175,13 +179,23 @@ class Graph:
         for plan in sampled:
             strips[plan] = self.add_strips(self.passes[plan], "strip", plan.use.sampled, plan.strips.points)
         neighbours = _neighbours(schedule.home) if schedule.per_point else {}
+        around = self._surroundings(sampled)
 
         added = {}
         for block, rows in self.source.deliver(home, neighbours, self.layers, self.runtime.ship).items():
             needed = [strips[plan][owner] for plan in sampled for owner in plan.strips.needs.get(block, ())]
-            arguments = phase, home.plan.blocks.window(block), rows, home.state(block), *needed
+            arguments = phase, home.plan.blocks.window(block), rows, around[block], home.state(block), *needed
             added[block] = self.layers.add_labelled(home, "trigger", block, tasks.trigger, *arguments)
         return added
+
+    def _surroundings(self, sampled: Sequence[GridPlan]) -> dict[int, Any]:
+        """Return what each trigger must know of each sampled grid beyond its own block."""
+        blocks = self.schedule.census.triggered
+        parts = [tuple(_surrounding(plan, block) for plan in sampled) for block in blocks]
+        if not any(plan.strips.footprints for plan in sampled):
+            return dict(zip(blocks, parts))
+        sizes = [sum(sys.getsizeof(each.surface) for each in part) for part in parts]
+        return dict(zip(blocks, self.runtime.ship(f"footprints-{self.token}", parts, sizes)))
 
     def transitions(self, step: WholeStep | None = None) -> Delayed:
         """Return all transitions, lazily and in input order, as a list of one group or of none."""
@@ -220,10 +234,19 @@ def _routes(schedule: Schedule) -> dict[int, Route]:
     return routes
 
 
+def _surrounding(plan: GridPlan, block: int) -> Surrounding:
+    surface = plan.stencilled and plan.stencilled.surface
+    points = plan.strips.footprints.get(block)
+    part = surface.part(points) if surface and points is not None else None
+    return Surrounding(strips=len(plan.strips.needs.get(block, ())), surface=part)
+
+
 def _sampled_grid(plan: GridPlan, is_home: bool) -> SampledGrid:
     layout = plan.layout.only(plan.use.sampled)
+    stencils = plan.stencilled.grid if plan.stencilled else None
+    grid = SampledGrid(layout.variables, absent=None, stencils=stencils, prefix=plan.use.prefix)
     if is_home:
-        return SampledGrid(layout.variables, absent=None)
+        return grid
 
     one_point = {}
     for name, values in layout.loaded().items():
@@ -231,7 +254,7 @@ def _sampled_grid(plan: GridPlan, is_home: bool) -> SampledGrid:
         one_point[name] = np.zeros(shape, values.dtype)
     dims = len(layout.dims)
     off_the_grid = Window(start=(-1,) * dims, shape=(1,) * dims, grid_shape=layout.grid.shape)
-    return SampledGrid(layout.variables, absent=(one_point, off_the_grid))
+    return grid._replace(absent=(one_point, off_the_grid))
 
 
 def _neighbours(home: GridPlan) -> dict[int, list[Neighbour]]:

@@ -20,6 +20,7 @@ import numpy as np
 from ..dask_tools.sealed import Sealed
 from ..grids.positions import Placed
 from ..kernels.reach import Neighbour
+from ..kernels.stencils import Stencils
 from ..kernels.transitions import Route, Transitions
 from ..observations.partitions import TableBatch
 from ..observations.table import Table
@@ -65,10 +66,13 @@ def arranged(
         columns = {name: values.copy() for name, values in columns.items()}
 
     locations = []
-    for rows, target in zip(routed.grids, routed.router.targets):
+    stencils = []
+    for grid, (rows, target) in enumerate(zip(routed.grids, routed.router.targets)):
         if target.sampled:
             locations.append(rows.location.map(partial(by_block, axis=1)))
-    return BlockRows(routes=routing, systems=by_block(systems), columns=columns, locations=locations)
+            own = routed.stencils(grid)
+            stencils.append(own and Stencils(*map(by_block, own.arrays)))
+    return BlockRows(routes=routing, systems=by_block(systems), columns=columns, locations=locations, stencils=stencils)
 
 
 def districts_of(counts: np.ndarray, rank: np.ndarray, rows_each: int) -> np.ndarray:

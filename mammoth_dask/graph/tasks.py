@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -18,7 +19,9 @@ from ..kernels.aggregate import Aggregate, assemble, unreached
 from ..kernels.block import Block, Nodes, Points
 from ..kernels.doubts import Doubts
 from ..kernels.reach import Neighbour, Surroundings
-from ..kernels.state import Sampler, Samplers, Strip, Variable, Window
+from ..kernels.state import Prefixed, Sampler, Samplers, Strip, Variable, Window
+from ..kernels.stencilling import StencilReader, StencilSamplers
+from ..kernels.stencils import StencilGrid, Stencils, Surface
 from ..kernels.transitions import Region, Route, Transitions
 from ..kernels.trigger import Triggered, TriggeredBatch, TriggerWork
 from ..kernels.work import Work
@@ -86,6 +89,18 @@ class SampledGrid(NamedTuple):
     variables: Mapping[str, Variable]
     absent: tuple[Fields, Window] | None
     """Away from the home grid, what stands in for a trigger's own block: strips bring all that it needs."""
+    stencils: StencilGrid | None = None
+    """None if no row of the table has a column or a footprint."""
+    prefix: str = ""
+
+
+class Surrounding(NamedTuple):
+    """What one trigger knows of a sampled grid beyond its own block."""
+
+    strips: int
+    """How many of the strips that it gets are of this grid."""
+    surface: Surface | None = None
+    """The points that its rows' footprints hold."""
 
 
 class Triggering(NamedTuple):
@@ -123,6 +138,7 @@ class BlockRows:
     """What each row's verdict is counted under."""
     columns: Fields
     locations: Sequence[Location]
+    stencils: Sequence[Stencils | None]
     neighbours: Sequence[Neighbour] = ()
     """For a trigger that takes `reach`, the blocks that its observations reach."""
 
@@ -133,6 +149,8 @@ class BlockRows:
             arrays += [location.lower, location.upper, location.fraction]
             if location.by_member is not None:
                 arrays.append(location.by_member)
+        for stencils in filter(None, self.stencils):
+            arrays += stencils.arrays
         return sum(values.nbytes for values in arrays)
 
     def __sizeof__(self) -> int:
@@ -145,6 +163,7 @@ class BlockRows:
             systems=self.systems[span],
             columns={name: values[span] for name, values in self.columns.items()},
             locations=[location.take(span) for location in self.locations],
+            stencils=[stencils and stencils.take(span) for stencils in self.stencils],
             neighbours=neighbours,
         )
 
@@ -178,6 +197,8 @@ class Stepped(NamedTuple):
 
     by_grid: Sequence[Transitions]
     by_source: Mapping[int, np.ndarray]
+    used: np.ndarray
+    """The places of those that cover a point, and that the step did not reject."""
 
 
 def pack(names: Sequence[str], *chunks: np.ndarray) -> Fields:
@@ -195,17 +216,25 @@ def strip(label: Label, state: Fields, variables: Mapping[str, Variable], window
 
 
 def trigger(
-    label: Label, phase: Triggering, window: Window, rows: BlockRows, state: Fields, *strips: Strip
+    label: Label,
+    phase: Triggering,
+    window: Window,
+    rows: BlockRows,
+    around: Sequence[Surrounding],
+    state: Fields,
+    *strips: Strip,
 ) -> Triggered:
     with phase.supervise(label) as attempt:
+        samplers = _samplers(phase.grids, rows.locations, around, state, window, strips)
+        readers = _readers(phase.grids, samplers, rows.stencils, around)
         work = TriggerWork(
             function=phase.function.contents,
             skipna=phase.skipna,
             routes=rows.routes,
             systems=rows.systems,
             columns=rows.columns,
-            state=_samplers(phase.grids, rows.locations, state, window, strips),
-            point_bytes=phase.point_bytes,
+            state=_offered(phase.grids, samplers, readers),
+            point_bytes=phase.point_bytes + sum(reader.row_bytes() for reader in readers.values()),
             surroundings=Surroundings.of(rows.neighbours, rows.routes["site"]) if rows.neighbours else None,
         )
         batches = list(attempt.drive(work, phase.steady))
@@ -217,14 +246,47 @@ def trigger(
 
 
 def _samplers(
-    grids: Sequence[SampledGrid], locations: Sequence[Location], state: Fields, window: Window, strips: Sequence[Strip]
-) -> Samplers:
+    grids: Sequence[SampledGrid],
+    locations: Sequence[Location],
+    around: Sequence[Surrounding],
+    state: Fields,
+    window: Window,
+    strips: Sequence[Strip],
+) -> list[Sampler]:
     samplers = []
-    for grid, location in zip(grids, locations):
+    remaining = iter(strips)
+    for grid, location, beyond in zip(grids, locations, around):
         own_state, own_window = grid.absent or (state, window)
-        own_strips = [each for each in strips if each.values.keys() == grid.variables.keys()]
+        own_strips = list(islice(remaining, beyond.strips))
         samplers.append(Sampler(own_state, grid.variables, own_window, own_strips, location))
-    return Samplers(samplers)
+    return samplers
+
+
+def _readers(
+    grids: Sequence[SampledGrid],
+    samplers: Sequence[Sampler],
+    stencils: Sequence[Stencils | None],
+    around: Sequence[Surrounding],
+) -> dict[int, StencilReader]:
+    """Return a reader for each grid on which some rows have columns or footprints, by its place among the grids."""
+    readers = {}
+    for number, (grid, sampler, own, beyond) in enumerate(zip(grids, samplers, stencils, around)):
+        if grid.stencils and own:
+            readers[number] = StencilReader(sampler, grid.stencils, own, beyond.surface)
+    return readers
+
+
+def _offered(
+    grids: Sequence[SampledGrid], samplers: Sequence[Sampler], readers: Mapping[int, StencilReader]
+) -> Samplers | Prefixed:
+    """Return what a trigger's `state` is read from."""
+    by_prefix = {}
+    for prefix in dict.fromkeys(["", *(grid.prefix for grid in grids)]):
+        numbers = [number for number, grid in enumerate(grids) if grid.prefix == prefix]
+        own = [samplers[number] for number in numbers]
+        own_readers = [readers[number] for number in numbers if number in readers]
+        by_prefix[prefix] = StencilSamplers(own, own_readers) if own_readers else Samplers(own)
+    return Prefixed(by_prefix) if len(by_prefix) > 1 else by_prefix[""]
 
 
 def _verdicts(batches: Sequence[TriggeredBatch]) -> dict[str, Any]:
@@ -294,7 +356,8 @@ def serial(label: Label, phase: Stepping, *triggered: Triggered) -> Stepped | No
         rows = np.concatenate([np.arange(0), *(group.routes["row"] for group in groups)])
         places = np.searchsorted(joined.routes["row"], rows)
         by_source[source] = places[kept[places]]
-    return Stepped([Transitions(new, old.routes) for new, old in zip(result.fields, by_grid)], by_source)
+    stepped = [Transitions(new, old.routes) for new, old in zip(result.fields, by_grid)]
+    return Stepped(stepped, by_source, used=np.flatnonzero(kept & joined.routes["undecided"]))
 
 
 def deal(label: Label, stepped: Stepped | None, sources: Sequence[int], grid: int, region: Region) -> list[Transitions]:

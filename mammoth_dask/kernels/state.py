@@ -43,6 +43,11 @@ class Variable(NamedTuple):
     doubt: str = ""
     """Why the variable must be neither read nor changed, if that is so. A call that does neither may go on."""
 
+    @property
+    def is_everywhere(self) -> bool:
+        """Whether it has no dimension of the grid, as a parameter has none. Every block then holds it whole."""
+        return all(axis is None for axis in self.axes)
+
     def valid(self, state: Fields) -> np.ndarray | None:
         """Return a view of the variable's mask that broadcasts against it, or None if it has no mask."""
         return self.mask.valid(state) if self.mask else None
@@ -108,7 +113,10 @@ class Window:
 def strip(state: Fields, variables: Mapping[str, Variable], window: Window, points: np.ndarray) -> Strip:
     """Copy some points of a block for its neighbours. `points` are flat indices in the whole grid."""
     local, _ = window.from_grid(np.unravel_index(points, window.grid_shape))
-    return Strip(points, {name: each.read(state, name, window.shape, local) for name, each in variables.items()})
+    values = {}
+    for name, each in variables.items():
+        values[name] = each.read(state, name, window.shape, local[:0] if each.is_everywhere else local)
+    return Strip(points, values)
 
 
 class Sampler:
@@ -183,9 +191,12 @@ class Sampler:
             return False
         if watch.found or (on_zero & on_far).any():
             return True
+        return self.has_coast(name, watch)
 
+    def has_coast(self, name: str, watch: Watch) -> bool:
+        """Tell whether the block has a coast of land that is stored as 0."""
         if name not in self._coasts:
-            self._coasts[name] = watch.has_coast(self.state[name], variable.valid(self.state))
+            self._coasts[name] = watch.has_coast(self.state[name], self.variables[name].valid(self.state))
         return self._coasts[name]
 
     def at_points(self, name: str, index: list[np.ndarray]) -> np.ndarray:
@@ -193,7 +204,7 @@ class Sampler:
         points, foreign = self.window.from_grid(index)
         values = self.variables[name].read(self.state, name, self.window.shape, points)
         rows = np.flatnonzero(foreign)
-        if len(rows):
+        if len(rows) and not self.variables[name].is_everywhere:
             wanted = np.ravel_multi_index([along[rows] for along in index], self.window.grid_shape)
             for each in self.strips:
                 slots = np.minimum(np.searchsorted(each.points, wanted), len(each.points) - 1)
@@ -213,6 +224,18 @@ class Samplers:
         return self.by_name[name].sample(name, rows)
 
 
+class Prefixed:
+    """Offers the samples of several states side by side, each with a prefix before its names."""
+
+    def __init__(self, by_prefix: Mapping[str, Samplers]) -> None:
+        self.by_name = {prefix + name: (own, name) for prefix, own in by_prefix.items() for name in own.names}
+        self.names = tuple(self.by_name)
+
+    def sample(self, name: str, rows: slice) -> np.ndarray:
+        samplers, own = self.by_name[name]
+        return samplers.sample(own, rows)
+
+
 class Presampled:
     """Values that are interpolated already. A part of a split trigger carries these instead of the block."""
 
@@ -222,7 +245,7 @@ class Presampled:
         self.names = (*values, *self.doubts)
 
     @classmethod
-    def of(cls, source: "Samplers | Presampled", rows: slice) -> "Presampled":
+    def of(cls, source: "Samplers | Prefixed | Presampled", rows: slice) -> "Presampled":
         """Sample every variable. A doubt about one is raised only when that one is read."""
         values = {}
         doubts = {}

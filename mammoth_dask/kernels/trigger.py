@@ -12,7 +12,7 @@ from ..functions.arguments import Argument, Batch, Fields, Lazy, Outcome
 from ..geometry.unlocked import cached_property
 from .doubts import Doubt, Doubts
 from .reach import Surroundings
-from .state import Presampled, Samplers
+from .state import Prefixed, Presampled, Samplers
 from .transitions import Transitions, check_groups
 from .work import batch_bytes, cumulative
 
@@ -87,7 +87,7 @@ class TriggerWork:
     systems: np.ndarray
     """The number of each observation's system, under which its verdict is counted. Or `BEYOND`, or `JUDGED`."""
     columns: Fields
-    state: Samplers | Presampled
+    state: Samplers | Prefixed | Presampled
     point_bytes: int
     """The size of the state at a point, which stands in for the size of a transition."""
     surroundings: Surroundings | None = None

@@ -1,6 +1,6 @@
 """The census: the counts and extents of routed observations, which are all that building a graph needs of them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from ..geometry.cover import Cover
 from .halos import Halos
 from .routing import Routed
-from .strips import Strips
+from .strips import Strips, joined_strips
 
 _SAMPLE = 1024
 """The most sites that are kept to estimate the number of pairs."""
@@ -113,11 +113,17 @@ def _by_system(systems: Sequence[str], numbers: np.ndarray) -> dict[str, int]:
 
 
 def _count_grid(routed: Routed, grid: int, halos: Halos) -> GridCensus:
+    target = routed.router.targets[grid]
     location = routed.grids[grid].location
     sites = routed.sites[grid]
     alike = [other for other in range(grid) if np.array_equal(routed.sites[other], sites, equal_nan=True)]
 
     placed = ~np.isnan(location.fraction)
+    stencils = routed.stencils(grid)
+    if stencils:  # a column needs no place among the levels, and a footprint may reach in from outside
+        placed[:, stencils.is_wide] = True
+        if target.stencilled and target.stencilled.grid.levels is not None:
+            placed[target.stencilled.grid.levels, stencils.is_column] = True
     horizontal = [dim for dim in range(len(placed)) if dim != location.vertical]
     any_inside = bool(placed.all(axis=0).any())
     return GridCensus(
@@ -145,7 +151,7 @@ def _joined_grid(batches: Sequence[Census], grid: int) -> GridCensus:
     parts = [batch.grids[grid] for batch in batches]
     return GridCensus(
         halos=_joined_halos(batches, grid),
-        strips=_joined_strips([part.strips for part in parts]),
+        strips=joined_strips([part.strips for part in parts]),
         alike=frozenset.intersection(*(part.alike for part in parts)),
         any_inside=any(part.any_inside for part in parts),
         any_inside_horizontally=any(part.any_inside_horizontally for part in parts),
@@ -164,17 +170,3 @@ def _joined_halos(batches: Sequence[Census], grid: int) -> Halos:
     (source, target), link_of = np.unique(links, axis=1, return_inverse=True)
     counts = np.bincount(link_of.ravel(), np.concatenate([part.count for part in parts]), len(source))
     return Halos(source, target, counts.astype(np.int64), partners)
-
-
-def _joined_strips(parts: Sequence[Strips]) -> Strips:
-    points: dict[int, list[np.ndarray]] = defaultdict(list)
-    needs: dict[int, set[int]] = defaultdict(set)
-    for part in parts:
-        for block, own in part.points.items():
-            points[block].append(own)
-        for block, owners in part.needs.items():
-            needs[block].update(owners)
-    return Strips(
-        points={block: np.unique(np.concatenate(points[block])) for block in sorted(points)},
-        needs={block: sorted(needs[block]) for block in sorted(needs)},
-    )

@@ -16,17 +16,22 @@ from ..functions.arguments import Fields
 from ..geometry.locate import Location, among_members
 from ..grids.blocks import Blocks
 from ..grids.positions import OUTSIDE_LAYERS, Placed, Placer
+from ..kernels.stencils import Stencils, Surface
 from ..kernels.trigger import BEYOND, JUDGED, OUT_OF_REACH
 from ..memory.hashing import digest_of
 from ..observations.table import NO_POSITION, Table
+from ..settings import setting
 from .grouping import Grouping
 from .halos import Halos, cell_halos, find_halos
 from .reaching import covering
-from .strips import Strips, find_strips
+from .strips import Strips, find_strips, joined_strips, stencil_strips
+from .surfaces import Stencilled
 from .verdicts import is_judged
 
 RowChoice = Callable[[Fields], np.ndarray]
 """Given a table's columns, it marks some of the rows."""
+
+_COUNTED_ROWS = 256
 
 
 class RowsOnGrid(NamedTuple):
@@ -52,10 +57,16 @@ class Target:
     """The bounding box of each block."""
     sampled: bool
     updated: bool
+    has_halos: bool
     sampled_by: RowChoice | None
     updated_by: RowChoice | None
     member_levels: Callable[[], Iterable[np.ndarray]] | None
     """It gives each member's own vertical coordinate, if variables with members are sampled."""
+    stencilled: Stencilled | None = None
+
+    def sampling(self, table: Table) -> np.ndarray:
+        """Mark the rows that need this grid's variables."""
+        return self.sampled_by(table.columns) if self.sampled_by else np.ones(len(table), bool)
 
     def acting(self, table: Table) -> np.ndarray:
         """Mark the rows that may update this grid."""
@@ -134,9 +145,9 @@ class Routed:
     def halos(self, grid: int, partners: np.ndarray) -> tuple[Halos, np.ndarray]:
         """Return the halos on a grid, and which observations, arranged by home block, reach beyond the partner."""
         target = self.router.targets[grid]
-        if target.placer.cells and target.updated:
+        if target.placer.cells and target.has_halos:
             return cell_halos(target.blocks, self.sites[grid], self.by_block, partners)
-        boxes = target.boxes if target.updated else target.boxes[:0]
+        boxes = target.boxes if target.has_halos else target.boxes[:0]
         return find_halos(target.placer.grid, boxes, self.sites[grid], self.by_block, partners)
 
     def strips(self, grid: int) -> Strips:
@@ -144,11 +155,46 @@ class Routed:
         if not target.sampled:
             return Strips({}, {})
         rows = self.grids[grid]
-        sampling = ~rows.placed.lost
-        if target.sampled_by:
-            sampling &= target.sampled_by(self.table.columns)
+        sampling = ~rows.placed.lost & target.sampling(self.table)
         at_home = grid == self.router.home
-        return find_strips(target.blocks, rows.location, sampling, self.by_block.blocks, at_home=at_home)
+        strips = find_strips(target.blocks, rows.location, sampling, self.by_block.blocks, at_home=at_home)
+        stencils = self.stencils(grid)
+        if not (stencils and target.stencilled):
+            return strips
+
+        surface = target.stencilled.surface
+        counts = self._footprint_sizes(stencils, surface)
+        wider = stencil_strips(
+            target.blocks, rows.location, target.stencilled, stencils, counts, self.by_block, at_home
+        )
+        return joined_strips([strips, wider])
+
+    def stencils(self, grid: int) -> Stencils | None:
+        """Return the rows' columns and footprints on a grid, or None if the table has neither."""
+        target = self.router.targets[grid]
+        if not target.stencilled:
+            return None
+        return target.stencilled.stencils(self.table, self.grids[grid].placed, target.sampling(self.table))
+
+    def _footprint_sizes(self, stencils: Stencils, surface: Surface | None) -> np.ndarray:
+        """Count the points of each row's footprint, the widest first, so that one past the limit is refused at once."""
+        counts = np.zeros(len(self.table), np.int64)
+        if surface is None:
+            return counts
+        limit = setting("limits.footprint")
+        widest_first = np.argsort(-stencils.radii)[: np.count_nonzero(stencils.is_wide)]
+        for start in range(0, len(widest_first), _COUNTED_ROWS):
+            rows = widest_first[start : start + _COUNTED_ROWS]
+            counts[rows] = surface.counts(stencils.centres[rows], stencils.radii[rows])
+            row = rows[counts[rows].argmax()]
+            if limit is not None and counts[row] > limit:
+                numbers, names = systems_of(self.table)
+                system = f", of the system {names[numbers[row]]!r}," if names[numbers[row]] else ""
+                raise ValueError(
+                    f"the footprint of row {self.table.rows[row]}{system} holds {counts[row]:,} points, past the limit "
+                    f"of {limit:,}. Is it in another unit? Choose a smaller one, or raise mammoth.limits.footprint"
+                )
+        return counts
 
     @cached_property
     def systems(self) -> tuple[list[str], np.ndarray]:

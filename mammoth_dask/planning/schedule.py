@@ -12,6 +12,7 @@ from ..grids.blocks import Blocks, Machine, choose_blocks
 from ..grids.layout import Layout
 from ..grids.positions import Placer
 from ..kernels.aggregate import Aggregate
+from ..kernels.reduction import Reduction
 from ..observations.partitions import LazyTable, Partitions
 from ..observations.table import Table
 from ..warning import collected_warnings
@@ -21,6 +22,7 @@ from .orders import ORDERS, following, ranks
 from .reaching import block_boxes
 from .routing import Routed, Router, RowChoice, Target
 from .strips import Strips
+from .surfaces import Stencilled
 from .verdicts import is_judged
 
 _MEMBER_LEVEL_BYTES = 2**30
@@ -57,10 +59,16 @@ class Use:
     """The variables that the trigger sees."""
     sampled_by: RowChoice | None = None
     """It marks the rows that need those variables, if not all do."""
+    prefix: str = ""
+    """The trigger's `state` has this before their names, which lets it sample two states with the same variables."""
+    winds: tuple[str, ...] = ()
+    """The pairs of components along the grid's x and y, which a footprint turns point by point."""
     updated: bool = True
     updated_by: RowChoice | None = None
     """It marks the rows that may update the grid, if not all may. The aggregate must pass over the others."""
     aggregate: Aggregate | None = None
+    reduction: Reduction | None = None
+    """If there is one, no halos travel, and every block's aggregate gets its result in their place."""
     outputs: Mapping[str, np.dtype] = field(default_factory=dict)
     """The new variables that the aggregate fills, with one number a point."""
     searches: bool = True
@@ -86,6 +94,7 @@ class GridPlan:
     census: GridCensus
     rank: np.ndarray
     """Each block's turn, counted in blocks of the home grid."""
+    stencilled: Stencilled | None
 
     @property
     def layout(self) -> Layout:
@@ -102,6 +111,8 @@ class GridPlan:
     @property
     def reached(self) -> int:
         """The number of blocks that an observation may reach."""
+        if self.use.reduction and self.use.aggregate:
+            return len(self.blocks)
         return len(np.unique(self.halos.target))
 
     def lattice(self, block: int) -> Lattice:
@@ -155,7 +166,7 @@ def make_schedule(
     keep_unreached: bool = False,
 ) -> Schedule:
     """Route a table to the grids of a run. A lazy one is read on the workers, and only its census comes back."""
-    targets = tuple(_target(use, options, machine) for use in uses)
+    targets = tuple(_target(use, table, options, machine) for use in uses)
     router = Router(targets, options.sample, keep_unreached)
 
     rows: InMemory | OnWorkers
@@ -177,7 +188,7 @@ def make_schedule(
     )
 
 
-def _target(use: Use, options: Options, machine: Machine) -> Target:
+def _target(use: Use, table: Table, options: Options, machine: Machine) -> Target:
     layout = use.layout
     if options.sample == "linear" and layout.grid.unstructured:
         raise ValueError("sample='linear' needs cells, which an unstructured grid lacks: use sample='nearest'")
@@ -189,9 +200,11 @@ def _target(use: Use, options: Options, machine: Machine) -> Target:
         boxes=block_boxes(layout.grid, blocks, use.strides),
         sampled=bool(use.sampled),
         updated=use.updated,
+        has_halos=use.updated and not use.reduction,
         sampled_by=use.sampled_by,
         updated_by=use.updated_by,
         member_levels=layout.levels_by_member if has_members else None,
+        stencilled=Stencilled.of(layout, use.sampled, use.winds, table),
     )
 
 
@@ -207,7 +220,7 @@ def _grid_plans(uses: Sequence[Use], router: Router, census: Census, order: str)
         rank = home_rank
         if target is not home:
             rank = following(home_rank, len(target.blocks), own.halos, own.strips)
-        plans.append(GridPlan(use, target.blocks, target.boxes, own, rank))
+        plans.append(GridPlan(use, target.blocks, target.boxes, own, rank, target.stencilled))
     return tuple(plans)
 
 

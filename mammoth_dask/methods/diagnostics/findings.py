@@ -91,9 +91,11 @@ def samplings_of(analysis: Analysis, state: xr.Dataset) -> list[Inspection]:
     for part in analysis.parts:
         rows = _sampling(part.rows, call)
         variables = (item for use in part.uses for item in use.layout.variables.items())
-        updated = [name for name, variable in variables if variable.writable and name in call.on_grid]
-        lacking = [name for name in rows.sampled() if name not in call.on_grid]
-        if lacking or not updated:
+        written = [name for name, variable in variables if variable.writable]
+        updated = [name for name in written if name in call.on_grid]
+        parameters = [name for name in analysis.call.parameters if name in call.ds.variables]
+        lacking = [name for name in rows.sampled() if name not in (*call.on_grid, *parameters, *call.ds.coords)]
+        if lacking or (written and not updated):
             name = [*lacking, *rows.names][0]
             raise ValueError(f"analysis lacks {name!r}, which background has: pass the whole result of the method")
         uses = call.uses(list(dict.fromkeys(updated)), rows.sampled())

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,8 +18,10 @@ from ...observations.table import Table
 from ...planning.routing import RowChoice
 from ...planning.schedule import Options, Use
 from ...runtime import cluster
+from ..unplaced import SHARE, parameters_of, with_parameters
 from .columns import QUANTITY, SAMPLED
 from .keywords import ObservingKeywords
+from .operator import operators_in
 from .trajectory import Trajectory
 
 SampledFor = Mapping[str, tuple[int, ...] | None]
@@ -42,6 +45,8 @@ class Call:
     trajectory: Trajectory | None
     name: str
     """That of the method, for the dashboard."""
+    winds: Any = None
+    """The keyword `winds`, as it was given."""
 
     @classmethod
     def of(
@@ -56,6 +61,7 @@ class Call:
         member: str | None = None,
         caps_radii: bool = False,
         describing: Sequence[str] = (),
+        needs_distances: bool = False,
     ) -> "Call":
         """Find the grids of a state. With `caps_radii`, a row's own radius may exceed the call's, and is cut down.
 
@@ -64,6 +70,7 @@ class Call:
         member = member_of(ds, member or observing.member)
         # The methods say themselves why an observation is dropped, and a taper's columns may hold NaN.
         options = replace(running.options(), skipna=False)
+        measured = [observing.value, observing.error, observing.prior, observing.elevation_column]
         grids_of = partial(
             Grids,
             table=table,
@@ -71,9 +78,11 @@ class Call:
             mask=running.mask,
             window=running.window,
             member=member,
-            measured=[observing.value, observing.error, observing.prior, observing.elevation_column, *describing],
+            measured=[*measured, *observing.operators_columns, *describing],
+            has_column_rows=any(operator.column for operator in operators_in(observing.operator)),
             caps_radii=caps_radii,
             for_covariances=for_covariances,
+            needs_distances=needs_distances,
         )
 
         trajectory = None
@@ -98,18 +107,27 @@ class Call:
             source=source,
             trajectory=trajectory,
             name=name,
+            winds=observing.winds,
         )
 
     def on(self, ds: xr.Dataset) -> "Call":
         """Return the same call on another state, which may lack the members."""
+        if SHARE in self.ds.coords:
+            ds = ds.assign_coords({SHARE: self.ds[SHARE]})
         if self.trajectory:
             time = self.trajectory.clock.dim
             grids = self.grids.on(ds.isel({time: self.trajectory.chosen}))
             source = self.source.on(ds.isel({time: self.trajectory.needed}))
         else:
-            grids = source = self.grids.on(ds)
+            grids = self.grids.on(ds)
+            source = grids if self.source is self.grids else self.source.on(ds)
         member = self.member if self.member in ds.dims else None
         return replace(self, ds=grids.ds, member=member, grids=grids, on_grid=grids.variables(), source=source)
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        """The variables that have members and no position."""
+        return parameters_of(self.grids, self.source, self.member, self.trajectory and self.trajectory.clock.dim)
 
     def floats(self) -> list[str]:
         """List the variables that can take an increment. Where the radius spans time, they must have that dimension."""
@@ -146,22 +164,39 @@ class Call:
         for name in update:
             self.grids.masks.require(name)
         groups = self.grids.split(update, by_layers=True)
-        elsewhere = list(sampled)
+        others = [name for name in sampled if name not in self.on_grid and name in self.ds.variables]
+        parameters = [name for name in others if not self.source.frame_of(name)]
+        elsewhere = [name for name in sampled if name not in parameters]
+        winds = tuple(map(str, np.ravel(self.winds or ())))
         uses = []
 
         for group in groups:
-            own = [] if self.trajectory else self.beside(group[0], elsewhere)
+            own = self.beside(group[0], elsewhere) if self.source is self.grids else []
             if len(groups) > 1:  # a row without a layer must still find a variable without one
                 own = [name for name in own if self.grids.layer_dims(name) == self.grids.layer_dims(group[0])]
             elsewhere = [name for name in elsewhere if name not in own]
             names = dict.fromkeys([*group, *own, *self.beside(group[0], read)])
             layout = self.grids.layout(list(names), written=group)
-            uses.append(Use(layout, sampled=tuple(own), sampled_by=_sampled_by(sampled, own)))
+            uses.append(Use(layout, sampled=tuple(own), sampled_by=_sampled_by(sampled, own), winds=winds))
 
         for group in self.source.split(elsewhere, by_layers=True):
             layout = self.source.layout(group, written=())
-            uses.append(Use(layout, sampled=tuple(group), sampled_by=_sampled_by(sampled, group), updated=False))
-        return uses
+            sampled_by = _sampled_by(sampled, group)
+            uses.append(Use(layout, sampled=tuple(group), sampled_by=sampled_by, winds=winds, updated=False))
+        if not groups:  # only parameters are updated, by the rows within reach of the main grid
+            uses.insert(0, Use(self.grids.main().only(())))
+        return self._sampling_too(uses, parameters, sampled) if parameters else uses
+
+    def _sampling_too(self, uses: list[Use], parameters: Sequence[str], sampled: SampledFor) -> list[Use]:
+        """Let the grid whose blocks run the triggers sample some parameters. Each of its blocks then holds them."""
+        home = next((use for use in uses if use.sampled), None if self.trajectory else uses[0])
+        if home is None:
+            home = Use(self.source.main().only(()), updated=False)
+            uses = [*uses, home]
+        names = (*home.sampled, *parameters)
+        layout = with_parameters(home.layout, parameters)
+        new = replace(home, layout=layout, sampled=names, sampled_by=_sampled_by(sampled, names))
+        return [new if use is home else use for use in uses]
 
 
 def _sampled_by(sampled: SampledFor, names: Sequence[str]) -> RowChoice | None:

@@ -1,5 +1,7 @@
 """The columns that *observe* adds to a table. Their names begin with an underscore, so users never see them."""
 
+from ...kernels.stencils import ANGLE
+
 QUANTITY = "_quantity"
 """The number of what each row measures."""
 
@@ -27,9 +29,6 @@ HEIGHT = "_height"
 
 DRIFTS = "_drifts"
 """For kriging, the row's value of each drift, in the unit of the state's."""
-
-ANGLE = "_angle"
-"""The angle from east to the grid's x, anticlockwise and in radians."""
 
 READ_BY_TRIGGERS = (
     QUANTITY,

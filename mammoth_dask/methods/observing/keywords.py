@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...observations.table import Table
+from ...units import full_turn
 from ..keywords import Spelling, is_number, keyword, optional, positive, positive_or_infinite, positive_or_text
+from .operator import operators_in
 
-Operator = Callable[..., Any] | Mapping[str, Callable[..., Any]]
+Operators = Callable[..., Any] | Mapping[str, Callable[..., Any]]
 
 
 def _column(name: str, value: Any) -> str:
@@ -64,12 +66,12 @@ class ObservingKeywords:
         about="The dimension of members, if it is not called member, number, realization, ensemble or ens.",
         spelling=Spelling.WORD,
     )
-    operator: Operator | None = keyword(
+    operator: Operators | None = keyword(
         None,
         kind="callable or mapping, optional",
         about="`operator(state, obs)` returns the observed quantity, for each member, from the sampled state. A "
-        "mapping gives one for names in the `variable` column. Outside the ensemble filters, the innovations still "
-        "correct the observed variable one for one.",
+        "mapping gives one for names in the `variable` column. `md.Operator` adds a unit, columns or a footprint. "
+        "Outside the ensemble filters, the innovations still correct the observed variable one for one.",
     )
     prior: str | None = keyword(
         None,
@@ -133,6 +135,16 @@ class ObservingKeywords:
     @property
     def elevation_column(self) -> str:
         return self.elevation if isinstance(self.elevation, str) else self.elevation[1]
+
+    @property
+    def operators_columns(self) -> list[str]:
+        """The columns that operators declare as footprints or as angles, such as a beam's elevation."""
+        found = []
+        for operator in operators_in(self.operator):
+            found += [name for name, unit in operator.columns.items() if full_turn(unit)]
+            if isinstance(operator.footprint, str):
+                found.append(operator.footprint)
+        return found
 
     @property
     def error_columns(self) -> list[str]:

@@ -9,6 +9,7 @@ import pandas as pd
 from ...conventions.quantities import is_difference
 from ...observations.errors import check_errors
 from ...observations.table import NO_ERROR, NO_VALUE, Table
+from ...planning.routing import systems_of
 from ...units import convert
 from .columns import QUANTITY
 from .keywords import ObservingKeywords
@@ -22,6 +23,8 @@ class Quantity(NamedTuple):
     """The unit that its values and errors are converted to, if that is known."""
     is_difference: bool = False
     """Whether it is an anomaly or the like, so that 1 °C of it is 1 K."""
+    is_operated: bool = False
+    """Whether the unit is one that its operator declares."""
 
 
 class Numbering(NamedTuple):
@@ -125,12 +128,21 @@ def _converted(
         by_unit = [(unit, codes < 0)] + [(str(label), codes == code) for code, label in enumerate(labels)]
 
     values = values.copy()
-    what = f"the column {name!r}"
     for source, has_unit in by_unit:
         for number, quantity in enumerate(quantities):
             rows = has_unit & (table.columns[QUANTITY] == number)
             if rows.any():
+                what = f"the column {name!r}{_of_system(table, rows, quantity)}"
                 values[rows] = convert(
                     values[rows], source, quantity.unit, what=what, difference=quantity.is_difference
                 )
     return values
+
+
+def _of_system(table: Table, rows: np.ndarray, quantity: Quantity) -> str:
+    """Say whose rows are converted to the unit of an operator."""
+    if not quantity.is_operated:
+        return ""
+    _, (system,) = systems_of(table.take(np.flatnonzero(rows)[:1]))
+    system = system or quantity.name.strip("_")
+    return f" of the system {system!r}, for its operator," if system else ", for the operator,"

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...functions.arguments import Argument, Batch, Lazy
-from ...functions.callbacks import call
-from ...functions.preparing import Function
+from ...functions.arguments import Lazy
 from .columns import GIVEN, QUANTITY, SAMPLED
+from .instruments import Instrument
 from .terrain import Lapse
 from .winds import earth_relative
 
-Source = str | Function | None
+Source = str | Instrument | None
 """A variable that is observed directly, an operator, or None where no prior is sampled."""
 
 
@@ -45,20 +44,9 @@ class Priors:
             rows = np.flatnonzero((obs[QUANTITY] == number) & is_sampled)
             if source is None or not len(rows):
                 continue
-            found = state[source][rows] if isinstance(source, str) else self._operate(source, state, obs, rows)
+            found = state[source][rows] if isinstance(source, str) else source(state, obs, rows, self.members)
             priors[rows] = found.reshape((len(rows), -1) if self.members else -1)
         return priors
-
-    def _operate(self, operator: Function, state: Lazy, obs: Lazy, rows: np.ndarray) -> np.ndarray:
-        def own_rows(values: Lazy) -> Argument:
-            names = [name for name in dir(values) if not name.startswith("_")]
-            return Argument(Lazy(names, lambda name: values[name][rows]))
-
-        def describe(item: int) -> str:
-            return f"the value {obs.value[rows[item]]}"
-
-        batch = Batch("operator", len(rows), (own_rows(state), own_rows(obs)), describe)
-        return call(operator, batch, self.members, "one value for each member")
 
 
 def mean_of(priors: np.ndarray) -> np.ndarray:

@@ -4,27 +4,31 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...conventions.quantities import is_difference, period_of
-from ...functions.preparing import Function, prepare
+from ...functions.preparing import check_function
 from ...observations.table import INDIRECT, Table, flags
 from ...planning.losses import MONITORED
+from ...units import convert
 from . import given
 from .background import BackgroundError
 from .call import Call, SampledFor
-from .columns import IS_MONITORED, QUANTITY, READ_BY_TRIGGERS, SAMPLED
+from .columns import GIVEN, IS_MONITORED, QUANTITY, READ_BY_TRIGGERS, SAMPLED
 from .control import QualityControl
+from .fitting import fitted
+from .instruments import Conversion, Instrument
 from .keywords import ObservingKeywords
 from .measurements import Numbering, Quantity, attributes_of, measured, numbered, value_column
+from .operator import Operator
 from .priors import Priors, Source
 from .roster import Roster
 from .slips import with_fill_values
 from .surface import with_surface_rows
 from .terrain import Lapse, with_elevations
-from .winds import Compass, checked_winds, pair_of, refuse_unrotated, with_angles
+from .winds import Compass, checked_winds, pair_of, refuse_unrotated, refuse_unturned_inputs, with_angles
 
 _OPERATED = "_"
 """The quantity of all rows, where one operator serves them and they name no variable."""
@@ -56,8 +60,6 @@ class MeasuredRows:
     table: Table
     priors: Priors
     control: QualityControl
-    visible: tuple[str, ...]
-    """The variables that an operator sees."""
 
     @property
     def quantities(self) -> tuple[Quantity, ...]:
@@ -86,14 +88,14 @@ class MeasuredRows:
     def _read_by(self, source: Source) -> Sequence[str]:
         if isinstance(source, str):
             return pair_of(source, self.priors.winds) or [source]
-        return self.visible if source else ()
+        return source.visible if source else ()
 
     def apply(self, step: Callable[[Table], Table]) -> "MeasuredRows":
         return replace(self, table=self.table.apply(step))
 
     def carrying(self, more: Sequence[str] = ()) -> "MeasuredRows":
         """Mark the table so that only the columns that triggers read go into the graph. An operator may read any."""
-        if any(isinstance(source, Function) for source in self.priors.sources):
+        if any(isinstance(source, Instrument) for source in self.priors.sources):
             return self
         return self.apply(partial(_carrying, ("value", "error", *READ_BY_TRIGGERS, *more)))
 
@@ -148,21 +150,32 @@ def measured_rows(call: Call, table: Table, keywords: ObservingKeywords, needs: 
             _check_observable(call, table, keywords, name)
     operated = tuple(number for number, name in enumerate(names) if name in operators)
     table = table.apply(partial(_with_quantities, numbering, operated))
+    winds = checked_winds(call, keywords.winds)
+    named = {number: (_key(keywords, names[number]), operators[names[number]]) for number in operated}
+    instruments, table = fitted(call, table, named, winds)
     table = with_surface_rows(call, table, {name: names.index(name) for name in direct}, needs.choices or call.on_grid)
 
     prior_unit = given.unit_of_priors(table, prior)
     quantities = tuple(_quantity(call, name, name in direct, prior_unit, stands_alone) for name in names)
+    quantities = _in_operators_units(quantities, instruments)
     table = _in_their_units(table, keywords, needs, quantities, prior_unit)
+    for number in operated if needs.one_for_one else ():
+        conversion = _to_corrected(call, quantities[number].name, instruments[number].units)
+        if conversion:
+            instruments[number] = replace(instruments[number], result=conversion)
+            table = table.apply(partial(_converted_further, number, conversion))
     if call.trajectory:
         table = call.trajectory.within(table, call.grids.warn)
 
-    sources = _sources(table, names, operators)
-    winds = checked_winds(call, keywords.winds)
+    sources = _sources(table, names, instruments)
     if winds:
         table = table.apply(partial(with_angles, compass=Compass.of(call, winds[0])))
     if winds or keywords.winds is None:
         unrotated = [source for source in sources if isinstance(source, str) and source not in winds]
         refuse_unrotated(call, table, unrotated, keywords, numbers=[names.index(name) for name in unrotated])
+        for number, instrument in instruments.items():
+            read = [name for name in instrument.variables if name in call.on_grid and name not in winds]
+            refuse_unturned_inputs(call, table, read, number, instrument.name)
 
     lapse = None
     if keywords.lapse_rate:
@@ -178,21 +191,56 @@ def measured_rows(call: Call, table: Table, keywords: ObservingKeywords, needs: 
         roster=Roster.of(call.ds, str(call.member)) if members else None,
         lapse=lapse,
     )
-    return MeasuredRows(table, Priors(sources, members, winds, lapse), control, visible=tuple(call.on_grid))
+    return MeasuredRows(table, Priors(sources, members, winds, lapse), control)
 
 
-def _operators(keywords: ObservingKeywords, needs: Needs) -> dict[str, Function]:
+def _operators(keywords: ObservingKeywords, needs: Needs) -> dict[str, Any]:
     """Return the user's operators, by the quantity that each gives."""
     operator = keywords.operator
     if operator is None:
         return {}
+    for each in operator.values() if isinstance(operator, Mapping) else [operator]:
+        check_function(each.function if isinstance(each, Operator) else each, "operator")
     if isinstance(operator, Mapping):
-        return {name: prepare(function, "operator") for name, function in operator.items()}
-    return dict.fromkeys(needs.choices if needs.one_for_one else [_OPERATED], prepare(operator, "operator"))
+        return dict(operator)
+    return dict.fromkeys(needs.choices if needs.one_for_one else [_OPERATED], operator)
+
+
+def _key(keywords: ObservingKeywords, name: str) -> str | None:
+    """Return what a quantity's operator is called in errors, if the call gives it a name."""
+    return keywords.variable if name == _OPERATED else name
+
+
+def _in_operators_units(quantities: Sequence[Quantity], instruments: Mapping[int, Instrument]) -> tuple[Quantity, ...]:
+    changed = list(quantities)
+    for number, instrument in instruments.items():
+        if instrument.units:
+            changed[number] = quantities[number]._replace(unit=instrument.units, is_operated=True)
+    return tuple(changed)
+
+
+def _to_corrected(call: Call, name: str, units: str | None) -> Conversion | None:
+    """Return how an operator's result becomes the variable that it corrects one for one, if their scales differ."""
+    own = call.unit_of(name) if name in call.ds.variables else None
+    try:
+        factor = convert(1.0, units, own, what=name, difference=True)
+    except ValueError:  # they measure different things, which is the user's to judge
+        return None
+    return None if factor == 1 else Conversion(name, units, own)
+
+
+def _converted_further(number: int, conversion: Conversion, table: Table) -> Table:
+    """Convert the values, errors and given priors of one quantity from its operator's unit to its variable's."""
+    rows = table.columns[QUANTITY] == number
+    columns = {name: table.columns[name].astype(float) for name in ("value", "error", GIVEN) if name in table.columns}
+    for name, values in columns.items():
+        is_error = name == "error"
+        values[rows] = convert(values[rows], conversion.unit, conversion.wanted, what=name, difference=is_error)
+    return table.assign(**columns)
 
 
 def _numbering(
-    keywords: ObservingKeywords, needs: Needs, operators: Mapping[str, Function], stands_alone: bool
+    keywords: ObservingKeywords, needs: Needs, operators: Mapping[str, Any], stands_alone: bool
 ) -> Callable[[Table], Numbering]:
     """Return the function that says what each row observes. If priors stand alone, their rows need name nothing."""
     number = given.numbered_beside_priors if stands_alone else numbered
@@ -242,7 +290,7 @@ def _in_their_units(
     )
 
 
-def _sources(table: Table, names: Sequence[str], operators: Mapping[str, Function]) -> tuple[Source, ...]:
+def _sources(table: Table, names: Sequence[str], instruments: Mapping[int, Instrument]) -> tuple[Source, ...]:
     """Return where each quantity's priors come from. One whose rows all have given priors samples nothing."""
     sampled = set(range(len(names)))
     if SAMPLED in table.columns:
@@ -250,7 +298,7 @@ def _sources(table: Table, names: Sequence[str], operators: Mapping[str, Functio
     sources: list[Source] = []
     for number, name in enumerate(names):
         is_sampled = number in sampled and name != given.WITH_PRIORS
-        sources.append(operators.get(name, name) if is_sampled else None)
+        sources.append(instruments.get(number, name) if is_sampled else None)
     return tuple(sources)
 
 

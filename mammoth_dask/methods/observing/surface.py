@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ...grids.positions import SURFACE, Placer
-from ...observations.table import Table
+from ...observations.table import WHOLE_COLUMN, Table
 from .call import Call
-from .columns import QUANTITY
+from .columns import QUANTITY, SAMPLED
 
 
 class _SurfaceRows(NamedTuple):
@@ -26,9 +26,14 @@ class _SurfaceRows(NamedTuple):
     """The quantity of each variable that is observed without an operator."""
     with_levels: frozenset[str]
     without_levels: frozenset[str]
+    is_endless: bool
+    """Whether the vertical radius is infinite, so that a row with a given prior needs no position along it."""
 
     def __call__(self, table: Table) -> np.ndarray:
         lacking = np.isnan(table.numbers(self.column)) if self.column else np.ones(len(table), bool)
+        lacking &= ~table.columns.get(WHOLE_COLUMN, np.False_)
+        if self.is_endless:
+            lacking &= table.columns.get(SAMPLED, np.True_)
         if not lacking.any():
             return lacking
         quantities = table.columns[QUANTITY]
@@ -61,7 +66,8 @@ def with_surface_rows(call: Call, table: Table, direct: Mapping[str, int], choic
 
     name, axis = next(iter(verticals.items()))
     with_levels = frozenset(each for each, own in verticals.items() if own.span[0] in call.ds.variables[each].dims)
-    surface_rows = _SurfaceRows(axis.column_in(table), direct, with_levels, frozenset(verticals) - with_levels)
+    without_levels = frozenset(verticals) - with_levels
+    surface_rows = _SurfaceRows(axis.column_in(table), direct, with_levels, without_levels, axis.cutoff.is_endless)
     if not surface_rows(table).any():
         return table
 

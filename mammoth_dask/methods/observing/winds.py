@@ -13,9 +13,10 @@ from ...conventions.quantities import Velocity, velocity_of
 from ...functions.arguments import Lazy
 from ...grids.layout import Layout
 from ...grids.positions import Placer
+from ...kernels.stencils import ANGLE, variable_of
 from ...observations.table import Table
 from .call import Call
-from .columns import ANGLE, QUANTITY
+from .columns import QUANTITY
 from .keywords import ObservingKeywords
 from .measurements import attributes_of, value_column
 
@@ -77,10 +78,8 @@ def refuse_unrotated(
             )
         if not velocity.may_follow_grid:
             continue
-        try:
-            is_upright = heading_of(call.source.meaning, name) is None
-            is_turned = not is_upright and any(table.collect(partial(_is_turned, Compass.of(call, name), number)))
-        except ValueError:  # the coordinates give no angle
+        is_turned = _is_on_turned_grid(call, table, name, number)
+        if is_turned is None:
             is_turned = velocity is Velocity.GRID and bool(re.match("eastward|northward", standard_name))
         if is_turned:
             raise ValueError(
@@ -88,6 +87,28 @@ def refuse_unrotated(
                 f"and its observations are eastward and northward, name each such pair, as in winds=('U', 'V'). If "
                 f"the observations point as it does, pass winds=()"
             )
+
+
+def refuse_unturned_inputs(call: Call, table: Table, names: Sequence[str], number: int, system: str | None) -> None:
+    """Refuse a velocity that may follow a turned grid, if the operator of the quantity `number` declares it."""
+    for name in names if len(table) else ():
+        velocity = velocity_of(call.ds, name)
+        if velocity.may_follow_grid and _is_on_turned_grid(call, table, name, number):
+            whose = f"the operator of the system {system!r}" if system else "the operator"
+            raise ValueError(
+                f"{whose} reads {name!r}, which is {velocity.value}, and the grid's axes do not point east and north. "
+                f"To give it eastward and northward winds, name each pair, as in winds=('U', 'V'). To give it the "
+                f"components as they are, pass winds=()"
+            )
+
+
+def _is_on_turned_grid(call: Call, table: Table, name: str, number: int) -> bool | None:
+    """Tell whether the grid is turned at any row of a quantity. Return None if its coordinates give no angle."""
+    try:
+        is_upright = heading_of(call.source.meaning, name) is None
+        return not is_upright and any(table.collect(partial(_is_turned, Compass.of(call, name), number)))
+    except ValueError:
+        return None
 
 
 class Compass(NamedTuple):
@@ -137,10 +158,11 @@ def earth_relative(state: Lazy, obs: Lazy, winds: tuple[str, ...]) -> Lazy:
     """Return the sampled state, with each pair of components turned eastward and northward."""
 
     def read(name: str) -> np.ndarray:
-        pair = pair_of(name, winds)
+        variable = variable_of(name)
+        pair = pair_of(variable, winds)
         if not pair:
             return np.asarray(state[name])
-        along_x, along_y = pair
+        along_x, along_y = (name.removesuffix(variable) + each for each in pair)
         own = state[name].T * np.cos(obs[ANGLE])
         if name == along_x:
             return np.asarray(own - state[along_y].T * np.sin(obs[ANGLE])).T

@@ -1,0 +1,223 @@
+"""Fit a call's operators to its state and its table: what each one sees, in which units, and through which stencil."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...functions.arguments import Fields
+from ...functions.preparing import may_read, prepare
+from ...functions.reading import names_read
+from ...grids.radius import EARTH_KM, parse_length, unit_name
+from ...kernels.stencils import FOOTPRINT
+from ...observations.schema import angle_columns, angle_unit, degrees
+from ...observations.table import WHOLE_COLUMN, Table
+from ...planning.routing import systems_of
+from ...planning.surfaces import Plane, levels_of
+from ...units import convert
+from .call import Call
+from .columns import QUANTITY
+from .instruments import Conversion, Instrument, naming
+from .operator import Operator
+from .winds import pair_of
+
+_POSITION = {"latitude": "_latitude", "longitude": "_longitude"}
+"""The columns that hold a row's position in degrees, for an operator that asks for it."""
+
+
+class _Footprint(NamedTuple):
+    """Gives each row of one system the radius of its footprint, in the unit of the grid's `Surface`."""
+
+    system: str | None
+    column: str | None
+    size: float
+    """The radius or, with a column, what converts that."""
+    most: float
+
+    def of(self, table: Table) -> np.ndarray:
+        sizes = table.numbers(self.column) if self.column else np.ones(len(table))
+        limit = f"at most half the Earth's circumference, {self.most:,.0f} km" if self.most < math.inf else "finite"
+        is_bad = (sizes < 0) | np.isinf(sizes) | (sizes * self.size > self.most)
+        with naming(lambda: _systems(self.system, table)):
+            rule = f"a footprint is a distance from the row, which is not negative and is {limit}; or NaN for none"
+            table.refuse(is_bad, "the footprint", sizes if self.column else sizes * self.size, rule)
+        return sizes * self.size
+
+
+class Fitted(NamedTuple):
+    """The operators of a call, by the number of the quantity that each gives, and the table that they need."""
+
+    instruments: dict[int, Instrument]
+    table: Table
+
+
+def fitted(call: Call, table: Table, operators: Mapping[int, tuple[str | None, Any]], winds: tuple[str, ...]) -> Fitted:
+    """Fit operators, each given with its name, to a table that has the column `QUANTITY`."""
+    instruments = {}
+    footprints = {}
+    for number, (name, given) in operators.items():
+        operator = given if isinstance(given, Operator) else Operator(given)
+        with naming(partial(_systems_of_quantity, name, number, table)):
+            instruments[number] = _instrument(call, table, name, operator, winds)
+            if operator.footprint is not None:
+                footprints[number] = _footprint(call, table, name, operator.footprint)
+
+    with_columns = [number for number, each in instruments.items() if each.is_column]
+    if with_columns or footprints:
+        table = table.apply(partial(_with_stencils, with_columns, footprints))
+    sources = {each.source for instrument in instruments.values() for each in instrument.columns.values()}
+    if sources & set(_POSITION.values()):
+        table = table.apply(partial(_with_position, angle_columns(table)))
+    return Fitted(instruments, table)
+
+
+def _systems(name: str | None, table: Table) -> list[str]:
+    return list(filter(None, systems_of(table)[1])) or list(filter(None, [name]))
+
+
+def _systems_of_quantity(name: str | None, number: int, table: Table) -> list[str]:
+    examples = table.in_memory()
+    return _systems(name, examples.take(np.flatnonzero(examples.columns[QUANTITY] == number)))
+
+
+def _instrument(call: Call, table: Table, name: str | None, operator: Operator, winds: tuple[str, ...]) -> Instrument:
+    for unit in (operator.units, *operator.reads.values(), *operator.columns.values()):
+        _check_known(unit)
+
+    is_column = bool(operator.column)
+    has_stencil = is_column or operator.footprint is not None
+    profiles, coordinates = _levels(call) if is_column else ({}, [])
+    coordinates += [each for each in operator.reads if each not in profiles and _is_placed_coordinate(call, each)]
+    # Every block holds a parameter whole, so it is sampled only for a function that names it.
+    parameters = [each for each in call.parameters if each in operator.reads or may_read(operator.function, each)]
+    visible = list(dict.fromkeys([*call.on_grid, *coordinates, *parameters]))
+
+    variables = {}
+    for each, wanted in operator.reads.items():
+        if each not in visible and each not in profiles:
+            raise ValueError(f"it reads {each!r}, which ds does not have on its grid: ds has {[*visible, *profiles]}")
+        unit = profiles[each].unit if each in profiles else call.unit_of(each)
+        variables[each] = _checked(Conversion(each, unit, wanted))
+
+    function = prepare(operator.function, "operator")
+    read = names_read(operator.function) if has_stencil else None
+    if read and read <= {*visible, *profiles} and read & set(call.on_grid):
+        # Stencils are large, so only what the function can read is fetched.
+        paired = {other for each in read for other in pair_of(each, winds)}
+        visible = [each for each in visible if each in read | paired]
+
+    return Instrument(
+        function=function,
+        name=name,
+        visible=tuple(visible),
+        units=operator.units,
+        is_column=is_column,
+        profiles={each: profile.values for each, profile in profiles.items()},
+        variables=variables,
+        columns={each: _column(table, each, wanted) for each, wanted in operator.columns.items() if len(table)},
+    )
+
+
+def _check_known(unit: str | None) -> None:
+    try:
+        convert(0.0, unit, "m", what="")
+    except ValueError as error:
+        if "is not a known unit" in str(error):
+            raise ValueError(f"{unit!r} is not a known unit: write one such as 'K', 'm s-1' or '1'") from None
+
+
+def _checked(conversion: Conversion) -> Conversion:
+    convert(0.0, conversion.unit, conversion.wanted, what=repr(conversion.source))
+    return conversion
+
+
+def _column(table: Table, name: str, wanted: str | None) -> Conversion:
+    if name in _POSITION and angle_columns(table):
+        return _checked(Conversion(_POSITION[name], "degrees", wanted))
+    column = table.require([name], "for it to read")
+    return _checked(Conversion(column, angle_unit(table, column), wanted))
+
+
+def _with_position(columns: tuple[str, str], table: Table) -> Table:
+    return table.assign(
+        **{own: degrees(table, column, kind) for (kind, own), column in zip(_POSITION.items(), columns)}
+    )
+
+
+class _Profile(NamedTuple):
+    values: np.ndarray
+    unit: str | None
+
+
+def _levels(call: Call) -> tuple[dict[str, _Profile], list[str]]:
+    """Return the coordinates along the columns: those that all columns share, and the names of the others.
+
+    A shared one also goes by the name that the radius or the table gives it, such as "depth" for "deptht".
+    """
+    ds = call.source.ds
+    along: set[str] = set()
+    aliases = {}
+    for group in call.source.split(call.on_grid, by_layers=True):
+        frame = call.source.frame_of(group[0])
+        if frame is None or (frame.place and frame.place.doubt):
+            continue
+        layout = call.source.layout(group, written=())
+        along.update(layout.extra_dims(), filter(None, [levels_of(layout)]))
+        named = {axis.name: axis.values for axis in frame.axes if axis.levels}
+        named |= {layer.column: layer.labels for layer in layout.layers if layer.vertical}
+        aliases = {name: values for name, values in named.items() if name not in ds.variables} | aliases
+    along = {dim for dim in along if dim != call.member and ds.sizes[dim] > 1}
+
+    profiles = {}
+    placed = []
+    for name, values in (aliases | dict(ds.variables)).items():
+        if name in (*call.on_grid, *call.parameters) or values.dtype.kind not in "iuf" or along.isdisjoint(values.dims):
+            continue
+        if _is_placed_coordinate(call, str(name)):
+            placed.append(str(name))
+        elif values.squeeze().ndim == 1:
+            profiles[str(name)] = _Profile(values.values.astype(float).ravel(), values.attrs.get("units"))
+    return profiles, placed
+
+
+def _is_placed_coordinate(call: Call, name: str) -> bool:
+    """Tell whether a name is that of a coordinate which varies across the grid, and so can be sampled."""
+    ds = call.source.ds
+    if name not in ds.coords or name in ds.indexes or ds.variables[name].dtype.kind not in "iuf":
+        return False
+    frame = call.source.frame_of(name)
+    return bool(frame and any(axis.is_horizontal and not axis.levels for axis in frame.axes))
+
+
+def _footprint(call: Call, table: Table, system: str | None, given: Any) -> _Footprint:
+    plane = Plane.of(call.source.layout(call.source.split(call.on_grid)[0][:1], written=()))
+    most = math.pi * EARTH_KM * (1 + 1e-9) if plane.is_sphere else math.inf
+
+    column = table.find(given) if isinstance(given, str) else None
+    if column:
+        factor = plane.factor(unit_name(table.units.get(column)), f"the column {column!r}")
+        return _Footprint(system, column, factor, most)
+    if isinstance(given, str) and not given.strip()[:1].strip("+-.").isdigit() and given.strip()[:1] not in "+-.":
+        if not len(table):
+            return _Footprint(system, None, math.nan, most)
+        raise ValueError(
+            f"footprint={given!r} is neither a distance, such as '25 km', nor one of the columns {table.names}"
+        )
+    size, unit = parse_length(given, "footprint")
+    return _Footprint(system, None, size * plane.factor(unit, f"footprint={given!r}"), most)
+
+
+def _with_stencils(with_columns: Sequence[int], footprints: Mapping[int, _Footprint], table: Table) -> Table:
+    """Mark the rows that sample whole columns, and give each row the radius of its footprint."""
+    quantities = table.columns[QUANTITY]
+    columns: Fields = {}
+    if with_columns:
+        columns[WHOLE_COLUMN] = np.isin(quantities, with_columns)
+    if footprints:
+        columns[FOOTPRINT] = np.full(len(table), np.nan)
+    for number, footprint in footprints.items():
+        rows = np.flatnonzero(quantities == number)
+        columns[FOOTPRINT][rows] = footprint.of(table.take(rows))
+    return table.assign(**columns)

@@ -1,0 +1,127 @@
+"""Call an operator for the rows of one observing system, with the state and the columns as it asks for them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ...functions.arguments import Argument, Batch, Fields, Lazy
+from ...functions.callbacks import call
+from ...functions.plain import Plain
+from ...functions.preparing import Function
+from ...kernels.stencils import COLUMN_OF
+from ...observations.columns import as_column
+from ...units import convert
+
+_MOST_NAMED = 3
+
+
+class Conversion(NamedTuple):
+    """Where an operator finds one of its inputs, and the units between which it is converted."""
+
+    source: str
+    unit: str | None = None
+    wanted: str | None = None
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return convert(values, self.unit, self.wanted, what=repr(self.source))
+
+
+@dataclass(frozen=True)
+class Instrument:
+    """An operator, fitted to the state and the table of one call."""
+
+    function: Function
+    name: str | None
+    """Its key in the mapping of operators, if it has one."""
+    visible: tuple[str, ...]
+    """The variables and coordinates that are sampled for it."""
+    units: str | None = None
+    """The unit of its result."""
+    is_column: bool = False
+    profiles: Fields = field(default_factory=dict)
+    """The coordinates of the levels that are the same in every column."""
+    variables: Mapping[str, Conversion] = field(default_factory=dict)
+    columns: Mapping[str, Conversion] = field(default_factory=dict)
+    """The inputs that are converted or renamed, by the name that the function reads."""
+    result: Conversion | None = None
+    """From its unit to that of a variable which it corrects one for one."""
+
+    def __call__(self, state: Lazy, obs: Lazy, rows: np.ndarray, members: tuple[int, ...]) -> np.ndarray:
+        """Return the priors of some rows of a batch."""
+
+        def describe(item: int) -> str:
+            return f"the value {obs.value[rows[item]]}"
+
+        arguments = Argument(self._state(state, rows)), Argument(self._obs(obs, rows))
+        batch = Batch("operator", len(rows), arguments, describe)
+        why = "one value for each member" if members else "one value"
+        with naming(lambda: self._systems(obs, rows)):
+            priors = call(self.function, batch, members, why)
+        return self.result(priors) if self.result else priors
+
+    def _state(self, state: Lazy, rows: np.ndarray) -> Lazy:
+        def read(name: str) -> np.ndarray:
+            if name in self.profiles:
+                values = np.tile(self.profiles[name], (len(rows), 1))
+            else:
+                values = state[COLUMN_OF + name if self.is_column else name][rows]
+            return self.variables[name](values) if name in self.variables else values
+
+        sampled = [name for name in self.visible if (COLUMN_OF + name if self.is_column else name) in state]
+        return Lazy([*sampled, *self.profiles], read)
+
+    def _obs(self, obs: Lazy, rows: np.ndarray) -> Lazy:
+        def read(name: str) -> np.ndarray:
+            conversion = self.columns.get(name, Conversion(name))
+            values = obs[conversion.source][rows]
+            if values.dtype == object:
+                values = self._restacked(name, values)
+            return conversion(values) if values.dtype != object else values
+
+        names = [name for name in dir(obs) if not name.startswith("_")]
+        return Lazy(dict.fromkeys([*names, *self.columns]), read)
+
+    def _restacked(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Join the arrays of this system's rows, where those of other systems have other lengths."""
+        is_array = [isinstance(each, np.ndarray | list | tuple) for each in values[~pd.isna(values)][:1]]
+        if not any(is_array):
+            return values
+        values = as_column(values)
+        if values.dtype == object and not isinstance(self.function.speed, Plain):
+            lengths = sorted({np.size(each) for each in values if each is not None})
+            raise ValueError(
+                f"the column {name!r} holds arrays with the lengths {lengths}: give each row the same number of "
+                f"entries, such as one for each level"
+            )
+        return values
+
+    def _systems(self, obs: Lazy, rows: np.ndarray) -> list[str]:
+        """Name the observing systems of some rows."""
+        by_name = {name.casefold(): name for name in dir(obs)}
+        names = [self.name] if self.name else []
+        for column in ("variable", "system"):
+            if column in by_name:
+                labels = [str(each) for each in pd.unique(obs[by_name[column]][rows].ravel()) if not pd.isna(each)]
+                names = list(filter(None, labels)) or names
+        return names
+
+
+@contextmanager
+def naming(systems: Callable[[], list[str]]) -> Iterator[None]:
+    """Add to any error the observing systems whose operator raised it."""
+    try:
+        yield
+    except Exception as error:
+        names = systems()
+        if names:
+            where = f"in the operator of the system {' or '.join(map(repr, names[:_MOST_NAMED]))}"
+            is_plain = len(error.args) == 1 and str(error) == error.args[0]
+            if is_plain:
+                error.args = (f"{where}: {error}",)
+            else:
+                error.add_note(where)
+        raise
