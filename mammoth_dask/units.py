@@ -130,6 +130,18 @@ def convert(
         ) from None
 
 
+def check_known(unit: str | None) -> None:
+    """Raise a ValueError if a unit is given, but cannot be read."""
+    name = _parse(unit).name if unit else ""
+    if name not in ("", "ppt", "dBZ"):
+        try:
+            _pint_unit(name)
+        except ValueError:
+            raise ValueError(
+                f"{unit!r} is not a known unit: write one such as 'K', 'm s-1', 'kg m-2' or '1', or leave it out"
+            ) from None
+
+
 def is_pressure(unit: str | None) -> bool:
     """Tell whether a unit measures pressure. An unknown or undeclared one does not."""
     return _measures(unit, ("Pa", "hPa", "kPa", "dbar"))
