@@ -7,7 +7,7 @@ block asks them for its own window.
 
 import operator
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, product
 from typing import Any, NamedTuple
@@ -79,8 +79,8 @@ class Windows:
     """Where its chunks begin and end, along each axis."""
     dtype: np.dtype
 
-    def read(self, window: Box) -> np.ndarray:
-        values = np.empty([part.stop - part.start for part in window], self.dtype)
+    def read(self, window: Box, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
+        values = allocate(tuple(part.stop - part.start for part in window), self.dtype)
         for source, box, place in self._parts(window):
             out = values[place]
             if isinstance(source, WindowReader) and out.flags.c_contiguous:

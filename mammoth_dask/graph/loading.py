@@ -64,7 +64,7 @@ class _PartlyRead(dict[str, np.ndarray]):
 
     def __missing__(self, name: str) -> np.ndarray:
         dims, windows = self.files.contents.windows[name]
-        return windows.read(box_of(dims, windows, self.window))  # type: ignore[no-any-return]
+        return windows.read(box_of(dims, windows, self.window), slabs.state_room)  # type: ignore[no-any-return]
 
 
 class _Files(NamedTuple):

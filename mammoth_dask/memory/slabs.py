@@ -1,8 +1,8 @@
 """Allocate large arrays, and reuse their memory once nothing can see it any more.
 
 The allocator gives such arrays back to the system, which zeroes every page before it hands them out again. That adds a
-quarter or more to the time of a deep analysis. A slab is one such piece of memory. It comes back only when its array and
-every view of that array are gone, so nothing that a result or another task can see is ever written again.
+quarter or more to the time of a deep analysis. A slab is one such piece of memory. It comes back only when its array
+and every view of that array are gone, so nothing that a result or another task can see is ever written again.
 """
 
 import _thread

@@ -29,6 +29,7 @@ from dask.task_spec import Task
 
 from ...dask_tools.windows import Box, WindowReader, read_chunk
 from ...runtime.cluster import active_client
+from ..formats.floats import hide_missing, is_own_number
 from ..formats.locks import NETCDF_LOCK
 from ..formats.packing import Packing
 from ..formats.truncation import classic_arrays
@@ -82,6 +83,9 @@ class FileArray(WindowReader):
             if self.held is None:
                 raise changed(self.stamp.path) from None
             out[...] = self.held.ds.variables[self.name.rpartition("/")[2]][box].values
+            return
+        if stored is out and is_own_number(self.packing, out.dtype):
+            hide_missing(self.packing, out)
             return
         values = self.packing.decode(stored, self.dtype)
         if values is not out:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .lazy import Slices
+from .transfers import transfer
 
 IS_SUPPORTED = hasattr(os, "preadv") and hasattr(os, "pwritev")
 _SHORTEST_RUN = 256
@@ -25,7 +26,8 @@ class _Runs(NamedTuple):
     chunk: np.ndarray
     start: np.ndarray
     """Within that chunk."""
-    length: np.ndarray
+    end: np.ndarray
+    """Within the box."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +46,22 @@ class Extents:
         return cls(shape, dtype, shape, np.array([offset]))
 
     def read(self, descriptor: int, box: Slices, out: np.ndarray | None = None) -> np.ndarray:
-        """Read a box, in the machine's byte order. It goes straight into `out`, if that has the stored type."""
-        if out is None or out.dtype != self.dtype:
-            out = np.empty([part.stop - part.start for part in box], self.dtype)
-        self._transfer(os.preadv, descriptor, box, out)
-        return out.astype(self.dtype.newbyteorder("="), copy=False)
+        """Read a box, in the machine's byte order. It goes into `out`, if that has the stored type in that order."""
+        native = self.dtype.newbyteorder("=")
+        if out is None or out.dtype != native:
+            out = np.empty([part.stop - part.start for part in box], native)
+        stored = out if native == self.dtype else np.empty(out.shape, self.dtype)
+        self._transfer(descriptor, box, stored, is_write=False)
+        if stored is not out:
+            out[...] = stored
+        return out
 
     def write(self, descriptor: int, box: Slices, values: np.ndarray) -> None:
-        self._transfer(os.pwritev, descriptor, box, np.ascontiguousarray(values, self.dtype))
+        self._transfer(descriptor, box, np.ascontiguousarray(values, self.dtype), is_write=True)
 
     def has_long_runs(self, box: Slices) -> bool:
-        lengths = self._runs(box).length
-        return len(lengths) <= _FEW_RUNS or lengths.mean() * self.dtype.itemsize >= _SHORTEST_RUN
+        ends = self._runs(box).end
+        return bool(len(ends) <= _FEW_RUNS or ends[-1] / len(ends) * self.dtype.itemsize >= _SHORTEST_RUN)
 
     def spans(self) -> Iterator[tuple[int, int]]:
         """Yield the start and the end of each chunk's bytes, unless chunks at the edges have padding."""
@@ -66,15 +72,20 @@ class Extents:
     def _runs(self, box: Slices) -> _Runs:
         return _runs(self.shape, self.chunk_shape, tuple((part.start, part.stop) for part in box))
 
-    def _transfer(self, call: Callable[..., int], descriptor: int, box: Slices, values: np.ndarray) -> None:
+    def _transfer(self, descriptor: int, box: Slices, values: np.ndarray, is_write: bool) -> None:
         runs = self._runs(box)
         itemsize = self.dtype.itemsize
-        positions = (self.offsets[runs.chunk] + runs.start * itemsize).tolist()
-        ends = (np.cumsum(runs.length) * itemsize).tolist()
-        memory: Any = values.reshape(-1).view(np.uint8).data
+        positions = self.offsets[runs.chunk] + runs.start * itemsize
+        ends = runs.end * itemsize
+        if not values.flags.c_contiguous or values.nbytes != ends[-1]:
+            raise ValueError(f"an array of the shape {values.shape} is not laid out as the box {box}")
 
-        done = 0
-        for position, end in zip(positions, ends):
+        # What the kernel leaves is tried again here, where a failure raises the system's own error.
+        moved = transfer(descriptor, values.ctypes.data, positions, ends, is_write) if len(ends) > _FEW_RUNS else 0
+        done = int(ends[moved - 1]) if moved else 0
+        memory: Any = values.reshape(-1).view(np.uint8).data
+        call = os.pwritev if is_write else os.preadv
+        for position, end in zip(positions[moved:].tolist(), ends[moved:].tolist()):
             while done < end:  # a call may move fewer bytes than it was asked to
                 count = call(descriptor, (memory[done:end],), position)
                 if not count:
@@ -101,4 +112,5 @@ def _runs(shape: tuple[int, ...], chunk_shape: tuple[int, ...], box: tuple[tuple
     counts = [math.ceil(length / chunk) for length, chunk in zip(shape, chunk_shape)]
     chunk = np.ravel_multi_index([at // size for at, size in zip(corners, chunk_shape)], counts)
     within = np.ravel_multi_index([at % size for at, size in zip(corners, chunk_shape)], chunk_shape)
-    return _Runs(np.asarray(chunk), np.asarray(within), np.tile(lengths, len(corners[0]) // len(lengths)))
+    ends = np.cumsum(np.tile(lengths, len(corners[0]) // len(lengths)))
+    return _Runs(np.asarray(chunk), np.asarray(within), ends)

@@ -26,6 +26,8 @@ T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 _PIECE = 2**22
+_CACHED_PIECE = 2**19
+"""A piece that stays in the processor's cache."""
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 _WRITERS_OWN = re.compile(r"(^|/)\.(mammoth-|[^/]*\.lock$)")
 """The hidden folders and locks that a writer keeps beside its results."""
@@ -403,10 +405,11 @@ def with_file(location: Location, read: Callable[[BinaryIO], T]) -> T:
 
 def content_digest(location: Location) -> str:
     """Return a hash of a file's bytes."""
+    size = _CACHED_PIECE if isinstance(location, Path) else _PIECE
 
     def digest_of(file: BinaryIO) -> str:
         digest = xxhash.xxh3_128()
-        while piece := file.read(_PIECE):
+        while piece := file.read(size):
             digest.update(piece)
         return digest.hexdigest()
 

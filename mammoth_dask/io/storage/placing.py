@@ -15,7 +15,7 @@ from .locations import Location, Remote
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PROBE_BYTES = 2**20
-_FLUSHING_THREADS = 8
+FLUSHING_THREADS = 8
 
 
 def move(source: Location, target: Location, overwrite: bool = True) -> None:
@@ -54,7 +54,7 @@ def make_ready(draft: Path, target: Path) -> None:
     if target.exists():
         _inherit(draft, inside, target)
     if inside:
-        with ThreadPoolExecutor(_FLUSHING_THREADS) as pool:
+        with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
             list(pool.map(flush, inside))
     flush(draft)
 

@@ -24,6 +24,7 @@ from distributed.comm import get_address_host
 from ...dask_tools.sealed import Sealed
 from ...dask_tools.windows import Box
 from ...runtime.cluster import active_client
+from ..formats.floats import is_own_number, may_hide
 from ..states.arrays import FileArray
 from ..states.ensemble import unequal_cells
 from ..storage.extents import Extents
@@ -124,10 +125,9 @@ def _write_member(values: np.ndarray, window: dict[Hashable, slice], destination
     box = _box(stored, window)
     new = np.reshape(values, [part.stop - part.start for part in box])
 
-    if stored.takes_as_it_is(new) and not stored.has_checksum:
-        numbers = new
-        has_changed = True
-    else:
+    numbers = None if stored.has_checksum else _plain_numbers(new, stored, box)
+    has_changed = True
+    if numbers is None:
         old = array.stored(box)
         differs = unequal_cells(new, array.packing.decode(old, array.dtype))
         has_changed = bool(differs.any())
@@ -142,3 +142,21 @@ def _write_member(values: np.ndarray, window: dict[Hashable, slice], destination
     finally:
         os.close(descriptor)
     return has_changed
+
+
+def _plain_numbers(new: np.ndarray, stored: Stored, box: Box) -> np.ndarray | None:
+    """Return the stored numbers in the usual case: floats as they are, with no gaps but the template's. Else None."""
+    if not is_own_number(stored.packing, new.dtype):
+        return None
+    low = new.min()
+    if not np.isnan(low):
+        return None if may_hide(stored.packing, low, new.max()) else new
+
+    if may_hide(stored.packing, np.fmin.reduce(new, axis=None), np.fmax.reduce(new, axis=None)):
+        return None
+    old = stored.array.stored(box)
+    gaps = np.isnan(new)
+    if (gaps > (stored.packing.is_missing(old) | np.isnan(old))).any():
+        return None
+    np.copyto(old, new, where=~gaps)
+    return old

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import uuid
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +18,7 @@ import xarray as xr
 from ...conventions.dimensions import members_of
 from ...runtime.cluster import check_versions
 from ..storage.copies import local_file, uploaded_to
+from ..storage.flushing import flushing_behind
 from ..storage.foreign import stamp_inputs
 from ..storage.journal import settled_matches
 from ..storage.locations import Location, PathLike, Remote, StorageOptions, absolute, content_digest, locate, resolved
@@ -121,30 +122,44 @@ def _write_drafts(
     names = list(dict.fromkeys(name for match in matches for name in match.places))
     windowed = _written_by_windows(ds, names, matches, files)
     others = [name for name in names if name not in windowed]
-    changed: set[tuple[Hashable, int]] = set()
-    if windowed:
-        writes = _start_drafts(ds, windowed, templates, matches, files)
-        values, (flags,) = _staged_values(ds, others, member, files[0].parent, alongside=[writes.array])
-        changed = writes.changed(flags)
-    else:
+    if not windowed:
         values, _ = _staged_values(ds, others, member, files[0].parent, alongside=[])
+        return _finish(_member_drafts(templates, matches, files, values, changed=None), compute)
 
+    writes = _start_drafts(ds, windowed, templates, matches, files)
+    with flushing_behind([Path(str(file)) for file in files]) as say_full:
+        values, (flags,) = _staged_values(ds, others, member, files[0].parent, alongside=[writes.array])
+        say_full()
+        drafts = _member_drafts(templates, matches, files, values, writes.changed(flags))
+        # A draft that has been started cannot be begun again after a lost worker, so this process finishes it.
+        return _finish(drafts, compute_on_threads)
+
+
+def _member_drafts(
+    templates: Sequence[Location],
+    matches: Sequence[Match],
+    files: list[Location],
+    values: Mapping[Hashable, _Values],
+    changed: set[tuple[Hashable, int]] | None,
+) -> list[_MemberDraft]:
+    """Describe what is left to do for each member. `changed` is what windows have changed, or None if none are used."""
     drafts = []
     for number, (template, match, file) in enumerate(zip(templates, matches, files)):
-        with_checksums = [name for name in windowed if match.stored[name].has_checksum]
+        with_checksums = [name for name, stored in match.stored.items() if stored.has_checksum]
         draft = _MemberDraft(
             template_name=str(template),
             template=_readable_by_workers(template, file),
             file=file,
             values={place: values[name].of_member(number) for name, place in match.places.items() if name in values},
-            is_started=bool(windowed),
-            stale_checksums=[match.places[name] for name in with_checksums if (name, number) in changed],
+            is_started=changed is not None,
+            stale_checksums=[match.places[name] for name in with_checksums if (name, number) in (changed or ())],
         )
         drafts.append(draft)
+    return drafts
 
-    tasks = [dask.delayed(draft.attempt, f"member-{uuid.uuid4().hex}", pure=False)() for draft in drafts]
-    # A draft that has been started cannot be begun again after a lost worker, so this process finishes it.
-    results = compute_on_threads(*tasks) if windowed else compute(*tasks)
+
+def _finish(drafts: Sequence[_MemberDraft], run: Callable[..., Sequence[Any]]) -> list[str]:
+    results = run(*(dask.delayed(draft.attempt, f"member-{uuid.uuid4().hex}", pure=False)() for draft in drafts))
     for result in results:
         if isinstance(result, Exception):
             raise result
@@ -318,7 +333,7 @@ class _MemberDraft:
                 drop_checksums(own, self.stale_checksums)
             if isinstance(self.template, Path):
                 own.chmod(self.template.stat().st_mode | 0o200)
+            digest = content_digest(own)
             flush(own)  # here, the members wait for the disk side by side
-        digest = content_digest(own)
         own.replace(file)
         return digest

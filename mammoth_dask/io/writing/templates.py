@@ -55,17 +55,6 @@ class Stored(NamedTuple):
         theirs = [dim for dim, size in zip(variable.dims[1:], variable.shape[1:]) if size != 1]
         return ours == theirs and variable.attrs.get("units") in (self.unit, None)
 
-    def takes_as_it_is(self, values: np.ndarray) -> bool:
-        """Tell whether values are their own stored numbers, and none is missing or would be read as missing."""
-        packing = self.packing
-        if values.dtype != packing.stored or values.dtype.kind != "f" or packing.is_scaled:
-            return False
-        low = values.min()  # NaN if any is
-        high = values.max()
-        codes = [*packing.fills] if packing.unwritten is None else [*packing.fills, packing.unwritten]
-        least, most = packing.valid or (-np.inf, np.inf)
-        return bool(least <= low and high <= most and not any(low <= code <= high for code in codes))
-
 
 class Match(NamedTuple):
     """What is to be written into the copy of one template."""
