@@ -29,9 +29,9 @@ _SMALLEST_POINTS = 512
 """No block is cut smaller to give each thread one, since the task would cost more than the thread gains."""
 _BALANCED_POINTS = 4096
 """No block is cut smaller to give each thread four, which lets the threads finish together."""
-_SHARES = 24
+_SHARES = 12
 _FEWEST_BYTES = 2**24
-"""A state in files is cut into this many blocks, unless they would be smaller than this."""
+"""A state in files is cut into this many blocks a thread, and for two at least, unless they would be smaller."""
 _LONG_ROW = 1024
 """Rows are cut into parts of this many points, which are long runs still, and make for smaller halos."""
 _FEWEST_ROWS = 4
@@ -146,7 +146,8 @@ def _in_rows(layout: Layout, sizes: list[int], machine: Machine, most: float) ->
 
     Each is a small share of the state, since every thread holds one block before and after its update.
     """
-    share = max(layout.grid.size / _SHARES, _FEWEST_BYTES / max(layout.point_bytes(), 1))
+    shares = _SHARES * max(machine.threads, 2)
+    share = max(layout.grid.size / shares, _FEWEST_BYTES / max(layout.point_bytes(), 1))
     target = min(most, share)
     sizes = _joined(layout, sizes, machine)
     has_long_rows = len(layout.spatial) > 1 and layout.dims[-1] in layout.spatial and sizes[-1] >= 2 * _LONG_ROW

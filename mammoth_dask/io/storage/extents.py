@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...simd.jit import read_only
 from .lazy import Slices
 from .transfers import transfer
 
@@ -81,9 +82,10 @@ class Extents:
             raise ValueError(f"an array of the shape {values.shape} is not laid out as the box {box}")
 
         # What the kernel leaves is tried again here, where a failure raises the system's own error.
-        moved = transfer(descriptor, values.ctypes.data, positions, ends, is_write) if len(ends) > _FEW_RUNS else 0
+        raw = values.reshape(-1).view(np.uint8)
+        moved = transfer(descriptor, read_only(raw), positions, ends, is_write) if len(ends) > _FEW_RUNS else 0
         done = int(ends[moved - 1]) if moved else 0
-        memory: Any = values.reshape(-1).view(np.uint8).data
+        memory: Any = raw.data
         call = os.pwritev if is_write else os.preadv
         for position, end in zip(positions[moved:].tolist(), ends[moved:].tolist()):
             while done < end:  # a call may move fewer bytes than it was asked to

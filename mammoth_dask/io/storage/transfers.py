@@ -14,11 +14,12 @@ _pwrite = types.ExternalFunction("pwrite", _SIGNATURE)
 
 
 @kernel
-def transfer(descriptor: int, address: int, positions: np.ndarray, ends: np.ndarray, is_write: bool) -> int:
-    """Move the runs that lie one after another from `address` on, and at `positions` in the file.
+def transfer(descriptor: int, memory: np.ndarray, positions: np.ndarray, ends: np.ndarray, is_write: bool) -> int:
+    """Move the runs that lie one after another in the bytes `memory`, and at `positions` in the file.
 
     Return the number of runs before the first that was cut short or failed.
     """
+    address = np.int64(memory.ctypes.data)
     done = 0
     for run in range(len(ends)):
         length = ends[run] - done
