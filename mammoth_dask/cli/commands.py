@@ -25,7 +25,7 @@ from ..io.storage.locations import locate
 from ..io.tables.reading import read_observations
 from ..methods.catalogue import METHODS
 from ..methods.diagnostics.plan import plan as plan_of
-from ..methods.keywords import Keyword
+from ..methods.keywords import Keyword, Spelling
 from ..methods.method import SOLVERS
 from ..runtime.monitor import monitor
 from ..simd import cache
@@ -115,6 +115,8 @@ def _inputs(command: _Command) -> _Command:
 def _option_of(keyword: str, declared: Keyword) -> Callable[[_Command], _Command]:
     assert declared.spelling
     first_sentence = re.split(r"(?<=\.) ", declared.about)[0].replace("`", "")
+    if declared.spelling is Spelling.FLAG:
+        return click.option(_flag(keyword), is_flag=True, default=None, help=first_sentence)
     reader = spellings.READERS[declared.spelling]
     return click.option(_flag(keyword), type=reader, metavar=declared.spelling.value, help=first_sentence)
 
