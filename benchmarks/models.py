@@ -65,8 +65,15 @@ def by_point(ds, dims):
     return np.concatenate(fields, axis=1)
 
 
-def lapack_alone(ds, table, radius, rtps=0.0, batch=64):
-    """The seconds in products and `eigh`, and the analysis by point."""
+def square_root(before, s, delta):
+    """The LETKF's members less their old mean, for a batch of points."""
+    values, vectors = np.linalg.eigh(s.mT @ s + np.eye(s.shape[2]))
+    shift = vectors @ (vectors.mT @ (s.mT @ delta) / values[..., None])
+    return before @ ((vectors / np.sqrt(values)[:, None]) @ vectors.mT + shift)
+
+
+def lapack_alone(ds, table, radius, rtps=0.0, batch=64, update=square_root):
+    """The seconds in `update`, which is the products and `eigh`, and the analysis by point."""
     state = by_point(ds, list(radius)).astype(float)
     size = ds.sizes["member"]
     seconds = 0.0
@@ -96,9 +103,7 @@ def lapack_alone(ds, table, radius, rtps=0.0, batch=64):
         before = state[at] - mean
 
         began = time.perf_counter()
-        values, vectors = np.linalg.eigh(s.mT @ s + np.eye(size))
-        shift = vectors @ (vectors.mT @ (s.mT @ delta) / values[..., None])
-        after = before @ ((vectors / np.sqrt(values)[:, None]) @ vectors.mT + shift)
+        after = update(before, s, delta)
         seconds += time.perf_counter() - began
 
         moved = after.mean(2, keepdims=True)

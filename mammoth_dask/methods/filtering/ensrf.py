@@ -65,7 +65,7 @@ class Ensrf(EnsembleFilter):
         about="Multiply each regression coefficient by the factor of Anderson (2012), which is small where the "
         "correlation is weak for the number of members.",
         check=flag,
-        spelling=Spelling.VALUE,
+        spelling=Spelling.FLAG,
     )
     sample: int | None = None
     """With sampling correction, the number of members whose error is corrected. It is known once the state is."""

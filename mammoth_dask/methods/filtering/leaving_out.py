@@ -13,6 +13,7 @@ from ...functions.arguments import Fields, Lazy
 from ...geometry.cover import Pairs
 from ...geometry.metric import Space
 from ...kernels.block import PointState
+from ...kernels.stencils import variable_of
 from ...kernels.transitions import Transitions
 from ...kernels.work import cumulative
 from ..keywords import Limits
@@ -138,9 +139,11 @@ class FilterEstimator:
 
         def read(name: str) -> np.ndarray:
             values = np.asarray(state[name])
-            if name in names or name not in self.member_axes:
+            variable = variable_of(name)
+            if variable in names or variable not in self.member_axes:
                 return values
-            return np.broadcast_to(values.mean(axis=self.member_axes[name], keepdims=True), values.shape).copy()
+            axis = self.member_axes[name] if name == variable else 1  # whole columns have their members first
+            return np.broadcast_to(values.mean(axis=axis, keepdims=True), values.shape).copy()
 
         return Lazy(dir(state), read)
 

@@ -26,7 +26,6 @@ UNINFLATED = "_uninflated "
 
 _AT_OBSERVATION = "_at "
 """This begins the name of a field that holds a variable or a coordinate at the observation's own place."""
-_PRIVATE = (UNINFLATED, "_mode ")
 
 
 @dataclass(frozen=True)
@@ -60,11 +59,16 @@ class FilterTransition:
             variance = (perturbations**2).sum(axis=1) / (priors.shape[1] - 1)
             fields[MOMENTS] = np.stack([innovation**2, variance, obs.error**2], axis=1)
         if self.with_places:
-            fields |= {_AT_OBSERVATION + name: state[name] for name in dir(state) if not name.startswith(_PRIVATE)}
+            fields |= {_AT_OBSERVATION + name: state[name] for name in dir(state) if not _is_private(name)}
             fields |= {name: obs[name] for name in dir(obs) if name.startswith(_AT_OBSERVATION)}
         for column in self.columns:
             fields[field_of(column)] = obs[column]
         return fields | self.localisation.carried(obs)
+
+
+def _is_private(name: str) -> bool:
+    """Tell whether a name in the sampled state is one that the package made up, such as those with `UNINFLATED`."""
+    return name.startswith("_") and " " in name
 
 
 def _uninflated(state: Lazy) -> Lazy:
