@@ -23,13 +23,16 @@ from ..observing.columns import SAMPLED
 from ..observing.terrain import with_ground
 from ..parts import Analysis
 from .choosing import DESCRIBING, method_for
+from .crps import crps_of
 from .findings import PRIORS, Findings, inspections_of, reach_only, samplings_of, tabulated
-from .ranks import ranks_of
+from .ranks import draw_ranks, ranks_of
 from .report import RowReport, column_of, index_of
 
 _ORANGE = "#e69f00"
 _BLUE = "#0072b2"
 _STAGES = ("prior", "posterior")
+CRPS = {"prior": "crps", "posterior": "posterior_crps"}
+"""The column of each stage's score."""
 _MOST_PLOTTED = 1_000_000
 """Of a lazy table with more rows, a sample is drawn."""
 
@@ -41,9 +44,9 @@ class Diagnostics:
     ----------
     observations : pandas.DataFrame
         A row for each row of the input, with its index, its columns and: `value` and `error` in the state's unit;
-        `prior`, `posterior` and their `_spread`; `innovation`; `rank`, the number of members below the value once
-        noise of the row's error is added to them; and `rejected`, the reason why it was not used, or "". For a lazy
-        table it is a Dask DataFrame.
+        `prior`, `posterior` and their `_spread`; `innovation`; `crps` and `posterior_crps`; `rank`, how many of the
+        prior's `members` lie below the value once noise of the row's error is added to them; and `rejected`, the
+        reason why it was not used, or "". For a lazy table it is a Dask DataFrame.
     count : xarray.DataArray
         Lazy: how many of the observations that were used cover each point.
     """
@@ -68,13 +71,14 @@ class Diagnostics:
         figures = {}
         for stage in _STAGES:
             misfit = used["value"] - used[stage]
-            figures[stage] = misfit.mean(), (misfit**2).mean(), (used[f"{stage}_spread"] ** 2).mean()
+            variance = used[f"{stage}_spread"] ** 2
+            figures[stage] = misfit.mean(), (misfit**2).mean(), variance.mean(), used[CRPS[stage]].mean()
         verdicts, figures = dask.compute(self.observations["rejected"].value_counts(), figures)
 
         counts = verdicts.sort_index().sort_values(ascending=False, kind="stable").to_dict()
         rows = {"used": f"{counts.pop('', 0):,}", "rejected": by_reason(counts)}
-        for stage, (mean, square, variance) in figures.items():
-            spread = f"; spread {variance**0.5:.4g}" if self._member else ""
+        for stage, (mean, square, variance, crps) in figures.items():
+            spread = f"; spread {variance**0.5:.4g}; CRPS {crps:.4g}" if self._member else ""
             rows[f"value - {stage}"] = f"mean {mean:.4g}, RMS {square**0.5:.4g}{spread}"
         return rows
 
@@ -107,9 +111,8 @@ class Diagnostics:
         if member:
             spread = after.std(member, ddof=1).assign_attrs(units=units)
             self._map(spread, axes[0, 1], "Posterior spread", index, vmin=0)
-            axes[1, 1].hist(used["rank"], np.arange(after.sizes[member] + 2) - 0.5, color=_BLUE)
-            title = "Rank of each value in its prior ensemble"
-            axes[1, 1].set(title=title, xlabel="members below", ylabel="observations")
+            counts = np.bincount(used["rank"].dropna().astype(int), minlength=after.sizes[member] + 1)
+            draw_ranks(axes[1, 1], counts, "Rank of each value in its prior ensemble")
         else:
             self._map(self.count, axes[0, 1], "Observations that reach each point", index, vmin=0)
             axes[1, 1].plot(used["prior"], used["value"], ".", markersize=3, color=_BLUE)
@@ -201,9 +204,11 @@ def with_statistics(
     measured = report.measured(given, findings)
     rows = given.rows if given.row_numbers is None else given.row_numbers
     columns = {"rank": ranks_of(measured["value"], measured.get("error"), _by_member(priors), rows)}
+    columns["members"] = np.full(len(priors), _by_member(priors).shape[1])
     for stage, values in zip(_STAGES, (priors, posteriors)):
         columns[stage] = _by_member(values).mean(axis=1)
         columns[f"{stage}_spread"] = values.std(axis=1, ddof=1) if values.ndim > 1 else np.full(len(values), np.nan)
+        columns[CRPS[stage]] = crps_of(measured["value"], _by_member(values))
     columns["innovation"] = measured["value"] - columns["prior"]
     return report.frame(given, findings, columns)
 

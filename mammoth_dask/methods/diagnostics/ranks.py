@@ -1,5 +1,7 @@
 """The rank of each value in its prior ensemble."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -19,6 +21,14 @@ def ranks_of(values: np.ndarray, errors: np.ndarray | None, priors: np.ndarray, 
         priors = priors + np.nan_to_num(errors)[:, None] * ndtri((bits + 0.5) / 2**52)
     below = (values[:, None] > priors).sum(axis=1)
     return np.where(np.isnan(priors).any(axis=1), np.nan, below)
+
+
+def draw_ranks(ax: Any, counts: np.ndarray, title: str) -> None:
+    """Draw a rank histogram, with a line at the height that a calibrated ensemble would give."""
+    ax.bar(np.arange(len(counts)), counts, width=1, color="#0072b2")
+    ax.axhline(counts.mean(), color="black", linestyle="--", linewidth=1)
+    ax.locator_params(integer=True)
+    ax.set(title=title, xlabel="members below", ylabel="observations")
 
 
 def _scrambled(words: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Observations against the background and the analysis, over many cycles."""
 
 import io
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,11 +14,13 @@ import pandas as pd
 
 from ...display import pyplot
 from ...io.storage.locations import Location, StorageOptions, files_below, locate
-from .diagnose import Diagnostics
+from .diagnose import CRPS, Diagnostics
+from .ranks import draw_ranks
 
 USED = "used"
 _KEYS = ("cycle", "variable", "level", "reason")
 _COLOURS = {"prior": "#e69f00", "posterior": "#0072b2"}
+_MOST_PANELS = 48
 
 
 Tables = Callable[[], Iterable[tuple[int, Any]]]
@@ -39,22 +42,21 @@ class _Levels(NamedTuple):
 
 
 class Statistics:
-    """The result of `md.statistics`. Print it, or call `table` or `plot`."""
+    """The result of `md.statistics`. Print it, or call `table`, `rank_histogram`, `plot` or `plot_ranks`."""
 
     def __init__(self, tables: Tables, levels: _Levels | None) -> None:
         self._tables = tables
         self._levels = levels
-        self._sums = self._summed(columns=[])
+        self._sums = self._summed(partial(_sums, levels, []))
 
-    def _summed(self, columns: Sequence[str]) -> pd.DataFrame:
-        """Read every table, and return its sums by the usual keys and these further columns."""
+    def _summed(self, summing: Callable[[int, pd.DataFrame], pd.DataFrame]) -> pd.DataFrame:
+        """Read every table, and join what `summing` makes of each, given its cycle's number."""
         sums = []
         for cycle, table in self._tables():
-            summing = partial(_sums, cycle, self._levels, columns)
             if isinstance(table, pd.DataFrame):
-                sums.append(summing(table))
+                sums.append(summing(cycle, table))
             else:
-                sums += dask.compute(*map(dask.delayed(summing), table.to_delayed()))
+                sums += dask.compute(*map(dask.delayed(partial(summing, cycle)), table.to_delayed()))
         filled = [each for each in sums if len(each)]
         return pd.concat(filled) if filled else pd.DataFrame()
 
@@ -73,14 +75,13 @@ class Statistics:
             One row for each group. `count` is its size. The prior and the posterior each have a `_bias` (the estimate
             less the value), an `_rmse`, and a total `_spread` that combines the ensemble's spread with the
             observations' error. `error` is the error that was given. `desroziers_error` estimates the true one, as the
-            root of the mean product of the prior's and the posterior's misfits.
+            root of the mean product of the prior's and the posterior's misfits. `crps` and `posterior_crps` are
+            the mean scores of the rows that have one.
         """
         by = [by] if isinstance(by, str) else list(by)
         columns = [name for name in by if name not in _KEYS]
-        rows = self._summed(columns) if columns else self._sums
-        empty = [name for name in columns if rows[name].isna().all()]
-        if not by or empty:
-            raise ValueError(f"by={by!r} must name some of {list(_KEYS)}, or columns that the observations have")
+        rows = self._summed(partial(_sums, self._levels, columns)) if columns else self._sums
+        _check_groups(by, rows)
         if "reason" not in by:
             rows = rows[rows["reason"] == USED]
         sums = rows.drop(columns=[key for key in _KEYS if key not in by]).groupby(by, dropna=False).sum()
@@ -96,7 +97,44 @@ class Statistics:
         products = mean("product")
         table["error"] = mean("error square") ** 0.5
         table["desroziers_error"] = products.where(products >= 0) ** 0.5
+        for column in CRPS.values():
+            table[column] = mean(column)
         return pd.DataFrame(table)
+
+    def rank_histogram(self, by: str | Sequence[str] = "variable") -> pd.DataFrame:
+        """Count the observations at each rank in their prior ensemble, over all cycles.
+
+        Parameters
+        ----------
+        by : str or list of str
+            The groups, as in `table`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each group, and a column for each rank from 0 to the number of members. A calibrated ensemble
+            gives equal counts. Tables without the column `members` are left out: their ranks ignore the errors.
+        """
+        by = [by] if isinstance(by, str) else list(by)
+        rows = self._summed(partial(_rank_counts, self._levels, by))
+        if len(rows) and "reason" not in by:
+            rows = rows[rows["reason"] == USED]
+        if not len(rows):
+            raise ValueError(
+                "no observation that was used has a rank: the state must have members, and the tables the column "
+                "'members', which those of version 0.1.0 lack"
+            )
+        _check_groups(by, rows)
+        sizes = rows.groupby(by, dropna=False)["members"].nunique()
+        if sizes.max() > 1:
+            raise ValueError(
+                f"the ensemble had {sorted(set(map(int, rows['members'])))} members, and ranks among different numbers "
+                f"cannot be added: pass by={[*by, 'members']}"
+            )
+
+        every_rank = pd.RangeIndex(rows["members"].max() + 1, name="rank")
+        counts = rows.groupby([*by, "rank"], dropna=False, observed=True)["row count"].sum()
+        return counts.unstack("rank", fill_value=0).reindex(columns=every_rank, fill_value=0)
 
     def __repr__(self) -> str:
         return self.table(["variable", "reason"]).to_string(float_format="{:.3g}".format)
@@ -140,6 +178,30 @@ class Statistics:
             axes["L"].yaxis.set_inverted(grows_downwards)
         return figure
 
+    def plot_ranks(self, by: str | Sequence[str] = "variable") -> Any:
+        """Draw each group's `rank_histogram` in a panel of its own, and return the figure."""
+        histograms = self.rank_histogram(by)
+        if len(histograms) > _MOST_PANELS:
+            raise ValueError(
+                f"by={by!r} gives {len(histograms)} groups, and a figure holds {_MOST_PANELS}: "
+                f"use fewer keys, or draw some rows of rank_histogram yourself"
+            )
+        columns = min(len(histograms), 4)
+        rows = math.ceil(len(histograms) / columns)
+        figure = pyplot().figure(figsize=(1 + 3 * columns, 2.8 * rows), layout="constrained")
+        for number, (group, counts) in enumerate(histograms.iterrows(), 1):
+            labels = dict(zip(histograms.index.names, group if isinstance(group, tuple) else [group]))
+            title = ", ".join(f"{name} {label}" for name, label in labels.items()).removeprefix("variable ")
+            possible = counts.to_numpy()[: labels.get("members", len(counts)) + 1]
+            draw_ranks(figure.add_subplot(rows, columns, number), possible, title)
+        return figure
+
+
+def _check_groups(by: Sequence[str], rows: pd.DataFrame) -> None:
+    empty = [name for name in by if name not in _KEYS and rows[name].isna().all()]
+    if not by or empty:
+        raise ValueError(f"by={by!r} must name some of {list(_KEYS)}, or columns that the observations have")
+
 
 def statistics(
     cycles: str | os.PathLike[str] | Iterable[Diagnostics | pd.DataFrame],
@@ -161,7 +223,7 @@ def statistics(
     Returns
     -------
     Statistics
-        Print it, or call its `table` or `plot`.
+        Print it, or call its `table`, `rank_histogram`, `plot` or `plot_ranks`.
 
     Examples
     --------
@@ -203,13 +265,13 @@ def _recorded(folder: Location) -> Iterator[tuple[int, pd.DataFrame]]:
             yield int(found[1]), pd.read_csv(text, dtype={"variable": str, "system": str, "rejected": str})
 
 
-def _sums(cycle: int, levels: _Levels | None, columns: Sequence[str], rows: pd.DataFrame) -> pd.DataFrame:
+def _sums(levels: _Levels | None, columns: Sequence[str], cycle: int, rows: pd.DataFrame) -> pd.DataFrame:
     """Return one table's sums and counts by group. Unlike means, they can be added over cycles."""
     if not len(rows):
         return pd.DataFrame()
     rows = rows.reset_index(drop=True)
-    blank = pd.Series(np.nan, rows.index, object)
-    variance = rows.get("error", blank.astype(float)) ** 2
+    unknown = pd.Series(np.nan, rows.index)
+    variance = rows.get("error", unknown) ** 2
     misfits = {stage: rows[stage] - rows["value"] for stage in _COLOURS}
 
     terms = {"error square": variance, "product": misfits["prior"] * misfits["posterior"]}
@@ -217,8 +279,29 @@ def _sums(cycle: int, levels: _Levels | None, columns: Sequence[str], rows: pd.D
         terms[f"{stage} misfit"] = misfit
         terms[f"{stage} square"] = misfit**2
         terms[f"{stage} variance"] = rows[f"{stage}_spread"] ** 2 + variance
+        terms[CRPS[stage]] = rows.get(CRPS[stage], unknown)
     counts = {f"{name} count": each.notna() for name, each in terms.items()}
 
+    keys = _keys(levels, columns, cycle, rows)
+    table = pd.DataFrame(keys | terms | counts | {"row count": 1})
+    return table.groupby(list(keys), dropna=False, observed=True).sum().reset_index()
+
+
+def _rank_counts(levels: _Levels | None, by: Sequence[str], cycle: int, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return how many of one table's rows have each rank, by group, by reason and by the number of members."""
+    if not {"rank", "members", *CRPS.values()} <= set(rows.columns):  # an earlier version's, or the user's own
+        return pd.DataFrame()
+    rows = rows[rows["rank"].notna() & (rows["members"] > 1)].reset_index(drop=True)
+    keys = _keys(levels, [name for name in by if name not in _KEYS], cycle, rows)
+    keys = {name: keys[name] for name in (*by, "reason")}
+    keys |= {name: rows[name].astype(int) for name in ("members", "rank")}
+    table = pd.DataFrame(keys | {"row count": 1})
+    return table.groupby(list(keys), dropna=False, observed=True).sum().reset_index()
+
+
+def _keys(levels: _Levels | None, columns: Sequence[str], cycle: int, rows: pd.DataFrame) -> dict[str, Any]:
+    """Return what rows are grouped by: the usual keys, and these further columns."""
+    blank = pd.Series(np.nan, rows.index, object)
     keys = {
         "cycle": cycle,
         "variable": rows.get("variable", "value"),
@@ -228,5 +311,4 @@ def _sums(cycle: int, levels: _Levels | None, columns: Sequence[str], rows: pd.D
     }
     if "system" in columns:  # a row without one belongs to the system of its variable
         keys["system"] = keys["system"].astype(object).where(keys["system"].notna(), keys["variable"])
-    table = pd.DataFrame(keys | terms | counts | {"row count": 1})
-    return table.groupby(list(keys), dropna=False, observed=True).sum().reset_index()
+    return keys
