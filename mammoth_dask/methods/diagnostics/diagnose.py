@@ -19,6 +19,8 @@ from ...observations.table import Table
 from ...planning.schedule import Use
 from ...planning.verdicts import as_judged
 from ..counting import COUNT, counting
+from ..filtering.esmda.steps import Steps
+from ..method import Method
 from ..observing.columns import SAMPLED
 from ..observing.terrain import with_ground
 from ..parts import Analysis
@@ -176,14 +178,21 @@ def diagnose(
     after = as_dataset(analysis)
     chosen = method_for(method, before, radius, keywords, "diagnose")
     table = chosen.table(before, observations)
-    laid_out = chosen.lay_out(before, table)
+    return diagnostics_of(chosen, chosen.lay_out(before, table), table, after, index_of(observations))
+
+
+def diagnostics_of(
+    chosen: Method, laid_out: Analysis, table: Table, after: xr.Dataset, index: pd.Index | None = None
+) -> Diagnostics:
+    """Diagnose a method that is laid out already."""
     call = laid_out.call
 
     own_state = laid_out.own_state
     priors = [] if own_state is None else samplings_of(laid_out, own_state)
     posteriors = [] if call.trajectory else samplings_of(laid_out, with_ground(after, chosen.observing))
-    tabulate = partial(with_statistics, RowReport.of(chosen, laid_out))
-    frame = tabulated(table, index_of(observations), tabulate, inspections_of(laid_out), priors, posteriors)
+    modelled = laid_out.posteriors(after) if isinstance(laid_out, Steps) else None
+    tabulate = partial(with_statistics, RowReport.of(chosen, laid_out), modelled=modelled)
+    frame = tabulated(table, index, tabulate, inspections_of(laid_out), priors, posteriors)
     return Diagnostics(frame, laid_out, call.ds if own_state is None else call.on(own_state).ds, after)
 
 
@@ -193,13 +202,19 @@ def with_statistics(
     findings: Sequence[Findings],
     of_background: Sequence[Findings],
     of_analysis: Sequence[Findings],
+    modelled: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """Return the table of `diagnose`. Without findings `of_background`, the priors are those that the method saw."""
+    """Return the table of `diagnose`. Without findings `of_background`, the priors are those that the method saw.
+
+    `modelled` are the posteriors, where a model of the user's has given them.
+    """
     priors = column_of(given, of_background or findings, PRIORS)
     posteriors = column_of(given, of_analysis, PRIORS) if of_analysis else np.full(priors.shape, np.nan)
     for each in findings:
         if SAMPLED in each.table.columns:
             posteriors[each.table.rows[~each.table.columns[SAMPLED]]] = np.nan
+    if modelled is not None:
+        posteriors = modelled
 
     measured = report.measured(given, findings)
     rows = given.rows if given.row_numbers is None else given.row_numbers
