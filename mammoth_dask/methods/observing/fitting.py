@@ -16,7 +16,7 @@ from ...observations.schema import angle_columns, angle_unit, degrees
 from ...observations.table import WHOLE_COLUMN, Table
 from ...planning.routing import systems_of
 from ...planning.surfaces import Plane, levels_of
-from ...units import convert
+from ...units import check_known, convert
 from .call import Call
 from .columns import QUANTITY
 from .instruments import Conversion, Instrument, naming
@@ -84,7 +84,7 @@ def _systems_of_quantity(name: str | None, number: int, table: Table) -> list[st
 
 def _instrument(call: Call, table: Table, name: str | None, operator: Operator, winds: tuple[str, ...]) -> Instrument:
     for unit in (operator.units, *operator.reads.values(), *operator.columns.values()):
-        _check_known(unit)
+        check_known(unit)
 
     is_column = bool(operator.column)
     has_stencil = is_column or operator.footprint is not None
@@ -118,14 +118,6 @@ def _instrument(call: Call, table: Table, name: str | None, operator: Operator, 
         variables=variables,
         columns={each: _column(table, each, wanted) for each, wanted in operator.columns.items() if len(table)},
     )
-
-
-def _check_known(unit: str | None) -> None:
-    try:
-        convert(0.0, unit, "m", what="")
-    except ValueError as error:
-        if "is not a known unit" in str(error):
-            raise ValueError(f"{unit!r} is not a known unit: write one such as 'K', 'm s-1' or '1'") from None
 
 
 def _checked(conversion: Conversion) -> Conversion:
