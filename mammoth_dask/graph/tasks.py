@@ -17,6 +17,7 @@ from ..kernels import state as reading
 from ..kernels import transitions as routing
 from ..kernels.aggregate import Aggregate, assemble, unreached
 from ..kernels.block import Block, Nodes, Points
+from ..kernels.by_level import with_levels
 from ..kernels.doubts import Doubts
 from ..kernels.reach import Neighbour, Surroundings
 from ..kernels.state import Prefixed, Sampler, Samplers, Strip, Variable, Window
@@ -224,16 +225,21 @@ def trigger(
     state: Fields,
     *strips: Strip,
 ) -> Triggered:
+    def offered_at(locations: Sequence[Location]) -> Samplers | Prefixed:
+        own = _samplers(phase.grids, locations, around, state, window, strips)
+        return _offered(phase.grids, own, _readers(phase.grids, own, rows.stencils, around))
+
     with phase.supervise(label) as attempt:
         samplers = _samplers(phase.grids, rows.locations, around, state, window, strips)
         readers = _readers(phase.grids, samplers, rows.stencils, around)
+        offered = _offered(phase.grids, samplers, readers)
         work = TriggerWork(
             function=phase.function.contents,
             skipna=phase.skipna,
             routes=rows.routes,
             systems=rows.systems,
             columns=rows.columns,
-            state=_offered(phase.grids, samplers, readers),
+            state=with_levels(offered, samplers, offered_at),
             point_bytes=phase.point_bytes + sum(reader.row_bytes() for reader in readers.values()),
             surroundings=Surroundings.of(rows.neighbours, rows.routes["site"]) if rows.neighbours else None,
         )

@@ -42,6 +42,8 @@ class Variable(NamedTuple):
     """For a variable that may hold land stored as 0, how to notice that."""
     doubt: str = ""
     """Why the variable must be neither read nor changed, if that is so. A call that does neither may go on."""
+    by_level: int | None = None
+    """The grid's dimension of levels, if a trigger also wants each level's own sample. See `by_level.py`."""
 
     @property
     def is_everywhere(self) -> bool:

@@ -63,6 +63,8 @@ class Use:
     """The trigger's `state` has this before their names, which lets it sample two states with the same variables."""
     winds: tuple[str, ...] = ()
     """The pairs of components along the grid's x and y, which a footprint turns point by point."""
+    added_bytes: int = 0
+    """What each transition holds beyond the size of its samples, for the estimates of memory."""
     updated: bool = True
     updated_by: RowChoice | None = None
     """It marks the rows that may update the grid, if not all may. The aggregate must pass over the others."""
