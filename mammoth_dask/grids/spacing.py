@@ -160,7 +160,7 @@ def _angle_kind(name: str) -> str | None:
 
 
 def _in_cells(table: Table, entry: _Entry) -> list[np.ndarray]:
-    name, size, unit = entry.cutoff
+    name, size, unit = entry.cutoff[:3]
     if len(entry.columns) == 2:
         return _on_sphere(table, entry.columns, np.degrees(size / SPHERE[str(unit)]))
 
