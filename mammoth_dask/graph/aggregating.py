@@ -5,7 +5,7 @@ single variable, the aggregates are themselves the chunks of the result.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import getitem
@@ -21,6 +21,7 @@ from ..functions.arguments import Fields
 from ..geometry.grid import crop
 from ..geometry.locate import Location
 from ..kernels.block import Nodes, Points
+from ..kernels.reduction import Reduction
 from ..kernels.state import Variable
 from ..kernels.transitions import Region
 from ..planning.grouping import places_by_block
@@ -30,6 +31,7 @@ from . import reloading, tasks
 from .building import Graph, targets_by_source
 from .loading import chunk_index, chunks_of, uncopied
 from .nodes import Pass, with_nodes
+from .reducing import Unplaced, add_reduction, unplaced_result
 from .tasks import Aggregating, Stepping
 
 Results = dict[str, xr.Variable]
@@ -39,11 +41,12 @@ _Inputs = dict[int, list[TaskRef]]
 """For each block that has an aggregate, the tasks that it needs besides its state."""
 
 
-def results_of(graph: Graph) -> list[Results]:
-    """Complete a graph, and return the results of each grid that has aggregates."""
+def results_of(graph: Graph, unplaced: Sequence[Unplaced] = ()) -> list[Results]:
+    """Complete a graph. Return the results of each grid that has aggregates, and then any that are `unplaced`."""
     aggregates = _Aggregates(graph)
     written = {plan: _written(plan) for plan in graph.whole}
     layer_names = {plan: aggregates.add_grid(plan, written[plan]) for plan in graph.whole}
+    reduced = [[aggregates.reduced(one, each.grid) for one in each.reductions] for each in unplaced]
 
     # Each variable's graph leaves out the last layers of the others.
     common = graph.layers.assemble(exclude={layer for names in layer_names.values() for layer in names.values()})
@@ -57,6 +60,8 @@ def results_of(graph: Graph) -> list[Results]:
             array = da.Array(complete, layer, chunks_of(values, plan.layout, plan.blocks), meta=meta)
             own[name] = xr.Variable(values.dims, uncopied(array, graph.whole[plan]))
         results.append(own)
+    if unplaced:
+        results.append({each.name: unplaced_result(common, each, last) for each, last in zip(unplaced, reduced)})
     return results
 
 
@@ -77,11 +82,15 @@ class _Aggregates:
         self.layers = graph.layers
         self.home = graph.home
         self.triggers = graph.triggers
+        self._reduced: dict[tuple[int, int], TaskRef] = {}
 
     def add_grid(self, plan: GridPlan, written: Mapping[str, xr.Variable]) -> dict[str, str]:
         """Add all tasks of one grid, and return the name of the layer that holds each result's chunks."""
         at = self._last_pass(plan)
-        inputs = self._add_deals(at) if self.graph.serial else self._add_halos(at)
+        if plan.use.reduction:
+            inputs = {block: [self._after_all_triggers(plan)] for block in range(len(plan.blocks))}
+        else:
+            inputs = self._add_deals(at) if self.graph.serial else self._add_halos(at)
         if plan.use.stride > 1 and plan.use.read_at_nodes and inputs:
             self._add_rims(at, inputs)
         for block in self._waiting_for_doubts(at, inputs):
@@ -90,6 +99,20 @@ class _Aggregates:
         only = _sole_result(plan, written, reached=len(inputs))
         aggregates = self._add_aggregates(at, inputs, written, only)
         return {name: self._add_chunks(at, aggregates, name, values, name == only) for name, values in written.items()}
+
+    def reduced(self, reduction: Reduction, grid: int) -> TaskRef:
+        """Return the last task of a reduction over the transitions to one updated grid. It is added only once."""
+        key = id(reduction), grid
+        if key not in self._reduced:
+            stepped = self._stepped if self.graph.serial and self.triggers else None
+            self._reduced[key] = add_reduction(self.graph, reduction, grid, stepped)
+        return self._reduced[key]
+
+    def _after_all_triggers(self, plan: GridPlan) -> TaskRef:
+        """Return the one task that all aggregates of a grid wait for: its reduction, or else the serial step."""
+        if plan.use.reduction:
+            return self.reduced(plan.use.reduction, list(self.graph.routes).index(plan))
+        return self._stepped
 
     def _last_pass(self, plan: GridPlan) -> Pass:
         """Return the pass over a grid that has its aggregates."""
@@ -102,7 +125,7 @@ class _Aggregates:
         return graph.passes[plan]._replace(loaded=graph.whole[plan])
 
     def _second_pass(self, plan: GridPlan) -> Pass:
-        """Return the second pass over a grid, whose loads wait for the serial step."""
+        """Return the second pass over a grid, whose loads wait for the serial step or the reduction."""
         first = self.graph.passes[plan]
         names = plan.use.sampled
         sampled = set(plan.strips.points)
@@ -115,9 +138,10 @@ class _Aggregates:
             key = first.key("digest", block)
             digests.append(self.layers.add_labelled(first, "strip", block, reloading.digest, *arguments, key=key))
 
-        waited_for = self._stepped, sorted(sampled), *digests
+        last = self._after_all_triggers(plan)
+        waited_for = last, sorted(sampled), *digests
         key = f"gate-{first.run.token}"
-        gate = self.layers.add_labelled(first, "serial", 0, reloading.gate, *waited_for, key=key, beside=self._stepped)
+        gate = self.layers.add_labelled(first, "serial", 0, reloading.gate, *waited_for, key=key, beside=last)
         loaded, layer = reloading.after(gate, self.graph.whole[plan], names)
         self.layers.by_name[loaded.name] = layer
         return self.graph.pass_over(plan, loaded, after_serial=True)
@@ -194,7 +218,7 @@ class _Aggregates:
         variable does: no whole variable can then be computed from observations that are refused.
         """
         graph = self.graph
-        is_settled_elsewhere = graph.serial or len(self.triggers) == 1
+        is_settled_elsewhere = graph.serial or at.plan.use.reduction or len(self.triggers) == 1
         if not graph.has_doubts or is_settled_elsewhere:
             return ()
         if at.loaded.in_memory and isinstance(graph.schedule.rows, InMemory):

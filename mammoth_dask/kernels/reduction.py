@@ -12,6 +12,10 @@ class Reduction(Protocol):
     The result must not depend on how the rows are dealt to the parts, nor on the order in which parts are joined.
     """
 
+    @property
+    def gathers(self) -> bool:
+        """Whether its sums are all the transitions themselves, so that its last task must have room for them."""
+
     def part(self, groups: Iterable[Transitions]) -> Any:
         """Return the sum of some transitions."""
 

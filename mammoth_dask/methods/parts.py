@@ -13,6 +13,7 @@ from ..core import compile_run
 from ..functions.arguments import Batch, Fields, Lazy, Outcome
 from ..graph.aggregating import Results
 from ..graph.building import Triggers
+from ..graph.reducing import Unplaced
 from ..graph.tasks import SerialResult
 from ..kernels.transitions import Transitions
 from ..kernels.trigger import DoubtedOutcome
@@ -59,6 +60,8 @@ class Part:
     """None where the mathematics gives no estimates in one pass."""
     buddies: BuddyCheck | None = None
     step: SolverStep | None = None
+    unplaced: Sequence[Unplaced] = ()
+    """The results that lie on no grid: parameters, and what goes with them."""
 
     @property
     def is_serial(self) -> bool:
@@ -70,7 +73,7 @@ class Part:
         return make_schedule(self.uses, self.rows.table, call.options, machine, keep_unreached=self.is_serial)
 
     def results(self, call: Call) -> Sequence[Results]:
-        """Return the lazy results of each grid that has an aggregate."""
+        """Return the lazy results of each grid that has an aggregate, and then the unplaced ones, if there are any."""
         schedule = self.schedule(call)
         trigger = _Trigger(self.rows.priors, self.rows.control, self.transition)
         triggers = Triggers(
@@ -81,7 +84,9 @@ class Part:
             serial=_SerialStep(self.buddies, self.step) if self.is_serial else None,
             name=call.name,
         )
-        return compile_run(schedule, triggers, call.runtime)
+        if not self.unplaced:
+            return compile_run(schedule, triggers, call.runtime)
+        return compile_run(schedule, triggers, call.runtime, self.unplaced)
 
 
 class Analysis(ABC):

@@ -76,15 +76,18 @@ class StandIn(NamedTuple):
     shares: int
 
     @classmethod
-    def of(cls, ds: xr.Dataset, table: Table, radius: Any, member: str | None) -> "StandIn | None":
-        """Return None if the state has a grid, or anything that could be meant as one."""
+    def of(cls, ds: xr.Dataset, table: Table, radius: Any, member: str | None, names_updated: bool) -> "StandIn | None":
+        """Return None if the state has a grid, or anything that could be meant as one.
+
+        Under an infinite radius any dimensions will do as a grid, unless the call `names_updated` variables.
+        """
         named = set(radius) - {HORIZONTAL} if isinstance(radius, Mapping) else set()
         dims = [str(dim) for dim in ds.dims if dim != member]
         if member is None or named or _has_positions(ds, table, member, dims):
             return None
-        parse_radius(radius)
-        rows = table.partitions.size if isinstance(table, LazyTable) else int(table.rows.max(initial=0)) + 1
-        return cls(min(max(math.ceil(rows / _ROWS_IN_A_SHARE), 1), _MOST_SHARES))
+        if parse_radius(radius)[0].is_endless and dims and not names_updated:
+            return None
+        return cls(min(math.ceil(rows_given(table) / _ROWS_IN_A_SHARE), _MOST_SHARES))
 
     @property
     def radius(self) -> dict[str, float]:
@@ -99,6 +102,14 @@ class StandIn(NamedTuple):
     def positions(self, table: Table) -> Table:
         """Return only the column that places the rows. The state has nothing that their own positions could match."""
         return self.table(table).apply(partial(_only, [SHARE]))
+
+
+def rows_given(table: Table) -> int:
+    """Return the number of rows that a table came with, or 1 if it had none."""
+    if isinstance(table, LazyTable):
+        return max(table.partitions.size, 1)
+    numbers = [table.rows, *(rows for _, rows in table.rejected)]
+    return max(int(rows.max(initial=0)) for rows in numbers) + 1
 
 
 def _has_positions(ds: xr.Dataset, table: Table, member: str, dims: Sequence[str]) -> bool:

@@ -42,7 +42,13 @@ class Plan:
         The expected peak in bytes, over all workers together, when the result is streamed to a store.
     """
 
-    def __init__(self, schedules: Sequence[Schedule], account: Mapping[str, str], is_serial: bool = False) -> None:
+    def __init__(
+        self,
+        schedules: Sequence[Schedule],
+        account: Mapping[str, str],
+        is_serial: bool = False,
+        parameters: Sequence[str] = (),
+    ) -> None:
         first = schedules[0]
         layout = first.home.layout
         home_budget = Budget(first, first.home)
@@ -53,7 +59,7 @@ class Plan:
             for schedule in schedules:
                 Budget(schedule, schedule.home).check_serial()
 
-        self.variables = _writable(budgets)
+        self.variables = (*_writable(budgets), *parameters)
         self.spatial = layout.spatial
         self.layers = tuple(layer.dim for layer in layout.layers)
         self.ride_along = layout.extra_dims()

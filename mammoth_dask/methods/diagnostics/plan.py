@@ -83,11 +83,14 @@ def _of_method(ds: xr.Dataset, observations: Observations | None, method: Method
     analysis.check()
     schedules = [part.schedule(analysis.call) for part in analysis.parts]
     account = analysis.call.source.account(schedules[0].home.layout) | analysis.account()
-    return _planned(schedules, account, is_serial=analysis.parts[0].is_serial)
+    parameters = [each.name for each in analysis.parts[0].unplaced if each.name in analysis.call.ds.variables]
+    return _planned(schedules, account, is_serial=analysis.parts[0].is_serial, parameters=parameters)
 
 
-def _planned(schedules: Sequence[Schedule], account: Mapping[str, str], is_serial: bool) -> Plan:
-    planned = Plan(schedules, account, is_serial)
+def _planned(
+    schedules: Sequence[Schedule], account: Mapping[str, str], is_serial: bool, parameters: Sequence[str] = ()
+) -> Plan:
+    planned = Plan(schedules, account, is_serial, parameters)
     for schedule in schedules:
         warn_of_losses(schedule)
     return planned

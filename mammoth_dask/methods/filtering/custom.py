@@ -20,18 +20,21 @@ from ...simd.lanes import WIDTH
 from ..keywords import keyword, some_of
 from ..method import Method, built_in
 from .analysis import EnsembleFilter
+from .freedom import degrees_of_freedom
+from .local import Local
 from .matrices import to_lanes
 from .scratch import Scratch
-from .weighing import Local, Transform
+from .weighing import Transform
 
 _MATRIX = "transform"
 _SHARED = ("perturbations", "innovation", "error")
 
 
 def _outputs(name: str, value: Any) -> Any:
-    """Check `outputs=`, which declares those of the transform, or asks for the count."""
-    if value in ("count", ["count"], ("count",), [], ()):
-        return some_of("count")(name, value)
+    """Check `outputs=`, which declares those of the transform, or asks for the built-in ones."""
+    names = [value] if isinstance(value, str) else value
+    if isinstance(names, list | tuple) and all(each in ("count", "dfs") for each in names):
+        return some_of("count", "dfs")(name, value)
     outputs = declared(value)
     if _MATRIX in outputs:
         raise ValueError(f"outputs names {_MATRIX!r}, which is the transform's matrix: give the output another name")
@@ -52,14 +55,10 @@ class UsersFilter(EnsembleFilter):
         (),
         kind="mapping or list of str, optional",
         about='New variables with one number for each point of the main grid, and their types, such as `{"ess": '
-        'float}`. The transform then returns `{"transform": T, "ess": ...}`. Or `["count"]`, which adds '
-        "`observation_count`.",
+        'float}`. The transform then returns `{"transform": T, "ess": ...}`. Or a list: "count" adds '
+        '`observation_count`, and "dfs" adds `degrees_of_freedom`, those of a Kalman update from the same `local`.',
         check=_outputs,
     )
-
-    @property
-    def counts(self) -> bool:
-        return not isinstance(self.outputs, Mapping) and bool(self.outputs)
 
     def make_transform(self) -> Transform:
         return UsersTransform(self.transform, self.outputs if isinstance(self.outputs, Mapping) else {})
@@ -94,6 +93,7 @@ class UsersTransform:
 
     function: Function
     outputs: Mapping[str, np.dtype]
+    has_matrix = True
 
     @property
     def steady(self) -> bool:
@@ -118,6 +118,9 @@ class UsersTransform:
         by_point[idle] = np.eye(size, width)
         to_lanes(by_point, matrices)
         return outputs
+
+    def freedom(self, local: Local, scratch: Scratch) -> np.ndarray:
+        return degrees_of_freedom(local, scratch)
 
     def _call(self, local: Local, size: int) -> tuple[Fields, np.ndarray]:
         """Call the function. Return its results, and the indices among the covered points of those that have one."""

@@ -40,11 +40,16 @@ class _Kind(NamedTuple):
 
 
 def grouped(
-    rows: MeasuredRows, update: Mapping[str, str | Sequence[str]], choices: Sequence[str], known: Sequence[str]
+    rows: MeasuredRows,
+    update: Mapping[str, str | Sequence[str]],
+    choices: Sequence[str],
+    parameters: Sequence[str],
+    known: Sequence[str],
 ) -> tuple[list[Group], MeasuredRows]:
     """Return the groups, with the one of the most rows first, and the rows with a column for each.
 
-    `known` are the names that a key may have although no row does: the state's variables, and the operators.
+    Rows with no entry may update all `choices` but the `parameters`. `known` are the names that a key may have although
+    no row does: the state's variables, and the operators.
     """
     allowed = {str(key).casefold(): chosen(names, choices) for key, names in update.items()}
     counts = sum(rows.table.collect(partial(_count_kinds, rows.names)), Counter[_Kind]())
@@ -52,7 +57,7 @@ def grouped(
 
     kinds_by_name: dict[str, set[_Kind]] = {name: set() for name in choices}
     for kind in counts:
-        for name in _allowed_for(kind, allowed, choices):
+        for name in _allowed_for(kind, allowed, choices, parameters):
             kinds_by_name[name].add(kind)
     names_by_kinds: dict[frozenset[_Kind], list[str]] = {}
     for name, kinds in kinds_by_name.items():
@@ -64,9 +69,13 @@ def grouped(
     return groups, rows.apply(partial(_with_groups, rows.names, kinds_by_column))
 
 
-def _allowed_for(kind: _Kind, allowed: Mapping[str, list[str]], choices: Sequence[str]) -> list[str]:
-    """Return the variables that some rows may update: those that each entry for them lists, or all if there is none."""
+def _allowed_for(
+    kind: _Kind, allowed: Mapping[str, list[str]], choices: Sequence[str], parameters: Sequence[str]
+) -> list[str]:
+    """Return the variables that some rows may update: those that each entry for them lists, or else all fields."""
     entries = [allowed[label] for label in kind if label in allowed]
+    if not entries:
+        return [name for name in choices if name not in parameters]
     names = [name for name in choices if all(name in entry for entry in entries)]
     if not names:
         raise ValueError(

@@ -1,6 +1,6 @@
 """Account for the variables of an ensemble: each is updated, or left out by `update=`, or the call is refused."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import xarray as xr
 
@@ -15,17 +15,40 @@ _SMALL = 2**24
 
 
 def updatable(call: Call) -> list[str]:
-    """List the variables that a filter can update."""
+    """List the variables on a grid that a filter can update."""
     ds = call.ds
     if call.member is None:
         raise ValueError(f"ds has no dimension of members: name one of {list(ds.dims)} with member=")
     if ds.sizes[call.member] < 2:
         raise ValueError(f"{call.member!r} has {ds.sizes[call.member]} member: an ensemble filter needs at least 2")
 
-    names = [name for name in call.floats() if call.has_members(name) and not holds_classes(ds.variables[name])]
-    if not names:
+    return [name for name in call.floats() if call.has_members(name) and not holds_classes(ds.variables[name])]
+
+
+def parameters(call: Call) -> list[str]:
+    """List the parameters that a filter can update."""
+    floats = [name for name in call.parameters if call.ds.variables[name].dtype.kind == "f"]
+    return [name for name in floats if not holds_classes(call.ds.variables[name])]
+
+
+def updated(call: Call, update: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None) -> list[str]:
+    """List the variables that `update=` lets some row change. A parameter is among them only if it is named."""
+    fields = updatable(call)
+    unplaced = parameters(call)
+    if not fields and not unplaced:
         raise ValueError(
             f"ds has no float variable on the grid with the dimension {call.member!r}: convert one with astype"
+        )
+    if not isinstance(update, Mapping | None):
+        return chosen(update, [*fields, *unplaced])
+
+    named = {name for names in (update or {}).values() for name in chosen(names, [*fields, *unplaced])}
+    names = [*fields, *(name for name in unplaced if name in named)]
+    if not names:
+        raise ValueError(
+            f"ds has no float variable on the grid with the dimension {call.member!r}, but only {unplaced}, which "
+            f"have no position. If they are parameters, name those to estimate, as in update={unplaced[:3]}. If they "
+            f"are fields, give them coordinates, or name their dimensions in the radius"
         )
     return names
 
@@ -35,7 +58,8 @@ def chosen(update: str | Sequence[str], choices: Sequence[str]) -> list[str]:
     names = [update] if isinstance(update, str) else list(dict.fromkeys(update))
     if not names or set(names) - set(choices):
         raise ValueError(
-            f"update={update!r} must name float variables on the grid that have members: some of {list(choices)}"
+            f"update={update!r} must name float variables on the grid that have members, or parameters, which have "
+            f"members and no position: some of {list(choices)}"
         )
     return names
 
