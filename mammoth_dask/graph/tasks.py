@@ -240,7 +240,8 @@ def trigger(
             systems=rows.systems,
             columns=rows.columns,
             state=with_levels(offered, samplers, offered_at),
-            point_bytes=phase.point_bytes + sum(reader.row_bytes() for reader in readers.values()),
+            point_bytes=phase.point_bytes,
+            stencil_bytes=sum(reader.row_bytes() for reader in readers.values()),
             surroundings=Surroundings.of(rows.neighbours, rows.routes["site"]) if rows.neighbours else None,
         )
         batches = list(attempt.drive(work, phase.steady))

@@ -92,6 +92,8 @@ class TriggerWork:
     """The size of the state at a point, which stands in for the size of a transition."""
     surroundings: Surroundings | None = None
     """The points nearby, for a trigger with `reach`."""
+    stencil_bytes: int = 0
+    """The most that a row's column or footprint adds to `point_bytes`."""
 
     @property
     def rows(self) -> np.ndarray:
@@ -110,10 +112,11 @@ class TriggerWork:
     @property
     def ceiling(self) -> float:
         streamed = bool(self.surroundings) and self.function.compiled
-        return batch_bytes(streamed, self.point_bytes, _INDEX_BYTES) / (self.point_bytes + _INDEX_BYTES)
+        sampled = self.point_bytes + self.stencil_bytes
+        return batch_bytes(streamed, sampled, _INDEX_BYTES) / (sampled + _INDEX_BYTES)
 
     def bytes_to_move(self, start: int, stop: int, piece: TriggeredBatch) -> int:
-        return sys.getsizeof(piece.transitions) if self.surroundings else 0
+        return sys.getsizeof(piece.transitions) if self.surroundings else (stop - start) * self.stencil_bytes
 
     def share(self, start: int, stop: int) -> "TriggerWork":
         part = slice(start, stop)

@@ -98,10 +98,10 @@ def stencil_strips(
 def _held(surface: Surface, stencils: Stencils, counts: np.ndarray) -> Surface:
     """Return the part of a surface that some footprints hold."""
     cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _PAIRS)) + 1
-    held = np.empty(0, np.int64)
+    is_held = np.zeros(len(surface.points), bool)
     for centres, radii in zip(np.split(stencils.centres, cuts), np.split(stencils.radii, cuts)):
-        held = np.union1d(held, surface.within(centres, radii)[1])
-    return surface.part(surface.points[held])
+        is_held[surface.within(centres, radii)[1]] = True
+    return surface.part(surface.points[is_held])
 
 
 def joined_strips(parts: Sequence[Strips]) -> Strips:

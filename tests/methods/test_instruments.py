@@ -167,6 +167,19 @@ def test_the_analysis_is_that_of_the_same_priors_given():
     xr.testing.assert_identical(md.letkf(ds, table, **SETTINGS).compute(), expected.compute())
 
 
+@quiet
+@pytest.mark.parametrize("radius", [RADIUS, 25])
+def test_given_priors_of_columns_are_localised_as_their_operators_are(radius):
+    ds = ocean()
+    table = mixed_table(ds)
+    settings = SETTINGS | {"radius": radius}
+    expected = md.letkf(ds, table, **settings).compute()
+    seen = md.observe(ds, table, **settings)
+    xr.testing.assert_identical(md.letkf(ds, seen, radius=radius, prior="prior", outlier=np.inf).compute(), expected)
+    unmarked = seen.drop(columns="whole_column")
+    xr.testing.assert_identical(md.letkf(ds, unmarked, prior="prior", **settings).compute(), expected)
+
+
 def test_a_row_without_a_depth_has_no_vertical_limit_and_one_with_a_depth_has():
     ds = ocean()
     table = {"x": [90.0], "y": [20.0], "value": [17.0], "error": 1.0}
@@ -339,6 +352,8 @@ def test_an_operator_in_another_unit_corrects_its_variable_in_that_ones():
     operator = md.Operator(lambda state: state.p / 100, units="hPa")
     analysis = md.cressman(ds, {"x": [1], "value": [100.2], "units": "kPa"}, radius=0.5, operator=operator)
     np.testing.assert_allclose(analysis.p, [1e5, 100_200, 1e5])
+    undeclared = md.cressman(ds, {"x": [1], "value": [1002]}, radius=0.5, operator=operator)
+    np.testing.assert_allclose(undeclared.p, analysis.p)
 
 
 def test_inputs_come_in_the_units_that_are_asked_for():
@@ -420,7 +435,10 @@ def test_the_names_that_a_function_reads_are_known_only_where_its_code_settles_t
     name = "q"
     assert names_read(lambda state, obs: state.t + state["a b"] * state[name] + obs.z) == {"t", "a b", "q"}
     assert names_read(batched_heat) == names_read(compiled_heat) == {"t", "dz", "ssh"}
-    assert names_read(lambda state: heat(state) + state.u) is None
+    assert names_read(lambda state: heat(state) + state.u) == {"t", "dz", "ssh", "u"}
+    assert names_read(lambda state: getattr(state, name)) is None
+    assert names_read(lambda state: max(heat, state)) is None
+    assert names_read(lambda state: heat([state])) is None
     assert names_read(lambda state: sum(state[each] for each in "tu")) is None
     assert names_read(lambda state, obs: state[obs.variable]) is None
     assert names_read(lambda state, obs: (state if obs.z else obs).t) is None

@@ -18,7 +18,7 @@ from ...graph.building import Graph, Triggers
 from ...graph.tasks import gather
 from ...kernels.transitions import Transitions
 from ...observations.partitions import LazyTable, TableBatch
-from ...observations.table import Table
+from ...observations.table import WHOLE_COLUMN, Table
 from ...planning.routing import Routed, Router
 from ...planning.schedule import InMemory, OnWorkers, Use, make_schedule
 from ...planning.verdicts import as_judged
@@ -184,7 +184,8 @@ class _Reading(NamedTuple):
         reaching = routed.reaching
         verdicts = verdicts[np.searchsorted(table.rows, reaching.rows)]
         checked = [(reason, reaching.rows[verdicts == _code(reason)]) for reason in REASONS]
-        wanted = {name: table.columns[name] for name in ("value", "error", QUANTITY, SAMPLED) if name in table.columns}
+        names = "value", "error", QUANTITY, SAMPLED, WHOLE_COLUMN
+        wanted = {name: table.columns[name] for name in names if name in table.columns}
         return Findings(Table(wanted, table.rows), columns, [*reaching.rejected, *checked])
 
 

@@ -1,16 +1,20 @@
 """The *observe* step by itself: each observation's prior, and whether a method would use it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ...docstrings import shares_keywords
 from ...grids.radius import Radius
 from ...inputs import Observations, as_dataset
+from ...observations.table import WHOLE_COLUMN, Table
+from ..observing.keywords import OF_COLUMNS
 from .choosing import DESCRIBING, method_for
-from .findings import inspections_of, samplings_of, tabulated
+from .findings import Findings, inspections_of, samplings_of, tabulated
 from .report import RowReport, index_of, warn_of_dropped
 
 
@@ -32,9 +36,10 @@ def observe(
     -------
     pandas.DataFrame
         The input's rows and columns, with `value` and `error` in the state's units; `prior_1` to `prior_N`, or
-        `prior` without members; and `rejected`, the reason why a row would not be used, or "". A method that is
-        given this table and `prior="prior"` has the same result as with the input. For a Dask DataFrame or a
-        Parquet folder the result is a Dask DataFrame, and the state is read only when that is computed.
+        `prior` without members; and `rejected`, the reason why a row would not be used, or "". If an operator
+        takes columns, `whole_column` marks its rows. A method that is given this table and `prior="prior"` has the
+        same result as with the input. For a Dask DataFrame or a Parquet folder the result is a Dask DataFrame, and
+        the state is read only when that is computed.
 
     Examples
     --------
@@ -52,5 +57,19 @@ def observe(
     inspections = inspections_of(analysis)
     warn_of_dropped(inspections)
     shown = [] if analysis.own_state is None else [samplings_of(analysis, analysis.own_state)]
-    report = RowReport.of(chosen, analysis)
-    return tabulated(table, index_of(observations), report.with_priors, inspections, *shown)  # type: ignore[no-any-return]
+    tabulate = partial(_tabulate, RowReport.of(chosen, analysis))
+    return tabulated(table, index_of(observations), tabulate, inspections, *shown)  # type: ignore[no-any-return]
+
+
+def _tabulate(
+    report: RowReport, given: Table, findings: Sequence[Findings], shown: Sequence[Findings] | None = None
+) -> pd.DataFrame:
+    """Return the table of `observe`. It marks the rows of columns, so that their priors are localised as they were."""
+    frame = report.with_priors(given, findings, shown)
+    tables = [each.table for each in findings if WHOLE_COLUMN in each.table.columns]
+    if tables:
+        marks = np.zeros(len(given), bool)
+        for table in tables:
+            marks[table.rows] = table.columns[WHOLE_COLUMN]
+        frame[OF_COLUMNS] = marks
+    return frame

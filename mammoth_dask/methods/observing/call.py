@@ -21,7 +21,6 @@ from ...runtime import cluster
 from ..unplaced import SHARE, parameters_of, with_parameters
 from .columns import QUANTITY, SAMPLED
 from .keywords import ObservingKeywords
-from .operator import operators_in
 from .trajectory import Trajectory
 
 SampledFor = Mapping[str, tuple[int, ...] | None]
@@ -79,7 +78,7 @@ class Call:
             window=running.window,
             member=member,
             measured=[*measured, *observing.operators_columns, *describing],
-            has_column_rows=any(operator.column for operator in operators_in(observing.operator)),
+            has_column_rows=observing.has_column_rows(table),
             caps_radii=caps_radii,
             for_covariances=for_covariances,
             needs_distances=needs_distances,

@@ -1,25 +1,27 @@
 """Fit a call's operators to its state and its table: what each one sees, in which units, and through which stencil."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from ...functions.arguments import Fields
 from ...functions.preparing import may_read, prepare
 from ...functions.reading import names_read
 from ...grids.radius import EARTH_KM, parse_length, unit_name
 from ...kernels.stencils import FOOTPRINT
 from ...observations.schema import angle_columns, angle_unit, degrees
-from ...observations.table import WHOLE_COLUMN, Table
+from ...observations.table import WHOLE_COLUMN, Table, flags
 from ...planning.routing import systems_of
 from ...planning.surfaces import Plane, levels_of
 from ...units import check_known, convert
 from .call import Call
-from .columns import QUANTITY
+from .columns import QUANTITY, SAMPLED
 from .instruments import Conversion, Instrument, naming
+from .keywords import OF_COLUMNS, ObservingKeywords
 from .operator import Operator
 from .winds import pair_of
 
@@ -53,24 +55,66 @@ class Fitted(NamedTuple):
     table: Table
 
 
-def fitted(call: Call, table: Table, operators: Mapping[int, tuple[str | None, Any]], winds: tuple[str, ...]) -> Fitted:
-    """Fit operators, each given with its name, to a table that has the column `QUANTITY`."""
+def fitted(
+    call: Call,
+    table: Table,
+    operators: Mapping[int, tuple[str | None, Any]],
+    winds: tuple[str, ...],
+    one_for_one: bool,
+) -> Fitted:
+    """Fit operators, each given with its name, to a table that has the column `QUANTITY`.
+
+    With `one_for_one`, each operator's innovations are increments of the variable that it is named after.
+    """
     instruments = {}
     footprints = {}
     for number, (name, given) in operators.items():
         operator = given if isinstance(given, Operator) else Operator(given)
         with naming(partial(_systems_of_quantity, name, number, table)):
-            instruments[number] = _instrument(call, table, name, operator, winds)
+            instruments[number] = _instrument(call, table, name, operator, winds, one_for_one)
             if operator.footprint is not None:
                 footprints[number] = _footprint(call, table, name, operator.footprint)
 
-    with_columns = [number for number, each in instruments.items() if each.is_column]
-    if with_columns or footprints:
-        table = table.apply(partial(_with_stencils, with_columns, footprints))
+    if footprints:
+        table = table.apply(partial(_with_footprints, footprints))
     sources = {each.source for instrument in instruments.values() for each in instrument.columns.values()}
     if sources & set(_POSITION.values()):
         table = table.apply(partial(_with_position, angle_columns(table)))
     return Fitted(instruments, table)
+
+
+def with_whole_columns(table: Table, instruments: Mapping[int, Instrument], keywords: ObservingKeywords) -> Table:
+    """Mark the rows whose priors are made from whole columns, here or elsewhere. They need no vertical position."""
+    if not keywords.has_column_rows(table):
+        return table
+    quantities = [number for number, each in instruments.items() if each.is_column]
+    operator = keywords.operator
+    kinds = None
+    if isinstance(operator, Mapping):
+        kinds = [name.casefold() for name, each in operator.items() if isinstance(each, Operator) and each.column]
+    elif not (isinstance(operator, Operator) and operator.column):
+        kinds = []
+    return table.apply(partial(_with_whole_columns, quantities, kinds, keywords.variable))
+
+
+def _with_whole_columns(
+    quantities: Sequence[int], kinds: Sequence[str] | None, variable: str | None, table: Table
+) -> Table:
+    """`kinds` are the names in the column `variable` that have an operator of columns, or None if all do."""
+    marks = np.isin(table.columns[QUANTITY], quantities)
+    if SAMPLED not in table.columns:
+        return table.assign(**{WHOLE_COLUMN: marks})
+
+    labels = table.find("variable") if variable is None else None
+    if kinds is None or str(variable).casefold() in kinds:
+        marks = marks | ~table.columns[SAMPLED]
+    elif labels and kinds:
+        is_of_kind = pd.Series(table.columns[labels]).astype(str).str.casefold().isin(kinds).to_numpy()
+        marks = marks | is_of_kind
+    declared = table.find(OF_COLUMNS)
+    if declared:
+        marks = marks | (flags(table, declared) & ~table.columns[SAMPLED])
+    return table.assign(**{WHOLE_COLUMN: marks})
 
 
 def _systems(name: str | None, table: Table) -> list[str]:
@@ -82,7 +126,9 @@ def _systems_of_quantity(name: str | None, number: int, table: Table) -> list[st
     return _systems(name, examples.take(np.flatnonzero(examples.columns[QUANTITY] == number)))
 
 
-def _instrument(call: Call, table: Table, name: str | None, operator: Operator, winds: tuple[str, ...]) -> Instrument:
+def _instrument(
+    call: Call, table: Table, name: str | None, operator: Operator, winds: tuple[str, ...], one_for_one: bool
+) -> Instrument:
     for unit in (operator.units, *operator.reads.values(), *operator.columns.values()):
         check_known(unit)
 
@@ -117,7 +163,20 @@ def _instrument(call: Call, table: Table, name: str | None, operator: Operator, 
         profiles={each: profile.values for each, profile in profiles.items()},
         variables=variables,
         columns={each: _column(table, each, wanted) for each, wanted in operator.columns.items() if len(table)},
+        result=_to_corrected(call, name, operator.units) if one_for_one else None,
     )
+
+
+def _to_corrected(call: Call, name: str | None, units: str | None) -> Conversion | None:
+    """Return how an operator's result becomes the variable that it corrects one for one, if their scales differ."""
+    if name not in call.on_grid:
+        return None
+    own = call.unit_of(name)
+    try:
+        factor = convert(1.0, units, own, what=name, difference=True)
+    except ValueError:  # they measure different things, which is the user's to judge
+        return None
+    return None if factor == 1 else Conversion(name, units, own)
 
 
 def _checked(conversion: Conversion) -> Conversion:
@@ -191,7 +250,7 @@ def _footprint(call: Call, table: Table, system: str | None, given: Any) -> _Foo
     if column:
         factor = plane.factor(unit_name(table.units.get(column)), f"the column {column!r}")
         return _Footprint(system, column, factor, most)
-    if isinstance(given, str) and not given.strip()[:1].strip("+-.").isdigit() and given.strip()[:1] not in "+-.":
+    if isinstance(given, str) and not re.match(r"\s*[-+.\d]", given):
         if not len(table):
             return _Footprint(system, None, math.nan, most)
         raise ValueError(
@@ -201,15 +260,10 @@ def _footprint(call: Call, table: Table, system: str | None, given: Any) -> _Foo
     return _Footprint(system, None, size * plane.factor(unit, f"footprint={given!r}"), most)
 
 
-def _with_stencils(with_columns: Sequence[int], footprints: Mapping[int, _Footprint], table: Table) -> Table:
-    """Mark the rows that sample whole columns, and give each row the radius of its footprint."""
-    quantities = table.columns[QUANTITY]
-    columns: Fields = {}
-    if with_columns:
-        columns[WHOLE_COLUMN] = np.isin(quantities, with_columns)
-    if footprints:
-        columns[FOOTPRINT] = np.full(len(table), np.nan)
+def _with_footprints(footprints: Mapping[int, _Footprint], table: Table) -> Table:
+    """Give each row the radius of its footprint, or NaN."""
+    radii = np.full(len(table), np.nan)
     for number, footprint in footprints.items():
-        rows = np.flatnonzero(quantities == number)
-        columns[FOOTPRINT][rows] = footprint.of(table.take(rows))
-    return table.assign(**columns)
+        rows = np.flatnonzero(table.columns[QUANTITY] == number)
+        radii[rows] = footprint.of(table.take(rows))
+    return table.assign(**{FOOTPRINT: radii})

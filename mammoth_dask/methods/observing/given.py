@@ -86,13 +86,14 @@ def unit_of_priors(table: Table, name: str | None) -> str | None:
     return table.units.get(name) or table.units.get(f"{name}_1")
 
 
-def with_priors_converted(table: Table, unit: str, quantities: Sequence[Quantity]) -> Table:
+def with_priors_converted(table: Table, unit: str | None, quantities: Sequence[Quantity]) -> Table:
     priors = table.columns[GIVEN]  # a copy already
     for number, quantity in enumerate(quantities):
         rows = (table.columns[QUANTITY] == number) & ~table.columns[SAMPLED]
-        if quantity.unit != unit and rows.any():
+        source = unit or quantity.operators_unit
+        if source not in (None, quantity.unit) and rows.any():
             is_difference = quantity.is_difference
-            priors[rows] = convert(priors[rows], unit, quantity.unit, what="the priors", difference=is_difference)
+            priors[rows] = convert(priors[rows], source, quantity.unit, what="the priors", difference=is_difference)
     return table
 
 

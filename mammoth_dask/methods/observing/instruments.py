@@ -15,6 +15,7 @@ from ...functions.preparing import Function
 from ...kernels.stencils import COLUMN_OF
 from ...observations.columns import as_column
 from ...units import convert
+from .measurements import Quantity
 
 _MOST_NAMED = 3
 
@@ -49,6 +50,12 @@ class Instrument:
     """The inputs that are converted or renamed, by the name that the function reads."""
     result: Conversion | None = None
     """From its unit to that of a variable which it corrects one for one."""
+
+    def quantity(self, plain: Quantity) -> Quantity:
+        """Return what its rows observe, given what they would if it declared no unit."""
+        if not self.units:
+            return plain
+        return plain._replace(unit=self.result.wanted if self.result else self.units, operators_unit=self.units)
 
     def __call__(self, state: Lazy, obs: Lazy, rows: np.ndarray, members: tuple[int, ...]) -> np.ndarray:
         """Return the priors of some rows of a batch."""

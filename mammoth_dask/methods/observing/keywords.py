@@ -12,6 +12,9 @@ from .operator import operators_in
 
 Operators = Callable[..., Any] | Mapping[str, Callable[..., Any]]
 
+OF_COLUMNS = "whole_column"
+"""The user's column that marks the given priors which were made from whole columns."""
+
 
 def _column(name: str, value: Any) -> str:
     if not isinstance(value, str):
@@ -161,6 +164,11 @@ class ObservingKeywords:
     def of_columns(self) -> "ObservingKeywords":
         """Return only the keywords that name the values and errors, which workers need to read a lazy table."""
         return ObservingKeywords(value=self.value, error=self.error)
+
+    def has_column_rows(self, table: Table) -> bool:
+        """Tell whether some rows' priors may be made from whole columns, by an operator or elsewhere."""
+        is_declared = self.prior is not None and table.find(OF_COLUMNS) is not None
+        return is_declared or any(operator.column for operator in operators_in(self.operator))
 
     def finds_errors(self, table: Table) -> bool:
         return self.error is not None or table.find(*self.error_columns) is not None

@@ -23,8 +23,8 @@ class Quantity(NamedTuple):
     """The unit that its values and errors are converted to, if that is known."""
     is_difference: bool = False
     """Whether it is an anomaly or the like, so that 1 °C of it is 1 K."""
-    is_operated: bool = False
-    """Whether the unit is one that its operator declares."""
+    operators_unit: str | None = None
+    """The unit that its operator declares, which is that of the values that declare none."""
 
 
 class Numbering(NamedTuple):
@@ -119,7 +119,10 @@ def _converted(
 ) -> np.ndarray:
     """Convert a column from `unit` to that of each row's quantity. A column named `units` declares each row's own."""
     column = table.find("units")
-    if column is None and (unit is None or all(each.unit in (None, unit) for each in quantities)):
+    sources = [unit or each.operators_unit for each in quantities]
+    if column is None and all(
+        source is None or each.unit in (None, source) for source, each in zip(sources, quantities)
+    ):
         return values
 
     by_unit = [(unit, np.ones(len(table), bool))]
@@ -132,16 +135,15 @@ def _converted(
         for number, quantity in enumerate(quantities):
             rows = has_unit & (table.columns[QUANTITY] == number)
             if rows.any():
+                given = source or quantity.operators_unit
                 what = f"the column {name!r}{_of_system(table, rows, quantity)}"
-                values[rows] = convert(
-                    values[rows], source, quantity.unit, what=what, difference=quantity.is_difference
-                )
+                values[rows] = convert(values[rows], given, quantity.unit, what=what, difference=quantity.is_difference)
     return values
 
 
 def _of_system(table: Table, rows: np.ndarray, quantity: Quantity) -> str:
     """Say whose rows are converted to the unit of an operator."""
-    if not quantity.is_operated:
+    if not quantity.operators_unit:
         return ""
     _, (system,) = systems_of(table.take(np.flatnonzero(rows)[:1]))
     system = system or quantity.name.strip("_")

@@ -12,14 +12,13 @@ from ...conventions.quantities import is_difference, period_of
 from ...functions.preparing import check_function
 from ...observations.table import INDIRECT, Table, flags
 from ...planning.losses import MONITORED
-from ...units import convert
 from . import given
 from .background import BackgroundError
 from .call import Call, SampledFor
 from .columns import GIVEN, IS_MONITORED, QUANTITY, READ_BY_TRIGGERS, SAMPLED
 from .control import QualityControl
-from .fitting import fitted
-from .instruments import Conversion, Instrument
+from .fitting import fitted, with_whole_columns
+from .instruments import Instrument
 from .keywords import ObservingKeywords
 from .measurements import Numbering, Quantity, attributes_of, measured, numbered, value_column
 from .operator import Operator
@@ -152,18 +151,14 @@ def measured_rows(call: Call, table: Table, keywords: ObservingKeywords, needs: 
     table = table.apply(partial(_with_quantities, numbering, operated))
     winds = checked_winds(call, keywords.winds)
     named = {number: (_key(keywords, names[number]), operators[names[number]]) for number in operated}
-    instruments, table = fitted(call, table, named, winds)
+    instruments, table = fitted(call, table, named, winds, needs.one_for_one)
+    table = with_whole_columns(table, instruments, keywords)
     table = with_surface_rows(call, table, {name: names.index(name) for name in direct}, needs.choices or call.on_grid)
 
     prior_unit = given.unit_of_priors(table, prior)
     quantities = tuple(_quantity(call, name, name in direct, prior_unit, stands_alone) for name in names)
-    quantities = _in_operators_units(quantities, instruments)
+    quantities = tuple(instruments[at].quantity(each) if at in operated else each for at, each in enumerate(quantities))
     table = _in_their_units(table, keywords, needs, quantities, prior_unit)
-    for number in operated if needs.one_for_one else ():
-        conversion = _to_corrected(call, quantities[number].name, instruments[number].units)
-        if conversion:
-            instruments[number] = replace(instruments[number], result=conversion)
-            table = table.apply(partial(_converted_further, number, conversion))
     if call.trajectory:
         table = call.trajectory.within(table, call.grids.warn)
 
@@ -211,34 +206,6 @@ def _key(keywords: ObservingKeywords, name: str) -> str | None:
     return keywords.variable if name == _OPERATED else name
 
 
-def _in_operators_units(quantities: Sequence[Quantity], instruments: Mapping[int, Instrument]) -> tuple[Quantity, ...]:
-    changed = list(quantities)
-    for number, instrument in instruments.items():
-        if instrument.units:
-            changed[number] = quantities[number]._replace(unit=instrument.units, is_operated=True)
-    return tuple(changed)
-
-
-def _to_corrected(call: Call, name: str, units: str | None) -> Conversion | None:
-    """Return how an operator's result becomes the variable that it corrects one for one, if their scales differ."""
-    own = call.unit_of(name) if name in call.ds.variables else None
-    try:
-        factor = convert(1.0, units, own, what=name, difference=True)
-    except ValueError:  # they measure different things, which is the user's to judge
-        return None
-    return None if factor == 1 else Conversion(name, units, own)
-
-
-def _converted_further(number: int, conversion: Conversion, table: Table) -> Table:
-    """Convert the values, errors and given priors of one quantity from its operator's unit to its variable's."""
-    rows = table.columns[QUANTITY] == number
-    columns = {name: table.columns[name].astype(float) for name in ("value", "error", GIVEN) if name in table.columns}
-    for name, values in columns.items():
-        is_error = name == "error"
-        values[rows] = convert(values[rows], conversion.unit, conversion.wanted, what=name, difference=is_error)
-    return table.assign(**columns)
-
-
 def _numbering(
     keywords: ObservingKeywords, needs: Needs, operators: Mapping[str, Any], stands_alone: bool
 ) -> Callable[[Table], Numbering]:
@@ -274,7 +241,7 @@ def _in_their_units(
     table: Table, keywords: ObservingKeywords, needs: Needs, quantities: Sequence[Quantity], prior_unit: str | None
 ) -> Table:
     """Convert the values, the errors and any given priors, and drop the rows that lack a value or an error."""
-    if prior_unit:
+    if GIVEN in table.columns:
         table = table.apply(partial(given.with_priors_converted, unit=prior_unit, quantities=quantities))
     if not needs.judges_by_errors and keywords.outlier != math.inf:
         column = value_column(table, keywords)
