@@ -12,22 +12,29 @@ from ...grids.outputs import INFLATION, MARK
 from ..observing.call import Call
 from .static import member_mean
 
+_SD = 0.4
+_DAMPING = 0.9
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, init=False)
 class AdaptiveInflation:
     """Inflation that tunes itself at each point: pass it as `inflation=` to an ensemble filter.
 
     Each updated variable gets a field `NAME_inflation`, without members. It is read from the state, or is 1 if absent,
-    and is returned updated. This is DART's flavour 5, with a fixed standard deviation.
+    and is returned updated.
 
     Parameters
     ----------
-    sd : float
-        The standard deviation of the factor. A larger one adapts faster, and 0 not at all.
-    damping : float
-        Before each analysis, the factor's distance from 1 is multiplied by this.
+    sd : float, optional
+        The standard deviation of the factor, by default 0.4. A larger one adapts faster, and 0 not at all.
+    damping : float, optional
+        Before each analysis, the factor's distance from 1 is multiplied by this, by default 0.9. A point gets that
+        back as far as it is observed, so it forgets its factor only where nothing can correct it.
     bounds : pair of float
         The lowest and highest factor.
+    like_dart : bool, optional
+        Whether to follow DART's flavour 5 exactly. Every point is then damped in full, and a large innovation can
+        lower the factor. By default it is true if both `sd` and `damping` are given.
 
     Examples
     --------
@@ -36,19 +43,37 @@ class AdaptiveInflation:
     array([ True])
     """
 
-    sd: float = 0.6
-    damping: float = 0.9
-    bounds: tuple[float, float] = (1, 100)
+    sd: float
+    damping: float
+    bounds: tuple[float, float]
+    like_dart: bool
 
-    def __post_init__(self) -> None:
-        if not (isinstance(self.sd, Real) and 0 <= self.sd < math.inf):
-            raise ValueError(f"sd={self.sd!r} must be a standard deviation such as 0.6, or 0 for a fixed field")
-        if not (isinstance(self.damping, Real) and 0 <= self.damping <= 1):
-            raise ValueError(f"damping={self.damping!r} must be from 0, which forgets the field, to 1, which keeps it")
-        ends = self.bounds if isinstance(self.bounds, Sequence) else ()
+    def __init__(
+        self,
+        sd: float | None = None,
+        damping: float | None = None,
+        bounds: tuple[float, float] = (1, 100),
+        like_dart: bool | None = None,
+    ) -> None:
+        if like_dart is None:
+            like_dart = sd is not None and damping is not None
+        sd = _SD if sd is None else sd
+        damping = _DAMPING if damping is None else damping
+
+        if not (isinstance(sd, Real) and 0 <= sd < math.inf):
+            raise ValueError(f"sd={sd!r} must be a standard deviation such as 0.6, or 0 for a fixed field")
+        if not (isinstance(damping, Real) and 0 <= damping <= 1):
+            raise ValueError(f"damping={damping!r} must be from 0, which forgets the field, to 1, which keeps it")
+        ends = bounds if isinstance(bounds, Sequence) else ()
         if len(ends) != 2 or not all(isinstance(end, Real) for end in ends) or not 0 <= ends[0] <= ends[1]:
-            raise ValueError(f"bounds={self.bounds!r} must be the lowest and the highest factor, such as (1, 100)")
+            raise ValueError(f"bounds={bounds!r} must be the lowest and the highest factor, such as (1, 100)")
+        if not isinstance(like_dart, bool):
+            raise TypeError(f"like_dart={like_dart!r} must be True or False")
+
+        object.__setattr__(self, "sd", sd)
+        object.__setattr__(self, "damping", damping)
         object.__setattr__(self, "bounds", tuple(map(float, ends)))
+        object.__setattr__(self, "like_dart", like_dart)
 
 
 def inflated(ds: xr.Dataset, call: Call, names: Sequence[str], inflation: AdaptiveInflation) -> xr.Dataset:

@@ -19,6 +19,7 @@ from ...simd.lanes import (
     zeros,
 )
 from .inflation import AdaptiveInflation
+from .sampling_error import UNCORRECTED, corrected
 from .serial_steps import GAIN, SHRINK, list_rows
 
 MOMENTS = "moments"
@@ -31,12 +32,47 @@ def learned(
     members: np.ndarray,
     pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
     fields: dict[str, np.ndarray],
+    correction: np.ndarray = UNCORRECTED,
 ) -> np.ndarray:
     """Return new factors of shape (points, fields), from the damped `factors` and the inflated `members`.
 
     `pairs` lists each point's observations, as `starts`, `index` and taper `weights`. `fields` are their transitions.
+    `correction` is the EnSRF's table of sampling-error correction.
     """
-    new = np.array(factors, float, order="C")
+    progress = progressed(inflation, begun(factors), factors, members, pairs, fields, correction)
+    return finished(inflation, progress, factors)
+
+
+def begun(factors: np.ndarray) -> np.ndarray:
+    """Return the progress before any row. Its last axis holds each factor, and the largest gamma that it has met."""
+    return np.stack([factors, np.zeros(factors.shape)], axis=-1)
+
+
+def finished(inflation: AdaptiveInflation, progress: np.ndarray, applied: np.ndarray) -> np.ndarray:
+    """Return the factors after the last row. Each gets back what damping took, as far as its point is observed.
+
+    Few rows teach less in a cycle than damping forgets. But an unobserved point must forget, or its spread explodes.
+    """
+    factors = progress[..., 0]
+    closest = progress[..., 1]
+    if inflation.like_dart or not inflation.damping:
+        return factors
+    forgotten = (applied - 1) * (1 / inflation.damping - 1)
+    restored = np.clip(factors + closest * forgotten, *inflation.bounds)
+    return np.where(closest > 0, restored, factors)
+
+
+def progressed(
+    inflation: AdaptiveInflation,
+    progress: np.ndarray,
+    applied: np.ndarray,
+    members: np.ndarray,
+    pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
+    fields: dict[str, np.ndarray],
+    correction: np.ndarray = UNCORRECTED,
+) -> np.ndarray:
+    """Return the progress after some more rows. `applied` are the damped factors, which inflated the `members`."""
+    new = np.array(progress, float, order="C")
     if not inflation.sd:
         return new
 
@@ -49,13 +85,16 @@ def learned(
         y=read_only(fields["perturbations"]),
         moments=read_only(fields[MOMENTS]),
         steps=read_only(fields.get("steps", np.empty((0, 3)))),
+        correction=correction,
         members=read_only(members),
-        factors=new,
+        progress=new,
+        applied=read_only(np.asarray(applied, float)),
         sd=float(inflation.sd),
         lowest=lowest,
         highest=highest,
+        like_dart=inflation.like_dart,
         table=zeros(len(fields["perturbations"])),
-        x=zeros(members.shape[2] + 2),
+        x=zeros(members.shape[2] + 3),
     )
     return new
 
@@ -72,8 +111,13 @@ def _shape(ratio: Lanes, guess: Lanes) -> Lanes:
 
 
 @helper
-def _step(factor: Lanes, first_root: Lanes, u: Lanes, gamma: Lanes, moments: np.ndarray, size: int) -> Lanes:
-    """Return what one observation adds to the factor: the smaller root of a quadratic, in a form that cannot cancel.
+def _step(
+    factor: Lanes, first_root: Lanes, u: Lanes, gamma: Lanes, moments: np.ndarray, size: int, like_dart: bool
+) -> Lanes:
+    """Return what one observation adds to the factor: a root of a quadratic, in a form that cannot cancel.
+
+    The roots have opposite signs. The mode is the one on the side to which the likelihood rises, which r gives. DART
+    takes the smaller, which is the other one after a large innovation.
 
     `gamma` is the tapered absolute correlation of the point with the observation. `first_root` is the root of the
     factor that the members were inflated by.
@@ -91,7 +135,8 @@ def _step(factor: Lanes, first_root: Lanes, u: Lanes, gamma: Lanes, moments: np.
     share = factor * inverse
     b = r - splat(2.0) * share
     c = share * factor
-    return splat(2.0) * c / (b + copysign(sqrt(fma(splat(4.0) * (one - inverse), c, b * b)), b))
+    side = b if like_dart else r
+    return splat(2.0) * c / (b + copysign(sqrt(fma(splat(4.0) * (one - inverse), c, b * b)), side))
 
 
 @helper
@@ -143,15 +188,18 @@ def _learn(
     y: np.ndarray,
     moments: np.ndarray,
     steps: np.ndarray,
+    correction: np.ndarray,
     members: np.ndarray,
-    factors: np.ndarray,
+    progress: np.ndarray,
+    applied: np.ndarray,
     sd: float,
     lowest: float,
     highest: float,
+    like_dart: bool,
     table: np.ndarray,
     x: np.ndarray,
 ) -> None:
-    """Update `factors` in place, taking eight points at a time through all of their observations.
+    """Update `progress` in place, taking eight points at a time through all of their observations.
 
     `y` holds the priors' perturbations. `x` is room for the points' own perturbations, and `table` for their weights.
     If the EnSRF's `steps` are given, `x` is updated after each observation, as in that filter.
@@ -174,13 +222,16 @@ def _learn(
         for field in range(members.shape[1]):
             for lane in range(WIDTH):
                 point = first + min(lane, lanes - 1)
-                x[size, lane] = factors[point, field]
+                x[size, lane] = progress[point, field, 0]
+                x[size + 1, lane] = progress[point, field, 1]
+                x[size + 2, lane] = applied[point, field]
                 for member in range(size):
                     x[member, lane] = np.float64(members[point, field, member]) - members[point, field, 0]
             squares = _centre(x, size)
 
             factor = load(x, size)
-            first_root = sqrt(factor)
+            closest = load(x, size + 1)
+            first_root = sqrt(load(x, size + 2))
             ratio = factor * factor * splat(1 / sd**2)
             u = ratio + splat(7.0)
             for _ in range(9):
@@ -190,22 +241,26 @@ def _learn(
                 weight = load(table, row)
                 dot = _dot(x, y, row, size)
                 gamma = weight * absolute(dot) / sqrt(squares * splat(norms[row]))
-                proposed = factor + _step(factor, first_root, u, gamma, moments[row], size)
+                proposed = factor + _step(factor, first_root, u, gamma, moments[row], size, like_dart)
                 factor = _accepted(factor, proposed, gamma, lowest, highest)
+                closest = where_at_most(closest, gamma, gamma, closest)  # a NaN fails this comparison
 
                 new_ratio = factor * factor * splat(1 / sd**2)
                 u = _followed(u, ratio, new_ratio)
                 ratio = new_ratio
 
                 if len(steps):
-                    shrink = dot * weight * splat(-steps[row, GAIN] * steps[row, SHRINK])
+                    kept = corrected(dot, sqrt(squares * splat(norms[row])), correction) if len(correction) else dot
+                    shrink = kept * weight * splat(-steps[row, GAIN] * steps[row, SHRINK])
                     for member in range(size):
                         store(x, member, fma(shrink, splat(y[row, member]), load(x, member)))
                     squares = fma(shrink, fma(shrink, splat(norms[row]), dot + dot), squares)
 
             store(x, size, factor)
+            store(x, size + 1, closest)
             for lane in range(lanes):
-                factors[first + lane, field] = x[size, lane]
+                progress[first + lane, field, 0] = x[size, lane]
+                progress[first + lane, field, 1] = x[size + 1, lane]
 
         for row in listed[:length]:
             store(table, row, splat(0.0))
