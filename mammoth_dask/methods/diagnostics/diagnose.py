@@ -63,6 +63,8 @@ class Diagnostics:
 
     @cached_property
     def count(self) -> xr.DataArray:
+        if self._name in self._laid_out.call.parameters:  # every row that is used reaches it
+            return xr.DataArray(len(self._used()), name=COUNT)
         return _count(self._laid_out, self._name)
 
     def _used(self) -> pd.DataFrame:
@@ -123,12 +125,15 @@ class Diagnostics:
         return figure
 
     def _map(self, field: xr.DataArray, ax: Any, title: str, index: dict[str, int], **colours: Any) -> None:
-        shown = [dim for dim in self.count.dims if dim not in index][-2:]
+        shown = [dim for dim in self.count.dims or field.dims if dim not in index][-2:]
         field = field.isel({dim: index.get(str(dim), 0) for dim in field.dims if dim not in shown})
         units = field.attrs.get("units", "")
         if field.ndim == 2:
             field.plot.pcolormesh(ax=ax, cbar_kwargs={"label": units}, **colours)
             ax.set_facecolor("lightgrey")  # so that land is not taken for an increment of zero
+        elif field.ndim == 0:
+            ax.bar([self._name], [float(field)], color=_BLUE)
+            ax.set_ylabel(units)
         else:
             field.plot.line(ax=ax)
             ax.set_ylabel(units)
@@ -236,6 +241,7 @@ def _first_variable(analysis: Analysis) -> str:
     """Return the variable that the maps show: the first that is observed, or else the first that is updated."""
     part = analysis.parts[0]
     updated = [name for use in part.uses for name, variable in use.layout.variables.items() if variable.writable]
+    updated = updated or [each.name for each in part.unplaced]
     return next((name for name in part.rows.names if name in updated), updated[0])
 
 
@@ -251,6 +257,7 @@ def _count(analysis: Analysis, name: str) -> xr.DataArray:
             uses=[*map(reach_only, part.uses), counted],
             transition=part.transition if part.buddies else _nothing,
             step=None,
+            unplaced=(),
         )
         (results,) = only_counting.results(call)
         counts.append(results[COUNT])
