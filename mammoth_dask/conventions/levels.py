@@ -1,7 +1,8 @@
 """Find the vertical coordinate that a name such as "depth" means: a variable, an alias, or a formula's result."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, partial, reduce
+from operator import add
 from typing import NamedTuple
 
 import xarray as xr
@@ -261,9 +262,20 @@ class Verticals:
     def _of_members(self, values: xr.Variable, part: slice | None) -> xr.Variable:
         """Load a variable for a slice of the members, or with None their mean."""
         if self.whole in values.dims:
-            values = values.mean(self.whole, keep_attrs=True)
+            values = _mean(values, self.whole)
         if self.member in values.dims and part is None:
-            values = values.mean(self.member, keep_attrs=True)
+            values = _mean(values, self.member)
         elif self.member in values.dims:
             values = values.isel({self.member: part})
         return values.to_base_variable().copy(data=without_fills(values.values))
+
+
+def _mean(values: xr.Variable, dim: Hashable) -> xr.Variable:
+    """Average along a dimension, leaving out NaN. Adding in order gives the same bits for any chunks."""
+    floats = values.to_base_variable()
+    if floats.dtype.kind != "f":
+        floats = floats.astype(float)
+    parts = [floats.isel({dim: index}) for index in range(floats.sizes[dim])]
+    total = reduce(add, (part.fillna(0) for part in parts))
+    count = reduce(add, (part.notnull().astype(floats.dtype) for part in parts))
+    return xr.Variable(total.dims, (total / count.where(count > 0)).data, values.attrs)

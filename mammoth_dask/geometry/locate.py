@@ -14,7 +14,7 @@ from .metric import Axis
 
 _ROUNDING = 1e-11
 """An observation within this share of a cell from a point lies on it. Else rounding would decide if it is on land."""
-_ROWS = 2**16
+ROWS = 2**16
 """How many observations' profiles are held at once."""
 
 
@@ -248,25 +248,30 @@ def _bracket(ordered: np.ndarray, index: np.ndarray, values: np.ndarray, edge: f
 def _in_columns(axis: Axis, points: np.ndarray, dim: int, values: np.ndarray, location: Location) -> Bracket:
     """Find each value in the profile of a vertical coordinate, interpolated to where its observation lies."""
     points, values = _scaled(axis, points, values)
-    others = [each for each in range(points.ndim) if each != dim]
     margin = 0.5 if axis.upright else 0.0
     to_zero = bool(axis.upright and axis.upright.ocean and not axis.log)
-    columns = np.moveaxis(points, dim, -1)
     brackets = []
-    varied = [other for other in others if points.shape[other] > 1]
-    for start in range(0, max(len(values), 1), _ROWS):
-        rows = slice(start, start + _ROWS)
-        near = location.take(rows)
-        near = Location(near.lower, near.upper, np.nan_to_num(near.fraction))
-        profiles, weights = np.zeros((2, len(values[rows]), points.shape[dim]))
-        for index, weight in near.corners(varied):
-            profile = columns[tuple(index[other] % points.shape[other] for other in others)]
-            profiles += weight[:, None] * np.nan_to_num(profile)
-            weights += weight[:, None] * ~np.isnan(profile)
-        with np.errstate(invalid="ignore"):
-            brackets.append(_in_profiles(profiles / weights, np.ascontiguousarray(values[rows]), margin, to_zero))
+    for start in range(0, max(len(values), 1), ROWS):
+        rows = slice(start, start + ROWS)
+        profiles = profiles_at(points, dim, location.take(rows))
+        brackets.append(_in_profiles(profiles, np.ascontiguousarray(values[rows]), margin, to_zero))
     lower, upper, fraction = map(np.concatenate, zip(*brackets))
     return lower, upper, fraction
+
+
+def profiles_at(points: np.ndarray, dim: int, location: Location) -> np.ndarray:
+    """Return a row for each observation: the values along `dim` of an array on the grid, where the observation lies."""
+    others = [each for each in range(points.ndim) if each != dim]
+    varied = [other for other in others if points.shape[other] > 1]
+    columns = np.moveaxis(points, dim, -1)
+    near = Location(location.lower, location.upper, np.nan_to_num(location.fraction))
+    profiles, weights = np.zeros((2, location.lower.shape[1], points.shape[dim]))
+    for index, weight in near.corners(varied):
+        profile = columns[tuple(index[other] % points.shape[other] for other in others)]
+        profiles += weight[:, None] * np.nan_to_num(profile)
+        weights += weight[:, None] * ~np.isnan(profile)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(profiles / weights)
 
 
 @kernel

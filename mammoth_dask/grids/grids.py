@@ -1,7 +1,7 @@
 """Find which variables of a state share a grid, and make the layout of each grid."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from numbers import Real
@@ -19,6 +19,7 @@ from ..warning import Warnings
 from .account import Account
 from .axes import Frame
 from .cells import layer_edges
+from .converting import Conversion, Target, Wanting, columns_to_convert
 from .frames import Frames
 from .layers import Layer, find_layer
 from .layout import Layout, grid_of, placing
@@ -83,6 +84,7 @@ class Grids:
         self.cutoffs = self._frames.cutoffs
         self._loads: dict[Any, Any] = {}
         self._is_first = True
+        self._converted: dict[str, str] = {}
         self._like = partial(
             Grids,
             table=table,
@@ -114,8 +116,47 @@ class Grids:
         grids = self._like(self.ds, radius=radius, whole_levels=tuple(dims))
         grids.warn = self.warn
         grids._loads = self._loads
+        grids._converted = self._converted
         grids._is_first = self._is_first
         return grids
+
+    def with_converted_levels(
+        self, table: Table, sample: str | None, observing: Callable[[frozenset[str], Table], np.ndarray] | None = None
+    ) -> Table:
+        """Return the table with a vertical position for the rows that give theirs in another measure.
+
+        `observing(names, table)` marks the rows that observe one of some variables. Those of the surface stay there.
+        """
+        if not (len(table) and any(each.kind for each in self._matching.levels)):
+            return table
+        names = self.variables()
+        with_levels = [name for name in names if self._target(name)]
+        if names and not with_levels:
+            return table
+
+        on_main_grid = self.split(with_levels)[0][:1] if names else []
+        target = self._target(on_main_grid[0] if names else None)
+        if target is None:
+            return table
+        at_surface = observing and partial(observing, frozenset(names) - set(with_levels))
+        wanting = Wanting(target.scale.column, target.is_endless, at_surface)
+        columns = columns_to_convert(table, target, self._matching.levels, wanting)
+        if not columns:
+            return table
+
+        conversion = Conversion.of(self.layout(on_main_grid, written=()), table, target, columns, wanting, sample)
+        self._converted |= conversion.described()
+        return table.apply(conversion)
+
+    def _target(self, name: str | None) -> Target | None:
+        """Return the vertical coordinate along which rows are placed in a variable, or in a bare grid."""
+        dims = tuple(self.ds.variables[name].dims if name else self.ds.dims)
+        frame = self.frame_of(name) if name else self._frames.of(None, dims)
+        if frame is None:
+            return None
+        layers = filter(None, (self._layer(str(dim)) for dim in dims if dim not in frame.dims))
+        target = Target.of(frame, layers, self._table)
+        return target if target and target.dim in dims else None
 
     def _check_window(self, window: Any) -> None:
         layers = [self._layer(str(dim)) for dim in self.ds.dims]
@@ -261,7 +302,7 @@ class Grids:
         for column, entry in layout.row_radii.columns.items():
             uses[column] = f"each row's own radius, for the entry {entry}"
 
-        uses |= layout.account.described()
+        uses |= layout.account.described() | self._converted
         for column in self._matching.positions():
             uses.setdefault(column, "not used for this grid")
         return {f"column {column}": use for column, use in uses.items()}

@@ -15,7 +15,7 @@ from ..geometry.edges import Edges
 from ..observations.cells import cell_of, has_cells
 from ..observations.columns import holds_dates
 from ..observations.schema import LevelColumn, date_columns
-from ..observations.table import Table
+from ..observations.table import CONVERTED, Table
 from ..observations.times import comparable, loaded, time_column
 from .levels import matching_column, read_levels
 
@@ -151,6 +151,8 @@ def layer_of(layer: Layer, table: Table) -> InLayers:
     if layer.vertical:
         labels = layer.labels.values.astype(float)
         values = read_levels(table, layer.column, layer.name, layer.labels, layer.vertical)
+        if CONVERTED in table.columns:
+            values = np.where(np.isnan(values), table.columns[CONVERTED], values)
     else:
         labels, values = comparable(layer.labels, layer.column, table)
 

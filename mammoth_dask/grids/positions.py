@@ -16,7 +16,7 @@ from ..geometry.locate import Location, locate
 from ..geometry.metric import ENDLESS
 from ..observations.polls import Summary
 from ..observations.schema import angle_unit, degrees
-from ..observations.table import Table
+from ..observations.table import CONVERTED, Table
 from ..observations.times import comparable, loaded
 from ..units import convert
 from .account import Account
@@ -284,20 +284,28 @@ def _along(axis: Spatial, table: Table, may_lack: np.ndarray) -> np.ndarray:
         latitudes, longitudes = _unprojected(on_map, table)
         return latitudes if axis.kind == "latitude" else longitudes
 
-    surface = None
-    if axis.kind == "vertical" and SURFACE in table.columns:
-        surface = np.where(whole_columns(table), np.nan, table.columns[SURFACE])
-    if axis.levels and not has_column:
-        assumed = np.full(len(table), np.nan) if surface is None else surface
-        if (~np.isnan(assumed) | may_lack | whole_columns(table)).all():
-            return assumed
+    implied = _implied_levels(axis, table)
+    if implied is not None and not has_column:
+        is_settled = ~np.isnan(implied) | may_lack | whole_columns(table)
+        if is_settled.all() or CONVERTED in table.columns:
+            return implied
 
     values = _given(axis, table, _required_column(axis, table))
-    if surface is not None:
-        values = np.where(np.isnan(values), surface, values)
+    if implied is not None:
+        values = np.where(np.isnan(values), implied, values)
     if axis.log:
         table.refuse(values <= 0, axis.name, values, "a radius in scale heights needs a positive pressure")
     return np.ascontiguousarray(values)
+
+
+def _implied_levels(axis: Spatial, table: Table) -> np.ndarray | None:
+    """Return, for a vertical axis, where the rows lie that its own column does not place."""
+    if not axis.levels:
+        return None
+    implied = table.columns.get(CONVERTED, np.full(len(table), np.nan))
+    if axis.kind == "vertical" and SURFACE in table.columns:
+        implied = np.where(np.isnan(implied) & ~whole_columns(table), table.columns[SURFACE], implied)
+    return implied
 
 
 def _unprojected(on_map: OnMap, table: Table) -> tuple[np.ndarray, np.ndarray]:

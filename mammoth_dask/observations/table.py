@@ -28,6 +28,8 @@ WHOLE_COLUMN = "_whole_column"
 """A column that marks the rows whose operator sees whole columns, so that they need no vertical position."""
 SAMPLED = "_sampled"
 """Beside priors that were computed elsewhere, a column that marks the rows which need one from the state."""
+CONVERTED = "_converted"
+"""A column with the vertical position, in the state's own terms, of the rows that gave it in another measure."""
 _YES = ("true", "1", "1.0", "yes")
 _NO = ("false", "0", "0.0", "no", "")
 

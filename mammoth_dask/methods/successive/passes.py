@@ -170,18 +170,22 @@ class _Corrections(Analysis):
         self.table = table
         self.later = later
 
-        self.call = method.call(ds, table, first.radius)
+        self.call = self._call(ds, table, first)
         self.is_creating = is_only_a_grid(self.call, method.observing)
         if self.is_creating:
             ds = with_empty_variables(self.call, table, method.observing)
-            self.call = method.call(ds, table, first.radius)
+            self.call = self._call(ds, table, first)
 
         rows = self._rows(self.call, table, is_first=True)
         observed = [name for name in rows.names if name in self.call.on_grid]
         self.limits = limits(solver.bounds, self.call.floats(), observed)
         wider = [each for each in later if _is_wider(each.radius, first.radius)]
-        wider_calls = [method.call(ds, table, each.radius, caps_radii=True) for each in wider]
+        wider_calls = [self._call(ds, table, each, caps_radii=True) for each in wider]
         self.parts = [self._part(self.call, own, first, True, wider_calls) for own in rows.by_quantity(self.call)]
+
+    def _call(self, ds: xr.Dataset, table: Table, own: _Pass, caps_radii: bool = False) -> Call:
+        needs_distances = self.solver.needs_distances
+        return self.method.call(ds, table, own.radius, caps_radii=caps_radii, needs_distances=needs_distances)
 
     def _rows(self, call: Call, table: Table, is_first: bool) -> MeasuredRows:
         keywords = self.method.observing
@@ -234,7 +238,7 @@ class _Corrections(Analysis):
         ds = self._corrected(self.call, self.parts)
         judged = as_judged(self.table) if self.later else self.table
         for each in self.later:
-            call = self.method.call(ds, judged, each.radius, caps_radii=True)
+            call = self._call(ds, judged, each, caps_radii=True)
             rows = self._rows(call, judged, is_first=False)
             ds = self._corrected(call, [self._part(call, own, each, False) for own in rows.by_quantity(call)])
         return ds
