@@ -17,12 +17,8 @@ _PLAIN_LOADS = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_CONST", "LOAD_DEREF")
 def names_read(function: Any, depth: int = 0) -> frozenset[str] | None:
     """Return the fields that a function takes from its first argument, as in `state.t` or `state["t"]`.
 
-    A call such as `helper(state)` is followed. Return None if it uses that argument in any other way, unless it
-    lists the fields itself, in an attribute `fields_read`.
+    A call such as `helper(state)` is followed. Return None if it uses that argument in any other way.
     """
-    declared = getattr(function, "fields_read", None)
-    if declared is not None:
-        return frozenset(declared)
     if isinstance(function, batched):
         function = function.function
     function = getattr(function, "py_func", function)

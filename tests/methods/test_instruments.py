@@ -370,6 +370,36 @@ def test_inputs_come_in_the_units_that_are_asked_for():
     np.testing.assert_allclose(found[0], ds.t.sel(lat=2.5, lon=5) + 273.15 + 2.5 + 180)
 
 
+def test_an_operator_sees_only_what_it_declares_under_the_names_that_it_gives():
+    ds = ocean()
+    table = rows_in(ds, 2)
+    reads = {"kelvin": ("t", "K"), "thickness": ("dz", "km")}
+
+    def declared(state):
+        assert "ssh" not in state
+        return (state.kelvin - state.t)[:, 0] + state.thickness.sum()
+
+    found = priors_of(ds, table, radius=RADIUS, operator=md.Operator(declared, column=True, reads=reads))
+    np.testing.assert_allclose(found, 273.15 + 0.17)
+    with_others = md.Operator(heat, column=True, reads=reads | {"*": None})
+    np.testing.assert_allclose(priors_of(ds, table, radius=RADIUS, operator=with_others), brute_heat(ds, table))
+
+
+def test_a_single_level_leaves_no_dimension():
+    ds = ocean().isel(depth=[0])
+    table = rows_in(ds, 2)
+    found = priors_of(ds, table, radius=RADIUS, operator=md.Operator(lambda state: state.t * state.dz, column=True))
+    np.testing.assert_allclose(found, [10 * bilinear(ds.t[:, 0], row) for row in table.itertuples()])
+
+
+def test_parameters_come_as_they_are():
+    ds = ocean().assign(bias=("member", np.arange(5.0)), slope=(("channel", "member"), np.ones((2, 5))))
+    table = rows_in(ds, 3)
+    operator = md.Operator(lambda state: heat(state) + state.bias + state.slope[:, 1], column=True, footprint=17)
+    found = priors_of(ds, table, radius=RADIUS, operator=operator, blocks={"x": 3})
+    np.testing.assert_allclose(found, brute_heat(ds, table, partial(in_footprint, size=17)) + np.arange(1, 6))
+
+
 @pytest.mark.parametrize("speed", [lambda function: function, md.batched])
 def test_each_system_has_its_own_length_of_kernel(speed):
     ds = ocean().fillna(0)

@@ -22,7 +22,7 @@ from .call import Call
 from .columns import QUANTITY, SAMPLED
 from .instruments import Conversion, Instrument, naming
 from .keywords import OF_COLUMNS, ObservingKeywords
-from .operator import Operator
+from .operator import ALL_OTHERS, Operator, sources_of
 from .winds import pair_of
 
 _POSITION = {"latitude": "_latitude", "longitude": "_longitude"}
@@ -129,42 +129,50 @@ def _systems_of_quantity(name: str | None, number: int, table: Table) -> list[st
 def _instrument(
     call: Call, table: Table, name: str | None, operator: Operator, winds: tuple[str, ...], one_for_one: bool
 ) -> Instrument:
-    for unit in (operator.units, *operator.reads.values(), *operator.columns.values()):
+    reads = sources_of(operator.reads)
+    columns = sources_of(operator.columns)
+    for _, unit in [(None, operator.units), *reads.values(), *columns.values()]:
         check_known(unit)
 
-    is_column = bool(operator.column)
-    has_stencil = is_column or operator.footprint is not None
-    profiles, coordinates = _levels(call) if is_column else ({}, [])
-    coordinates += [each for each in operator.reads if each not in profiles and _is_placed_coordinate(call, each)]
+    profiles, coordinates = _levels(call) if operator.column else ({}, [])
+    declared = [source for source, _ in reads.values()]
+    coordinates += [each for each in declared if _is_placed_coordinate(call, each)]
     # Every block holds a parameter whole, so it is sampled only for a function that names it.
-    parameters = [each for each in call.parameters if each in operator.reads or may_read(operator.function, each)]
-    visible = list(dict.fromkeys([*call.on_grid, *coordinates, *parameters]))
+    parameters = [each for each in call.parameters if each in declared or may_read(operator.function, each)]
+    offered = list(dict.fromkeys([*call.on_grid, *coordinates, *parameters, *profiles]))
 
     variables = {}
-    for each, wanted in operator.reads.items():
-        if each not in visible and each not in profiles:
-            raise ValueError(f"it reads {each!r}, which ds does not have on its grid: ds has {[*visible, *profiles]}")
-        unit = profiles[each].unit if each in profiles else call.unit_of(each)
-        variables[each] = _checked(Conversion(each, unit, wanted))
+    for each, (source, wanted) in reads.items():
+        if source not in offered:
+            raise ValueError(f"it reads {source!r}, which ds does not have on its grid: ds has {offered}")
+        unit = profiles[source].unit if source in profiles else call.unit_of(source)
+        variables[each] = _checked(Conversion(source, unit, wanted))
 
-    function = prepare(operator.function, "operator")
-    read = names_read(operator.function) if has_stencil else None
-    if read and read <= {*visible, *profiles} and read & set(call.on_grid):
-        # Stencils are large, so only what the function can read is fetched.
-        paired = {other for each in read for other in pair_of(each, winds)}
-        visible = [each for each in visible if each in read | paired]
-
+    seen = _seen(call, operator, offered)
+    seen |= {other for each in seen for other in pair_of(each, winds)}
     return Instrument(
-        function=function,
+        function=prepare(operator.function, "operator"),
         name=name,
-        visible=tuple(visible),
+        visible=tuple(each for each in offered if each in seen and each not in profiles),
         units=operator.units,
-        is_column=is_column,
-        profiles={each: profile.values for each, profile in profiles.items()},
+        is_column=bool(operator.column),
+        profiles={each: profile.values for each, profile in profiles.items() if each in seen},
         variables=variables,
-        columns={each: _column(table, each, wanted) for each, wanted in operator.columns.items() if len(table)},
+        columns={each: _column(table, source, wanted) for each, (source, wanted) in columns.items() if len(table)},
         result=_to_corrected(call, name, operator.units) if one_for_one else None,
     )
+
+
+def _seen(call: Call, operator: Operator, offered: Sequence[str]) -> set[str]:
+    """Return what an operator can read of all that is offered. Stencils are large, so no more than that is fetched."""
+    if operator.reads and ALL_OTHERS not in operator.reads:
+        return {source for source, _ in sources_of(operator.reads).values()}
+    has_stencil = operator.column or operator.footprint is not None
+    read = names_read(operator.function) if has_stencil and not operator.reads else None
+    # If it reads a name that is not there, the error should list all that are.
+    if read and read <= set(offered) and read & set(call.on_grid):
+        return set(read)
+    return set(offered)
 
 
 def _to_corrected(call: Call, name: str | None, units: str | None) -> Conversion | None:
@@ -219,17 +227,18 @@ def _levels(call: Call) -> tuple[dict[str, _Profile], list[str]]:
         named = {axis.name: axis.values for axis in frame.axes if axis.levels}
         named |= {layer.column: layer.labels for layer in layout.layers if layer.vertical}
         aliases = {name: values for name, values in named.items() if name not in ds.variables} | aliases
-    along = {dim for dim in along if dim != call.member and ds.sizes[dim] > 1}
+    along.discard(str(call.member))
 
     profiles = {}
     placed = []
     for name, values in (aliases | dict(ds.variables)).items():
         if name in (*call.on_grid, *call.parameters) or values.dtype.kind not in "iuf" or along.isdisjoint(values.dims):
             continue
-        if _is_placed_coordinate(call, str(name)):
+        long = values.squeeze().dims
+        if _is_placed_coordinate(call, str(name)) and along.intersection(long):
             placed.append(str(name))
-        elif values.squeeze().ndim == 1:
-            profiles[str(name)] = _Profile(values.values.astype(float).ravel(), values.attrs.get("units"))
+        elif len(long) < 2 and along.issuperset(long):
+            profiles[str(name)] = _Profile(values.values.astype(float).squeeze(), values.attrs.get("units"))
     return profiles, placed
 
 

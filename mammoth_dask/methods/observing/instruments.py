@@ -72,14 +72,14 @@ class Instrument:
 
     def _state(self, state: Lazy, rows: np.ndarray) -> Lazy:
         def read(name: str) -> np.ndarray:
-            if name in self.profiles:
-                values = np.tile(self.profiles[name], (len(rows), 1))
-            else:
-                values = state[COLUMN_OF + name if self.is_column else name][rows]
-            return self.variables[name](values) if name in self.variables else values
+            conversion = self.variables.get(name, Conversion(name))
+            if conversion.source in self.profiles:
+                return conversion(np.repeat(self.profiles[conversion.source][None], len(rows), axis=0))
+            return conversion(state[prefix + conversion.source][rows])
 
-        sampled = [name for name in self.visible if (COLUMN_OF + name if self.is_column else name) in state]
-        return Lazy([*sampled, *self.profiles], read)
+        prefix = COLUMN_OF if self.is_column else ""
+        sampled = [name for name in self.visible if prefix + name in state]
+        return Lazy(dict.fromkeys([*sampled, *self.profiles, *self.variables]), read)
 
     def _obs(self, obs: Lazy, rows: np.ndarray) -> Lazy:
         def read(name: str) -> np.ndarray:

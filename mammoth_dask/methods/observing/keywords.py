@@ -8,7 +8,7 @@ from typing import Any
 from ...observations.table import Table
 from ...units import full_turn
 from ..keywords import Spelling, is_number, keyword, optional, positive, positive_or_infinite, positive_or_text
-from .operator import operators_in
+from .operator import operators_in, sources_of
 
 Operators = Callable[..., Any] | Mapping[str, Callable[..., Any]]
 
@@ -144,7 +144,7 @@ class ObservingKeywords:
         """The columns that operators declare as footprints or as angles, such as a beam's elevation."""
         found = []
         for operator in operators_in(self.operator):
-            found += [name for name, unit in operator.columns.items() if full_turn(unit)]
+            found += [name for name, unit in sources_of(operator.columns).values() if full_turn(unit)]
             if isinstance(operator.footprint, str):
                 found.append(operator.footprint)
         return found

@@ -8,6 +8,10 @@ import numpy as np
 
 from ...functions.fingerprint import Described
 
+Inputs = Mapping[str, str | tuple[str, str | None] | None]
+"""For each name that a function reads, the unit that it wants, or a pair of the source's name and that unit."""
+ALL_OTHERS = "*"
+
 
 @dataclass(frozen=True, eq=False)
 class Operator(Described):
@@ -30,11 +34,12 @@ class Operator(Described):
         A distance such as "25 km", or the name of a column of them. The function gets the mean of the valid points
         within that distance, weighted by area. If there are none, it gets the ordinary sample.
     reads : mapping, optional
-        Variables and coordinates of the state that the function needs, each with the unit in which it gets them, or
-        None. A call that lacks one is refused at once.
+        The variables and coordinates that the function sees, each with the unit in which it gets them, or None. A call
+        that lacks one is refused at once. An entry such as `"pressure": ("p", "Pa")` shows `p` under another name, and
+        the key "*" adds all the others.
     columns : mapping, optional
-        The same for columns of the table. "latitude" and "longitude" are the row's position, whatever its columns are
-        called.
+        The same for columns of the table, but the function sees the others too. "latitude" and "longitude" are the
+        row's position, whatever its columns are called.
 
     Examples
     --------
@@ -51,8 +56,8 @@ class Operator(Described):
     column: bool = False
     footprint: float | str | None = None
     _: KW_ONLY
-    reads: Mapping[str, str | None] = field(default_factory=dict)
-    columns: Mapping[str, str | None] = field(default_factory=dict)
+    reads: Inputs = field(default_factory=dict)
+    columns: Inputs = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._check()
@@ -81,7 +86,7 @@ class Operator(Described):
             raise TypeError(f"column={self.column!r} must be True or False")
         for name in ("reads", "columns"):
             given = getattr(self, name)
-            if not (isinstance(given, Mapping) and all(isinstance(unit, str | None) for unit in given.values())):
+            if not (isinstance(given, Mapping) and all(map(_is_input, given.values()))):
                 raise TypeError(f"{name}={given!r} must map each name to a unit or to None, as in {{'height': 'm'}}")
         inner = self.function
         if isinstance(inner, Operator) and inner.units and self.units not in (None, inner.units):
@@ -95,6 +100,18 @@ class Operator(Described):
 
     def description(self) -> tuple[Any, ...]:
         return tuple(getattr(self, each.name) for each in fields(self))
+
+
+def _is_input(entry: Any) -> bool:
+    if isinstance(entry, tuple | list):
+        return len(entry) == 2 and isinstance(entry[0], str) and isinstance(entry[1], str | None)
+    return isinstance(entry, str | None)
+
+
+def sources_of(inputs: Inputs) -> dict[str, tuple[str, str | None]]:
+    """Return the source and the wanted unit of each input."""
+    named = {name: entry for name, entry in inputs.items() if name != ALL_OTHERS}
+    return {name: (name, entry) if isinstance(entry, str | None) else entry for name, entry in named.items()}
 
 
 def operators_in(given: Any) -> list[Operator]:

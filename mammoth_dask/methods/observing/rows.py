@@ -169,7 +169,8 @@ def measured_rows(call: Call, table: Table, keywords: ObservingKeywords, needs: 
         unrotated = [source for source in sources if isinstance(source, str) and source not in winds]
         refuse_unrotated(call, table, unrotated, keywords, numbers=[names.index(name) for name in unrotated])
         for number, instrument in instruments.items():
-            read = [name for name in instrument.variables if name in call.on_grid and name not in winds]
+            declared = [each.source for each in instrument.variables.values()]
+            read = [name for name in declared if name in call.on_grid and name not in winds]
             refuse_unturned_inputs(call, table, read, number, instrument.name)
 
     lapse = None
