@@ -135,3 +135,29 @@ def test_sums_are_exact_at_any_scale(scale):
     factor = few["perturbations"] / few["error"][:, None]
     np.testing.assert_allclose(factor.T @ factor, (seen.T / errors**2) @ seen, rtol=1e-10)
     np.testing.assert_allclose(factor.T @ (few["innovation"] / few["error"]), (seen.T / errors**2) @ missed, rtol=1e-10)
+
+
+def deep():
+    """Levels that follow the terrain, a variable between them, one at the surface, and a sea floor."""
+    rng = np.random.default_rng(0)
+    ds = ensemble()[["t"]].rename(t="surface")
+    ds["t"] = ("member", "level", "y", "x"), rng.normal(size=(SIZE, 4, 6, 24))
+    ds["w"] = ("member", "level_stag", "y", "x"), rng.normal(size=(SIZE, 5, 6, 24))
+    ds["t"][:, 3, :2] = np.nan
+    depths = np.arange(4.0)[:, None, None] * rng.uniform(9, 11, (6, 24))
+    return ds.assign_coords(depth=(("level", "y", "x"), depths, {"positive": "down", "units": "m"}))
+
+
+@pytest.mark.parametrize("keywords", [{"max_observations": 5}, {"inflation": md.AdaptiveInflation(), "buddy": 2}])
+def test_an_infinite_vertical_entry_is_a_huge_one(keywords):
+    ds, table = deep(), rows().assign(depth=np.linspace(0, 17, 60), variable="t")
+    keywords = keywords | {"outputs": ["count"], "blocks": {"x": 9, "level": 2}}
+    result = md.letkf(ds, table, radius={"horizontal": 3.3, "depth": np.inf}, **keywords).compute()
+    expected = md.letkf(ds, table, radius={"horizontal": 3.3, "depth": 1e15}, **keywords).compute()
+    xr.testing.assert_allclose(result, expected, rtol=0, atol=1e-10)
+
+
+def test_an_infinite_vertical_entry_takes_one_solve_for_a_column():
+    ds, table = deep(), rows().assign(depth=5, variable="t")
+    plan = md.plan(ds, observations=table, radius={"horizontal": 3, "depth": np.inf}, method=md.letkf)
+    assert plan.pairs == md.plan(ds[["surface"]], observations=rows(), radius=3, method=md.letkf).pairs

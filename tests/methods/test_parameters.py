@@ -123,7 +123,7 @@ def median_transform(local):
         ("letkf", {"static": ensemble() ** 2, "bounds": {"bias": (0, 1)}}),
         ("denkf", {"inflation": 1.2, "rtps": 0.5, "k_factor": 0.5, "bounds": {"forcing": (None, 8)}}),
         ("ensrf", {"inflation": md.AdaptiveInflation(bounds=(0.1, 9)), "buddy": 1}),
-        ("ensrf", {"sampling_correction": True}),
+        ("ensrf", {"sampling_correction": True, "inflation": md.AdaptiveInflation(bounds=(0.1, 9))}),
         ("ensemble_filter", {"transform": median_transform}),
     ],
 )

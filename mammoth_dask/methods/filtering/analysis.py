@@ -35,6 +35,7 @@ from .aggregate import Filtering
 from .applying import Rules, Updated
 from .freedom import FREEDOM, FREEDOM_ATTRS
 from .groups import Group, OfGroup, grouped, marked
+from .in_columns import at_every_level, in_columns, levels_alike
 from .inflation import inflated
 from .kalman import Kalman
 from .keywords import FilterKeywords
@@ -76,6 +77,8 @@ class FilterAnalysis(Analysis):
             member=member_of(state, member or method.observing.member),
             names_updated=solver.update is not None,
         )
+        self.levels: dict[str, str] = {}
+        """The dimensions that ride along, because their entry of the radius is infinite."""
         self.call = self._call(state, table, member)
         self.uninflated = self.call.ds
 
@@ -104,7 +107,10 @@ class FilterAnalysis(Analysis):
         """Find the grids of a state. If it has only parameters, another grid stands in, to deal out the rows."""
         stand_in = self.stand_in
         if not stand_in:
-            return self.make_call(state, table, member)
+            call = self.make_call(state, table, member)
+            if isinstance(self.solver.taper, str):  # a user's own may read the level
+                self.levels = levels_alike(call, self.method.radius)
+            return in_columns(call, self.method.radius, self.levels) if self.levels else call
         positions = stand_in.table(table) if self.method.observing.at is not None else stand_in.positions(table)
         call = self.method.call(stand_in.state(state), positions, stand_in.radius, member=member)
         return replace(call, options=replace(call.options, blocks={SHARE: 1}))
@@ -336,6 +342,8 @@ class FilterAnalysis(Analysis):
         if self.solver.gives_freedom:
             new[FREEDOM] = new[FREEDOM].fillna(0)  # where nothing reaches
             attrs = {FREEDOM: FREEDOM_ATTRS}
+        for use in self.parts[0].uses if self.levels else ():
+            new |= {name: at_every_level(new[name], use.layout, self.levels) for name in use.outputs}
         if not self.joining:
             return updated(call.ds.drop_vars(SHARE) if self.stand_in else call.ds, new, attrs)
 

@@ -23,7 +23,7 @@ from .applying import Members, Rules, Updated
 from .groups import Group
 from .inflation import AdaptiveInflation
 from .keywords import FilterKeywords
-from .learning import learned
+from .learning import begun, finished, progressed
 from .one_matrix import OneMatrix, Solved, acting_among, everywhere, factors_of, multiply
 from .weighing import BuiltIn, Weigher
 
@@ -42,7 +42,9 @@ def updates(
     roster = Roster.of(call.ds, member)
     # The EnSRF has all rows in one task anyway, and moves the members between one row and the next.
     step = rows if solver.serial_step() else max(_SHORTEST_SPAN, math.ceil(rows / _MOST_SPANS))
-    spans = [_Span(reduction.group, range(start, start + step)) for start in range(0, rows, step)]
+    spans = []
+    for start in range(0, rows, step):
+        spans.append(_Span(reduction.group, range(start, start + step), is_last=start + step >= rows))
 
     found = []
     for name, (lowest, highest) in limits.items():
@@ -120,6 +122,7 @@ class _Span:
 
     group: Group
     rows: range
+    is_last: bool
 
     gathers = False
 
@@ -129,20 +132,31 @@ class _Span:
     def joined(self, parts: Sequence[list[Transitions]]) -> list[Transitions]:
         return [each for part in parts for each in part]
 
-    def finished(self, whole: list[Transitions]) -> Fields | None:
-        return join(whole).fields if whole else None
+    def finished(self, whole: list[Transitions]) -> tuple[Fields | None, bool]:
+        return join(whole).fields if whole else None, self.is_last
 
 
 @dataclass(frozen=True)
 class _Learning:
-    """Updates one chunk of a parameter's adaptive inflation. `applied` has inflated its members, on the last axis."""
+    """Lets one chunk of a parameter's adaptive inflation learn from one span. Between spans it holds the progress."""
 
     inflation: AdaptiveInflation
     name: str
 
-    def __call__(self, fields: Fields, factors: np.ndarray, applied: np.ndarray, members: np.ndarray) -> np.ndarray:
-        local = everywhere(fields, 1, [self.name])
-        pairs = local.starts, local.index, local.weights
-        values = np.ascontiguousarray(members, float).reshape(1, factors.size, -1)
-        new = learned(self.inflation, factors.reshape(1, -1), values, pairs, fields, applied.reshape(1, -1))
-        return new.reshape(factors.shape)
+    def __call__(
+        self, span: tuple[Fields | None, bool], learnt: np.ndarray, applied: np.ndarray, members: np.ndarray
+    ) -> np.ndarray:
+        """The members are on the last axis, and are inflated by the factors `applied`."""
+        fields, is_last = span
+        progress = begun(applied) if learnt.ndim == applied.ndim else learnt
+        if fields:
+            local = everywhere(fields, 1, [self.name])
+            progress = progressed(
+                self.inflation,
+                progress=progress.reshape(1, applied.size, -1),
+                applied=applied.reshape(1, -1),
+                members=np.ascontiguousarray(members, float).reshape(1, applied.size, -1),
+                pairs=(local.starts, local.index, local.weights),
+                fields=fields,
+            ).reshape(progress.shape)
+        return np.asarray(finished(self.inflation, progress, applied)) if is_last else progress
