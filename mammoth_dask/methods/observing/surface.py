@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ...grids.positions import SURFACE, Placer
-from ...observations.table import WHOLE_COLUMN, Table
+from ...observations.table import CONVERTED, WHOLE_COLUMN, Table
 from .call import Call
 from .columns import QUANTITY, SAMPLED
 
@@ -31,6 +31,7 @@ class _SurfaceRows(NamedTuple):
 
     def __call__(self, table: Table) -> np.ndarray:
         lacking = np.isnan(table.numbers(self.column)) if self.column else np.ones(len(table), bool)
+        lacking &= np.isnan(table.columns.get(CONVERTED, np.nan))
         lacking &= ~table.columns.get(WHOLE_COLUMN, np.False_)
         if self.is_endless:
             lacking &= table.columns.get(SAMPLED, np.True_)
@@ -43,7 +44,7 @@ class _SurfaceRows(NamedTuple):
         if kinds:
             labels = pd.Series(table.columns[kinds])
             at_surface = labels.isin(self.without_levels).to_numpy()
-            if self.column:
+            if self.column or CONVERTED in table.columns:
                 all_lacking = pd.Series(lacking).groupby(labels).transform("all").to_numpy(bool, na_value=False)
                 at_surface = at_surface | (all_lacking & ~labels.isin(self.with_levels).to_numpy())
             rows |= at_surface & ~np.isin(quantities, list(self.direct.values()))
@@ -53,9 +54,12 @@ class _SurfaceRows(NamedTuple):
 def with_surface_rows(call: Call, table: Table, direct: Mapping[str, int], choices: Sequence[str]) -> Table:
     """Add the column `SURFACE`, which holds the surface level's vertical coordinate in each surface row.
 
+    Rows that give a height beside pressures, or the reverse, are converted first, and so are no surface rows.
+
     `direct` gives the quantity of each variable that is observed without an operator. `choices` are all the variables
     that could be observed.
     """
+    table = call.source.with_converted_levels(table, call.options.sample, partial(_observing, direct))
     verticals = {}
     for name in dict.fromkeys([*direct, *choices]):
         frame = call.source.frame_of(name)
@@ -77,6 +81,16 @@ def with_surface_rows(call: Call, table: Table, direct: Mapping[str, int], choic
     if doubt:
         raise ValueError(doubt)
     return table.apply(partial(_with_surface, surface_rows, Placer.of(layout), layout.dims.index(axis.span[0]), level))
+
+
+def _observing(direct: Mapping[str, int], names: frozenset[str], table: Table) -> np.ndarray:
+    """Mark the rows that observe one of some variables: directly, or by an operator or a prior under its name."""
+    quantities = table.columns[QUANTITY]
+    rows = np.isin(quantities, [number for name, number in direct.items() if name in names])
+    kinds = table.find("variable")
+    if kinds:
+        rows |= pd.Series(table.columns[kinds]).isin(names).to_numpy() & ~np.isin(quantities, list(direct.values()))
+    return rows
 
 
 def _with_surface(surface_rows: _SurfaceRows, placer: Placer, dim: int, level: int, table: Table) -> Table:
