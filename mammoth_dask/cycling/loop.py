@@ -51,15 +51,14 @@ def cycle(
     analysis : callable
         `analysis(state, observations=...)`, such as `functools.partial(md.letkf, radius=10)`.
     forecast : callable, optional
-        `forecast(state)` runs before each analysis.
+        `forecast(state)` runs before each analysis. Parameters that its result lacks are carried on unchanged.
     store : path or URL, optional
         A Zarr store to which each analysis is committed before it is yielded, along a dimension `cycle`. To
         resume, make the same call with the same sets from the start: finished ones are checked, skipped and not
         yielded. A store from another set-up, or in use, is refused untouched.
     diagnostics : path or URL, optional
-        A folder that gets each cycle's table of `md.diagnose`, for `md.statistics`. `analysis` must then be a
-        `functools.partial` of a built-in method or of `md.run`, so that its keywords are known. A folder that has
-        another run's tables is refused.
+        A folder that gets each cycle's table of `md.diagnose`, for `md.statistics`. It describes the calls of
+        built-in methods and of `md.run` that `analysis` makes. A folder that has another run's tables is refused.
     allow_changes : bool
         Resume although `analysis` or `forecast` now does something else, as when a setting is retuned, or
         although a store's results have been corrected in this version.

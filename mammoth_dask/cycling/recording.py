@@ -3,21 +3,21 @@
 import re
 import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask
 import pandas as pd
+import xarray as xr
 
-from ..core import run
 from ..io.storage.locations import Location, absolute, files_below, reference_to, resolved
 from ..io.storage.placing import remove, write_whole
-from ..methods.diagnostics.diagnose import diagnose
-from ..methods.diagnostics.own_verdicts import diagnosed
-from ..methods.method import SOLVERS
+from ..runtime import witness
+from ..runtime.witness import Sighting
+from ..warning import warn
+from .calls import names_a_method, tables_of
 from .digests import is_lazy
 
 _TABLE = re.compile(r"cycle-(\d+)(/part-\d+)?\.csv")
@@ -26,20 +26,14 @@ _MARK = ".mammoth-run"
 
 
 class Recorder:
-    """Writes the table of `diagnose` for each cycle, with the keywords that the analysis has.
+    """Writes the table of `diagnose` for each cycle, from the calls of methods that its analysis makes.
 
     A table in memory gives one file. Of a lazy table, the workers write a file for each partition.
     """
 
     def __init__(self, folder: Location, analysis: Callable[..., Any]) -> None:
-        if not isinstance(analysis, partial) or analysis.func not in (run, *SOLVERS):
-            raise TypeError(
-                "diagnostics= needs the method's keywords: pass analysis as functools.partial(md.letkf, radius=...) "
-                "or functools.partial(md.run, trigger=..., aggregate=..., radius=...), "
-                "or call md.diagnose inside your own function"
-            )
         self.folder = folder
-        self._analysis = analysis
+        self._has_a_method = names_a_method(analysis)
         self._mark = b""
 
     def begin(self, store: Location | None, finished: int) -> None:
@@ -71,17 +65,32 @@ class Recorder:
             f"folder, or delete that one. If it is this run's, whose store has moved, delete only its file {_MARK}"
         )
 
-    def _table(self, background: Any, analysis: Any, observations: Any) -> Any:
-        method = self._analysis.func
-        keywords = self._analysis.keywords
-        if method is run:
-            return diagnosed(background, analysis, observations, **keywords)
-        return diagnose(background, analysis, observations, method=method, **keywords).observations
+    def rehearse(self, analyse: Callable[[], None]) -> None:
+        """Before the first forecast, try an analysis whose code names no method, and refuse it if it calls none."""
+        if self._has_a_method:
+            return
+        self._has_a_method = True
+        with witness.watching() as sightings, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                analyse()
+            except Exception:  # it may need what only the forecast gives
+                return
+        if not sightings:
+            raise TypeError(
+                "diagnostics= describes what a built-in method or md.run saw, but analysis calls none of them: "
+                "leave it out, and call md.diagnose inside your own function"
+            )
 
-    def record(self, number: int, background: Any, analysis: Any, observations: Any) -> None:
+    def record(self, number: int, sightings: Sequence[Sighting], forecast: xr.Dataset, analysis: xr.Dataset) -> None:
         """Write one cycle's table. Call this before the commit, so that every finished cycle has one."""
         if self._found_mark() not in (self._mark, None):  # two runs began at once
             raise self._shared()
+        if not sightings and not analysis.equals(forecast):
+            warn(
+                f"the analysis of cycle {number} changed the state without calling a built-in method or md.run in "
+                f"its own thread, so that cycle's table of diagnostics is empty"
+            )
 
         # An earlier attempt at this cycle may have had other partitions, or its table in the other form.
         whole = self.folder / f"cycle-{number:06}.csv"
@@ -89,13 +98,13 @@ class Recorder:
         remove(parts)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # the analysis has given the same
-            rows = self._table(background, analysis, observations)
-            if not is_lazy(rows):
-                _write_table(rows, whole)
+            tables = tables_of(sightings, forecast, analysis) or [pd.DataFrame(columns=["value", "rejected"])]
+            if not any(map(is_lazy, tables)):
+                _write_table(pd.concat(tables), whole)
                 return
 
             remove(whole)
-            partitions = rows.to_delayed()
+            partitions = [part for rows in tables for part in (rows.to_delayed() if is_lazy(rows) else [rows])]
             files = [parts / f"part-{index:06}.csv" for index in range(len(partitions))]
             writes = map(dask.delayed(_write_table, pure=False), partitions, files)
             dask.compute(*writes, optimize_graph=False)

@@ -128,7 +128,7 @@ class _Checks:
         """Run a finished cycle again, and refuse the store for `cause` if the result is another."""
         if self.allow_changes or number in self._reproduced:
             return
-        background = self.setup.background(restored(self.setup, self.store, number - 1))
+        background = self.setup.background(restored(self.setup, self.store, number - 1), kept=self.store.dimensions())
         refuse_one_for_all(as_dataset(background), self.store)
         self.store.check(number, self.first)
         try:

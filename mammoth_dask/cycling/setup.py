@@ -1,7 +1,8 @@
 """The arguments of one run of `cycle`, and the work of one cycle."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -11,11 +12,11 @@ from distributed import futures_of, wait
 
 from ..functions.fingerprint import fingerprint
 from ..graph.reloading import loading_once
-from ..grids.outputs import INFLATION
 from ..inputs import as_dataset
 from ..io.storage.locations import Remote, StorageOptions, locate
 from ..io.tables.reading import read_for_call
-from ..runtime import cluster
+from ..runtime import cluster, witness
+from .carrying import carried_on
 from .digests import state_digest
 from .external import External
 from .recording import Recorder
@@ -57,11 +58,18 @@ class Setup:
         """The forecast, if it is another program."""
         return self.forecast if isinstance(self.forecast, External) else None
 
-    def background(self, state: Any) -> Any:
-        """Return the forecast from a state, or the state itself if there is no forecast."""
+    def background(self, state: Any, kept: Collection[str] | None = None) -> Any:
+        """Return the forecast from a state, or the state itself if there is no forecast.
+
+        `kept` names the variables of a store. Earlier versions did not put back the parameters that a forecast dropped.
+        """
         if self.forecast is None:
             return state
-        return _with_inflation(_checked(self.forecast(state), "forecast"), state)
+        before = state.copy()  # the forecast may take variables out of its argument
+        if kept is not None and isinstance(before, xr.Dataset):
+            before = before.drop_vars([name for name in before.variables if name not in {*kept, *before.indexes}])
+        member = getattr(self.analysis, "keywords", {}).get("member")
+        return carried_on(_checked(self.forecast(state), "forecast"), before, member)
 
     def analysed(self, background: Any, observations: Any) -> Any:
         """Return the analysis, which may be lazy."""
@@ -72,6 +80,8 @@ class Setup:
         """Compute the next analysis, refuse it if it is ruined, and record its diagnostics if they are wanted."""
         self.watch.begin(as_dataset(state))
         began_at = valid_time(as_dataset(state))
+        if self.recorder:
+            self.recorder.rehearse(partial(self._rehearsal, state, observations))
 
         background = self.background(state)
         if self.forecast or self.recorder:
@@ -82,11 +92,17 @@ class Setup:
             if began_at is not None and now is not None and now != began_at:
                 check_observed_times(self.read(observations), as_dataset(background), began_at, now, number)
 
-        analysis = _computed(self.analysed(background, observations))
+        forecast = as_dataset(background).copy()
+        with witness.watching() if self.recorder else nullcontext([]) as sightings:
+            analysis = self.analysed(background, observations)
+        analysis = _computed(analysis)
         self.watch.check(as_dataset(analysis), "analysis", number)
         if self.recorder:
-            self.recorder.record(number, background, analysis, self.read(observations))
+            self.recorder.record(number, sightings, forecast, as_dataset(analysis))
         return analysis
+
+    def _rehearsal(self, state: Any, observations: Any) -> None:
+        self.analysed(state.copy(deep=True), observations)
 
     def describe(self) -> dict[str, str]:
         """Return the hashes of the first state and of the functions, by which a store recognises this set-up."""
@@ -97,16 +113,6 @@ class Setup:
         forecast = self.model.identity() if self.model else self.forecast
         functions = fingerprint((analysis, forecast), logs=False)
         return {"state": state_digest(as_dataset(self.first)), "functions": functions}
-
-
-def _with_inflation(forecast: Any, before: Any) -> Any:
-    """Put back the fields of adaptive inflation, which a model knows nothing of and may drop."""
-    if not isinstance(before, xr.Dataset):
-        return forecast
-    ds = as_dataset(forecast)
-    names = [f"{name}{INFLATION}" for name in ds.data_vars]
-    lost = {name: before.variables[name] for name in names if name in before.data_vars and name not in ds.variables}
-    return ds.assign(lost) if lost else forecast
 
 
 def _checked(state: Any, role: str) -> Any:
