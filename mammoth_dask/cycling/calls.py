@@ -94,7 +94,9 @@ def _as_committed(calls: Sequence[Sighting], forecast: xr.Dataset, analysis: xr.
         if all(any(_agree(name, each.background, state) for state in states) for name in each.background.data_vars):
             states.append(each.result)
     is_same_shape = all(dict(last.result[name].sizes) == dict(analysis[name].sizes) for name in altered)
-    is_same_grid = all(_agree(name, last.result, analysis) for name in last.result.indexes if last.result[name].size > 1)
+    is_same_grid = all(
+        _agree(name, last.result, analysis) for name in last.result.indexes if last.result[name].size > 1
+    )
     if states[-1] is not last.result or not (is_same_shape and is_same_grid):
         return last.result
 

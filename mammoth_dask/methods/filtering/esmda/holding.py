@@ -1,7 +1,7 @@
 """Compute the state after each step, with no more copies of it than the old one and the new."""
 
 import uuid
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,9 @@ from dask.task_spec import DataNode
 
 _LARGE = 2**24
 """The bytes from which a copy of a variable is worth avoiding."""
+_CHUNKS = 48
+"""With so many chunks, those that are being worked on are a small part of the whole."""
+_SMALLEST = 2**22
 
 
 def _shares_memory() -> bool:
@@ -34,8 +37,11 @@ def _lazy(ds: xr.Dataset) -> dict[Hashable, da.Array]:
     return {name: values.data for name, values in ds.variables.items() if values.chunks is not None}
 
 
-def viewed(ds: xr.Dataset) -> xr.Dataset:
-    """Present the large arrays as Dask's. A call would copy them, lest they change before its result is computed."""
+def viewed(ds: xr.Dataset, grid_dims: Collection[str]) -> xr.Dataset:
+    """Present the large arrays as Dask's, in small chunks along the grid.
+
+    A call would otherwise copy them whole, lest they change before its result is computed.
+    """
     if not _shares_memory():
         return ds
     views = {}
@@ -46,8 +52,10 @@ def viewed(ds: xr.Dataset) -> xr.Dataset:
             key = (layer, *[0] * values.ndim)
             array = values.values.view()
             array.flags.writeable = False
-            chunks = tuple((size,) for size in array.shape)
-            views[name] = da.Array({key: DataNode(key, array)}, layer, chunks, dtype=array.dtype)
+            whole = da.Array({key: DataNode(key, array)}, layer, [(size,) for size in array.shape], dtype=array.dtype)
+            chunks = tuple("auto" if dim in grid_dims else -1 for dim in values.dims)
+            sizes = da.core.normalize_chunks(chunks, array.shape, max(array.nbytes // _CHUNKS, _SMALLEST), array.dtype)
+            views[name] = whole.rechunk(sizes, method="tasks")
     return _with_data(ds, views)
 
 

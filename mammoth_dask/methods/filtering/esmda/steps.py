@@ -111,7 +111,7 @@ class Steps(Analysis):
             if observing.at is not None:  # the model is given every time of `ds`, at every step
                 observing = replace(observing, at=time_labels(state))
 
-        viewed = holding.viewed(state)
+        viewed = self._viewed(state)
         with _warning_only_if(number == 1):
             analysis = self._letkf(viewed, predictions, replace(self.method, solver=solver, observing=observing))
             rows = analysis.parts[0].rows
@@ -132,8 +132,11 @@ class Steps(Analysis):
         method = replace(self.method, observing=replace(self.method.observing, buddy=None))
         with collected_warnings():
             judged = replace(first, table=as_judged(first.table))
-            result = self._letkf(holding.viewed(self.ds), judged, method).result()
+            result = self._letkf(self._viewed(self.ds), judged, method).result()
         return result.variables[_DEGREES_OF_FREEDOM].compute()
+
+    def _viewed(self, ds: xr.Dataset) -> xr.Dataset:
+        return holding.viewed(ds, {dim for use in self.parts[0].uses for dim in use.layout.dims})
 
     def _letkf(self, ds: xr.Dataset, predictions: Predictions, method: Method | None = None) -> Analysis:
         """Lay out one LETKF, with the true errors."""
