@@ -15,6 +15,7 @@ from .functions.arguments import OFFSET
 from .functions.preparing import Function, may_read, prepare
 from .graph.aggregating import Results, results_of
 from .graph.building import Graph, Runtime, Triggers
+from .graph.reducing import Unplaced
 from .grids.grids import Grids
 from .grids.layout import Layout
 from .grids.masks import Masking
@@ -279,14 +280,18 @@ class RunCall:
 def understood(ds: xr.Dataset, table: Table, radius: Radius, running: RunKeywords) -> tuple[Grids, Table]:
     """Return the grids of a call of `run`, and the rows of the table that it goes on with."""
     grids = Grids(ds, table, radius, running.periodic, running.mask, running.window)
-    return grids, table.apply(Table.with_values) if running.skipna else table
+    if running.skipna:
+        table = table.apply(Table.with_values)
+    return grids, grids.with_converted_levels(table, running.sample)
 
 
-def compile_run(schedule: Schedule, triggers: Triggers, runtime: Runtime) -> Sequence[Results]:
-    """Return the lazy results of each grid that has aggregates, and tell the user of the rows that are dropped."""
+def compile_run(
+    schedule: Schedule, triggers: Triggers, runtime: Runtime, unplaced: Sequence[Unplaced] = ()
+) -> Sequence[Results]:
+    """Return the lazy results of each grid that has aggregates, then any `unplaced` ones. Warn of dropped rows."""
     with _without_garbage_collection():
         graph = Graph(schedule, runtime, triggers)
-        results = results_of(graph)
+        results = results_of(graph, unplaced)
     if schedule.gives_verdicts:
         warn_of_losses(schedule, graph.losses)
         publish({"kind": "run", "run": graph.token, "of": graph.home.run.summary()})
