@@ -4,7 +4,7 @@ A row's priors are updated as if they were a field at its place. That serves the
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from ..keywords import Limits
 from ..observing.buddies import others
 from ..observing.columns import QUANTITY, SAMPLED
 from ..observing.priors import Priors
+from .every_other import EveryOther
 from .groups import Group
 from .local import Local
 from .scratch import Scratch
@@ -114,6 +115,8 @@ class FilterEstimator:
     limits: Sequence[Limits]
     """Those of each quantity."""
     own_members: OwnMembers | None
+    every_other: EveryOther | None = field(default=None, kw_only=True)
+    """For the parameters that are updated, which have groups of their own."""
 
     columns = ("prior", "estimate", "estimate_error")
 
@@ -156,7 +159,11 @@ class FilterEstimator:
         for number, group in enumerate(self.groups):
             share = transitions.fields[f"_share {number}"]
             acting = group.acting(transitions, usable)
-            for covered, new in self.updates_of(transitions, rows, acting, number):
+            if self.every_other and group.names[0] in self.every_other.parameters:
+                updates = self.every_other.updates(transitions, rows, acting, share)
+            else:
+                updates = self.updates_of(transitions, rows, acting, number)
+            for covered, new in updates:
                 inflated = self.leaving_out.weigher.factor * share[covered]
                 departures[covered] = (departures[covered] - share[covered]) + self._relaxed(new, inflated)
                 is_covered[covered] = True
