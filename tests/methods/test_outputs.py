@@ -101,8 +101,8 @@ def test_outputs_go_through_a_cycle_and_its_store(tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (partial(md.letkf, outputs=["error"]), r"must list some of \['count'\]"),
-        (partial(md.letkf, outputs={"ess": float}), r"must list some of \['count'\]"),
+        (partial(md.letkf, outputs=["error"]), r"must list some of \['count', 'dfs'\]"),
+        (partial(md.letkf, outputs={"ess": float}), r"must list some of \['count', 'dfs'\]"),
         (partial(md.ensemble_filter, transform=abs, outputs={"t": float}), "'t', which ds already has"),
         (partial(md.ensemble_filter, transform=abs, outputs={"ess": str}), "a type of numbers"),
         (partial(md.ensemble_filter, transform=abs, outputs=["ess"]), "must map each new variable to its type"),

@@ -50,9 +50,8 @@ class Filtering:
         # With few fields it is cheaper to update each of them than to form the matrix.
         transform = self.weigher.transform
         has_few_fields = self.fields <= 1.5 * self.weigher.size
-        is_direct = isinstance(transform, BuiltIn) and (
-            not transform.has_matrix or (has_few_fields and not block.nodes)
-        )
+        is_cheaper = has_few_fields and isinstance(transform, BuiltIn) and not block.nodes
+        is_direct = is_cheaper or not transform.has_matrix
 
         weighing: EveryPoint | BetweenNodes
         if block.nodes:
@@ -118,6 +117,7 @@ class Filtering:
                 values = values.astype(float)
 
             old = state.read(name + INFLATION)
-            new = learned(self.adaptive, old.reshape(stop - start, -1), values, pairs, local.fields)
+            factors = old.reshape(stop - start, -1)
+            new = learned(self.adaptive, factors, values, pairs, local.fields, self.weigher.correction)
             fields[name + INFLATION] = new.reshape(old.shape)
         return fields

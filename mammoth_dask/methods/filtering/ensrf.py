@@ -152,6 +152,10 @@ class CorrectedSteps(BuiltIn):
     sample: int
     has_matrix = False
 
+    @property
+    def correction(self) -> np.ndarray:
+        return correction_table(self.sample)
+
     def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
         seen = padded(local.fields["perturbations"], scratch)
         take_corrected_steps(
@@ -160,7 +164,7 @@ class CorrectedSteps(BuiltIn):
             local.weights,
             y=seen,
             steps=np.array(local.fields["steps"]),
-            correction=correction_table(self.sample),
+            correction=self.correction,
             size=local.fields["perturbations"].shape[1],
             perturbations=perturbations,
             table=scratch.lanes("weights", len(seen)),

@@ -18,6 +18,7 @@ from .freedom import FREEDOM, degrees_of_freedom
 from .local import Local
 from .matrices import set_identity, to_increments
 from .members import pitch_of
+from .sampling_error import UNCORRECTED
 from .scratch import Scratch
 from .tapers import Localisation
 
@@ -50,6 +51,11 @@ class BuiltIn(ABC):
     steady = True
     has_matrix = True
     outputs: Mapping[str, np.dtype] = MappingProxyType({})
+
+    @property
+    def correction(self) -> np.ndarray:
+        """The table of sampling-error correction, which is empty if there is none."""
+        return UNCORRECTED
 
     @abstractmethod
     def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
@@ -90,6 +96,11 @@ class Weigher:
     @property
     def gives_freedom(self) -> bool:
         return FREEDOM in self.outputs and FREEDOM not in self.transform.outputs
+
+    @property
+    def correction(self) -> np.ndarray:
+        """The transform's table of sampling-error correction, which adaptive inflation follows as it learns."""
+        return self.transform.correction if isinstance(self.transform, BuiltIn) else UNCORRECTED
 
     def local(self, cover: Cover, fields: Fields, state: PointState) -> Local:
         """Return the observations that cover the points of `state`, with their localisation weights."""
