@@ -7,7 +7,7 @@ block asks them for its own window.
 
 import operator
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, product
 from typing import Any, NamedTuple
@@ -23,7 +23,6 @@ from .layers import layer_of
 
 Box = tuple[slice, ...]
 """A slice for each axis, each with its start and its stop."""
-_COMPRESSIONS = ("zlib", "szip", "zstd", "bzip2", "blosc", "compression", "chunksizes")
 _TRACED = "_mammoth_windows"
 
 
@@ -41,6 +40,14 @@ class WindowReader:
         return True
 
 
+def _adopt_none(sources: Sequence[Any]) -> Sequence[WindowReader] | None:
+    return None
+
+
+adopt: Callable[[Sequence[Any]], Sequence[WindowReader] | None] = _adopt_none
+"""Returns a reader for each of some arrays that xarray has opened, or None. `io` replaces it."""
+
+
 def read_chunk(reader: WindowReader, box: Box, is_stacked: bool) -> np.ndarray:
     """Read a chunk of a Dask array. That of a stack of files has one more axis, in front."""
     out = np.empty([part.stop - part.start for part in box], reader.dtype)
@@ -52,7 +59,7 @@ class _Piece(NamedTuple):
     """A chunk, as a selection from an array in a file."""
 
     source: Any
-    """A `WindowReader`, or an array of xarray's that reads lazily."""
+    """A `WindowReader`. Until it is adopted, it may be an array of xarray's that reads lazily."""
     selection: tuple[int | range | None, ...]
     """As in NumPy: a number drops an axis of the source, and None adds one."""
 
@@ -69,6 +76,19 @@ class _Piece(NamedTuple):
                 box.append(slice(item.start + part.start, item.start + part.stop))
         return tuple(box)
 
+    def followed_by(self, other: "_Piece", axis: int) -> "_Piece | None":
+        """Return this piece and the next along an axis of the chunk as one, or None if they are not that in a file."""
+        at = [place for place, item in enumerate(self.selection) if not isinstance(item, int)][axis]
+        ours = self.selection[at]
+        theirs = other.selection[at] if len(other.selection) == len(self.selection) else None
+        if other.source is not self.source or not isinstance(ours, range) or not isinstance(theirs, range):
+            return None
+        before = self.selection[:at]
+        after = self.selection[at + 1 :]
+        if ours.stop != theirs.start or other.selection != (*before, theirs, *after):
+            return None
+        return _Piece(self.source, (*before, range(ours.start, theirs.stop), *after))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Windows:
@@ -83,18 +103,16 @@ class Windows:
         values = allocate(tuple(part.stop - part.start for part in window), self.dtype)
         for source, box, place in self._parts(window):
             out = values[place]
-            if isinstance(source, WindowReader) and out.flags.c_contiguous:
+            if out.flags.c_contiguous:
                 source.read_into(box, out.reshape([part.stop - part.start for part in box]))
-            elif isinstance(source, WindowReader):
-                out[...] = read_chunk(source, box, is_stacked=False).reshape(out.shape)
             else:
-                out[...] = np.asarray(source[box]).reshape(out.shape)
+                out[...] = read_chunk(source, box, is_stacked=False).reshape(out.shape)
         return values
 
     def suits(self, window: Box) -> bool:
         """Tell whether to read the array in windows like this one, rather than in its own chunks."""
         source, box, _ = next(self._parts(window))
-        return source.suits(box) if isinstance(source, WindowReader) else _has_long_runs(source.shape, box)
+        return source.suits(box)
 
     def sole_source(self, row: int) -> WindowReader | None:
         """Return the file's array of which one row along the first axis is a plain copy, if there is one."""
@@ -102,7 +120,7 @@ class Windows:
         parts = list(self._parts(window))
         source = parts[0][0]
         lengths = [part.stop for part in window[1:] if part.stop > 1]
-        if not isinstance(source, WindowReader) or [size for size in source.shape if size > 1] != lengths:
+        if [size for size in source.shape if size > 1] != lengths:
             return None
         for own, box, place in parts:
             in_source = [part for part, size in zip(box, source.shape) if size > 1]
@@ -111,7 +129,7 @@ class Windows:
                 return None
         return source
 
-    def _parts(self, window: Box) -> Iterator[tuple[Any, Box, Box]]:
+    def _parts(self, window: Box) -> Iterator[tuple[WindowReader, Box, Box]]:
         """Yield each source that a window meets, with the box in that source and the place in the window."""
         by_axis = [list(_overlaps(edges, part)) for edges, part in zip(self.edges, window)]
         for overlaps in product(*by_axis):
@@ -128,16 +146,6 @@ def _overlaps(edges: list[int], part: slice) -> Iterator[tuple[int, slice, slice
         yield index, slice(start - edges[index], stop - edges[index]), slice(start - part.start, stop - part.start)
 
 
-def _has_long_runs(shape: tuple[int, ...], box: Box) -> bool:
-    """Tell whether a box of an array in C order has at least 64 values in a row, or is the whole of it."""
-    run = 1
-    for size, part in zip(reversed(shape), reversed(box)):
-        run *= part.stop - part.start
-        if part.stop - part.start < size:
-            return run >= 64
-    return True
-
-
 def windows_of(variable: xr.Variable) -> Windows | None:
     """Return the pieces of files that make up a variable, or None if it is anything else."""
     if variable.chunks is None or not variable.ndim or not variable.size:
@@ -145,16 +153,12 @@ def windows_of(variable: xr.Variable) -> Windows | None:
     array = variable.data
     if not isinstance(array, da.Array):
         return None
-    is_plain_netcdf = "original_shape" in variable.encoding and not any(map(variable.encoding.get, _COMPRESSIONS))
     # By the name too, since an assignment to some of its values changes a Dask array in place.
     name, windows = vars(array).get(_TRACED, (None, None))
     if name != array.name:
         windows = _traced(array)
         vars(array)[_TRACED] = array.name, windows
-    if windows is None:
-        return None
-    is_ours = all(isinstance(piece.source, WindowReader) for piece in windows.pieces.values())
-    return windows if is_ours or is_plain_netcdf else None  # type: ignore[no-any-return]
+    return windows  # type: ignore[no-any-return]
 
 
 def _traced(array: da.Array) -> Windows | None:
@@ -168,7 +172,31 @@ def _traced(array: da.Array) -> Windows | None:
         if lengths != [sizes[at] for sizes, at in zip(array.chunks, index)]:
             return None
         pieces[index] = piece
-    return Windows(pieces, [[0, *accumulate(sizes)] for sizes in array.chunks], array.dtype)
+
+    foreign = {id(each.source): each.source for each in pieces.values() if not isinstance(each.source, WindowReader)}
+    readers = adopt(list(foreign.values())) if foreign else []
+    if readers is None:
+        return None
+    adopted = dict(zip(foreign, readers))
+    pieces = {index: each._replace(source=adopted.get(id(each.source), each.source)) for index, each in pieces.items()}
+
+    windows = Windows(pieces, [[0, *accumulate(sizes)] for sizes in array.chunks], array.dtype)
+    for axis in range(array.ndim):
+        windows = _joined(windows, axis)
+    return windows
+
+
+def _joined(windows: Windows, axis: int) -> Windows:
+    """Join all pieces along an axis if they follow each other in their files, so that a window has fewer parts."""
+    pieces: dict[tuple[int, ...], _Piece] = {}
+    for index, piece in windows.pieces.items():  # in C order
+        first = (*index[:axis], 0, *index[axis + 1 :])
+        longer = pieces[first].followed_by(piece, axis) if index[axis] else piece
+        if longer is None:
+            return windows
+        pieces[first] = longer
+    edges = [[0, own[-1]] if number == axis else own for number, own in enumerate(windows.edges)]
+    return Windows(pieces, edges, windows.dtype)
 
 
 def _piece_of(key: Any, layers: Mapping[str, Any]) -> _Piece | None:

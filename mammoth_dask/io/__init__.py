@@ -5,6 +5,7 @@
 - `storage/` makes paths and URLs work alike, and puts drafts in their place: whole, or not at all.
 """
 
+from .states import adopting
 from .states.opening import open_state
 from .tables.reading import read_observations
 from .writing.members import write_members
@@ -12,3 +13,5 @@ from .writing.output import write
 from .writing.targets import check_output
 
 __all__ = ["check_output", "open_state", "read_observations", "write", "write_members"]
+
+adopting.install()

@@ -1,5 +1,7 @@
 """Blocks that read their own windows of the members' files, and write their own windows of the restart files."""
 
+import threading
+
 import netCDF4
 import numpy as np
 import pytest
@@ -10,6 +12,10 @@ import mammoth_dask as md
 from mammoth_dask.dask_tools.windows import windows_of
 from mammoth_dask.io.states.arrays import FileArray
 from mammoth_dask.io.storage.extents import Extents
+from mammoth_dask.io.writing import netcdf_writer
+from mammoth_dask.io.storage import flushing
+from mammoth_dask.io.states import adopting
+from xarray.backends.netCDF4_ import NetCDF4ArrayWrapper
 from tests.runtime.conftest import LOCAL
 
 SHAPE = (1, 3, 12, 70)
@@ -78,8 +84,7 @@ def test_from_files_to_files_with_the_bits_of_the_analysis_in_memory(tmp_path, m
     else:
         ds = xr.open_mfdataset(str(pattern), combine="nested", concat_dim="member", data_vars="all")
     analysis = analysed(ds.isel(time=0))
-    has_windows = opener == "open_state" or layout in ("classic", "contiguous")
-    assert any("rechunk" in name for name in analysis.t.data.dask.layers) != has_windows
+    assert not any("rechunk" in name for name in analysis.t.data.dask.layers)
     if layout != "deflated":
         monkeypatch.setattr("mammoth_dask.io.writing.staging._save", None)
     md.io.write_members(analysis, pattern, tmp_path / "new{member}.nc")
@@ -149,5 +154,83 @@ def test_on_a_cluster(tmp_path, layout, method):
     expected = analysed(md.open_state(pattern, chunks=None).load(), method).compute()
     with LocalCluster(n_workers=2, processes=False, **LOCAL) as cluster, Client(cluster):
         analysis = analysed(md.open_state(pattern), method)
+        md.io.write(analysis, tmp_path / "whole.nc")
         md.io.write_members(analysis, pattern, tmp_path / "mem{member}.nc", overwrite=True)
+    xr.testing.assert_equal(xr.load_dataset(tmp_path / "whole.nc")[["t", "u"]], expected[["t", "u"]])
     xr.testing.assert_equal(md.open_state(pattern)[["t", "u", "sst"]].compute(), expected[["t", "u", "sst"]])
+
+
+def test_a_compressed_array_that_xarray_opened_is_unpacked_once_and_joined_into_one_piece(tmp_path, monkeypatch):
+    unpacked = []
+    slabs = adopting._Adopted.slabs
+    monkeypatch.setattr(adopting._Adopted, "slabs", lambda array: unpacked.append(array.key) or slabs(array))
+    pattern = str(write_members(tmp_path, "deflated"))
+    ds = xr.open_mfdataset(pattern, combine="nested", concat_dim="member", data_vars="all")
+    for _ in range(2):
+        analysed(ds.isel(time=0)).compute()
+    assert len(unpacked) == len(set(unpacked)) == 3 * 3
+    assert ds.t.data.npartitions == 9 and len(windows_of(ds.t.variable).pieces) == 3
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_one_netcdf_file_is_written_by_windows_as_xarray_would_write_it(tmp_path, monkeypatch, layout):
+    analysis = analysed(md.open_state(write_members(tmp_path, layout)))
+    analysis["is_warm"] = analysis.t > 0
+    analysis["rounded"] = analysis.sst.copy()
+    analysis.rounded.encoding = {"least_significant_digit": 1}
+    analysis.encoding["unlimited_dims"] = {"time"} if LAYOUTS[layout][1] else ()
+    md.io.write(analysis.compute(), tmp_path / "expected.nc")
+
+    through_library = set()
+    write = NetCDF4ArrayWrapper.__setitem__
+
+    def noted(array, key, values):
+        through_library.add(array.variable_name)
+        write(array, key, values)
+
+    monkeypatch.setattr(NetCDF4ArrayWrapper, "__setitem__", noted)
+    md.io.write(analysis, tmp_path / "new.nc")
+    compressed = {"t", "packed", "u", "kept"} if layout == "deflated" else set()
+    assert through_library == {"member", "rounded", *compressed}
+    new, expected = (xr.load_dataset(tmp_path / name, decode_cf=False) for name in ("new.nc", "expected.nc"))
+    xr.testing.assert_identical(new, expected)
+    with netCDF4.Dataset(tmp_path / "new.nc") as file:
+        assert file["t"][:].mask[..., -1].all()
+
+
+@pytest.mark.parametrize("rows", [(7, 7, 7, 3), (6, 9, 9), (24,)])
+def test_no_compressed_chunk_of_a_large_result_is_cut_by_a_block(tmp_path, monkeypatch, rows):
+    monkeypatch.setattr(netcdf_writer, "_CACHE_BYTES", 0)
+    ds = xr.Dataset({"t": (("level", "y", "x"), np.random.default_rng(0).normal(size=(3, 24, 50)))}).chunk(y=rows)
+    ds.t.encoding = {"zlib": True, "chunksizes": (1, 24, 50)}
+    md.io.write(ds, tmp_path / "new.nc")
+    new = xr.load_dataset(tmp_path / "new.nc")
+    assert new.equals(ds) and new.t.encoding["zlib"]
+    assert not (np.cumsum(rows)[:-1] % new.t.encoding["chunksizes"][1]).any()
+    assert len(rows) > 1 or new.t.encoding["chunksizes"] == (1, 24, 50)
+
+
+def test_many_runs_that_meet_the_end_of_a_file_or_a_closed_one_raise(tmp_path):
+    (tmp_path / "a").write_bytes(bytes(4 * 30 * 8))
+    extents = Extents.contiguous((40, 8), np.dtype("f4"), 0)
+    box = (slice(0, 40), slice(2, 5))
+    with open(tmp_path / "a", "rb") as file:
+        with pytest.raises(OSError, match="ends before"):
+            extents.read(file.fileno(), box)
+        with pytest.raises(OSError, match="Bad file descriptor"):
+            extents.write(file.fileno(), box, np.zeros((40, 3), "f4"))
+
+
+def test_drafts_are_flushed_as_they_fill_and_a_lost_write_is_not_forgotten(tmp_path, monkeypatch):
+    has_flushed = threading.Event()
+
+    def failing(draft):
+        has_flushed.set()
+        raise OSError("lost")
+
+    monkeypatch.setattr(flushing, "flush", failing)
+    monkeypatch.setattr(flushing, "_FEWEST_BYTES", 1)
+    monkeypatch.setattr(flushing._Flusher, "_filled", lambda _, shares=iter([0.0]): next(shares, 0.5))
+    (tmp_path / "draft").write_bytes(b"half")
+    with pytest.raises(OSError, match="lost"), flushing.flushing_behind([tmp_path / "draft"]):
+        assert has_flushed.wait(60)

@@ -27,9 +27,10 @@ from ..storage.copies import open_copy
 from ..storage.journal import settle, settled_matches
 from ..storage.locations import Location, PathLike, Remote, StorageOptions, absolute, files_below, is_pattern, locate
 from ..storage.stamps import FileStamp, RemoteStoreStamp, array_stamp, changed, guarded, stamped
-from .arrays import FileArray, OpenGroup, Scratch, as_dask
+from .arrays import FileArray, OpenGroup, as_dask
 from .ensemble import MEMBER, fields_of, stack_members
 from .grib import open_grib
+from .unpacking import Scratch
 
 Chunks = Mapping[Hashable, Any] | int | str | None
 GROUP = "mammoth_group"

@@ -39,12 +39,17 @@ def _adapters(ds: xr.Dataset) -> Iterator[Any]:
             yield layer[name]
 
 
-def _source_of(adapter: Any, paths: set[Location]) -> tuple[Path, Stamp] | None:
-    """Return the file or store that an adapter reads, with its stamp, if it is one of these."""
+def backend_of(adapter: Any) -> Any:
+    """Return the array of xarray's that reads the stored numbers."""
     backend = adapter
     while hasattr(backend, "array"):  # each step of xarray's decoding wraps the one before
         backend = backend.array
+    return backend
 
+
+def _source_of(adapter: Any, paths: set[Location]) -> tuple[Path, Stamp] | None:
+    """Return the file or store that an adapter reads, with its stamp, if it is one of these."""
+    backend = backend_of(adapter)
     zarr_array = getattr(backend, "_array", None)
     root = getattr(getattr(zarr_array, "store", None), "root", None)
     if zarr_array is not None and isinstance(root, Path) and root.resolve() in paths:

@@ -21,8 +21,9 @@ from ..storage.placing import naming_a_full_disk
 from ..storage.publishing import publishing
 from . import groups
 from .encoding import prepare
+from .netcdf_writer import write_netcdf
 from .packing import PackingError
-from .staging import compute, compute_on_threads, is_on_threads, staged_dataset
+from .staging import compute
 from .targets import check_free, check_output, wants_zarr
 
 
@@ -140,13 +141,4 @@ def _to_zarr(ds: xr.Dataset, store: Any, *, pack: bool, **options: Any) -> None:
 
 @_without_needless_warnings()
 def _to_netcdf(ds: xr.Dataset, file: Path, scratch: Location, *, group: str | None, pack: bool) -> None:
-    """Write a local netCDF file. The workers of a cluster hand over their chunks through the folder `scratch`."""
-    ds = prepare(ds, zarr=False, pack=pack)
-    if is_on_threads():
-        compute(ds.to_netcdf(file, engine="netcdf4", group=group, compute=False))
-        return
-
-    staged = staged_dataset(ds, scratch)
-    with dask.config.set(scheduler="threads"):  # decides xarray's kind of lock
-        writes = staged.to_netcdf(file, engine="netcdf4", group=group, compute=False)
-    compute_on_threads(writes)
+    write_netcdf(prepare(ds, zarr=False, pack=pack), file, scratch, group)

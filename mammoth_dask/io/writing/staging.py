@@ -88,15 +88,14 @@ def stage(arrays: Sequence[da.Array], folder: Location) -> tuple[list[StagedArra
     return staged, saves
 
 
-def staged_dataset(ds: xr.Dataset, folder: Location) -> xr.Dataset:
-    """Compute `ds` into `folder`. The result reads each chunk from there, a local one only once."""
-    ds = ds.copy()
-    lazy = [variable for variable in ds.variables.values() if variable.chunks]
-    places, saves = stage([variable.data for variable in lazy], folder)
-    compute(*saves)
-    for variable, place in zip(lazy, places):
-        variable.data = da.map_blocks(_take, _Opaque(place), chunks=place.chunks, meta=variable.data._meta)
-    return ds
+def staged_copies(arrays: Sequence[da.Array], folder: Location, alongside: Sequence[Any]) -> list[da.Array]:
+    """Compute arrays into `folder`, in one pass with `alongside`. The results read each chunk, a local one once."""
+    places, saves = stage(arrays, folder)
+    compute(*alongside, *saves)
+    return [
+        da.map_blocks(_take, _Opaque(place), chunks=place.chunks, meta=array._meta)
+        for array, place in zip(arrays, places)
+    ]
 
 
 class _Opaque:
