@@ -22,6 +22,7 @@ from ..io.tables.reading import read_for_call
 from ..methods.catalogue import METHODS
 from ..methods.filtering.inflation import AdaptiveInflation
 from ..methods.method import SOLVERS, Method
+from ..methods.observing.operator import Operator
 from ..observations.unit_columns import with_unit_columns
 from .digests import is_lazy
 from .external import External
@@ -120,6 +121,15 @@ class Job:
             raise ValueError(f"{file.name} defines no function {name!r}")
         return function
 
+    def _operator(self, given: Any) -> Any:
+        """Load an operator: "file.py:function", or a table with that as `function` and the keywords of `Operator`."""
+        settings = dict(given) if isinstance(given, Mapping) else {"function": given}
+        _check_keys(settings, [each.name for each in fields(Operator)], "operator")
+        if not isinstance(settings.get("function"), str):
+            raise ValueError(f'the operator {given!r} must name its function, as in function = "file.py:function"')
+        function = self._function(settings.pop("function"))
+        return Operator(function, **settings) if settings else function
+
     def _analysis(self) -> Callable[..., Any]:
         """Return the method of [method], with its keywords."""
         keywords = dict(self.settings["method"])
@@ -139,10 +149,10 @@ class Job:
         if "static" in keywords:
             keywords["static"] = self._state(keywords["static"])
         operator = keywords.get("operator")
-        if isinstance(operator, str):
-            keywords["operator"] = self._function(operator)
-        elif isinstance(operator, Mapping):
-            keywords["operator"] = {variable: self._function(text) for variable, text in operator.items()}
+        if isinstance(operator, Mapping) and "function" not in operator:
+            keywords["operator"] = {variable: self._operator(given) for variable, given in operator.items()}
+        elif operator is not None:
+            keywords["operator"] = self._operator(operator)
 
         others = {key: value for key, value in keywords.items() if key != "radius"}
         Method.of(SOLVERS[function], keywords["radius"], others)  # refuses a bad value before the first forecast
