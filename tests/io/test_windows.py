@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
+from xarray.backends.netCDF4_ import NetCDF4ArrayWrapper
 
 import mammoth_dask as md
 from mammoth_dask.dask_tools.windows import windows_of
+from mammoth_dask.io.states import adopting
 from mammoth_dask.io.states.arrays import FileArray
+from mammoth_dask.io.storage import flushing
 from mammoth_dask.io.storage.extents import Extents
 from mammoth_dask.io.writing import netcdf_writer
-from mammoth_dask.io.storage import flushing
-from mammoth_dask.io.states import adopting
-from xarray.backends.netCDF4_ import NetCDF4ArrayWrapper
 from tests.runtime.conftest import LOCAL
 
 SHAPE = (1, 3, 12, 70)
@@ -230,7 +230,8 @@ def test_drafts_are_flushed_as_they_fill_and_a_lost_write_is_not_forgotten(tmp_p
 
     monkeypatch.setattr(flushing, "flush", failing)
     monkeypatch.setattr(flushing, "_FEWEST_BYTES", 1)
-    monkeypatch.setattr(flushing._Flusher, "_filled", lambda _, shares=iter([0.0]): next(shares, 0.5))
+    shares = iter([0.0])
+    monkeypatch.setattr(flushing._Flusher, "_filled", lambda _: next(shares, 0.5))
     (tmp_path / "draft").write_bytes(b"half")
     with pytest.raises(OSError, match="lost"), flushing.flushing_behind([tmp_path / "draft"]):
         assert has_flushed.wait(60)

@@ -6,10 +6,9 @@ They are read through xarray's own handles and decoding, so the values are those
 from __future__ import annotations
 
 import os
-import uuid
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 

@@ -6,34 +6,26 @@ into a scratch file, and reads the windows from there.
 
 from __future__ import annotations
 
-import math
 import os
-import tempfile
-import threading
-import uuid
-from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import IO, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.array.core import normalize_chunks, slices_from_chunks
+from dask.array.core import slices_from_chunks
 from dask.task_spec import Task
 
 from ...dask_tools.windows import Box, WindowReader, read_chunk
-from ...runtime.cluster import active_client
 from ..formats.floats import hide_missing, is_own_number
 from ..formats.layouts import Compressed, classic_layouts, hdf5_layouts
 from ..formats.locks import NETCDF_LOCK
 from ..formats.packing import Packing
-from ..formats.truncation import classic_arrays
 from ..storage.extents import IS_SUPPORTED, Extents
 from ..storage.stamps import FileStamp, changed
 from .unpacking import Scratch, has_whole_chunks, is_worth_unpacking, slab_boxes

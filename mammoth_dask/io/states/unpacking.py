@@ -1,4 +1,4 @@
-"""Arrays that have no windows, since they are compressed. Each process unpacks them once, and reads windows from there."""
+"""Compressed arrays have no windows. Each process unpacks them once into a scratch file, and reads from there."""
 
 from __future__ import annotations
 

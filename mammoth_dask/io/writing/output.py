@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask
 import xarray as xr
 
 from ...runtime.cluster import check_versions

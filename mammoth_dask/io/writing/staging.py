@@ -18,7 +18,6 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-import xarray as xr
 from dask.system import CPU_COUNT
 
 from ..storage.locations import Location, Remote
