@@ -88,8 +88,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        if name == "io":
-            return import_module(f"{__name__}.io")
+        if name in ("io", "operators"):
+            return import_module(f"{__name__}.{name}")
         if name not in _MODULES:
             raise AttributeError(f"mammoth_dask has no {name!r}; it offers {', '.join(_MODULES)}")
         value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
