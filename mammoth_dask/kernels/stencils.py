@@ -38,6 +38,12 @@ def variable_of(key: str) -> str:
     return key.removeprefix(COLUMN_OF)
 
 
+def distinct(*arrays: np.ndarray) -> np.ndarray:
+    """Return the distinct indices in some arrays, in order. `np.unique` hashes them, which is many times slower."""
+    numbers = np.sort(np.concatenate(arrays, axis=None))
+    return numbers[np.diff(numbers, prepend=-1) > 0]
+
+
 @dataclass(frozen=True)
 class Surface:
     """Some points of a grid's horizontal plane, in the order of their flat indices."""
@@ -170,9 +176,9 @@ class StencilGrid(NamedTuple):
         points, _ = self.corners(location.take(rows), every, without=[self.levels])
         wide = rows[stencils.is_wide[rows]]
         if surface is None or not len(wide):
-            return np.unique(points)
+            return distinct(points)
         others, _ = self.corners(location.take(wide), every, without=[self.levels, *surface.dims])
-        return np.union1d(points, np.unique(others)[:, None] + surface.points)
+        return distinct(points, distinct(others)[:, None] + surface.points)
 
     def footprint_points(self, location: Location, stencils: Stencils, surface: Surface | None) -> np.ndarray:
         """Return the sorted points that the footprints of observations without columns may read."""
@@ -180,7 +186,7 @@ class StencilGrid(NamedTuple):
         if surface is None or not len(wide):
             return np.empty(0, np.int64)
         others = [self.flat(index, without=surface.dims) for index in location.take(wide).touched()]
-        return np.sort(np.unique(others)[:, None] + surface.points, axis=None)
+        return np.sort(distinct(*others)[:, None] + surface.points, axis=None)
 
 
 def cell_entries(points: np.ndarray, weights: np.ndarray) -> Entries:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..geometry.locate import Location
 from ..grids.blocks import Blocks
-from ..kernels.stencils import Stencils, Surface
+from ..kernels.stencils import Stencils, Surface, distinct
 from .grouping import Grouping, places_by_block
 from .surfaces import Stencilled
 
@@ -55,9 +55,9 @@ def find_strips(blocks: Blocks, location: Location, needed: np.ndarray, home: np
         reader, owning = divmod(link, len(blocks))
         needs[reader].append(owning)
 
-    distinct, first = np.unique(np.concatenate(points), return_index=True)
+    wanted, first = np.unique(np.concatenate(points), return_index=True)
     by_owner = places_by_block(np.concatenate(owners)[first])
-    return Strips({block: distinct[places] for block, places in by_owner.items()}, dict(needs))
+    return Strips({block: wanted[places] for block, places in by_owner.items()}, dict(needs))
 
 
 def stencil_strips(
@@ -84,7 +84,7 @@ def stencil_strips(
         columns = grid.column_points(where, own, surface)
         if at_home and (grid.levels is None or blocks.shape[grid.levels] == 1):  # spare listing the block's own levels
             columns = columns[blocks.holding(np.unravel_index(columns, grid.shape)) != block]
-        points = np.union1d(grid.on_all_levels(columns), grid.footprint_points(where, own, surface))
+        points = distinct(grid.on_all_levels(columns), grid.footprint_points(where, own, surface))
         by_owner = places_by_block(blocks.holding(np.unravel_index(points, grid.shape)))
         if at_home:
             by_owner.pop(block, None)
@@ -119,5 +119,5 @@ def _united(parts: Iterable[Mapping[int, np.ndarray | list[int]]]) -> dict[int, 
     by_block = defaultdict(list)
     for part in parts:
         for block, numbers in part.items():
-            by_block[block].append(numbers)
-    return {block: np.unique(np.concatenate(by_block[block])) for block in sorted(by_block)}
+            by_block[block].append(np.asarray(numbers))
+    return {block: distinct(*by_block[block]) for block in sorted(by_block)}

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import cloudpickle
 import dask
 import dask.dataframe as dd
 import numba
@@ -9,10 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from click.testing import CliRunner
 
 import mammoth_dask as md
+from mammoth_dask.cli import main
 from mammoth_dask.functions.fingerprint import fingerprint
 from mammoth_dask.functions.reading import names_read
+from mammoth_dask.kernels.trigger import TriggerWork
 
 MEMBERS = 5
 DEPTHS = np.array([5.0, 20, 50, 120])
@@ -155,6 +159,21 @@ def test_mixed_rows_give_the_same_bits_for_any_blocks_and_tables(method):
     lazy = dd.from_pandas(table.assign(size_units="m"), npartitions=3)
     with dask.config.set({"mammoth.rows-per-task": 15}):
         xr.testing.assert_identical(method(ds.chunk(x=6, y=5), lazy, **SETTINGS).compute(), whole)
+
+
+@quiet
+def test_a_share_of_a_trigger_carries_its_stencils_samples_to_another_worker(monkeypatch):
+    ds = ocean()
+    table = mixed_table(ds)
+    expected = priors_of(ds, table, radius=RADIUS, operator=MIXED)
+    run = TriggerWork.run
+
+    def elsewhere(work, start, stop):
+        return run(cloudpickle.loads(cloudpickle.dumps(work.share(start, stop))), 0, stop - start)
+
+    monkeypatch.setattr(TriggerWork, "run", elsewhere)
+    monkeypatch.setattr(TriggerWork, "ceiling", 7)
+    np.testing.assert_array_equal(priors_of(ds, table, radius=RADIUS, operator=MIXED), expected)
 
 
 @quiet
@@ -459,6 +478,53 @@ def test_the_fingerprint_follows_the_function_and_every_setting():
     others = [scaled(2), scaled(1, units="K"), scaled(1, column=True), scaled(1, footprint=3)]
     assert scaled(1) == scaled(1)
     assert len({scaled(1), *others}) == 5
+
+
+JOB = """
+members = "members.nc"
+observations = "rows*.csv"
+store = "cycles.zarr"
+
+[method]
+name = "letkf"
+radius = 25
+
+[method.operator]
+top = "instruments.py:top"
+sum = {function = "instruments.py:total", units = "K", column = true, footprint = 17}
+"""
+INSTRUMENTS = """
+import mammoth_dask as md
+top = md.Operator(lambda state: state.t[:, 0], column=True)
+def total(state):
+    return state.t[:, :2].sum(axis=1)
+"""
+
+
+@pytest.mark.slow
+def test_a_job_takes_operators_and_resumes_only_with_the_same(tmp_path):
+    ds = ocean()[["t"]].fillna(10)
+    table = rows_in(ds, 4, variable=["top", "sum"] * 2, value=[10.5, 21] * 2).round(3)
+    ds.to_netcdf(tmp_path / "members.nc")
+    table.to_csv(tmp_path / "rows1.csv", index=False)
+    (tmp_path / "instruments.py").write_text(INSTRUMENTS)
+
+    def run(job):
+        (tmp_path / "job.toml").write_text(job)
+        return CliRunner().invoke(main, ["cycle", str(tmp_path / "job.toml")])
+
+    assert run(JOB).exit_code == 0
+    table.to_csv(tmp_path / "rows2.csv", index=False)
+    assert run(JOB.replace("17", "18")).exit_code == 1
+    assert run(JOB).exit_code == 0
+
+    operators = {
+        "top": md.Operator(lambda state: state.t[:, 0], column=True),
+        "sum": md.Operator(lambda state: state.t[:, :2].sum(axis=1), column=True, footprint=17),
+    }
+    for _ in range(2):
+        ds = md.letkf(ds, table, radius=25, operator=operators).compute()
+    np.testing.assert_allclose(md.open_cycles(tmp_path / "cycles.zarr").t[-1], ds.t)
 
 
 def test_the_names_that_a_function_reads_are_known_only_where_its_code_settles_them():
