@@ -44,8 +44,12 @@ def fingerprint(function: Any, *, logs: bool = True) -> str:
 
     With `logs=False`, it ignores the lists that the function only appends to. They cannot change its result.
     """
-    description = _describe(function, seen={}, attributes=(), logs=logs)
-    return xxhash.xxh3_128_hexdigest(repr(description).encode())
+    return xxhash.xxh3_128_hexdigest(description(function, logs=logs).encode())
+
+
+def description(function: Any, *, logs: bool = False) -> str:
+    """Return the text that is hashed. It holds every name that the function's code and its helpers' code use."""
+    return repr(_describe(function, seen={}, attributes=(), logs=logs))
 
 
 def _describe(value: Any, seen: dict[int, int], attributes: tuple[str, ...], logs: bool) -> Any:

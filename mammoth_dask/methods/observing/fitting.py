@@ -27,6 +27,7 @@ from .winds import pair_of
 
 _POSITION = {"latitude": "_latitude", "longitude": "_longitude"}
 """The columns that hold a row's position in degrees, for an operator that asks for it."""
+_SMALL_PARAMETER = 2**12
 
 
 class _Footprint(NamedTuple):
@@ -137,8 +138,7 @@ def _instrument(
     profiles, coordinates = _levels(call) if operator.column else ({}, [])
     declared = [source for source, _ in reads.values()]
     coordinates += [each for each in declared if _is_placed_coordinate(call, each)]
-    # Every block holds a parameter whole, so it is sampled only for a function that names it.
-    parameters = [each for each in call.parameters if each in declared or may_read(operator.function, each)]
+    parameters = [each for each in call.parameters if each in declared or _is_shown(call, operator, each)]
     offered = list(dict.fromkeys([*call.on_grid, *coordinates, *parameters, *profiles]))
 
     variables = {}
@@ -185,6 +185,14 @@ def _to_corrected(call: Call, name: str | None, units: str | None) -> Conversion
     except ValueError:  # they measure different things, which is the user's to judge
         return None
     return None if factor == 1 else Conversion(name, units, own)
+
+
+def _is_shown(call: Call, operator: Operator, parameter: str) -> bool:
+    """Tell whether to sample a parameter. Every block holds it whole, so a large one must be named in the function."""
+    read = names_read(operator.function)
+    if read is not None:
+        return parameter in read
+    return call.ds.variables[parameter].size <= _SMALL_PARAMETER or may_read(operator.function, parameter)
 
 
 def _checked(conversion: Conversion) -> Conversion:
