@@ -524,7 +524,7 @@ def test_a_job_takes_operators_and_resumes_only_with_the_same(tmp_path):
     }
     for _ in range(2):
         ds = md.letkf(ds, table, radius=25, operator=operators).compute()
-    np.testing.assert_allclose(md.open_cycles(tmp_path / "cycles.zarr").t[-1], ds.t)
+    np.testing.assert_allclose(xr.open_zarr(tmp_path / "cycles.zarr", consolidated=False).t[-1], ds.t)
 
 
 def test_the_names_that_a_function_reads_are_known_only_where_its_code_settles_them():
