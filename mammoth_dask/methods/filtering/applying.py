@@ -77,6 +77,7 @@ class _FieldSet(NamedTuple):
     target: _Storage
     lowest: np.ndarray
     highest: np.ndarray
+    names: list[str]
     kept: np.ndarray | None
     """For surface fields, which points of the work update them. It is None if all points do."""
 
@@ -175,8 +176,13 @@ class Members:
             counts = [math.prod(self.targets[name].shape[len(self.state.shape) :]) // self.rules.size for name in names]
             lowest, highest = np.repeat([self.rules.variables[name][1:] for name in names], counts, axis=0).T.copy()
             source = source._replace(values=read_only(source.values))
-            field_sets.append(_FieldSet(source, target, lowest, highest, self.at_surface.get(names[0])))
+            field_sets.append(_FieldSet(source, target, lowest, highest, names, self.at_surface.get(names[0])))
         return field_sets
+
+    @property
+    def order(self) -> list[str]:
+        """The variables in the order in which `act` gives their fields, where every point updates them all."""
+        return [name for field_set in self._field_sets for name in field_set.names]
 
     def _member_axis(self, name: str) -> int:
         return len(self.state.shape) + self.rules.variables[name].member
