@@ -80,8 +80,10 @@ class Layout:
 
     def point_bytes(self, names: Iterable[str] | None = None) -> int:
         """Return the bytes that these variables, by default all, take at one point."""
+        if names is None:  # a block holds a parameter only once
+            names = [name for name, variable in self.variables.items() if not variable.is_everywhere]
         total = 0
-        for name in self.variables if names is None else names:
+        for name in names:
             values = self.ds.variables[name]
             entries = math.prod(size for dim, size in values.sizes.items() if dim not in self.dims)
             total += entries * values.dtype.itemsize
