@@ -6,6 +6,7 @@ serves on all grids.
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -64,10 +65,18 @@ class Wanting(NamedTuple):
             rows &= table.columns.get(SAMPLED, np.True_) & ~whole_columns(table)
         return rows
 
-    def giving(self, columns: Sequence[str], table: Table) -> set[str]:
-        """Return those of `columns` that some of these rows have a number in."""
+    def giving(self, columns: Sequence[LevelColumn], table: Table) -> set[tuple[str, ...]]:
+        """Return each combination of `columns` in which one of these rows has numbers.
+
+        A bare `z` is left out beside a height or an altitude, since a radar's counts from its antenna.
+        """
         rows = self(table)
-        return {column for column in columns if np.isfinite(table.numbers(column)[rows]).any()}
+        given = {each: np.isfinite(table.numbers(each.name)[rows]) for each in columns}
+        for bare, named in product(columns, columns):
+            if bare.kind is Upward.LENGTH and named.kind not in (Upward.LENGTH, Upward.PRESSURE):
+                given[bare] &= ~given[named]
+        codes = np.unique(sum(marks.astype(np.int64) << bit for bit, marks in enumerate(given.values())))
+        return {tuple(each.name for bit, each in enumerate(columns) if code >> bit & 1) for code in codes}
 
 
 def columns_to_convert(
@@ -78,10 +87,11 @@ def columns_to_convert(
     others = [each for each in candidates if each.name != own.column and _is_another_measure(each, own.vertical)]
     if not others:
         return []
-    used = set().union(*table.collect(partial(wanting.giving, [each.name for each in others])))
-    others = [each for each in others if each.name in used]
-    _refuse_rivals(others, own.name)
-    return others
+    combinations = set().union(*table.collect(partial(wanting.giving, others)))
+    for names in sorted(combinations):
+        _refuse_rivals([each for each in others if each.name in names], own.name)
+    used = [each for each in others if any(each.name in names for names in combinations)]
+    return sorted(used, key=lambda each: each.kind is Upward.LENGTH)
 
 
 def _is_another_measure(column: LevelColumn, vertical: Vertical) -> bool:

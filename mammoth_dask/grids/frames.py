@@ -21,7 +21,7 @@ from ..observations.table import Table
 from ..observations.times import seconds, time_column
 from ..units import convert
 from .axes import Frame, Mapped, Spatial
-from .levels import matching_column
+from .levels import above_the_ground, counts_from, matching_column
 from .radius import DURATIONS, HORIZONTAL, LOG, SPHERE, Cutoff, EllipseSizes
 
 
@@ -424,6 +424,9 @@ class Frames:
         if self.table.find(*levels.columns):
             return levels.columns
         found = matching_column(self.candidates, levels.columns[0], levels.values, levels.vertical)
+        is_above_the_sea = "altitude" in levels.columns and not levels.vertical.ocean
+        if found and is_above_the_sea and counts_from(self.table, found) == "ground":
+            raise above_the_ground(found, levels.name)
         return (*levels.columns, found) if found else levels.columns
 
     def _with_period(self, axis: Spatial) -> Spatial:

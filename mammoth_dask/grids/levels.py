@@ -9,6 +9,7 @@ import xarray as xr
 
 from ..conventions.vertical import Vertical, direction
 from ..observations.polls import Summary
+from ..observations.roles import words
 from ..observations.schema import LevelColumn, Upward, level_unit, upward_kind
 from ..observations.table import Table
 from ..units import convert
@@ -16,6 +17,8 @@ from ..units import convert
 _METRES = re.compile(r"m|met(er|re)s?|gpm", re.IGNORECASE)
 _PASCALS = re.compile(r"pa|pascals?", re.IGNORECASE)
 _HECTOPASCALS = re.compile(r"hpa|hectopascals?|mb|mbars?|millibars?", re.IGNORECASE)
+_FROM_THE_GROUND = {"agl", "ground", "surface"}
+_FROM_THE_SEA = {"msl", "amsl", "asl", "sea"}
 _MOST_HECTOPASCALS = 1200
 _WAVES = 1.0
 """How far above the sea's surface a row may seem to lie, in the state's unit, without a say in the column's sign."""
@@ -42,6 +45,24 @@ def matching_column(
             f"name one of them {name!r}"
         )
     return found[0] if found else None
+
+
+def counts_from(table: Table, column: str) -> str | None:
+    """Return "ground" or "sea" for a column of heights, by its standard name or else its name, or None."""
+    declared = table.attrs_of(column).get("standard_name")
+    if declared:
+        return "ground" if declared == "height" else "sea"
+    said = set(words(column))
+    if said & _FROM_THE_GROUND and not said & _FROM_THE_SEA:
+        return "ground"
+    return "sea" if said & {*_FROM_THE_SEA, "alt", "altitude"} else None
+
+
+def above_the_ground(column: str, name: str) -> ValueError:
+    return ValueError(
+        f"the column {column!r} counts from the ground, but {name!r} of ds from the sea: add the ground's elevation, "
+        f"and call the column 'altitude'"
+    )
 
 
 def read_levels(table: Table, column: str, name: str, levels: xr.Variable, vertical: Vertical) -> np.ndarray:

@@ -56,8 +56,8 @@ def refuse_unplaced_columns(table: Table, name: str, is_unplaced: np.ndarray) ->
     """Refuse the rows of column operators that lack a position along a vertical that is not open."""
     rows = whole_columns(table) & is_unplaced
     rule = (
-        f"a column's row without a vertical position would be fully correlated with levels that are independent of "
-        f"each other, or lie in no cell. Give it a position, add {name!r}: np.inf to the radius, or use md.letkf with "
-        f"a radius that is a distance"
+        f"this row of a column operator would act on all levels alike, which neither radius='cell' nor a covariance "
+        f"that falls off between levels allows. Give it a vertical position, or give a radius such as "
+        f"{{'horizontal': ..., {name!r}: np.inf}}"
     )
     table.refuse(rows, name, np.broadcast_to(np.nan, len(table)), rule)

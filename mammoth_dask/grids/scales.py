@@ -10,17 +10,14 @@ import xarray as xr
 from ..conventions.counterparts import counterpart
 from ..conventions.vertical import Vertical
 from ..geometry.locate import ROWS, Location, profiles_at
-from ..observations.roles import words
 from ..observations.schema import LevelColumn, Upward
 from ..observations.table import Table
 from ..units import convert
 from .layout import Layout, placing
-from .levels import read_levels
+from .levels import above_the_ground, counts_from, read_levels
 from .sea_pressure import depth_at, pressure_at
 
 _DECIBARS = re.compile(r"db|dbars?|decibars?", re.IGNORECASE)
-_ABOVE_GROUND = {"agl", "ground", "surface"}
-_ABOVE_SEA = {"msl", "amsl", "asl", "sea", "alt", "altitude"}
 _UNDER_THE_GROUND = 200.0
 """Metres below the lowest level, which most rows cannot be if their heights count from the sea."""
 
@@ -204,23 +201,16 @@ def _without_the_state(layout: Layout, own: Scale, column: LevelColumn, what: st
 
 def _check_datum(table: Table, column: LevelColumn, source: Scale) -> bool:
     """Refuse heights that count from another zero than the state's. Return whether the column leaves that open."""
-    declared = table.attrs_of(column.name).get("standard_name")
-    said = set(words(column.name))
-    is_above_ground = declared == "height" or (not declared and bool(said & _ABOVE_GROUND) and not said & _ABOVE_SEA)
-    is_above_sea = not is_above_ground and bool(declared or said & _ABOVE_SEA)
+    datum = counts_from(table, column.name)
     state_is_above_ground = source.values.attrs.get("standard_name") == "height"
-
-    if is_above_ground and not state_is_above_ground:
-        raise ValueError(
-            f"the column {column.name!r} counts from the ground, but {source.name!r} of ds from the sea: add the "
-            f"ground's elevation, and call the column 'altitude'"
-        )
-    if is_above_sea and state_is_above_ground:
+    if datum == "ground" and not state_is_above_ground:
+        raise above_the_ground(column.name, source.name)
+    if datum == "sea" and state_is_above_ground:
         raise ValueError(
             f"the column {column.name!r} counts from the sea, but {source.name!r} of ds from the ground, by its "
             f"standard name: give ds a variable 'altitude', or subtract the ground's elevation and write 'height'"
         )
-    return not (is_above_sea or state_is_above_ground)
+    return datum is None and not state_is_above_ground
 
 
 def _what(column: LevelColumn, vertical: Vertical) -> str:

@@ -165,6 +165,40 @@ def test_rows_with_and_without_positions():
     np.testing.assert_allclose(result.t, expected, atol=1e-10)
 
 
+def test_a_column_beside_profiles():
+    ds = ocean()
+    columns = pd.DataFrame({"x": [2.5, 6], "y": [1, 4.2], "variable": "mean", "value": 1.0, "error": 0.5})
+    means = [ds.t.interp(x=row.x, y=row.y).mean("depth") for row in columns.itertuples()]
+    priors = np.vstack([priors_of(ds, profiles()), means])
+    table = pd.concat([profiles(), columns], ignore_index=True)
+    operator = {"mean": md.Operator(lambda state: state.t.mean(axis=1), column=True)}
+
+    result = md.letkf(ds, table, radius={"horizontal": 4, "depth": 300}, operator=operator, blocks=BLOCKS)
+    expected = by_brute_force(ds, table, 4, np.where(table.depth.isna(), INF, 300), priors)
+    np.testing.assert_allclose(result.t, expected, atol=1e-10)
+
+
+def test_in_a_serial_step_a_row_without_a_level_is_near_rows_at_any():
+    """Both rows have the weight 1 at the deep point and at each other, so there the EnSRF is a Kalman filter."""
+    ds = ocean()[["t"]]
+    deep = ds.t.sel(depth=3000, y=2, x=3)
+    priors = np.stack([deep, deep + ds.t.sel(depth=0, y=2, x=3)])
+    table = pd.DataFrame({"x": 3, "y": 2, "depth": [3000, np.nan], "variable": ["t", "ends"], "value": [2.0, -1]})
+    table["error"] = 0.5
+    operator = {"ends": md.Operator(lambda state: state.t[:, 0] + state.t[:, -1], column=True)}
+    result = md.ensrf(ds, table, radius={"horizontal": 4, "depth": 300}, operator=operator)
+    expected = etkf(deep.values, priors, table, 1.0)
+    np.testing.assert_allclose(result.t.sel(depth=3000, y=2, x=3).mean(), expected.mean(), atol=1e-10)
+
+
+def test_barnes_needs_positions_even_with_priors():
+    rows = {"x": [1, np.nan], "y": 1, "value": [1.0, 50], "h": 0.0}
+    ds = xr.zeros_like(ocean()[["ssh"]].mean("member"))
+    with pytest.warns(UserWarning, match="1 with no position"):
+        result = md.barnes(ds, rows, prior="h", radius=INF, length_scale=2)
+    np.testing.assert_allclose(result.ssh, 1)
+
+
 def test_a_row_that_is_sampled_needs_its_position():
     with pytest.raises(ValueError, match="no column 'depth'"):
         md.letkf(ocean(), profiles().drop(columns="depth"), radius={"horizontal": 4, "depth": INF})
