@@ -148,6 +148,8 @@ class Job:
             keywords["inflation"] = AdaptiveInflation(**inflation)
         if "static" in keywords:
             keywords["static"] = self._state(keywords["static"])
+        if isinstance(keywords.get("forward"), str):
+            keywords["forward"] = self._function(keywords["forward"])
         operator = keywords.get("operator")
         if isinstance(operator, Mapping) and "function" not in operator:
             keywords["operator"] = {variable: self._operator(given) for variable, given in operator.items()}
