@@ -21,8 +21,11 @@ from ..cycling.job import Job
 from ..demo import main as run_demo
 from ..io import check_output, open_state, write
 from ..io.storage.copies import local_file, uploaded_to
+from ..io.storage.journal import settled_matches
 from ..io.storage.locations import locate
 from ..io.tables.reading import read_observations
+from ..io.writing.members import member_targets, write_files
+from ..io.writing.targets import check_targets, wants_zarr
 from ..methods.catalogue import METHODS
 from ..methods.diagnostics.plan import plan as plan_of
 from ..methods.keywords import Keyword, Spelling
@@ -200,6 +203,23 @@ def _users_functions(file: Path, given: Collection[str]) -> Callable[..., Any]:
     return partial(run, trigger=defined["trigger"], aggregate=defined["aggregate"])
 
 
+def _writer(
+    output: str, background: str, overwrite: bool, storage_options: dict[str, Any] | None, opening: Any
+) -> Callable[[Any], None]:
+    """Refuse an output that cannot be written, and return the function that writes it."""
+    if not re.search(r"\{member\b", output):
+        target = locate(output, storage_options)
+        check_output(target, overwrite)
+        return partial(write, path=target, overwrite=overwrite)
+
+    templates = settled_matches(background, (opening or {}).get("storage_options") or storage_options)
+    targets = member_targets(output, templates, storage_options)
+    if any(map(wants_zarr, targets)):
+        raise ValueError(f"{targets[0]} would be a restart file, which is netCDF: leave out {{member}} to write Zarr")
+    check_targets(targets, overwrite)
+    return partial(write_files, templates=templates, targets=targets, overwrite=overwrite, group=None, with_times=False)
+
+
 @click.group()
 @click.version_option(__version__, prog_name="mammoth-dask")
 def main() -> None:
@@ -207,7 +227,13 @@ def main() -> None:
 
 
 @main.command()
-@click.option("-o", "--output", required=True, metavar="PATH", help="netCDF, or Zarr if it ends in .zarr.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="PATH",
+    help="netCDF, or Zarr if it ends in .zarr. With {member}, as in 'next{member:03}.nc', each member's restart file.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 @click.option("--functions", type=spellings.FileOrUrl(), help="A Python file that defines trigger and aggregate.")
 @click.option("--quiet", is_flag=True, help="Show no progress bar.")
@@ -236,13 +262,13 @@ def analyse(
             file = stack.enter_context(local_file(locate(functions, storage_options))) if functions else None
         stack.enter_context(_without_tracebacks(file))
         apply = _users_functions(file, _given(options)) if file else _built_in(str(method), _given(options))
-        check_output(target, overwrite)
+        write_output = _writer(output, options["background"], overwrite, storage_options, options["opening"])
 
         stack.enter_context(_connected(scheduler))
         ds, keywords = _read(options, storage_options)
         analysis = apply(ds, **keywords)
         with monitor(progress=not quiet) as report:
-            write(analysis, target, overwrite=overwrite)
+            write_output(analysis)
     click.echo(f"{report}\nWrote {target}")
 
 

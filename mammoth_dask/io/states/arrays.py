@@ -181,7 +181,9 @@ def _folder(group: str | None) -> str:
     return f"/{(group or '').strip('/')}".rstrip("/")
 
 
-def as_dask(arrays: Sequence[FileArray], chunks: tuple[tuple[int, ...], ...], name: str, is_stacked: bool) -> da.Array:
+def as_dask(
+    arrays: Sequence[WindowReader], chunks: tuple[tuple[int, ...], ...], name: str, is_stacked: bool
+) -> da.Array:
     """Return one file's array as a Dask array, or with `is_stacked` those of several along a new first axis."""
     boxes = list(zip(np.ndindex(*map(len, chunks)), slices_from_chunks(chunks)))
     tasks = {}

@@ -70,9 +70,7 @@ def write_members(
         If a path is taken, another run is writing it, or the disk is full.
     """
     sources = settled_matches(templates, storage_options)
-    targets = _targets(paths, len(sources), storage_options)
-    if isinstance(paths, str | os.PathLike):
-        _check_numbering(sources, targets)
+    targets = member_targets(paths, sources, storage_options)
     dataset = ds.to_dataset() if isinstance(ds, xr.DataArray) else ds
     write_files(dataset, sources, targets, overwrite=overwrite, group=group, with_times=False)
 
@@ -205,14 +203,18 @@ def member_dimension(ds: xr.Dataset) -> str | None:
     return max(members_of(ds), key=ds.sizes.__getitem__, default=None)
 
 
-def _targets(paths: PathLike | Sequence[PathLike], count: int, storage_options: StorageOptions) -> list[Location]:
-    if isinstance(paths, str | os.PathLike):
-        paths = _filled_in(os.fspath(paths), count)
-    targets = [absolute(locate(path, storage_options)) for path in paths]
+def member_targets(
+    paths: PathLike | Sequence[PathLike], templates: list[Location], storage_options: StorageOptions
+) -> list[Location]:
+    """Return where each member is to be written."""
+    listed = _filled_in(os.fspath(paths), len(templates)) if isinstance(paths, str | os.PathLike) else paths
+    targets = [absolute(locate(path, storage_options)) for path in listed]
     if len(set(map(resolved, targets))) < len(targets):
         raise ValueError(
             f"several members would be written to {targets[0]} or another one file: put {{member}} in the pattern"
         )
+    if listed is not paths:
+        _check_numbering(templates, targets)
     return targets
 
 
