@@ -325,3 +325,58 @@ def test_the_tools_take_the_model(expected):
     assert "each after a run of forward" in repr(md.plan(DS, radius=6, observations=TABLE, forward=lambda ds: 1 / 0))
     with pytest.raises(TypeError, match="Use md.letkf"):
         md.cross_validate(md.esmda, DS, TABLE, radius=6, forward=heads)
+
+
+def test_parameters_alone_need_no_positions():
+    ds = xr.Dataset({"slope": DS.k[:, 0].drop_vars("x"), "shape": (("member", "term"), DS.k.values[:, 1:4])})
+    together = lambda ds: np.column_stack([ds.slope, ds["shape"]])
+    table = TABLE.drop(columns="x")
+    result = md.esmda(ds, table, lambda ds: MODEL[:, :4] @ together(ds).T, radius=np.inf, update=["slope", "shape"])
+    mean, covariance = kalman(together(ds), MODEL[:, :4], table)
+    np.testing.assert_allclose(together(result).mean(axis=0), mean, atol=1e-10)
+    np.testing.assert_allclose(np.cov(together(result).T), covariance, atol=1e-10)
+    assert set(result.coords) == {"member"}
+
+
+@pytest.mark.parametrize("as_fields", [False, True])
+def test_a_field_and_a_parameter_have_one_kalman_step_with_an_infinite_radius(as_fields):
+    ds = DS.assign(offset=("member", RNG.normal(size=MEMBERS)))
+    together = lambda ds: np.column_stack([ds.k, ds.offset])
+    model = np.column_stack([np.eye(POINTS)[TABLE.x.astype(int)], np.ones(ROWS)])
+    if as_fields:
+        table, forward = TABLE, lambda ds: (ds.k + ds.offset).to_dataset(name="head")
+    else:
+        table, forward = TABLE.drop(columns="x"), lambda ds: model @ together(ds).T
+    result = md.esmda(ds, table, forward, radius=np.inf, update=["k", "offset"], outputs=["dfs"])
+    mean, covariance = kalman(together(ds), model, TABLE)
+    np.testing.assert_allclose(together(result).mean(axis=0), mean, atol=1e-10)
+    np.testing.assert_allclose(np.cov(together(result).T), covariance, atol=1e-10)
+    np.testing.assert_allclose(
+        result.degrees_of_freedom, np.trace(model @ covariance @ model.T / TABLE.error.values**2)
+    )
+
+
+def test_keywords_may_be_only_for_the_models_state():
+    ds = DS.k[:, 0].drop_vars("x").to_dataset(name="rate")
+    x = xr.DataArray(np.arange(POINTS), {"x": DS.x})
+    forward = lambda ds: (ds.rate * np.sin(x)).to_dataset(name="head").assign(wet=x != 8)
+    table = TABLE.assign(x=TABLE.x + POINTS)
+    result = two_steps(forward, table, ds, update="rate", periodic={"x": POINTS}, blocks={"x": 9}, mask="wet")
+    used = TABLE[TABLE.x != 8]
+    mean, _ = kalman(np.column_stack([ds.rate] * 2), np.outer(np.sin(used.x), [1, 0]), used)
+    assert result.rate.mean() == pytest.approx(mean[0])
+
+
+def test_an_entry_of_the_radius_for_time_interpolates_between_the_models_times():
+    growth = xr.DataArray([1.0, 3.0], {"time": pd.to_datetime(["2020-01-01", "2020-01-03"])})
+    table = TABLE.assign(time=pd.Timestamp("2020-01-01 12:00"))
+    result = two_steps(lambda ds: heads(ds) * growth, table, radius={"horizontal": 6, "time": "1 day"})
+    xr.testing.assert_allclose(result, two_steps(lambda ds: 1.5 * at_rows(ds)))
+
+
+def test_rows_of_whole_columns_have_no_vertical_limit():
+    deep = (DS.k * xr.DataArray([1.0, 0.5, 2.0], {"depth": [0.0, 10, 30]})).to_dataset(name="k")
+    total = md.Operator(lambda state: state.k.sum(axis=-1), column=True)
+    keywords = {"radius": {"horizontal": 6, "depth": 5}, "operator": total}
+    result = md.esmda(deep, TABLE, lambda ds: ds, steps=1, **keywords)
+    xr.testing.assert_allclose(result, md.letkf(deep, TABLE, **keywords))

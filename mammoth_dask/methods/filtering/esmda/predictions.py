@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ....observations.table import Table
+from ....observations.table import WHOLE_COLUMN, Table
 from ....planning.losses import NO_PRIOR
 from ....planning.verdicts import as_judged
 from ...keywords import Bounds
 from ...method import Method
 from ...observing.call import member_of
 from ...observing.columns import QUANTITY
-from ...observing.keywords import ObservingKeywords
+from ...observing.keywords import OF_COLUMNS, ObservingKeywords
 from ...observing.measurements import Quantity, value_column
-from .fields import Sampled, fitted
+from .fields import Sampled
+from .fitting import Fitted
 
 PREDICTED = "_predicted"
 """The column of priors."""
@@ -29,6 +30,8 @@ class Predictions:
     """What reads the errors, as the keyword does."""
     quantities: tuple[Quantity, ...] = ()
     """What the rows observed, if the model gave a state. Their values and errors are then converted already."""
+    fitted: Fitted | None = None
+    """The keywords for the unknowns, if some of the call's may be only for the model's state."""
     are_known: bool = True
 
     @classmethod
@@ -36,7 +39,11 @@ class Predictions:
         """Return priors of zero, with which to check and plan a call before the model runs."""
         member = member_of(ds, method.observing.member)
         zeros = np.broadcast_to(0.0, (len(table), ds.sizes[member] if member else 1))
-        return replace(cls.of_array(table, zeros, None, method.observing), are_known=False)
+        fitted = Fitted.of(method, ds, other=None)
+        table = fitted.table(table)
+        if method.observing.has_column_rows(table):
+            table = table.assign(**{OF_COLUMNS: np.ones(len(table), bool)})
+        return replace(cls.of_array(table, zeros, None, method.observing), fitted=fitted, are_known=False)
 
     @classmethod
     def of_array(cls, table: Table, priors: np.ndarray, unit: str | None, keywords: ObservingKeywords) -> "Predictions":
@@ -57,8 +64,11 @@ class Predictions:
         columns = {column: measured.columns["value"], "error": measured.columns["error"], QUANTITY: numbers}
         if not table.find("variable"):
             columns["variable"] = np.array([each.name for each in sampled.quantities], object)[numbers]
+        if WHOLE_COLUMN in measured.columns:
+            columns[OF_COLUMNS] = measured.columns[WHOLE_COLUMN]
+        table = sampled.for_unknowns.table(table)
         table = replace(table.take(measured.rows), rejected=measured.rejected).assign(**columns)
-        return cls(_with_priors(table, sampled.priors), "error", sampled.quantities)
+        return cls(_with_priors(table, sampled.priors), "error", sampled.quantities, sampled.for_unknowns)
 
     def of_rows(self, rows: np.ndarray) -> Table:
         """Return those of the rows that have these places in the input."""
@@ -84,12 +94,11 @@ class Predictions:
             winds=None,
             lapse_rate=None,
         )
-        running = method.running
-        if self.quantities or not self.are_known:
-            running = fitted(running, ds)
+        if self.fitted:
+            method = replace(method, radius=self.fitted.radius, running=self.fitted.running)
         solver: Any = method.solver
         solver = replace(solver, bounds=self._bounds(solver.bounds, ds), update=self._update(solver.update))
-        return replace(method, observing=observing, running=running, solver=solver)
+        return replace(method, observing=observing, solver=solver)
 
     def _bounds(self, bounds: Bounds | None, ds: xr.Dataset) -> Bounds | None:
         """Name the variables that a bare pair limits, which are the observed ones."""

@@ -1,7 +1,7 @@
 """The steps of ES-MDA. Each is the LETKF with given priors, and the first gives the rows their verdicts."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,13 +21,13 @@ from ...observing.columns import GIVEN, QUANTITY
 from ...observing.control import BUDDY
 from ...parts import Analysis, Part, Transition
 from ..analysis import EnsembleFilter
+from ..freedom import FREEDOM
 from ..learning import MOMENTS
 from . import holding
-from .fields import findings_of, time_labels
+from .fields import findings_of
+from .fitting import time_labels
 from .forward import Forward
 from .predictions import Predictions
-
-_DEGREES_OF_FREEDOM = "degrees_of_freedom"
 
 
 class Steps(Analysis):
@@ -45,6 +45,8 @@ class Steps(Analysis):
         with collected_warnings():
             rehearsal = self._letkf(ds, self.predictions)
             rehearsal.check()
+            if not isinstance(method.radius, Mapping):  # which rows need a level may depend on what the model gives
+                rehearsal.parts[0].schedule(rehearsal.call)
 
         self.forward = None
         if model and len(table):
@@ -68,7 +70,7 @@ class Steps(Analysis):
         return posteriors
 
     def result(self) -> xr.Dataset:
-        if self.forward is None:
+        if self.forward is None:  # there are no rows
             return holding.in_memory(self.whole.result())
 
         findings = findings_of(inspections_of(self.whole)[0])
@@ -83,7 +85,7 @@ class Steps(Analysis):
         for number in range(2, self.steps + 1):
             state = self._step(state, self._later_predictions(state, used, number), used, number)
         if "dfs" in self.method.solver.outputs:
-            state[_DEGREES_OF_FREEDOM] = self._degrees_of_freedom(first)
+            state[FREEDOM] = self._degrees_of_freedom(first)
         return state
 
     def _when(self, number: int) -> str:
@@ -133,7 +135,7 @@ class Steps(Analysis):
         with collected_warnings():
             judged = replace(first, table=as_judged(first.table))
             result = self._letkf(self._viewed(self.ds), judged, method).result()
-        return result.variables[_DEGREES_OF_FREEDOM].compute()
+        return result.variables[FREEDOM].compute()
 
     def _viewed(self, ds: xr.Dataset) -> xr.Dataset:
         return holding.viewed(ds, {dim for use in self.parts[0].uses for dim in use.layout.dims})
