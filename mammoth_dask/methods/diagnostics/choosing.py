@@ -9,6 +9,7 @@ import xarray as xr
 from ...core import RunKeywords
 from ..catalogue import METHODS
 from ..filtering.esmda.solver import Esmda
+from ..filtering.getkf.filter import Getkf
 from ..filtering.letkf import Letkf
 from ..interpolation.kriging import Kriging
 from ..interpolation.optimal import OptimalInterpolation
@@ -21,8 +22,8 @@ from ..successive.passes import Barnes, Cressman, as_list
 METHOD_ENTRY = (
     "method : function, optional\n"
     "    The built-in method, such as `md.letkf`. By default it is inferred: ES-MDA if there is a `forward`,\n"
-    "    kriging if there is a `covariance`, optimal interpolation if there is a `background_error`, else a filter if\n"
-    "    the observed variable has members, else a weighted mean."
+    "    kriging if there is a `covariance`, optimal interpolation if there is a `background_error`, the GETKF if\n"
+    "    there are `modes`, else a filter if the observed variable has members, else a weighted mean."
 )
 DESCRIBING: tuple[Any, ...] = (METHOD_ENTRY, METHODS["letkf"], *METHODS.values())
 """Where a tool's help finds the entries of the keywords that it passes on."""
@@ -77,6 +78,8 @@ def _suggested(ds: xr.Dataset, radius: Any, keywords: Mapping[str, Any]) -> type
         return OptimalInterpolation
     if keywords.get("length_scale") is not None:
         return Barnes
+    if keywords.get("modes") is not None:
+        return Getkf
     if keywords.get("static") is not None:
         return Letkf
 
