@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +51,16 @@ _RATES = (
     re.compile(rf"(?P<amount>.+?)(?: ?/ ?|[ _]per[ _])\(?{_NUMBERED}\)?"),
     re.compile(rf"(?P<amount>.+?)[ .]?\({_NUMBERED}\)(?:\^|\*\*)?-1"),
 )
+_UDUNITS = (
+    "@alias meter = gpm",
+    "@alias degC = C = deg_C = Celsius = degrees_Celsius",
+    "@alias kelvin = deg_K",
+    "@alias hour = h",
+    "@alias degree = degrees_north = degree_north = degrees_N = degree_N = degreesN = degreeN",
+    "@alias degree = degrees_east = degree_east = degrees_E = degree_E = degreesE = degreeE",
+    "practical_salinity_unit = [] = psu = PSU",
+)
+"""Names that pint lacks, or by which it means something else."""
 _PERIODS = {"h": r"h|hrs?|hours?", "min": r"mn|mins?|minutes?", "day": r"d|days?", "s": r"s|secs?|seconds?"}
 
 
@@ -308,8 +317,19 @@ def _pint_unit(name: str) -> Any:
         raise ValueError(f"{name!r} is not a known unit") from None
 
 
+@cache
 def _registry() -> Any:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*matplotlib support")
-        from cf_xarray.units import units
-    return units
+    """Return a registry of our own. That of cf-xarray would replace pint's shared one, on which MetPy relies."""
+    import pint
+
+    registry = pint.UnitRegistry(
+        autoconvert_offset_to_baseunit=True, preprocessors=[_as_pint], on_redefinition="ignore"
+    )
+    for definition in _UDUNITS:
+        registry.define(definition)
+    return registry
+
+
+def _as_pint(name: str) -> str:
+    """Mark the powers that UDUNITS writes bare, as in "m2 s-2". The exponent of a number such as 1e-3 is none."""
+    return re.sub(r"(?<=[A-Za-z])(?<![-\d][eE])(?=[-\d])", "**", name).replace("%", "percent")

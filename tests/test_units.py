@@ -119,3 +119,16 @@ assert is_pressure("hPa") and not is_pressure("m")
 assert "pint" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_pints_shared_registry_is_left_alone():
+    """MetPy and pint-xarray keep their units in it."""
+    script = """
+import sys
+import pint
+from mammoth_dask.units import convert
+before = pint.get_application_registry().get()
+assert round(convert(1.0, "ft2 h-1", "in2 min-1", what="").item(), 9) == 2.4
+assert pint.get_application_registry().get() is before and "matplotlib" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
