@@ -84,8 +84,6 @@ class Part:
             serial=_SerialStep(self.buddies, self.step) if self.is_serial else None,
             name=call.name,
         )
-        if not self.unplaced:
-            return compile_run(schedule, triggers, call.runtime)
         return compile_run(schedule, triggers, call.runtime, self.unplaced)
 
 

@@ -33,6 +33,7 @@ from ..unplaced import SHARE, StandIn, rows_given
 from . import parameters, variables
 from .aggregate import Filtering
 from .applying import Rules, Updated
+from .every_other import EveryOther
 from .freedom import FREEDOM, FREEDOM_ATTRS
 from .groups import Group, OfGroup, grouped, marked
 from .in_columns import at_every_level, in_columns, levels_alike
@@ -44,7 +45,7 @@ from .multiplying import ByLayer, Multiplying, shares_matrices
 from .one_matrix import NO_LOCALISATION, OneMatrix
 from .static import Joining
 from .tapers import Localisation
-from .transition import FilterStep, FilterTransition, with_positions
+from .transition import UNINFLATED, FilterStep, FilterTransition, with_positions
 from .weighing import BuiltIn, Weigher
 
 
@@ -80,7 +81,8 @@ class FilterAnalysis(Analysis):
         self.levels: dict[str, str] = {}
         """The dimensions that ride along, because their entry of the radius is infinite."""
         self.call = self._call(state, table, member)
-        self.uninflated = self.call.ds
+        self.uninflated = self.call
+        """The same call, on the state as it is before adaptive inflation."""
 
         self.choices = variables.updatable(self.call)
         self.names = variables.updated(self.call, solver.update)
@@ -147,6 +149,7 @@ class FilterAnalysis(Analysis):
 
         by_group, sampled = self._uses(samples_all=with_places)
         uses = [use for own in by_group for use in own]
+        uninflated = self._uninflated_uses() if solver.k_factor and solver.adaptive else []
         main = uses[0].layout
         columns = tuple(group.column for group in self.groups if group.column)
         rows = self.rows if self.localisation.is_users else self.rows.carrying(columns)
@@ -161,7 +164,7 @@ class FilterAnalysis(Analysis):
         ]
         return Part(
             rows=rows,
-            uses=[*uses, *sampled],
+            uses=[*uses, *sampled, *uninflated],
             transition=FilterTransition(
                 factor=solver.factor,
                 localisation=self.localisation,
@@ -170,6 +173,7 @@ class FilterAnalysis(Analysis):
                 columns=columns,
                 k_factor=solver.k_factor,
                 is_buddy_checked=bool(buddy),
+                uninflated=self.rows.priors if uninflated else None,
             ),
             estimator=None if step else self._estimator(space, [*uses, *sampled]),
             buddies=BuddyCheck(buddy, space, kalman.misfits) if buddy else None,
@@ -204,6 +208,12 @@ class FilterAnalysis(Analysis):
                 own.append(replace(use, updated_by=partial(marked, group.column)) if group.column else use)
             by_group.append(own)
         return by_group, sampled
+
+    def _uninflated_uses(self) -> list[Use]:
+        """Return the grids that are sampled once more, for the K-factor's variance from before adaptive inflation."""
+        call = self.uninflated
+        sampled = {name: rows for name, rows in self.rows.sampled().items() if name in call.ds.variables}
+        return [replace(use, prefix=UNINFLATED, updated=False) for use in call.uses([], sampled) if use.sampled]
 
     def _filtering(self, use: Use, group: Group, is_main: bool) -> Use:
         """Give a grid the aggregate that updates its variables. Only the main grid has the outputs."""
@@ -298,6 +308,7 @@ class FilterAnalysis(Analysis):
             placed = [name for name in group.names if name not in self.parameters]
             unplaced = [name for name in group.names if name in self.parameters]
             groups += [group._replace(names=names) for names in (placed, unplaced) if names]
+        reduction = self._reduction(self.groups[0], {})
         return FilterEstimator(
             leaving_out=LeavingOut(space, self.make_weigher({})),
             groups=groups,
@@ -307,6 +318,7 @@ class FilterAnalysis(Analysis):
             rtpp=self.solver.rtpp,
             limits=[self.limits.get(name, UNLIMITED) for name in self.rows.names],
             own_members=OwnMembers(self.joining.size, self.joining.scales[0]) if self.joining else None,
+            every_other=EveryOther(self.parameters, reduction.weigher, reduction.is_summed),
         )
 
     def check(self) -> None:
@@ -351,7 +363,7 @@ class FilterAnalysis(Analysis):
         if call.trajectory:
             ds = ds.isel({call.trajectory.clock.dim: call.trajectory.chosen})
         for name in self.names:
-            before = self.uninflated.variables[name]
+            before = self.uninflated.ds.variables[name]
             new[name] = self.joining.split(ds.variables[name], before, new[name], self.limits[name])
         if self.solver.adaptive:
             ds = ds.assign({name + INFLATION: call.ds.variables[name + INFLATION] for name in self.names})

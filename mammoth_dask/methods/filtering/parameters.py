@@ -57,7 +57,7 @@ def updates(
             factors = call.ds.variables[name + INFLATION]
             first_time = {dim: 0 for dim in values.dims if dim != member and dim not in factors.dims}
             members = values.isel(first_time).transpose(*factors.dims, member)
-            learn = _Learning(solver.adaptive, name)
+            learn = _Learning(solver.adaptive, name, reduction.weigher.correction)
             found.append(Unplaced(name + INFLATION, spans, grid, learn, (factors, factors, members), whole=member))
     return found
 
@@ -142,6 +142,7 @@ class _Learning:
 
     inflation: AdaptiveInflation
     name: str
+    correction: np.ndarray
 
     def __call__(
         self, span: tuple[Fields | None, bool], learnt: np.ndarray, applied: np.ndarray, members: np.ndarray
@@ -158,5 +159,6 @@ class _Learning:
                 members=np.ascontiguousarray(members, float).reshape(1, applied.size, -1),
                 pairs=(local.starts, local.index, local.weights),
                 fields=fields,
+                correction=self.correction,
             ).reshape(progress.shape)
         return np.asarray(finished(self.inflation, progress, applied)) if is_last else progress
