@@ -2,6 +2,7 @@
 
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -110,6 +111,27 @@ def test_a_static_ensemble_counts_by_its_share(weight, sample):
 
     expected = serially(joined("u"), table, oracle.linear(joined("t"), AXES, table), radius=4, sample=sample)
     np.testing.assert_allclose(result.u.mean("member"), expected.mean(-1), atol=1e-11)
+
+
+def test_adaptive_inflation_follows_the_corrected_members_but_judges_by_the_plain_correlation():
+    ds = xr.Dataset({"t": (("member", "x"), np.random.default_rng(0).normal(size=(6, 3)))})
+    table = pd.DataFrame({"x": [0, 2], "value": 3.0, "error": 0.5})  # neither row reaches the other
+
+    def learnt(rows, is_corrected):
+        keywords = {"radius": 1.9, "taper": "box", "inflation": md.AdaptiveInflation()}
+        return md.ensrf(ds, rows, sampling_correction=is_corrected, **keywords).t_inflation.values[1]
+
+    assert learnt(table[:1], True) == learnt(table[:1], False) > 1
+    assert abs(learnt(table, True) - learnt(table, False)) > 1e-4
+
+
+def test_a_parameter_and_a_global_analysis_are_corrected_entry_by_entry():
+    ds, table = case(members=8)
+    ds["drag"] = ("kind", "member"), ds.u.values[3, 4]
+    result = md.ensrf(ds, table, radius=np.inf, update=["t", "u", "drag"], sampling_correction=True).compute()
+    expected = serially(ds.u.values, table, oracle.linear(ds.t.values, AXES, table), radius=np.inf, sample=8)
+    np.testing.assert_allclose(result.u, expected, atol=1e-11)
+    np.testing.assert_allclose(result.drag, expected[3, 4], atol=1e-11)
 
 
 @pytest.mark.parametrize(
