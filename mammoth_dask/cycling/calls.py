@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from ..core import run
-from ..functions.fingerprint import _describe
+from ..functions.fingerprint import description
 from ..methods.catalogue import METHODS
 from ..methods.diagnostics.diagnose import diagnostics_of
 from ..methods.diagnostics.own_verdicts import diagnosed
@@ -21,7 +21,7 @@ def names_a_method(analysis: Callable[..., Any]) -> bool:
     """Tell whether a method's name is anywhere in a function's code, or in what that refers to."""
     if isinstance(analysis, partial) and analysis.func in (run, *METHODS.values()):
         return True
-    text = repr(_describe(analysis, seen={}, attributes=(), logs=False))
+    text = description(analysis)
     return any(repr(name) in text for name in ("run", *METHODS))
 
 
