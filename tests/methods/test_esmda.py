@@ -380,3 +380,24 @@ def test_rows_of_whole_columns_have_no_vertical_limit():
     keywords = {"radius": {"horizontal": 6, "depth": 5}, "operator": total}
     result = md.esmda(deep, TABLE, lambda ds: ds, steps=1, **keywords)
     xr.testing.assert_allclose(result, md.letkf(deep, TABLE, **keywords))
+
+
+def test_series_at_named_wells_are_matched_to_the_rows_by_their_labels():
+    days = pd.date_range("2020-01-01", periods=3)
+    table = NAMED.assign(time=days[[0, 1, 2, 0, 1, 2, 0]]).iloc[SHUFFLED]
+
+    def forward(ds):
+        wells = labelled(ds).rename(row="well").assign_coords(well=NAMED.well.values)
+        return wells * xr.DataArray([1, 2, 3], {"time": days})
+
+    expected = two_steps(lambda ds: at_rows(ds)[SHUFFLED] * table.time.dt.day.values[:, None], table)
+    xr.testing.assert_identical(two_steps(forward, table), expected)
+    with pytest.raises(ValueError, match="do not match"):
+        two_steps(forward, table.assign(time=table.time + pd.Timedelta("1h")))
+
+
+def test_a_dataset_of_totals_is_observed_by_name():
+    table = pd.DataFrame({"variable": ["gas", "oil"], "value": [1.0, 2.0], "error": 0.5})
+    totals = lambda ds: xr.Dataset({"oil": ds.k.sum("x"), "gas": ds.k.max("x")})
+    expected = two_steps(lambda ds: [ds.k.max("x"), ds.k.sum("x")], table, radius=np.inf)
+    xr.testing.assert_identical(two_steps(totals, table, radius=np.inf), expected)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ....conventions.dimensions import members_of
+from ....conventions.dimensions import is_time_dim, members_of
 from ....inputs import as_dataset
 from ....observations.roles import is_horizontal
 from ....observations.table import Table
@@ -34,7 +34,7 @@ def is_state(returned: Any, table: Table, call: Call) -> bool:
     if not isinstance(returned, xr.DataArray):
         return isinstance(returned, xr.Dataset)
     if returned.ndim != 2:
-        return returned.ndim > 2
+        return returned.ndim > 2 and not _is_by_name(returned, call.member)
 
     dims = [str(dim) for dim in returned.dims if dim != call.member]
     if len(dims) != 1 or returned.sizes[dims[0]] != call.ds.sizes.get(dims[0]):
@@ -45,6 +45,13 @@ def is_state(returned: Any, table: Table, call: Call) -> bool:
     along = {str(name): values.attrs for name, values in returned.coords.items() if values.dims == (dim,)}
     has_positions = table.find(dim, *along) or any(is_horizontal(name, attrs) for name, attrs in along.items())
     return bool(has_positions) and any(dim in call.ds.variables[name].dims for name in call.on_grid)
+
+
+def _is_by_name(returned: xr.DataArray, member: str | None) -> bool:
+    """Tell whether an array lies along names, such as those of wells, and otherwise only along time and the members."""
+    state = returned.to_dataset(name="priors")
+    dims = [str(dim) for dim in returned.dims if dim != member and not is_time_dim(state, str(dim))]
+    return bool(dims) and all(returned.get_index(dim).inferred_type == "string" for dim in dims)
 
 
 def with_members_of(state: xr.Dataset, ds: xr.Dataset, member: str) -> xr.Dataset:
@@ -65,6 +72,8 @@ def as_priors(returned: Any, table: Table, ds: xr.Dataset, member: str) -> np.nd
     """Return an array with a row for each row of the table, and a column for each member of `ds`."""
     shape = len(table), ds.sizes[member]
     row_labels = member_labels = None
+    if isinstance(returned, xr.DataArray) and returned.ndim > 2:
+        returned = _stacked(returned, table, member)
     if isinstance(returned, xr.DataArray) and returned.ndim == 2:
         dim = _member_dimension(as_dataset(returned.rename("priors")), member)
         if dim:
@@ -93,6 +102,14 @@ def as_priors(returned: Any, table: Table, ds: xr.Dataset, member: str) -> np.nd
         )
     order = _member_order(member_labels, priors.shape[1], ds, member)
     return priors if order is None else priors[:, order]
+
+
+def _stacked(priors: xr.DataArray, table: Table, member: str) -> xr.DataArray:
+    """Make one dimension of rows from several, each of which must have a column in the table."""
+    dims = [str(dim) for dim in priors.dims if dim != member]
+    for dim in dims:
+        table.require([dim], "to say where each row is along that dimension of what forward returned")
+    return priors.stack({"_row": dims})
 
 
 def _numbers(returned: Any, shape: tuple[int, int]) -> np.ndarray:

@@ -12,6 +12,7 @@ from ....observations.table import Table
 from ...diagnostics.findings import PRIORS, Findings, Inspection, tabulated
 from ...method import Method
 from ...observing.measurements import Quantity
+from ...unplaced import StandIn
 from ..letkf import Letkf
 from .fitting import Fitted, time_labels
 
@@ -35,7 +36,10 @@ class Sampling:
         self.for_unknowns = Fitted.of(method, ds, other=state)
         fitted = Fitted.of(method, state, other=ds)
 
-        observer = Method(radius=fitted.radius, observing=observing, solver=Letkf(), running=fitted.running)
+        solver = Letkf()
+        if StandIn.of(state, table, fitted.radius, member, names_updated=True):  # it has only parameters
+            solver = Letkf(update=[str(name) for name, each in state.items() if _is_of_members(each, member)])
+        observer = Method(radius=fitted.radius, observing=observing, solver=solver, running=fitted.running)
         analysis = observer.lay_out(state, fitted.table(table))
         (self.part,) = analysis.parts
         self.inspection = Inspection(analysis.call, self.part, is_checked=False)
@@ -43,6 +47,10 @@ class Sampling:
     def computed(self) -> Sampled:
         rows = self.part.rows
         return Sampled(rows.table, rows.quantities, findings_of(self.inspection).columns[PRIORS], self.for_unknowns)
+
+
+def _is_of_members(values: xr.DataArray, member: str) -> bool:
+    return member in values.dims and values.dtype.kind == "f"
 
 
 def findings_of(inspection: Inspection) -> Findings:

@@ -79,7 +79,7 @@ class Forward:
         try:
             sampling = Sampling(self.method, state, ds, self.table, self.member)
         except (TypeError, ValueError) as error:
-            error.add_note("Here, ds is the Dataset that forward returned")
+            error.add_note("Here, ds is the Dataset that forward returned. The priors themselves go in an array")
             raise
         if not dask.is_dask_collection(state):
             return Predictions.of_fields(self.table, sampling.computed(), self.method.observing)
