@@ -21,6 +21,7 @@ from ..io import open_state
 from ..io.states.ensemble import MEMBER, fields_of, locates
 from ..io.storage.locations import Location, content_digest
 from ..io.writing.members import write_files
+from ..io.writing.spilling import is_worth_spilling, with_small_loaded
 from ..runtime import cluster
 from .processes import Programs
 
@@ -92,6 +93,8 @@ class External:
             if cluster.active_client():
                 forecast = forecast.persist()
                 wait(forecast)
+            elif is_worth_spilling(forecast):
+                forecast = with_small_loaded(forecast)
             else:
                 forecast = forecast.compute()
         return forecast.assign_coords({NUMBER: cycle + 1})

@@ -9,6 +9,7 @@ import xarray as xr
 
 from ..inputs import as_dataset, like
 from ..io.writing.members import member_dimension
+from ..io.writing.spilling import with_small_loaded
 from ..runtime import cluster
 from ..version import __version__
 from .digests import digest_if_lazy, has_rows, is_lazy, observations_digest
@@ -34,7 +35,9 @@ def restored(setup: Setup, store: Store, number: int) -> Any:
         is_coarse = first[name].dtype in ("M8[s]", "M8[ms]")  # the earliest stores have NaT for such dates
         if is_coarse and ds[name].isnull().all() and first[name].notnull().any():
             raise ValueError(f"the store {store.path} has lost the dates of {name!r}: start again with another")
-    if not cluster.active_client():
+    if setup.streams(ds):
+        ds = with_small_loaded(ds)
+    elif not cluster.active_client():
         ds = ds.load()
     return like(setup.first, ds, len(ds.data_vars) > 1)
 

@@ -15,6 +15,7 @@ from ..graph.reloading import loading_once
 from ..inputs import as_dataset
 from ..io.storage.locations import Remote, StorageOptions, locate
 from ..io.tables.reading import read_for_call
+from ..io.writing.spilling import is_worth_spilling, spilled
 from ..runtime import cluster, witness
 from .carrying import carried_on
 from .digests import state_digest
@@ -58,6 +59,10 @@ class Setup:
         """The forecast, if it is another program."""
         return self.forecast if isinstance(self.forecast, External) else None
 
+    def streams(self, state: Any) -> bool:
+        """Tell whether a state stays on the disk: it is large, and goes from a program's files to its next ones."""
+        return self.model is not None and isinstance(state, xr.Dataset) and is_worth_spilling(state)
+
     def background(self, state: Any, kept: Collection[str] | None = None) -> Any:
         """Return the forecast from a state, or the state itself if there is no forecast.
 
@@ -84,7 +89,7 @@ class Setup:
             self.recorder.rehearse(partial(self._rehearsal, state, observations))
 
         background = self.background(state)
-        if self.forecast or self.recorder:
+        if (self.forecast or self.recorder) and not self.streams(background):
             background = _computed(background)
         if self.forecast:
             self.watch.check(as_dataset(background), "forecast", number)
@@ -93,10 +98,12 @@ class Setup:
                 check_observed_times(self.read(observations), as_dataset(background), began_at, now, number)
 
         forecast = as_dataset(background).copy()
-        with witness.watching() if self.recorder else nullcontext([]) as sightings:
+        with witness.watching(self.streams(background)) if self.recorder else nullcontext([]) as sightings:
             analysis = self.analysed(background, observations)
-        analysis = _computed(analysis)
+        analysis = spilled(analysis, self.model.work) if self.model and self.streams(analysis) else _computed(analysis)
         self.watch.check(as_dataset(analysis), "analysis", number)
+        if self.streams(background):  # a job makes one call, whose lazy result need not be computed again
+            sightings = [each._replace(result=analysis) for each in sightings]
         if self.recorder:
             self.recorder.record(number, sightings, forecast, as_dataset(analysis))
         return analysis

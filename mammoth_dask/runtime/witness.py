@@ -20,44 +20,50 @@ class Sighting(NamedTuple):
     result: xr.Dataset
 
 
-_sightings: ContextVar[list[Sighting] | None] = ContextVar("sightings", default=None)
+class _Watch(NamedTuple):
+    sightings: list[Sighting]
+    streams: bool
+
+
+_watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 
 
 @contextmanager
-def watching() -> Iterator[list[Sighting]]:
-    """Collect the calls that this thread makes within the block."""
-    sightings: list[Sighting] = []
-    token = _sightings.set(sightings)
+def watching(streams: bool = False) -> Iterator[list[Sighting]]:
+    """Collect the calls that this thread makes within the block. Their states are persisted, unless it `streams`."""
+    watch = _Watch([], streams)
+    token = _watch.set(watch)
     try:
-        yield sightings
+        yield watch.sightings
     finally:
-        _sightings.reset(token)
+        _watch.reset(token)
 
 
 @contextmanager
 def looking_away() -> Iterator[None]:
     """Ignore the calls within the block, which are no analyses."""
-    token = _sightings.set(None)
+    token = _watch.set(None)
     try:
         yield
     finally:
-        _sightings.reset(token)
+        _watch.reset(token)
 
 
 def kept(given: Any) -> Any:
     """Return a state or a table as it is or, if calls are watched, in a form that is the same when it is read again."""
-    if _sightings.get() is None:
+    watch = _watch.get()
+    if watch is None:
         return given
     if isinstance(given, xr.Dataset):
-        return given.persist() if dask.is_dask_collection(given) else given.copy()
+        return given.persist() if dask.is_dask_collection(given) and not watch.streams else given.copy()
     return given.copy() if isinstance(given, pd.DataFrame) else given
 
 
 def noted(call: Any, background: xr.Dataset, observations: Any, result: xr.Dataset) -> xr.Dataset:
     """Return a method's result. If calls are watched, compute it once for the caller and the watcher alike."""
-    sightings = _sightings.get()
-    if sightings is None:
+    watch = _watch.get()
+    if watch is None:
         return result
     result = kept(result)
-    sightings.append(Sighting(call, background, observations, result))
+    watch.sightings.append(Sighting(call, background, observations, result))
     return result.copy()
