@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-_NETCDF_FILL = 9.969209968386869e36
+NETCDF_FILL = 9.969209968386869e36
 _ROUNDING = 1e-12
 
 Corners = Iterable[tuple[np.ndarray, np.ndarray]]
@@ -49,9 +49,9 @@ def _present(values: np.ndarray, weight: np.ndarray, member: int | None) -> tupl
     """Return a corner's values and weights so that they broadcast, with zeros in both where a value is missing."""
     weighted_axes = [0] if weight.ndim == 1 else [0, 1 + (member or 0)]
     weight = np.expand_dims(weight, [axis for axis in range(values.ndim) if axis not in weighted_axes])
-    if (abs(values) < _NETCDF_FILL).all() and weight.all():
+    if (abs(values) < NETCDF_FILL).all() and weight.all():
         return values, weight
 
-    unused = np.isnan(values) | (values == _NETCDF_FILL) | (weight == 0)
+    unused = np.isnan(values) | (values == NETCDF_FILL) | (weight == 0)
     # Outside the grid the weight is NaN, and must stay so.
     return np.where(unused, 0, values), np.where(unused, weight * 0, weight)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from ..simd.jit import kernel
-
-_NETCDF_FILL = 9.969209968386869e36
+from .blending import NETCDF_FILL
 
 
 @kernel
@@ -35,7 +34,7 @@ def weighted_means(
             values = table[slots[entry]]
             for place in range(width):
                 value = np.float64(values[place])
-                is_present = (value == value) & (value != _NETCDF_FILL)
+                is_present = (value == value) & (value != NETCDF_FILL)
                 sums[place] += share * value if is_present else 0.0
                 totals[place] += weight if is_present else 0.0
 

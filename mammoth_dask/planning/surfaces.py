@@ -161,7 +161,7 @@ def _surface_of(layout: Layout, plane: Plane, sampled: Sequence[str], winds: Seq
     is_placed = np.isfinite(positions).all(axis=1)
     return Surface(
         dims=dims,
-        points=np.ravel_multi_index(tuple(index), grid.shape)[is_placed],
+        points=np.asarray(np.ravel_multi_index(tuple(index), grid.shape))[is_placed],
         positions=positions[is_placed],
         areas=areas.ravel()[is_placed],
         angles={name: values.ravel()[is_placed] for name, values in angles.items() if values is not None},

@@ -3,7 +3,8 @@
 - `keywords.py` declares its keywords, and `call.py` finds the state's grids.
 - `rows.py` reads the table at the call, with `measurements.py`, `given.py`, `surface.py`, `terrain.py`, `winds.py` and
   `trajectory.py`.
-- `operator.py` is `md.Operator`. `fitting.py` fits one to the call, and `instruments.py` calls it.
+- `operator.py` is `md.Operator`. `fitting.py` fits one to the call, with `footprints.py` and `whole_columns.py`, and
+  `instruments.py` calls it.
 - In a trigger, `priors.py` makes the priors and `control.py` checks them, with `slips.py` and `roster.py`.
 - `buddies.py` holds the one check that needs all rows at once.
 """

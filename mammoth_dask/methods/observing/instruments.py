@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ...functions.arguments import Argument, Batch, Fields, Lazy
 from ...functions.callbacks import call
 from ...functions.plain import Plain
 from ...functions.preparing import Function
 from ...kernels.stencils import COLUMN_OF
-from ...observations.columns import as_column
+from ...observations.columns import as_column, first_known
+from ...observations.table import Table
+from ...planning.routing import systems_of
 from ...units import convert
 from .measurements import Quantity
 
@@ -94,8 +95,7 @@ class Instrument:
 
     def _restacked(self, name: str, values: np.ndarray) -> np.ndarray:
         """Join the arrays of this system's rows, where those of other systems have other lengths."""
-        is_array = [isinstance(each, np.ndarray | list | tuple) for each in values[~pd.isna(values)][:1]]
-        if not any(is_array):
+        if not np.ndim(first_known(values)):
             return values
         values = as_column(values)
         if values.dtype == object and not isinstance(self.function.speed, Plain):
@@ -108,13 +108,14 @@ class Instrument:
 
     def _systems(self, obs: Lazy, rows: np.ndarray) -> list[str]:
         """Name the observing systems of some rows."""
-        by_name = {name.casefold(): name for name in dir(obs)}
-        names = [self.name] if self.name else []
-        for column in ("variable", "system"):
-            if column in by_name:
-                labels = [str(each) for each in pd.unique(obs[by_name[column]][rows].ravel()) if not pd.isna(each)]
-                names = list(filter(None, labels)) or names
-        return names
+        labels = {name: obs[name][rows] for name in dir(obs) if name.casefold() in ("variable", "system")}
+        return systems_in(self.name, Table(labels, rows))
+
+
+def systems_in(name: str | None, table: Table) -> list[str]:
+    """List the observing systems of some rows. If the table names none, that is the `name` of their operator."""
+    _, names = systems_of(table)
+    return list(filter(None, names)) or list(filter(None, [name]))
 
 
 @contextmanager

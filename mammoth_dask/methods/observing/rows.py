@@ -17,7 +17,7 @@ from .background import BackgroundError
 from .call import Call, SampledFor
 from .columns import GIVEN, IS_MONITORED, QUANTITY, READ_BY_TRIGGERS, SAMPLED
 from .control import QualityControl
-from .fitting import fitted, with_whole_columns
+from .fitting import fitted
 from .instruments import Instrument
 from .keywords import ObservingKeywords
 from .measurements import Numbering, Quantity, attributes_of, measured, numbered, value_column
@@ -27,6 +27,7 @@ from .roster import Roster
 from .slips import with_fill_values
 from .surface import with_surface_rows
 from .terrain import Lapse, with_elevations
+from .whole_columns import with_whole_columns
 from .winds import Compass, checked_winds, pair_of, refuse_unrotated, refuse_unturned_inputs, with_angles
 
 _OPERATED = "_"
