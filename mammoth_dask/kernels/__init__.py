@@ -6,5 +6,7 @@ trigger that asks for them. `transitions` picks those that reach other blocks, `
 `aggregate` turns them into the new state of a `block`. `earlier` lets it read an earlier call's outputs,
 and `offsets` the direction of each observation. `cells` takes the place of the search where the radius is a cell.
 
+`stencils` lists the points of columns and footprints, `stencilling` reads them, and `weighted` takes their means.
+
 `coasts` notices land that is stored as 0, and `doubts` counts the signs of a mistake in a whole observing system.
 """
