@@ -19,7 +19,7 @@ SEEDS = 5
 
 
 def errors(method, members, radius, factors, seeds=SEEDS, cycles=1000, **keywords):
-    """The mean RMS error of the analyses after the burn-in, for each factor and seed. Every factor has the same noise."""
+    """The analyses' mean RMS error after the burn-in, by factor and seed. All factors share the noise."""
     rng = np.random.default_rng(0)
     start = np.eye(SIZE)[0] + 0.001**0.5 * rng.normal(size=(members + 1, seeds, SIZE))
     start = np.tile(start, (1, len(factors), 1))

@@ -67,7 +67,7 @@ class Ensrf(EnsembleFilter):
         check=flag,
         spelling=Spelling.FLAG,
     )
-    sample: int | None = None
+    sample_size: int | None = None
     """With sampling correction, the number of members whose error is corrected. It is known once the state is."""
 
     def __post_init__(self) -> None:
@@ -79,11 +79,12 @@ class Ensrf(EnsembleFilter):
             )
 
     def lay_out(self, method: Method, ds: xr.Dataset, table: Table) -> Analysis:
-        if self.sampling_correction and self.sample is None:
-            return replace(self, sample=self._sample_of(ds, method.observing.member)).lay_out(method, ds, table)
+        if self.sampling_correction and self.sample_size is None:
+            sized = replace(self, sample_size=self._sample_size_of(ds, method.observing.member))
+            return sized.lay_out(method, ds, table)
         return super().lay_out(method, ds, table)
 
-    def _sample_of(self, ds: xr.Dataset, named: str | None) -> int:
+    def _sample_size_of(self, ds: xr.Dataset, named: str | None) -> int:
         """Return the number of members. With a static ensemble, it is that of one whose covariance is as noisy."""
         if self.static is None:
             member = member_of(ds, named)
@@ -98,10 +99,10 @@ class Ensrf(EnsembleFilter):
         return size
 
     def make_transform(self) -> Transform:
-        return CorrectedSteps(self.sample) if self.sample else Steps()
+        return CorrectedSteps(self.sample_size) if self.sample_size else Steps()
 
     def serial_step(self) -> FilterStep:
-        return partial(_serial, self.sample)
+        return partial(_serial, self.sample_size)
 
 
 def _as_noisy(joining: Joining) -> int:
@@ -147,14 +148,14 @@ class Steps(BuiltIn):
 
 @dataclass(frozen=True)
 class CorrectedSteps(BuiltIn):
-    """The same with sampling-error correction, for a sample of `sample` members."""
+    """The same with sampling-error correction, for `sample_size` members."""
 
-    sample: int
+    sample_size: int
     has_matrix = False
 
     @property
     def correction(self) -> np.ndarray:
-        return correction_table(self.sample)
+        return correction_table(self.sample_size)
 
     def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
         seen = padded(local.fields["perturbations"], scratch)
@@ -173,13 +174,13 @@ class CorrectedSteps(BuiltIn):
         )
 
 
-def _serial(sample: int | None, transitions: Transitions, space: Space, localisation: Localisation) -> Fields:
+def _serial(sample_size: int | None, transitions: Transitions, space: Space, localisation: Localisation) -> Fields:
     """Run the serial step: update each observation's prior by the earlier ones, and work out its own step.
 
-    The time grows with the number of pairs of observations that lie within the radius of each other. `sample` is the
-    number of members to correct the sampling error for, if any.
+    The time grows with the number of pairs of observations that lie within the radius of each other.
+    `sample_size` is the number of members to correct the sampling error for, if any.
     """
-    correction = correction_table(sample) if sample else UNCORRECTED
+    correction = correction_table(sample_size) if sample_size else UNCORRECTED
     fields = dict(transitions.fields)
     sites = transitions.routes["site"]
     places = places_of(transitions)
