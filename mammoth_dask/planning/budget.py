@@ -36,7 +36,11 @@ class Budget:
     def transition_bytes(self) -> int:
         """The size of one transition, guessed from the size of what a trigger samples."""
         home = self.schedule.home
-        return 48 + home.layout.point_bytes(home.use.sampled)
+        return 48 + home.layout.point_bytes(home.use.sampled) + self._added_bytes
+
+    @property
+    def _added_bytes(self) -> int:
+        return sum(plan.use.added_bytes for plan in self.schedule.grids)
 
     @cached_property
     def fine_halos(self) -> np.ndarray:
@@ -121,7 +125,7 @@ class Budget:
         """What a serial step needs in its one task: three copies of all transitions, and the search among them."""
         layout = self.plan.layout
         members = layout.ds.sizes.get(layout.meaning.member, 1)
-        transitions = 3 * self.schedule.census.rows * (64 + 8 * members)
+        transitions = 3 * self.schedule.census.rows * (64 + 8 * members + self._added_bytes)
         return transitions + self.serial_pairs // TILE * _CANDIDATE_BYTES
 
     def check_serial(self) -> None:
