@@ -15,8 +15,8 @@ from ..grids.layout import Layout
 
 _MODELS_AREAS = ("areaCell", "cell_area")
 """The names that MPAS and ICON give the areas of their cells."""
-_LONGEST_SIDE = 3
-"""A triangle of a mesh spans a gap if a side is this many times as long as the spacing at its corners."""
+_WIDEST_CIRCLE = 1.5
+"""A triangle spans a gap in a mesh if its circle's radius is this many times the way to a corner's sixth neighbour."""
 
 
 def areas_of(
@@ -151,13 +151,22 @@ def _of_lattice(positions: np.ndarray, axes: Sequence[int]) -> np.ndarray:
     return np.linalg.norm(steps[0], axis=-1) if steps else np.ones(positions.shape[:-1])
 
 
+def _triangles(points: np.ndarray) -> np.ndarray:
+    """Return the corners of the Delaunay triangles, in the plane or on the sphere."""
+    if points.shape[1] == 2:
+        return np.asarray(Delaunay(points).simplices)
+    hull = ConvexHull(points)
+    faces_outwards = hull.equations[:, -1] < 0  # the others close the underside of a regional mesh
+    return np.asarray(hull.simplices[faces_outwards])
+
+
 def _of_mesh(positions: np.ndarray) -> np.ndarray:
     """Return the areas of a mesh's Voronoi cells. Those at its rim have no end, and are NaN."""
     areas = np.full(len(positions), np.nan)
     placed = np.flatnonzero(np.isfinite(positions).all(axis=1))
     points = positions[placed]
     try:
-        triangles = (ConvexHull if points.shape[1] == 3 else Delaunay)(points).simplices
+        triangles = _triangles(points)
     except (QhullError, ValueError):  # the points are too few, or lie on a line
         return areas
 
@@ -167,8 +176,8 @@ def _of_mesh(positions: np.ndarray) -> np.ndarray:
     spacing = cKDTree(points).query(points, k=[min(7, len(points))])[0][:, 0]
     spacing = np.maximum(spacing, np.median(spacing))  # points crowd along the rings near a pole
     doubled = _spanned(sides[:, 0], sides[:, 1])
-    is_proper = squares.max(axis=1) < (_LONGEST_SIDE * spacing[triangles].min(axis=1)) ** 2
-    is_proper &= doubled > 1e-9 * squares.max(axis=1)
+    # The radius of a triangle's circle is the product of its sides over four times its area.
+    is_proper = np.sqrt(squares.prod(axis=1)) < 2 * doubled * _WIDEST_CIRCLE * spacing[triangles].min(axis=1)
     triangles = triangles[is_proper]
     squares = squares[is_proper]
 

@@ -285,6 +285,17 @@ def test_other_grids_of_the_same_points_weigh_them_alike(kind):
     np.testing.assert_allclose(found, on_the_globe(ds, 1500), atol=1e-12 if kind == "mesh with areas" else 2e-3)
 
 
+@pytest.mark.parametrize("names", [("lat", "lon"), ("y", "x")])
+def test_the_rim_of_a_regional_mesh_weighs_no_more_than_its_inside(names):
+    north, east = np.indices((8, 9)).reshape(2, -1) / 100
+    values = np.random.default_rng(0).normal(size=72)
+    mesh = xr.Dataset({"t": ("cell", values)}, {names[0]: ("cell", 40 + north), names[1]: ("cell", east)})
+    size = "50 km" if "lat" in names else 1
+    table = {names[0]: [40.03], names[1]: [0.03], "value": [0]}
+    found = priors_of(mesh, table, radius=size, operator=md.Operator(lambda state: state.t, footprint=size))
+    np.testing.assert_allclose(found, values.mean(), atol=1e-4)
+
+
 def test_a_footprint_wraps_round_a_ring():
     ring = xr.Dataset({"u": ("x", np.arange(10.0))})
     operator = md.Operator(lambda state: state.u, footprint=1.5)
