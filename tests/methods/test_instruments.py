@@ -415,6 +415,14 @@ def test_an_operator_sees_only_what_it_declares_under_the_names_that_it_gives():
     np.testing.assert_allclose(priors_of(ds, table, radius=RADIUS, operator=with_others), brute_heat(ds, table))
 
 
+@pytest.mark.parametrize("radius", [RADIUS, 25])
+def test_levels_of_which_each_member_has_a_copy_are_there_too(radius):
+    ds = ocean()
+    ds["copied"] = ds.dz.expand_dims(member=MEMBERS).T
+    operator = md.Operator(lambda state: state.copied[:, 1], column=True)
+    assert (priors_of(ds, rows_in(ds, 2), radius=radius, operator=operator) == THICKNESS[1]).all()
+
+
 def test_a_single_level_leaves_no_dimension():
     ds = ocean().isel(depth=[0])
     table = rows_in(ds, 2)

@@ -16,7 +16,7 @@ from .columns import QUANTITY
 from .footprints import footprint_of, with_footprints
 from .instruments import Conversion, Instrument, naming, systems_in
 from .operator import ALL_OTHERS, Operator, sources_of
-from .whole_columns import along_columns, is_placed_coordinate
+from .whole_columns import along_columns, is_placed_coordinate, shared_profiles
 from .winds import pair_of
 
 _POSITION = {"latitude": "_latitude", "longitude": "_longitude"}
@@ -80,22 +80,26 @@ def _instrument(
     parameters = [each for each in call.parameters if each in declared or _is_shown(call, operator, each)]
     offered = list(dict.fromkeys([*call.on_grid, *coordinates, *parameters, *profiles]))
 
-    variables = {}
-    for each, (source, wanted) in reads.items():
-        if source not in offered:
-            raise ValueError(f"it reads {source!r}, which ds does not have on its grid: ds has {offered}")
-        unit = profiles[source].unit if source in profiles else call.unit_of(source)
-        variables[each] = _checked(Conversion(source, unit, wanted))
-
     seen = _seen(call, operator, offered)
     seen |= {other for each in seen for other in pair_of(each, winds)}
+    visible = [each for each in offered if each in seen and each not in profiles]
+    shared = shared_profiles({each: values for each, values in profiles.items() if each in seen}, call.member)
+
+    variables = {}
+    for each, (source, wanted) in reads.items():
+        if source not in visible and source not in shared:
+            others = [name for name in offered if name != source]
+            raise ValueError(f"it reads {source!r}, which ds does not have on its grid: ds has {others}")
+        unit = profiles[source].attrs.get("units") if source in profiles else call.unit_of(source)
+        variables[each] = _checked(Conversion(source, unit, wanted))
+
     return Instrument(
         function=prepare(operator.function, "operator"),
         name=name,
-        visible=tuple(each for each in offered if each in seen and each not in profiles),
+        visible=tuple(visible),
         units=operator.units,
         is_column=bool(operator.column),
-        profiles={each: profile.values for each, profile in profiles.items() if each in seen},
+        profiles=shared,
         variables=variables,
         columns={each: _column(table, source, wanted) for each, (source, wanted) in columns.items() if len(table)},
         result=_to_corrected(call, name, operator.units) if one_for_one else None,

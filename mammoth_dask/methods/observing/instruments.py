@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...functions.arguments import Argument, Batch, Fields, Lazy
+from ...functions.arguments import Argument, Batch, Lazy
 from ...functions.callbacks import call
 from ...functions.plain import Plain
 from ...functions.preparing import Function
@@ -32,6 +32,18 @@ class Conversion(NamedTuple):
         return convert(values, self.unit, self.wanted, what=repr(self.source))
 
 
+class Profile(NamedTuple):
+    """A coordinate of the levels that all columns and all members share."""
+
+    values: np.ndarray
+    has_members: bool
+    """Whether the state has a copy for each member, as the operator then gets."""
+
+    def for_rows(self, count: int, members: tuple[int, ...]) -> np.ndarray:
+        leading = (count, *members) if self.has_members else (count,)
+        return np.broadcast_to(self.values, (*leading, *self.values.shape)).copy()
+
+
 @dataclass(frozen=True)
 class Instrument:
     """An operator, fitted to the state and the table of one call."""
@@ -44,7 +56,7 @@ class Instrument:
     units: str | None = None
     """The unit of its result."""
     is_column: bool = False
-    profiles: Fields = field(default_factory=dict)
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
     """The coordinates of the levels that are the same in every column."""
     variables: Mapping[str, Conversion] = field(default_factory=dict)
     columns: Mapping[str, Conversion] = field(default_factory=dict)
@@ -64,18 +76,18 @@ class Instrument:
         def describe(item: int) -> str:
             return f"the value {obs.value[rows[item]]}"
 
-        arguments = Argument(self._state(state, rows)), Argument(self._obs(obs, rows))
+        arguments = Argument(self._state(state, rows, members)), Argument(self._obs(obs, rows))
         batch = Batch("operator", len(rows), arguments, describe)
         why = "one value for each member" if members else "one value"
         with naming(lambda: self._systems(obs, rows)):
             priors = call(self.function, batch, members, why)
         return self.result(priors) if self.result else priors
 
-    def _state(self, state: Lazy, rows: np.ndarray) -> Lazy:
+    def _state(self, state: Lazy, rows: np.ndarray, members: tuple[int, ...]) -> Lazy:
         def read(name: str) -> np.ndarray:
             conversion = self.variables.get(name, Conversion(name))
             if conversion.source in self.profiles:
-                return conversion(np.repeat(self.profiles[conversion.source][None], len(rows), axis=0))
+                return conversion(self.profiles[conversion.source].for_rows(len(rows), members))
             return conversion(state[prefix + conversion.source][rows])
 
         prefix = COLUMN_OF if self.is_column else ""

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,19 +11,12 @@ from ...observations.table import WHOLE_COLUMN, Table, flags
 from ...planning.surfaces import levels_of
 from .call import Call
 from .columns import QUANTITY, SAMPLED
-from .instruments import Instrument
+from .instruments import Instrument, Profile
 from .keywords import OF_COLUMNS, ObservingKeywords
 from .operator import Operator
 
 
-class Profile(NamedTuple):
-    """A coordinate of the levels that all columns share."""
-
-    values: np.ndarray
-    unit: str | None
-
-
-def along_columns(call: Call) -> tuple[dict[str, Profile], list[str]]:
+def along_columns(call: Call) -> tuple[dict[str, xr.Variable], list[str]]:
     """Return the coordinates along the columns: those that all columns share, and the names of the others.
 
     A shared one also goes by the name that the radius or the table gives it, such as "depth" for "deptht".
@@ -48,12 +40,23 @@ def along_columns(call: Call) -> tuple[dict[str, Profile], list[str]]:
     for name, values in (aliases | dict(ds.variables)).items():
         if name in (*call.on_grid, *call.parameters) or values.dtype.kind not in "iuf" or along.isdisjoint(values.dims):
             continue
-        long = values.squeeze().dims
+        long = set(values.squeeze().dims) - {call.member}
         if is_placed_coordinate(call, str(name)) and along.intersection(long):
             placed.append(str(name))
         elif len(long) < 2 and along.issuperset(long):
-            profiles[str(name)] = Profile(values.values.astype(float).squeeze(), values.attrs.get("units"))
+            profiles[str(name)] = values
     return profiles, placed
+
+
+def shared_profiles(variables: Mapping[str, xr.Variable], member: str | None) -> dict[str, Profile]:
+    """Read variables that vary along the levels alone. Each member's file has a copy, but one that differs is none."""
+    profiles = {}
+    for name, variable in variables.items():
+        has_members = member in variable.dims
+        copies = variable.transpose(member, ...).values if has_members else variable.values[None]
+        if all(np.array_equal(copy, copies[0], equal_nan=True) for copy in copies):
+            profiles[name] = Profile(copies[0].astype(float).squeeze(), has_members)
+    return profiles
 
 
 def is_placed_coordinate(call: Call, name: str) -> bool:
