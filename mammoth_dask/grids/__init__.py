@@ -4,7 +4,8 @@ Begin with `grids.py`, which makes the `Layout` (`layout.py`) of each grid of a 
 
 | files | job |
 |---|---|
-| `radius.py`, `frames.py`, `axes.py` | Read the radius, and find the coordinates that it spans |
+| `radius.py`, `entries.py` | Read the radius, and say what part each entry plays |
+| `frames.py`, `horizontal.py`, `axes.py` | Find the coordinates that it spans |
 | `layers.py`, `levels.py` | Match the other dimensions, and the vertical, to columns of the table |
 | `matching.py`, `account.py` | Refuse the times and levels that nothing matches, unless they are harmless |
 | `positions.py`, `row_radii.py`, `cells.py` | Read each row's position and its own radius, and the cells' bounds |

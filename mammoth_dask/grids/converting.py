@@ -5,6 +5,7 @@ serves on all grids.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -113,7 +114,8 @@ def _refuse_rivals(columns: Sequence[LevelColumn], name: str) -> None:
             )
 
 
-class Conversion(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Conversion:
     """The step that adds the column `CONVERTED` to a table."""
 
     placer: Placer
@@ -171,7 +173,9 @@ class Conversion(NamedTuple):
             if isinstance(route, ThroughColumns) and route.may_be_above_ground:
                 marks = on_rows(route.under_the_ground, given, rows)
                 table.demand(f"{column} counts from the sea", partial(_mostly_under_the_ground, str(column)), marks)
-        return table.assign(**{CONVERTED: converted})
+        unit = self.routes[0].target.unit  # which another grid of the state may not share
+        units = {**table.units, CONVERTED: unit} if unit else table.units
+        return replace(table.assign(**{CONVERTED: converted}), units=units)
 
 
 def _refuse_contradictions(table: Table, route: Route, given: np.ndarray, expected: np.ndarray) -> None:

@@ -81,7 +81,7 @@ class Grids:
         self._matching = Matching(self.meaning, table, names, length, self._layer, takes_all_levels=bool(whole_levels))
         levels = self._matching.levels
         self._frames = Frames(self.meaning, cutoffs, self.periodic, table, levels, ellipse, self.has_cells)
-        self.cutoffs = self._frames.cutoffs
+        self.cutoffs = self._frames.entries.cutoffs
         self._loads: dict[Any, Any] = {}
         self._is_first = True
         self._converted: dict[str, str] = {}
@@ -160,7 +160,7 @@ class Grids:
 
     def _check_window(self, window: Any) -> None:
         layers = [self._layer(str(dim)) for dim in self.ds.dims]
-        has_time_layer = not self._frames.timed and any(layer and layer.clock for layer in layers)
+        has_time_layer = not self._frames.entries.timed and any(layer and layer.clock for layer in layers)
         if self._window and not has_time_layer:
             raise ValueError(
                 f"window={window!r} says how a time layer takes its observations, but there is none: ds and the "

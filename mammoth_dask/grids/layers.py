@@ -17,7 +17,7 @@ from ..observations.columns import holds_dates
 from ..observations.schema import LevelColumn, date_columns
 from ..observations.table import CONVERTED, Table
 from ..observations.times import comparable, loaded, time_column
-from .levels import matching_column, read_levels
+from .levels import converted_levels, matching_column, read_levels
 
 MISSING = -1
 BEYOND = -2
@@ -152,7 +152,7 @@ def layer_of(layer: Layer, table: Table) -> InLayers:
         labels = layer.labels.values.astype(float)
         values = read_levels(table, layer.column, layer.name, layer.labels, layer.vertical)
         if CONVERTED in table.columns:
-            values = np.where(np.isnan(values), table.columns[CONVERTED], values)
+            values = np.where(np.isnan(values), converted_levels(table, layer.labels), values)
     else:
         labels, values = comparable(layer.labels, layer.column, table)
 

@@ -11,7 +11,7 @@ from ..conventions.vertical import Vertical, direction
 from ..observations.polls import Summary
 from ..observations.roles import words
 from ..observations.schema import LevelColumn, Upward, level_unit, upward_kind
-from ..observations.table import Table
+from ..observations.table import CONVERTED, Table
 from ..units import convert
 
 _METRES = re.compile(r"m|met(er|re)s?|gpm", re.IGNORECASE)
@@ -45,6 +45,14 @@ def matching_column(
             f"name one of them {name!r}"
         )
     return found[0] if found else None
+
+
+def converted_levels(table: Table, levels: xr.Variable) -> np.ndarray:
+    """Return the positions of the rows that gave another measure, in the unit of `levels`, and NaN for the others."""
+    if CONVERTED not in table.columns:
+        return np.full(len(table), np.nan)
+    unit = table.units.get(CONVERTED)
+    return convert(table.columns[CONVERTED], unit, levels.attrs.get("units"), what="the converted positions")
 
 
 def counts_from(table: Table, column: str) -> str | None:

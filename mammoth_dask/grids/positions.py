@@ -24,7 +24,7 @@ from .axes import Mapped, Spatial
 from .cells import Cells, cells_of
 from .layers import BEYOND, MISSING, Layer, layer_of
 from .layout import Layout
-from .levels import read_levels
+from .levels import converted_levels, read_levels
 from .openings import excused, refuse_unplaced_columns, whole_columns
 from .row_radii import RowRadii
 
@@ -302,7 +302,7 @@ def _implied_levels(axis: Spatial, table: Table) -> np.ndarray | None:
     """Return, for a vertical axis, where the rows lie that its own column does not place."""
     if not axis.levels:
         return None
-    implied = table.columns.get(CONVERTED, np.full(len(table), np.nan))
+    implied = converted_levels(table, axis.values)
     if axis.kind == "vertical" and SURFACE in table.columns:
         implied = np.where(np.isnan(implied) & ~whole_columns(table), table.columns[SURFACE], implied)
     return implied

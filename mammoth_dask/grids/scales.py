@@ -108,7 +108,9 @@ class _StandardOcean(NamedTuple):
     source: Scale
     target: Scale
 
-    described = "in the standard ocean"
+    @property
+    def described(self) -> str:
+        return "in the standard ocean"
 
     def forward(self, given: np.ndarray, places: Places) -> np.ndarray:
         return _in_the_standard_ocean(given, self.source, self.target, places.latitudes)

@@ -116,6 +116,14 @@ def test_given_priors_under_an_infinite_entry_need_no_conversion():
     xr.testing.assert_allclose(analyse(ds, table, radius={"horizontal": 3, "pressure": np.inf}, prior="h"), expected)
 
 
+def test_grids_whose_levels_have_different_units():
+    ds = on_pressure_levels()
+    ds["q"] = (("member", "plev", "y", "x"), ds.t.values)
+    ds["plev"] = ("plev", 100 * PRESSURES, {"units": "Pa"})
+    result = md.letkf(ds, mixed(), radius=IN_PRESSURE, update=["t", "q"])
+    np.testing.assert_allclose(result.q, result.t, atol=1e-10)
+
+
 def sampling(state, obs):
     return {"t": state.t}
 

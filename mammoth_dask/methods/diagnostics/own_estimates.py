@@ -115,7 +115,7 @@ def _frame(estimates: _Estimates, given: Table, routed: Routed) -> pd.DataFrame:
     columns["rejected"] = verdicts(len(given), routed, own, estimates.reasons[places])
 
     frame = as_frame(columns)
-    frame.attrs = {"units": dict(given.units), **given.declared}
+    frame.attrs = {"units": {name: given.units[name] for name in given.names if name in given.units}, **given.declared}
     return frame
 
 
