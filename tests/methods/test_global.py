@@ -1,6 +1,7 @@
 """A global analysis: one matrix from exact sums, by which every block is multiplied."""
 
 from fractions import Fraction
+from itertools import pairwise
 
 import dask
 import dask.dataframe as dd
@@ -10,6 +11,7 @@ import pytest
 import xarray as xr
 
 import mammoth_dask as md
+from mammoth_dask.kernels.aggregate import Aggregated, AggregateWork
 from mammoth_dask.methods.filtering.sums import Sums
 
 from .test_parameters import SIZE, biased, ensemble, etkf, priors_of, rows
@@ -71,14 +73,27 @@ def test_the_bits_are_the_same_for_any_blocks_and_partitions(dtype):
     xr.testing.assert_identical(turned.compute().transpose("member", ...), whole)
 
 
-def test_each_layer_has_its_own_matrix():
+def run_as_two_parts(work, start, stop):
+    """Do a batch as the parts of a split task would."""
+    pieces = []
+    for first, last in pairwise([start, (start + stop) // 2 + 1, stop]):
+        part = work.share(first, last)
+        pieces.append(part.update(part.arrivals, part.state, 0, last - first))
+    values = {name: np.concatenate([piece.values[name] for piece in pieces]) for name in pieces[0].values}
+    return Aggregated(np.concatenate([piece.points for piece in pieces]), values)
+
+
+def test_each_layer_has_its_own_matrix(monkeypatch):
     rng = np.random.default_rng(0)
     days = pd.date_range("2020-01-01", periods=3)
     ds = xr.Dataset({"t": (("member", "time", "x"), rng.normal(size=(SIZE, 3, 1000)))}, {"time": days})
     table = rows().drop(columns="y").assign(time=days[[0, 2] * 30])
     result = md.letkf(ds, table, radius=np.inf, outputs=["count"], blocks={"x": 300, "time": 2})
     assert not any("halo" in layer for layer in result.t.data.dask.layers)
-    result = result.compute()
+    whole = result.compute()
+    monkeypatch.setattr(AggregateWork, "run", run_as_two_parts)
+    result = md.letkf(ds, table, radius=np.inf, outputs=["count"], blocks={"time": 3}).compute()
+    xr.testing.assert_identical(result, whole)
     for day, own in table.groupby("time"):
         members = ds.t.sel(time=day).values.T
         np.testing.assert_allclose(result.t.sel(time=day).T, etkf(members, members[own.x], own), atol=1e-12)
