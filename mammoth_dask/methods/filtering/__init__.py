@@ -10,6 +10,9 @@ An analysis has three steps:
 Begin at `keywords.py`, which declares the keywords, and `analysis.py`, which lays out a call. `aggregate.py` runs the
 last two steps for one block. A new filter is one file, like `letkf.py`.
 
+Where every row has the weight 1, `one_matrix.py` makes T only once, from the exact sums of `sums.py`. `parameters.py`
+applies it to the variables that have no position, and `multiplying.py` to the blocks of a global analysis.
+
 The compiled loops work on eight points at once. Eight points are a *group*, and each is one *lane* of a vector. A
 *field* is one variable at one level, `size` is the number of members, and the *pitch* is that number after padding.
 """

@@ -45,7 +45,8 @@ from .multiplying import ByLayer, Multiplying, shares_matrices
 from .one_matrix import NO_LOCALISATION, OneMatrix
 from .static import Joining
 from .tapers import Localisation
-from .transition import UNINFLATED, FilterStep, FilterTransition, with_positions
+from .transition import FilterStep, FilterTransition, with_positions
+from .uninflated import with_uninflated
 from .weighing import BuiltIn, Weigher
 
 
@@ -149,7 +150,10 @@ class FilterAnalysis(Analysis):
 
         by_group, sampled = self._uses(samples_all=with_places)
         uses = [use for own in by_group for use in own]
-        uninflated = self._uninflated_uses() if solver.k_factor and solver.adaptive else []
+        every_use = [*uses, *sampled]
+        needs_uninflated = bool(solver.k_factor and solver.adaptive)
+        if needs_uninflated:
+            every_use = with_uninflated(every_use, self.rows.sampled(), self.uninflated)
         main = uses[0].layout
         columns = tuple(group.column for group in self.groups if group.column)
         rows = self.rows if self.localisation.is_users else self.rows.carrying(columns)
@@ -164,7 +168,7 @@ class FilterAnalysis(Analysis):
         ]
         return Part(
             rows=rows,
-            uses=[*uses, *sampled, *uninflated],
+            uses=every_use,
             transition=FilterTransition(
                 factor=solver.factor,
                 localisation=self.localisation,
@@ -173,7 +177,7 @@ class FilterAnalysis(Analysis):
                 columns=columns,
                 k_factor=solver.k_factor,
                 is_buddy_checked=bool(buddy),
-                uninflated=self.rows.priors if uninflated else None,
+                uninflated=self.rows.priors if needs_uninflated else None,
             ),
             estimator=None if step else self._estimator(space, [*uses, *sampled]),
             buddies=BuddyCheck(buddy, space, kalman.misfits) if buddy else None,
@@ -208,12 +212,6 @@ class FilterAnalysis(Analysis):
                 own.append(replace(use, updated_by=partial(marked, group.column)) if group.column else use)
             by_group.append(own)
         return by_group, sampled
-
-    def _uninflated_uses(self) -> list[Use]:
-        """Return the grids that are sampled once more, for the K-factor's variance from before adaptive inflation."""
-        call = self.uninflated
-        sampled = {name: rows for name, rows in self.rows.sampled().items() if name in call.ds.variables}
-        return [replace(use, prefix=UNINFLATED, updated=False) for use in call.uses([], sampled) if use.sampled]
 
     def _filtering(self, use: Use, group: Group, is_main: bool) -> Use:
         """Give a grid the aggregate that updates its variables. Only the main grid has the outputs."""

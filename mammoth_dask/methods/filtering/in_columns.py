@@ -43,6 +43,7 @@ def at_every_level(output: xr.Variable, main: Layout, levels: Mapping[str, str])
     """Repeat an output of the main grid's columns along its levels, which it has under a finite radius too."""
     deep = [main.ds.variables[name] for name, each in main.variables.items() if each.writable]
     deep = [values for values in deep if not levels.keys().isdisjoint(values.dims)]
-    if not deep:
-        return output
+    if not deep:  # only variables of the surface are updated
+        dim = next(iter(levels))
+        return output.set_dims({dim: main.ds.sizes[dim], **output.sizes})
     return output.set_dims({dim: size for dim, size in deep[0].sizes.items() if dim in (*output.dims, *levels)})
