@@ -113,7 +113,8 @@ class Grids:
 
     def in_columns(self, radius: Radius, dims: Collection[str]) -> "Grids":
         """Return the same grids under a radius with no vertical entry, where the levels along `dims` ride along."""
-        grids = self._like(self.ds, radius=radius, whole_levels=tuple(dims))
+        periodic = {name: each for name, each in self.periodic.items() if set(self.ds[name].dims).isdisjoint(dims)}
+        grids = self._like(self.ds, radius=radius, periodic=periodic, whole_levels=tuple(dims))
         grids.warn = self.warn
         grids._loads = self._loads
         grids._converted = self._converted

@@ -328,7 +328,10 @@ def _required_column(axis: Spatial, table: Table) -> str:
     names = axis.columns
     if axis.mapped and not axis.column_in(table):
         names += ("latitude and longitude",)
-    return table.require(names, f"for the position along {axis.name!r}")
+    purpose = f"for the position along {axis.name!r}"
+    if axis.kind == "vertical":
+        purpose += ", which only the rows of md.Operator(function, column=True) can do without"
+    return table.require(names, purpose)
 
 
 def _given(axis: Spatial, table: Table, column: str) -> np.ndarray:
