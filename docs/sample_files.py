@@ -7,6 +7,7 @@ and the observations are noisy readings of one more draw, the truth.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -27,8 +28,36 @@ def waves(seed, *positions):
     return np.cos(phases + rng.uniform(0, 2 * np.pi, 32)).sum(axis=-1) / 4
 
 
+def write_volume(path, site, angles, step, quantity, measure):
+    """Write a radar's volume in ODIM. `measure(lon, lat, z, bearing, angle)` gives each gate a value, or NaN."""
+
+    def describe(group, **attrs):
+        group.attrs.update({key: np.bytes_(each) if isinstance(each, str) else each for key, each in attrs.items()})
+
+    lon, lat, height = site
+    azimuth, slant = np.meshgrid(np.arange(1.0, 360, 2), step * np.arange(0.5, 80), indexing="ij")
+    with h5py.File(path, "w") as file:
+        describe(file, Conventions="ODIM_H5/V2_2")
+        describe(file.create_group("what"), object="PVOL", date="20240601", time="120000", source="PLC:sample")
+        describe(file.create_group("where"), lon=lon, lat=lat, height=height)
+        for number, angle in enumerate(angles, 1):
+            ground = slant * np.cos(np.radians(angle))
+            z = height + slant * np.sin(np.radians(angle)) + ground**2 / (2 * 4 / 3 * 6371000)
+            start = np.full(slant.shape, lon), np.full(slant.shape, lat)
+            east, north, back = pyproj.Geod(ellps="WGS84").fwd(*start, azimuth, ground)
+            values = measure(east, north, z, np.radians(back + 180), np.radians(angle))
+            sweep = file.create_group(f"dataset{number}")
+            times = {"startdate": "20240601", "starttime": "120000", "enddate": "20240601", "endtime": "120030"}
+            describe(sweep.create_group("what"), product="SCAN", **times)
+            shape = {"nrays": 180, "nbins": 80, "rscale": step, "rstart": 0.0, "a1gate": 0}
+            describe(sweep.create_group("where"), elangle=angle, **shape)
+            sweep["data1/data"] = np.nan_to_num(2 * (values + 32)).round().astype("u1")
+            packing = {"gain": 0.5, "offset": -32.0, "nodata": 255.0, "undetect": 0.0}
+            describe(sweep.create_group("data1/what"), quantity=quantity, **packing)
+
+
 def ocean(rng):
-    """Write 20 NEMO restarts and their mesh, a GHRSST level 3 file, and an Argo profile file."""
+    """Write 20 NEMO restarts and their mesh, a GHRSST level 3 file, an Argo profile file, and an altimeter's tracks."""
 
     def water(seed, lon, lat, depth):
         eddies = waves([seed, 0], lon / 1.5, lat / 1.5, depth / 500) * np.exp(-depth / 700)
@@ -37,6 +66,12 @@ def ocean(rng):
 
     def floor(lon, lat):
         return 1200 * (-10 + np.sin(lat / 1.5) - lon)  # its depth, which is negative on land
+
+    def sea_level(seed, lon, lat):
+        """Warm water stands higher. The mean is left out, as if the mean dynamic topography were flat."""
+        depth = np.arange(25.0, 1300, 50)
+        eddies = waves([seed, 0], lon[..., None] / 1.5, lat[..., None] / 1.5, depth / 500) * np.exp(-depth / 700)
+        return 2e-4 * 50 * eddies.sum(axis=-1)
 
     j, i = np.mgrid[:36, :44]
     lon = -21 + 0.3 * i + 0.02 * j
@@ -52,6 +87,8 @@ def ocean(rng):
         # NEMO keeps two time steps, now and before. The eddies drift a little between them.
         tb, sb = (np.where(sea, field, 0)[None] for field in water(member, lon + 0.002, lat, levels[:, None, None]))
         fields = {"tn": (dims, tn), "sn": (dims, sn), "tb": (dims, tb), "sb": (dims, sb)}
+        for name, drift in (("sshn", 0), ("sshb", 0.002)):
+            fields[name] = ("time_counter", "y", "x"), np.where(sea[0], sea_level(member, lon + drift, lat), 0)[None]
         grid.assign(**fields, kt=2160.0).to_netcdf(f"restart_{member:03}.nc")
 
     lat, lon = np.meshgrid(np.arange(37, 44.5, 0.1), np.arange(-20, -8, 0.1), indexing="ij")
@@ -88,9 +125,15 @@ def ocean(rng):
     flags = {f"{name}_QC": (dims, np.full(pressure.shape, b"1")) for name in ("PRES", "TEMP", "PSAL")}
     argo.assign(flags).to_netcdf("argo_prof.nc")
 
+    track, lat = (each.ravel() for each in np.meshgrid(np.arange(16), np.arange(37, 44.5, 0.2), indexing="ij"))
+    lon = -19 + track // 2 + 0.3 * (lat - 40.7) * (-1) ** track
+    height = rng.normal(sea_level(TRUTH, lon, lat), 0.02)
+    tracks = pd.DataFrame({"lat": lat, "lon": lon, "adt [cm]": 100 * height})
+    tracks[(lon > -19.9) & (floor(lon, lat) > 1000)].round(2).to_csv("altimeter.csv", index=False)
+
 
 def wrf(rng):
-    """Write 20 WRF files on a staggered Lambert grid, and tables of surface stations and soundings."""
+    """Write 20 WRF files on a staggered Lambert grid, and stations, soundings, a radar and precipitable water."""
     lambert = pyproj.Proj(proj="lcc", lat_1=30, lat_2=60, lat_0=40, lon_0=-98, R=6370000)
 
     def terrain(x, y):
@@ -105,14 +148,18 @@ def wrf(rng):
     def ground_pressure(height):
         return 1e5 * (1 - 0.0065 * height / 295) ** (1 / 0.19)
 
+    def height_of(pressure):
+        return 295 / 0.0065 * (1 - (pressure / 1e5) ** 0.19)
+
     def grid_winds(seed, x, y, pressure):
         _, east, north, _ = air(seed, x, y, pressure)
         angle = np.radians(lambert.get_factors(*lambert(x, y, inverse=True)).meridian_convergence)
         return east * np.cos(angle) - north * np.sin(angle), east * np.sin(angle) + north * np.cos(angle)
 
-    def pressures(x, y):
-        eta = np.array([0.995, 0.96, 0.9, 0.8, 0.68, 0.55, 0.42, 0.3, 0.2])[:, None, None]
-        return 5000 + eta * (ground_pressure(terrain(x, y)) - 5000)
+    def pressures(x, y, at_edges=False):
+        edges = np.array([1, 0.99, 0.93, 0.87, 0.73, 0.63, 0.47, 0.37, 0.23, 0.17])
+        eta = edges if at_edges else (edges[1:] + edges[:-1]) / 2
+        return 5000 + np.multiply.outer(eta, ground_pressure(terrain(x, y)) - 5000)
 
     def variable(dims, values, units, at=""):
         attrs = {"units": units, "coordinates": f"XLONG{at} XLAT{at}", "stagger": {"_U": "X", "_V": "Y"}.get(at, "")}
@@ -134,6 +181,7 @@ def wrf(rng):
     pressure = pressures(x, y)
     surface = ground_pressure(terrain(x, y))
     column = ("bottom_top", *mass)
+    geopotential = 9.81 * height_of(pressures(x, y, at_edges=True))
     for member in range(1, 21):
         temperature, _, _, vapour = air(member, x, y, pressure)
         u10, v10 = grid_winds(member, x, y, surface)
@@ -146,6 +194,9 @@ def wrf(rng):
             "QVAPOR": variable(column, vapour, "kg kg-1"),
             "P": variable(column, 0.002 * pressure, "Pa"),
             "PB": variable(column, 0.998 * pressure, "Pa"),
+            "PH": variable(("bottom_top_stag", *mass), 0.002 * geopotential, "m2 s-2"),
+            "PHB": variable(("bottom_top_stag", *mass), 0.998 * geopotential, "m2 s-2"),
+            "PSFC": variable(mass, surface, "Pa"),
             "T2": variable(mass, air(member, x, y, surface)[0], "K"),
             "U10": variable(mass, u10, "m s-1"),
             "V10": variable(mass, v10, "m s-1"),
@@ -169,6 +220,21 @@ def wrf(rng):
     levels = np.tile([850, 700, 600, 500, 400, 300], 30)
     soundings = reports(72000 + site, x[site], y[site], 100.0 * levels, {"pressure [hPa]": levels})
     soundings.to_csv("soundings.csv", index=False)
+
+    def doppler(lon, lat, z, bearing, angle):
+        _, east, north, _ = air(TRUTH, *lambert(lon, lat), ground_pressure(z))
+        velocity = (east * np.sin(bearing) + north * np.cos(bearing)) * np.cos(angle)
+        return np.where(z < 8000, rng.normal(velocity, 1), np.nan)
+
+    write_volume("radar.h5", (*lambert(1e6, 0, inverse=True), 30.0), [0.5, 1.5, 3.0], 3000.0, "VRADH", doppler)
+
+    x = rng.uniform(3.5e5, 1.37e6, 300)
+    y = rng.uniform(-4.3e5, 4.3e5, 300)
+    vapour = air(TRUTH, x, y, pressures(x, y))[3]
+    water = -(vapour * np.diff(pressures(x, y, at_edges=True), axis=0)).sum(axis=0) / 9.81
+    lon, lat = lambert(x, y, inverse=True)
+    pixels = pd.DataFrame({"lat": lat, "lon": lon, "water [cm]": rng.normal(water, 1) / 10})
+    pixels.round(3).to_csv("water.csv", index=False)
 
 
 def stations(rng):
@@ -207,33 +273,16 @@ def stations(rng):
 def radar(rng):
     """Write the ODIM volumes of three radars that see one band of rain. The last reads 3 dB too high."""
 
-    def describe(group, **attrs):
-        group.attrs.update({key: np.bytes_(each) if isinstance(each, str) else each for key, each in attrs.items()})
+    def rain(bias, lon, lat, z, *_):
+        x = 68 * (lon - 5)
+        y = 111 * (lat - 52)
+        dbz = 38 - ((y - 0.5 * x) / 11) ** 2 + 6 * waves(TRUTH, x / 9, y / 9) - (z / 1500) ** 2
+        return np.where(dbz > 5, rng.normal(dbz, 1) + bias, np.nan)
 
     sites = {"north": (5.0, 52.5, 50.0), "west": (4.3, 51.8, 20.0), "east": (5.7, 51.8, 140.0)}
-    azimuth, slant = np.meshgrid(np.arange(1.0, 360, 2), np.arange(500.0, 8e4, 1000), indexing="ij")
-    for name, (lon, lat, height) in sites.items():
-        with h5py.File(f"radar_{name}.h5", "w") as file:
-            describe(file, Conventions="ODIM_H5/V2_2")
-            describe(file.create_group("what"), object="PVOL", date="20240601", time="120000", source=f"PLC:{name}")
-            describe(file.create_group("where"), lon=lon, lat=lat, height=height)
-            for number, angle in enumerate([0.5, 1.5, 3.0, 5.0, 9.0], 1):
-                ground = slant * np.cos(np.radians(angle))
-                z = height + slant * np.sin(np.radians(angle)) + ground**2 / (2 * 4 / 3 * 6371000)
-                start = np.full(slant.shape, lon), np.full(slant.shape, lat)
-                east, north, _ = pyproj.Geod(ellps="WGS84").fwd(*start, azimuth, ground)
-                x = 68 * (east - 5)
-                y = 111 * (north - 52)
-                dbz = 38 - ((y - 0.5 * x) / 11) ** 2 + 6 * waves(TRUTH, x / 9, y / 9) - (z / 1500) ** 2
-                stored = np.where(dbz > 5, 2 * (rng.normal(dbz, 1) + 3 * (name == "east") + 32), 0).round()
-                sweep = file.create_group(f"dataset{number}")
-                times = {"startdate": "20240601", "starttime": "120000", "enddate": "20240601", "endtime": "120030"}
-                describe(sweep.create_group("what"), product="SCAN", **times)
-                shape = {"nrays": 180, "nbins": 80, "rscale": 1000.0, "rstart": 0.0, "a1gate": 0}
-                describe(sweep.create_group("where"), elangle=angle, **shape)
-                sweep["data1/data"] = stored.astype("u1")
-                packing = {"gain": 0.5, "offset": -32.0, "nodata": 255.0, "undetect": 0.0}
-                describe(sweep.create_group("data1/what"), quantity="DBZH", **packing)
+    for name, site in sites.items():
+        measure = partial(rain, 3 if name == "east" else 0)
+        write_volume(f"radar_{name}.h5", site, [0.5, 1.5, 3.0, 5.0, 9.0], 1000.0, "DBZH", measure)
 
 
 def swath(rng):

@@ -38,7 +38,14 @@ _PARTICLES = {
 
 
 def radial_wind(
-    u: Input, v: Input, w: Input | None = None, *, fall_speed: Input | None = None, flat: bool = False
+    u: Input,
+    v: Input,
+    w: Input | None = None,
+    *,
+    fall_speed: Input | None = None,
+    azimuth: str = "azimuth",
+    elevation: str = "elevation",
+    flat: bool = False,
 ) -> Operator:
     """A Doppler radar's velocity along its beam, in m/s and positive away from the radar.
 
@@ -52,6 +59,8 @@ def radial_wind(
         The upward wind, in m/s.
     fall_speed : str or callable, optional
         How fast the rain or snow falls through the air, in m/s and positive downwards.
+    azimuth, elevation : str
+        The columns of the beam's angles, in degrees. Rename the second if the table has stations' elevations too.
     flat : bool
         Take `azimuth` and `elevation` as the beam's direction at the gate. By default they are those at the antenna,
         and are followed round the Earth, which needs each row's range and latitude.
@@ -59,19 +68,19 @@ def radial_wind(
 
     @batched
     def operator(state: Lazy, obs: Lazy) -> np.ndarray:
-        azimuth = np.radians(obs.azimuth)
-        elevation = np.radians(obs.elevation)
+        bearing = np.radians(obs["azimuth="])
+        tilt = np.radians(obs["elevation="])
         if not flat:
-            azimuth, elevation = _at_gate(azimuth, elevation, obs.range, np.radians(obs.latitude))
-        east = np.sin(azimuth) * np.cos(elevation)
-        north = np.cos(azimuth) * np.cos(elevation)
-        up = np.sin(elevation)
+            bearing, tilt = _at_gate(bearing, tilt, obs.range, np.radians(obs.latitude))
+        east = np.sin(bearing) * np.cos(tilt)
+        north = np.cos(bearing) * np.cos(tilt)
+        up = np.sin(tilt)
 
         state = _by_member(state)
         upward = _read(state, "w", w) - _read(state, "fall_speed", fall_speed)
         return east[:, None] * _read(state, "u", u) + north[:, None] * _read(state, "v", v) + up[:, None] * upward
 
-    columns = {"azimuth": "degrees", "elevation": "degrees"}
+    columns: dict[str, Any] = {"azimuth=": (azimuth, "degrees"), "elevation=": (elevation, "degrees")}
     if not flat:
         columns |= {"range": "m", "latitude": "degrees"}
     reads = _reads(u=(u, "m s-1"), v=(v, "m s-1"), w=(w, "m s-1"), fall_speed=(fall_speed, "m s-1"))

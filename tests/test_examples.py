@@ -13,6 +13,7 @@ from examples import (
     stations,
     withheld_member,
     wrf,
+    wrf_instruments,
 )
 
 pytestmark = pytest.mark.slow
@@ -57,6 +58,13 @@ def test_wrf(data, tmp_path):
     errors, (before, after) = wrf.main(data / "wrf-katrina/wrfout_katrina.nc", tmp_path / "a.png")
     assert errors["Analysis"] < 0.6 * errors["Forecast"]
     assert after < 0.7 * before
+
+
+def test_each_instrument_lowers_the_error_alone_and_beside_the_others(data):
+    errors = wrf_instruments.main(data / "wrf-katrina/wrfout_katrina.nc").mean(axis=1)
+    for system in ("radar", "satellite", "soundings"):
+        assert errors[system] < 0.95
+        assert errors["all"] < errors[f"all but {system}"]
 
 
 def test_hdf4(tmp_path):
