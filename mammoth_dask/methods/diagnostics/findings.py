@@ -99,6 +99,7 @@ def samplings_of(analysis: Analysis, state: xr.Dataset) -> list[Inspection]:
             name = [*lacking, *rows.names][0]
             raise ValueError(f"analysis lacks {name!r}, which background has: pass the whole result of the method")
         uses = call.uses(list(dict.fromkeys(updated)), rows.sampled())
+        uses = [replace(use, reduction=part.uses[0].reduction) for use in uses]  # a global analysis has no halos
         inspections.append(Inspection(call, replace(part, rows=rows, uses=uses, buddies=None), is_checked=False))
     return inspections
 
