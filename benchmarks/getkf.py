@@ -63,14 +63,15 @@ def lapack_getkf(columns, modes, seen, modulated, innovations, local):
     return result
 
 
-def speed(side=24, levels=40, members=40, variables=4, radius=6.0, vertical=8.5, local_rows=200):
+def speed(side=24, levels=40, members=40, variables=4, radius=6.0, vertical=9.5, local_rows=200):
     rng = np.random.default_rng(0)
     fields = gaussian_filter(rng.normal(size=(variables, members, levels, side, side)), (0, 0, 2, 2, 2), mode="wrap")
     fields /= fields.std()
     dims = ("member", "level", "y", "x")
     ds = xr.Dataset({name: (dims, field) for name, field in zip("tuvq", fields)})
 
-    count = round(local_rows * side**2 / (np.pi * radius**2))
+    covered = (np.hypot(*(np.indices((side, side)) - side // 2)) < radius).sum()
+    count = round(local_rows * side**2 / covered)
     y, x = rng.integers(side, size=(2, count))
     weights = channels(np.linspace(2, levels - 3, 12), 4, levels)
     channel = rng.integers(len(weights), size=count)
