@@ -129,7 +129,7 @@ def error_of(method, case, vertical):
     return np.sqrt(np.mean((analysis.t.values.mean(axis=0) - truth) ** 2))
 
 
-def skill(seeds=5, radii=(4, 6, 9, 13, 20, 30, 45)):
+def skill(seeds=5, radii=(2, 4, 6, 9, 13, 20, 30, 45)):
     """Each filter takes the vertical radius that is best for it, over all seeds."""
     for members in (10, 40):
         for name, width in (("single levels", 0.01), ("layers of 2 levels", 2), ("layers of 5 levels", 5)):

@@ -282,6 +282,23 @@ def test_the_variance_from_the_members_own_levels_counts_once():
     assert found.degrees_of_freedom.values.item() == pytest.approx(variance / (variance + 0.04), rel=0.05)
 
 
+def test_levels_may_form_a_ring():
+    ds, table = case()
+    ds = ds[["t"]].assign_coords(level=np.arange(6.0))
+    table = table[table.variable == "t"]
+    keywords = {"radius": RADIUS | {"level": 3}, "periodic": {"level": 6}}
+    turned = md.getkf(ds.roll(level=2), table.assign(level=table.level + 2), **keywords)
+    np.testing.assert_allclose(turned.t, md.getkf(ds, table, **keywords).t.roll(level=2), atol=1e-10)
+
+
+def test_a_row_cannot_have_its_own_vertical_radius():
+    ds, table = case()
+    with pytest.raises(ValueError, match="alike for all rows"):
+        md.getkf(ds, table.assign(radius_level=2.0), radius=RADIUS)
+    with pytest.raises(ValueError, match="alike for all rows"):
+        md.getkf(ds, table.assign(radius=2.0), radius={"level": 4, "y": 3, "x": 3})
+
+
 def test_land_stays_and_the_sea_floor_is_not_sampled():
     ds, table = case()
     ds.t[:, 3:, 1:3, 1:4] = np.nan

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ....grids.layout import Layout
+from ....grids.radius import HORIZONTAL
 from ....observations.table import Table
 from ....planning.schedule import Use
 from ...method import Method
@@ -15,6 +16,7 @@ from ...observing.call import Call
 from ...parts import Part
 from ..analysis import FilterAnalysis
 from ..applying import Rules
+from ..in_columns import in_columns
 from ..keywords import FilterKeywords
 from ..leaving_out import FilterEstimator
 from ..weighing import Weigher
@@ -38,13 +40,9 @@ class ColumnAnalysis(FilterAnalysis):
         radius = self.method.radius
         if not (axes and isinstance(radius, Mapping)):
             raise _without_levels(radius)
-        vertical = {axis.cutoff.name for axis in axes}
-        across = {name: size for name, size in radius.items() if name not in vertical}
-        dims = sorted({axis.span[0] for axis in axes})
-        options = call.options
-        if isinstance(options.blocks, Mapping):  # a column is never cut
-            options = replace(options, blocks={dim: size for dim, size in options.blocks.items() if dim not in dims})
-        return replace(call, grids=call.grids.in_columns(across, dims), options=options)
+        levels = {axis.span[0]: axis.cutoff.name for axis in axes}
+        _refuse_own_radii(table, radius, entry=next(iter(levels.values())))
+        return in_columns(call, radius, levels)
 
     @cached_property
     def modes(self) -> Modes:
@@ -101,6 +99,18 @@ class ColumnAnalysis(FilterAnalysis):
 
     def account(self) -> dict[str, str]:
         return {"vertical modes": self.modes.described()} | super().account()
+
+
+def _refuse_own_radii(table: Table, radius: Mapping[str, object], entry: str) -> None:
+    """Refuse a column that would set the radius's vertical `entry` for each row."""
+    column = table.find(f"radius_{entry}")
+    if next(iter(radius)) == entry and radius.keys().isdisjoint({HORIZONTAL, "east"}):
+        column = column or table.find("radius")  # it then gives the first entry
+    if column:
+        raise ValueError(
+            f"the column {column!r} gives each row its own radius along {entry!r}, but the GETKF localises the levels "
+            f"of the model, alike for all rows: drop the column, or use md.letkf"
+        )
 
 
 def _without_levels(radius: object) -> ValueError:
