@@ -1,10 +1,12 @@
 """Find the vertical coordinate that a name such as "depth" means: a variable, an alias, or a formula's result."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import cache, cached_property, partial, reduce
-from operator import add
+from functools import cache, cached_property, partial
+from itertools import accumulate
 from typing import NamedTuple
 
+import dask
+import numpy as np
 import xarray as xr
 
 from .angles import without_fills
@@ -12,6 +14,9 @@ from .dimensions import is_time_dim, link, named, twins
 from .formulas import Formula, formulas_of
 from .models import Model, known
 from .vertical import Vertical, is_generalized_height, is_named_like_a_height, is_vertical, surface_level, vertical_of
+
+_READ_BYTES = 2**24
+"""About how much of the members' levels is read at once, unless a chunk has more members."""
 
 
 class Levels(NamedTuple):
@@ -262,20 +267,32 @@ class Verticals:
     def _of_members(self, values: xr.Variable, part: slice | None) -> xr.Variable:
         """Load a variable for a slice of the members, or with None their mean."""
         if self.whole in values.dims:
-            values = _mean(values, self.whole)
+            values = _mean(values, self.whole, is_read=False)
         if self.member in values.dims and part is None:
-            values = _mean(values, self.member)
+            values = _mean(values, self.member, is_read=True)
         elif self.member in values.dims:
             values = values.isel({self.member: part})
         return values.to_base_variable().copy(data=without_fills(values.values))
 
 
-def _mean(values: xr.Variable, dim: Hashable) -> xr.Variable:
-    """Average along a dimension, leaving out NaN. Adding in order gives the same bits for any chunks."""
+def _mean(values: xr.Variable, dim: Hashable, is_read: bool) -> xr.Variable:
+    """Average along a dimension, leaving out NaN. Adding in order gives the same bits for any chunks.
+
+    With `is_read`, a lazy variable is computed a few chunks of `dim` at a time, so that it is never held whole.
+    """
     floats = values.to_base_variable()
     if floats.dtype.kind != "f":
         floats = floats.astype(float)
-    parts = [floats.isel({dim: index}) for index in range(floats.sizes[dim])]
-    total = reduce(add, (part.fillna(0) for part in parts))
-    count = reduce(add, (part.notnull().astype(floats.dtype) for part in parts))
+    chunk_ends = set(accumulate(floats.chunksizes.get(dim, ())))
+
+    total = count = xr.Variable((), np.zeros((), floats.dtype))
+    pending = 0
+    for index in range(floats.sizes[dim]):
+        part = floats.isel({dim: index})
+        total = total + part.fillna(0)
+        count = count + part.notnull().astype(floats.dtype)
+        pending += part.nbytes
+        if is_read and index + 1 in chunk_ends and pending >= _READ_BYTES:
+            total, count = dask.compute(total, count)
+            pending = 0
     return xr.Variable(total.dims, (total / count.where(count > 0)).data, values.attrs)

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -228,3 +229,23 @@ def test_wrf(data, vertical):
     }
     rows = md.observe(ds, table, variable="T", error=1, radius={"horizontal": "60 km"} | vertical)
     np.testing.assert_allclose(rows.prior, rows.value, atol=1e-4)
+
+
+def test_the_members_are_read_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr("mammoth_dask.conventions.levels._READ_BYTES", 1)
+    ds = on_pressure_levels()
+    reads = []
+
+    def counted(block):
+        reads[-1] += len(block)
+        return block
+
+    def scheduler(*args, **keywords):
+        reads.append(0)
+        return dask.get(*args, **keywords)
+
+    lazy = ds.assign(z=ds.z.copy(data=ds.z.chunk(member=2).data.map_blocks(counted, meta=np.empty((0,) * 4))))
+    with dask.config.set(scheduler=scheduler):
+        result = analyse(lazy, mixed(), radius=IN_PRESSURE)
+    assert [each for each in reads if each] == [2, 2, 1]
+    xr.testing.assert_identical(result.t, analyse(ds, mixed(), radius=IN_PRESSURE).t)
