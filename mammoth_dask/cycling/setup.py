@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -98,7 +98,8 @@ class Setup:
                 check_observed_times(self.read(observations), as_dataset(background), began_at, now, number)
 
         forecast = as_dataset(background).copy()
-        with witness.watching(self.streams(background)) if self.recorder else nullcontext([]) as sightings:
+        with ExitStack() as stack:
+            sightings = stack.enter_context(witness.watching(self.streams(background))) if self.recorder else []
             analysis = self.analysed(background, observations)
         analysis = spilled(analysis, self.model.work) if self.model and self.streams(analysis) else _computed(analysis)
         self.watch.check(as_dataset(analysis), "analysis", number)

@@ -129,7 +129,7 @@ def _numbers(returned: Any, shape: tuple[int, int]) -> np.ndarray:
         values = values[None]
     if values.ndim != 2:
         raise ValueError(f"forward returned the shape {values.shape}; expected (rows, members), {shape}")
-    return np.asarray(values.astype(float).filled(np.nan))
+    return np.ma.filled(values.astype(float), np.nan)
 
 
 def _member_dimension(state: xr.Dataset, member: str) -> str | None:

@@ -48,9 +48,10 @@ class Fitted(NamedTuple):
             mask = _mask(mask, state, other)
         running = replace(running, blocks=own(running.blocks), periodic=own(running.periodic), window=window, mask=mask)
 
-        radius = own(method.radius) or method.radius
-        lost = tuple(name for name in method.radius if name not in radius) if isinstance(radius, Mapping) else ()  # type: ignore[union-attr]
-        return cls(radius, running, lost)
+        radius = own(method.radius)
+        if not (radius and isinstance(method.radius, Mapping)):
+            return cls(method.radius, running)
+        return cls(radius, running, lost=tuple(name for name in method.radius if name not in radius))
 
     def table(self, table: Table) -> Table:
         """Drop the rows' own radii for the entries that are lost."""
