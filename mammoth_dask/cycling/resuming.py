@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..grids.outputs import INFLATION
 from ..inputs import as_dataset, like
 from ..io.writing.members import member_dimension
 from ..io.writing.spilling import with_small_loaded
@@ -72,7 +73,10 @@ def skip_finished(
         return len(digests)
 
     # An upgrade or an edit changes the code's hash. What matters then is whether the code still does the same.
-    if about["functions"] != described["functions"]:
+    # A user's own function keeps its hash, but the defaults of adaptive inflation differ between releases.
+    has_inflation = any(name.endswith(INFLATION) for name in about["data"])
+    may_have_other_defaults = has_inflation and store.is_from_another_release(len(digests) - 1)
+    if about["functions"] != described["functions"] or may_have_other_defaults:
         for number, observations in (last | last_with_rows).items():
             which = "last cycle" if number in last else f"cycle {number}"
             checks.require_same_result(number, observations, f"this analysis and forecast do not reproduce its {which}")
