@@ -251,7 +251,8 @@ def _sampled_grid(plan: GridPlan, is_home: bool) -> SampledGrid:
     one_point = {}
     for name, values in layout.loaded().items():
         shape = [1 if dim in layout.dims else size for dim, size in values.sizes.items()]
-        one_point[name] = np.zeros(shape, values.dtype)
+        # Rows that do not need this grid get no strips, and read this. A zero would look like land.
+        one_point[name] = np.full(shape, np.nan if values.dtype.kind == "f" else 0, values.dtype)
     dims = len(layout.dims)
     off_the_grid = Window(start=(-1,) * dims, shape=(1,) * dims, grid_shape=layout.grid.shape)
     return grid._replace(absent=(one_point, off_the_grid))
