@@ -270,6 +270,13 @@ def test_with_each_member_on_its_own_levels_no_vertical_limit_is_still_the_letkf
     xr.testing.assert_allclose(md.getkf(ds, table, radius=radius), md.letkf(ds, table, radius=radius), atol=1e-10)
 
 
+def test_the_chunks_of_the_members_own_levels_change_no_bit():
+    ds, table = terrain_case(by_member=True)
+    radius = {"horizontal": 3.0, "pressure": "1 log"}
+    in_chunks = md.getkf(ds.chunk(member=2, x=2), table, radius=radius)
+    xr.testing.assert_identical(in_chunks.compute(), md.getkf(ds, table, radius=radius).compute())
+
+
 def test_the_variance_from_the_members_own_levels_counts_once():
     """Here the members differ at the row only because their levels do."""
     shifts = np.array([-0.3, -0.1, 0.1, 0.3])[:, None, None]
@@ -379,6 +386,16 @@ def test_the_tools_take_its_keywords():
     assert np.flatnonzero(report.rejected == "buddy").tolist() == [3]
     np.testing.assert_allclose(report.posterior, priors_of(analysis, table).mean(axis=1), atol=1e-12)
     xr.testing.assert_identical(analysis, md.getkf(ds, table.drop(3), radius=RADIUS).compute())
+
+
+def test_it_warns_if_the_modes_leave_out_a_level():
+    levels = np.r_[np.arange(39.0), 500]
+    ds = xr.Dataset({"t": ("member", [-1.0, 0.0, 1.0])}).expand_dims(level=levels, x=1)
+    keywords = {"observations": {"x": [0], "level": [500], "value": [2.0], "error": 1.0}}
+    keywords["radius"] = {"horizontal": 1, "level": 400}
+    with pytest.warns(UserWarning, match="the level at 500 only 0%"):
+        md.getkf(ds, **keywords)
+    assert md.getkf(ds, modes=0.999, **keywords).t.values[-1].mean() == pytest.approx(1, abs=0.01)
 
 
 def test_levels_that_nothing_correlates_keep_all_their_modes():

@@ -91,4 +91,4 @@ def test_the_command_and_a_job_file(tmp_path):
     (tmp_path / "job.toml").write_text(job)
     main(["cycle", str(tmp_path / "job.toml"), "--quiet"], standalone_mode=False)
     np.testing.assert_array_equal(md.open_state(tmp_path / "cycles.zarr").t.squeeze(), expected.t)
-    assert len(pd.read_parquet(next((tmp_path / "diagnostics").rglob("*.parquet")))) == len(table)
+    assert len(pd.read_csv(tmp_path / "diagnostics" / "cycle-000000.csv")) == len(table)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,6 +12,7 @@ from ....grids.layout import Layout
 from ....grids.radius import HORIZONTAL
 from ....observations.table import Table
 from ....planning.schedule import Use
+from ....warning import warn
 from ...method import Method
 from ...observing.call import Call
 from ...parts import Part
@@ -24,6 +26,11 @@ from .aggregate import ColumnFiltering
 from .leaving_out import ModulatedEstimator, ModulatedLeavingOut
 from .modes import Modes, vertical_axes
 from .observing import ModulatedControl, ModulatedPriors, ModulatedTransition, Modulation
+
+_NEARLY_ALL = 0.95
+"""With this share or more, a user expects every level to be updated."""
+_LITTLE = 0.25
+"""A level that keeps less of its variance is hardly updated."""
 
 
 class ColumnAnalysis(FilterAnalysis):
@@ -51,7 +58,7 @@ class ColumnAnalysis(FilterAnalysis):
 
     def make_aggregate(self, layout: Layout, weigher: Weigher, rules: Rules) -> ColumnFiltering:
         modes = {name: self._at_fields(layout, name) for name in rules.variables}
-        return ColumnFiltering(super().make_aggregate(layout, weigher, rules), modes)
+        return ColumnFiltering(**vars(super().make_aggregate(layout, weigher, rules)), modes=modes)
 
     def _at_fields(self, layout: Layout, name: str) -> np.ndarray:
         """Return the modes along the axes that one member of a variable has in a column, and then along a last one."""
@@ -77,7 +84,7 @@ class ColumnAnalysis(FilterAnalysis):
         ordinary = part.estimator
         assert isinstance(ordinary, FilterEstimator)
         leaving_out = ModulatedLeavingOut(ordinary.leaving_out.space, ordinary.leaving_out.weigher)
-        settings = vars(ordinary) | {"leaving_out": leaving_out}
+        settings: dict[str, Any] = vars(ordinary) | {"leaving_out": leaving_out}
         main, *others = (use if use.prefix else self._by_level(use, modulations) for use in part.uses)
         return replace(
             part,
@@ -96,6 +103,16 @@ class ColumnAnalysis(FilterAnalysis):
             if name in modulations and modulations[name].has_levels:
                 variables[name] = variables[name]._replace(by_level=layout.dims.index(self.modes.columns[name].dim))
         return replace(use, layout=replace(layout, variables=variables))
+
+    def check(self) -> None:
+        super().check()
+        variances = self.modes.variances
+        if self.share >= _NEARLY_ALL and variances.min() < _LITTLE:
+            warn(
+                f"modes={self.share:g} leaves the level at {self.modes.positions[variances.argmin()]:g} only "
+                f"{variances.min():.0%} of its variance, so observations hardly change it. It lies far from the other "
+                f"levels for this radius: raise modes=, or the radius's vertical entry"
+            )
 
     def account(self) -> dict[str, str]:
         return {"vertical modes": self.modes.described()} | super().account()

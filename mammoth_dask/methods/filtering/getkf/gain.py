@@ -55,7 +55,7 @@ def gains_of(local: Local, scratch: Scratch) -> Gains:
     if len(many):
         work = _workspace(rows.modulated, rows.size, scratch)
         solve_columns(rows, np.empty((0, 0)), quadrature(), many, bounds, work, *gains)
-    for point in np.flatnonzero(~is_ordinary):
+    for point in np.flatnonzero(~is_ordinary).tolist():
         _precisely(rows, point, gains)
     return gains
 

@@ -54,6 +54,11 @@ class Modes:
     def count(self) -> int:
         return self.values.shape[1]
 
+    @property
+    def variances(self) -> np.ndarray:
+        """The share of each level's variance that the modulated ensemble has."""
+        return np.asarray((self.values**2).sum(axis=1))
+
     def at_levels(self, name: str) -> np.ndarray:
         """Return the modes at a variable's own levels. They are zero at a level that has no position."""
         own = self.columns[name].positions
@@ -64,7 +69,7 @@ class Modes:
 
     def described(self) -> str:
         """Say, for the plan, how many modes there are, and what leaving out the others does to the variance."""
-        variances = (self.values**2).sum(axis=1)
+        variances = self.variances
         return (
             f"{self.count} of {len(self.positions)}, which give the levels {variances.min():.0%} to "
             f"{variances.max():.0%} of their variance"
