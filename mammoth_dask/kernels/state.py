@@ -47,7 +47,7 @@ class Variable(NamedTuple):
 
     @property
     def is_everywhere(self) -> bool:
-        """Whether it has no dimension of the grid, as a parameter has none. Every block then holds it whole."""
+        """Whether it has no dimension of the grid, as a parameter has none. Every block and strip holds it once."""
         return all(axis is None for axis in self.axes)
 
     def valid(self, state: Fields) -> np.ndarray | None:
@@ -117,7 +117,7 @@ def strip(state: Fields, variables: Mapping[str, Variable], window: Window, poin
     local, _ = window.from_grid(np.unravel_index(points, window.grid_shape))
     values = {}
     for name, each in variables.items():
-        values[name] = each.read(state, name, window.shape, local[:0] if each.is_everywhere else local)
+        values[name] = each.read(state, name, window.shape, local[:1] if each.is_everywhere else local)
     return Strip(points, values)
 
 
@@ -206,7 +206,10 @@ class Sampler:
         points, foreign = self.window.from_grid(index)
         values = self.variables[name].read(self.state, name, self.window.shape, points)
         rows = np.flatnonzero(foreign)
-        if len(rows) and not self.variables[name].is_everywhere:
+        if self.variables[name].is_everywhere:
+            if self.strips:  # away from the home grid, the block is only a stand-in
+                values[rows] = self.strips[0].values[name]
+        elif len(rows):
             wanted = np.ravel_multi_index([along[rows] for along in index], self.window.grid_shape)
             for each in self.strips:
                 slots = np.minimum(np.searchsorted(each.points, wanted), len(each.points) - 1)

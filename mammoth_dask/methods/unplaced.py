@@ -16,6 +16,7 @@ from ..grids.grids import Grids
 from ..grids.layout import Layout, placing
 from ..grids.radius import HORIZONTAL, parse_radius
 from ..observations.partitions import LazyTable
+from ..observations.schema import angle_columns
 from ..observations.sparse import observation_names
 from ..observations.table import Table
 
@@ -23,6 +24,8 @@ SHARE = "_share of the rows"
 """The dimension that stands in for a grid, and the column that deals the rows out along it."""
 _ROWS_IN_A_SHARE = 2**14
 _MOST_SHARES = 1024
+_MOST_ENTRIES = 100
+"""Of a variable that is plainly no field."""
 
 
 def parameters_of(grids: Grids, source: Grids, member: str | None, sampled_along: str | None) -> list[str]:
@@ -85,8 +88,11 @@ class StandIn(NamedTuple):
         dims = [str(dim) for dim in ds.dims if dim != member]
         if member is None or named or _has_positions(ds, table, member, dims):
             return None
-        if parse_radius(radius)[0].is_endless and dims and not names_updated:
+        is_endless = parse_radius(radius)[0].is_endless
+        if is_endless and dims and not names_updated:
             return None
+        if not is_endless and (table.find("x", "y") or angle_columns(table)):
+            _refuse_fields(ds, member, radius)
         return cls(min(math.ceil(rows_given(table) / _ROWS_IN_A_SHARE), _MOST_SHARES))
 
     @property
@@ -120,6 +126,18 @@ def _has_positions(ds: xr.Dataset, table: Table, member: str, dims: Sequence[str
     if any((table.find(dim) and not is_time_dim(ds, dim)) or dim in table.dims for dim in dims):
         return True
     return bool(Meaning(ds, member, lambda dim: False).sphere)
+
+
+def _refuse_fields(ds: xr.Dataset, member: str, radius: Any) -> None:
+    """Refuse a variable so large that it may be a field, which the radius was meant to localise."""
+    for name, values in ds.data_vars.items():
+        if member in values.dims and values.size > _MOST_ENTRIES * ds.sizes[member]:
+            example = dict.fromkeys([dim for dim in values.dims if dim != member][-2:], radius)
+            raise ValueError(
+                f"ds has no x and y and no latitude and longitude, so radius={radius!r} cannot localise {name!r}. If "
+                f"that is a field, give it coordinates, or name its dimensions, as in radius={example}. If it is a "
+                f"parameter, which every row reaches, write radius=np.inf"
+            )
 
 
 def _dealt(shares: int, table: Table) -> Table:

@@ -185,6 +185,14 @@ def test_a_variable_with_part_of_a_position_is_no_parameter():
         md.letkf(ds, rows(), radius=3, update=["t", "zonal"])
 
 
+def test_a_field_without_coordinates_is_not_taken_for_a_parameter():
+    ds, table = ensemble(), rows()
+    nameless = ds.drop_vars(["x", "y"]).rename(y="row", x="column")
+    table = table.drop(columns="channel").assign(hx=list(priors_of(ds, table)))
+    with pytest.raises(ValueError, match="radius=3 cannot localise 't'"):
+        md.letkf(nameless, table, radius=3, prior="hx", update="t")
+
+
 def test_a_member_without_a_value_is_named():
     ds = ensemble()
     ds["forcing"][4] = np.nan
@@ -270,6 +278,7 @@ def test_diagnose_gives_posteriors_through_the_new_parameters():
     assert found.count.sum() == md.letkf(ds, table, radius=3, outputs=["count"]).observation_count.sum()
 
 
+@pytest.mark.slow
 def test_each_members_file_gets_its_own_value(tmp_path):
     ds, table = ensemble(), rows()
     for member in range(SIZE):
