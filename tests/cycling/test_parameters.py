@@ -87,7 +87,7 @@ import functools, numpy as np, xarray as xr, mammoth_dask as md
 from mammoth_dask.cycling.setup import Setup
 
 def describe(scale=2, footprint="25 km", steps=3, radius=np.inf):
-    operators = {"a": md.Operator(lambda state: scale * state.u, "K", footprint=footprint)}
+    operators = {"a": md.Operator(lambda state: scale * state.u, "K", footprint=footprint), "b": md.operators.radial_wind()}
     analysis = functools.partial(
         md.esmda, forward=lambda ds: ds, steps=steps, radius=radius, operator=operators, k_factor=2, outputs=["dfs"]
     )
@@ -148,3 +148,16 @@ def test_another_program_gets_each_members_own_parameter_also_after_a_resume(tmp
     stored = xr.open_zarr(tmp_path / "cycles.zarr").isel(cycle=-1)
     for name, values in last(whole).items():
         np.testing.assert_array_equal(stored[name], values)
+
+
+def test_a_job_may_name_the_model_of_esmda(tmp_path):
+    FIRST.to_netcdf(tmp_path / "mem.nc")
+    SETS[0].to_csv(tmp_path / "obs.csv", index=False)
+    (tmp_path / "model.py").write_text("def forward(ds):\n    return ds.assign(u=ds.u + ds.forcing)")
+    method = JOB.partition("[forecast]")[0].replace("letkf", "esmda")
+    (tmp_path / "job.toml").write_text(f'{method}steps = 2\nforward = "model.py:forward"')
+    result = CliRunner().invoke(main, ["cycle", str(tmp_path / "job.toml")])
+    assert result.exit_code == 0, result.output
+
+    expected = md.esmda(FIRST, SETS[0], lambda ds: ds.assign(u=ds.u + ds.forcing), steps=2, **ANALYSIS.keywords)
+    np.testing.assert_array_equal(xr.open_zarr(tmp_path / "cycles.zarr").forcing[0], expected.forcing)
