@@ -87,7 +87,8 @@ import functools, numpy as np, xarray as xr, mammoth_dask as md
 from mammoth_dask.cycling.setup import Setup
 
 def describe(scale=2, footprint="25 km", steps=3, radius=np.inf):
-    operators = {"a": md.Operator(lambda state: scale * state.u, "K", footprint=footprint), "b": md.operators.radial_wind()}
+    operators = {"a": md.Operator(lambda state: scale * state.u, "K", footprint=footprint)}
+    operators["b"] = md.operators.radial_wind("u", "v")
     analysis = functools.partial(
         md.esmda, forward=lambda ds: ds, steps=steps, radius=radius, operator=operators, k_factor=2, outputs=["dfs"]
     )
