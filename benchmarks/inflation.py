@@ -1,13 +1,14 @@
 """What adaptive inflation adds to an analysis, and how near it comes to the best fixed factor."""
 
-from functools import partial
+import sys
+from functools import cache, partial
 
 import numpy as np
 import xarray as xr
 
 import mammoth_dask as md
 from benchmarks import ensemble
-from benchmarks.timing import best, computed, cores
+from benchmarks.timing import best, computed, cores, run_chosen
 from examples.lorenz96 import SIZE, advance, mean_error, trajectory
 
 
@@ -22,6 +23,7 @@ def cost():
             print(f"{method.__name__}, {name}: {adaptive / fixed:.2f} times the time of a fixed factor (aim 1.5)")
 
 
+@cache
 def error(method, inflation, cycles=500, seed=0):
     """Of 20 members on Lorenz-96, whose forcing is 7 where the truth's is 8."""
     rng = np.random.default_rng(seed)
@@ -36,11 +38,18 @@ def error(method, inflation, cycles=500, seed=0):
     return mean_error(md.cycle(state, sets, analyse, forecast), truths, burn_in=cycles // 5)
 
 
-if __name__ == "__main__":
-    cost()
+def skill(seeds=(0, 1, 2)):
     for method in (md.letkf, md.ensrf):
-        fixed = {factor: error(method, factor) for factor in (1.1, 1.2, 1.3, 1.45, 1.6)}
-        factor = min(fixed, key=fixed.get)
-        print(f"{method.__name__}: error {fixed[factor]:.3f} with the best fixed factor, {factor}")
-        for damping in (0.9, 1):
-            print(f"  {error(method, md.AdaptiveInflation(damping=damping)):.3f} if adaptive, with {damping=}")
+        factor = min((1.2, 1.3, 1.45), key=partial(error, method, seed=seeds[0]))
+        inflations = {
+            f"the best fixed factor, {factor}": factor,
+            "the defaults (aim: within a fifth of that)": md.AdaptiveInflation(),
+            "DART's rule": md.AdaptiveInflation(like_dart=True),
+        }
+        for name, inflation in inflations.items():
+            errors = ", ".join(f"{error(method, inflation, seed=seed):.3f}" for seed in seeds)
+            print(f"{method.__name__}: errors {errors} with {name}", flush=True)
+
+
+if __name__ == "__main__":
+    run_chosen([cost, skill], sys.argv[1:])

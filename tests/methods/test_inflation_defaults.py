@@ -39,7 +39,7 @@ def test_the_step_is_the_mode_of_the_linearised_posterior_and_damping_is_given_b
     result = md.letkf(ds, {"x": [0], "value": [9]}, error=1, radius=3, inflation=md.AdaptiveInflation())
 
     damped = 1.9
-    shape = np.roots(np.polysub(0.4**2 * np.poly([2, 2, 3]), [damped**2, 0, 0])).real.max()
+    shape = np.roots(np.polysub(0.6**2 * np.poly([2, 2, 3]), [damped**2, 0, 0])).real.max()
     trials = np.linspace(damped, 4, 200_001)
     for point, gamma in enumerate([1, 0.5]):
         variance = damped / (1 + gamma * (damped**0.5 - 1)) ** 2
@@ -50,7 +50,9 @@ def test_the_step_is_the_mode_of_the_linearised_posterior_and_damping_is_given_b
 
         slope = (log_likelihood(damped + 1e-6) - log_likelihood(damped - 1e-6)) / 2e-6
         log_posterior = np.log1p(slope * (trials - damped)) - shape * (np.log(trials) + damped / trials)
-        assert float(result.t_inflation[point]) == pytest.approx(trials[log_posterior.argmax()] + gamma * 0.1, abs=1e-4)
+        assert float(result.t_inflation[point]) == pytest.approx(
+            trials[log_posterior.argmax()] + gamma * 0.095, abs=1e-4
+        )
     assert float(result.t_inflation[2]) == pytest.approx(damped)
 
 

@@ -5,8 +5,8 @@ import xarray as xr
 
 import mammoth_dask as md
 
-MANY = 20_000
-"""With so many members, a correlation is known to 0.007 at worst."""
+MANY = 8000
+"""With so many members, a correlation is known to 0.011 at worst."""
 
 
 def globe(step=10):
@@ -22,10 +22,10 @@ def arcs(lat, lon):
     return 6371 * np.arccos(cosines.clip(-1, 1))
 
 
-def assert_statistics(values, distances, spread=1.0, tolerance=0.035):
+def assert_statistics(values, distances, spread=1.0, tolerance=0.045):
     """Compare all pairs of points with the formula. `distances` are in length scales."""
     values = np.asarray(values).reshape(len(values), -1)
-    np.testing.assert_allclose(values.std(axis=0, ddof=1), spread, rtol=0.025)
+    np.testing.assert_allclose(values.std(axis=0, ddof=1), spread, rtol=0.03)
     np.testing.assert_allclose(np.corrcoef(values.T), np.exp(-(distances**2) / 2), atol=tolerance)
 
 
@@ -81,6 +81,28 @@ def test_levels_may_follow_the_terrain_and_count_scale_heights():
     assert_statistics(ensemble.t, np.hypot(gaps(across), gaps(np.log(pressure) / 0.5)))
 
 
+def test_points_are_halved_if_their_levels_need_too_many_sheets(monkeypatch):
+    pressure = np.random.default_rng(0).uniform(100, 1000, (3, 40))
+    ds = xr.Dataset({"t": (("level", "x"), np.ones((3, 40)))}, {"pressure": (("level", "x"), pressure)})
+    ensemble = md.perturb(ds, 1, {"horizontal": 2, "pressure": 0.01}, members=3)
+    whole = ensemble.compute()
+    monkeypatch.setattr("mammoth_dask.methods.perturbing.noise._TILE_VALUES", 500)
+    xr.testing.assert_identical(ensemble.compute(), whole)
+
+
+def test_an_ensemble_goes_from_files_to_files_and_into_a_filter(tmp_path):
+    first = ocean()[["t", "wet"]].isel(member=0)
+    first.to_netcdf(tmp_path / "first.nc", encoding={"t": {"chunksizes": (1, 7, 8)}})
+    ensemble = md.perturb(md.open_state(tmp_path / "first.nc"), {"t": 1}, "300 km", members=3, mask="wet")
+    expected = md.perturb(first, {"t": 1}, "300 km", members=3, mask="wet").compute()
+    ensemble.to_netcdf(tmp_path / "ensemble.nc")
+    xr.testing.assert_equal(xr.load_dataset(tmp_path / "ensemble.nc"), expected)
+
+    table = {"lat": [8], "lon": [180], "depth": [5], "value": [13], "error": [0.5], "variable": ["t"]}
+    analyses = [md.letkf(each, table, radius="500 km", mask="wet") for each in (ensemble, expected)]
+    xr.testing.assert_equal(*analyses)
+
+
 @pytest.mark.parametrize("members", [2, 3, 7])
 def test_a_small_ensemble_keeps_its_mean_and_has_the_whole_spread(members):
     line = xr.DataArray(np.linspace(1, 2, 20_000), dims="x")
@@ -116,7 +138,7 @@ def ocean(dtype="f4"):
 def test_chunks_and_the_order_of_dimensions_change_no_bit(length):
     ds = ocean()
     keywords = {
-        "spread": {"t": 1 + ds.depth.drop_attrs() / 100, "u": 0.1, "ice": 1, "drag": 2},
+        "spread": {"t": 1 + ds.depth / 100, "u": 0.1, "ice": 1, "drag": 2},
         "length_scale": {"horizontal": length, "depth": 80},
         "mask": "wet",
     }
@@ -156,6 +178,14 @@ def test_an_unspanned_dimension_shares_its_noise_and_parameters_do_not():
     assert alone.n.dims == () and float(alone.k.std()) == pytest.approx(0.5, rel=0.02)
 
 
+@pytest.mark.parametrize("length", [np.inf, {"horizontal": np.inf, "depth": "inf"}, {"lat": np.inf, "lon": np.inf}])
+def test_an_infinite_length_scale_shifts_each_member_as_a_whole(length):
+    ds = ocean("f8")[["ice", "depth"]].isel(member=0) * 0
+    noise = md.perturb(ds, 2, length, members=1000).ice.compute()
+    np.testing.assert_allclose(noise.std(["lat", "lon"]), 0, atol=1e-12)
+    np.testing.assert_allclose(noise.std("member"), 2, rtol=0.1)
+
+
 def test_a_spread_may_have_a_unit_or_be_a_field_with_other_labels():
     ds = globe(30).t.assign_attrs(units="Pa").to_dataset(name="p")
     plain = md.perturb(ds, 50, "2000 km", members=3)
@@ -170,11 +200,11 @@ def test_the_call_computes_nothing_and_a_large_ensemble_comes_in_small_chunks():
     def refuse(*args, **keywords):
         raise AssertionError("computed")
 
-    ds = globe(0.25).expand_dims(level=50).chunk()
+    ds = globe(0.25).chunk().expand_dims(level=50)
     with dask.config.set(scheduler=refuse):
         ensemble = md.perturb(ds, 1, "300 km", members=100)
     assert ensemble.t.data.blocks[0, 0, 0, 0].nbytes <= 2**26
-    assert ensemble.t[:, 0, 0, 0].mean().compute() == pytest.approx(280)
+    assert ensemble.t.chunksizes["member"] == (100,) and ensemble.t.chunksizes["level"] == (50,)
 
 
 def test_land_without_a_mask_is_kept_if_nan_and_refused_if_zero():

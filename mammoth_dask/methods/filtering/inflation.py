@@ -12,7 +12,7 @@ from ...grids.outputs import INFLATION, MARK
 from ..observing.call import Call
 from .static import member_mean
 
-_SD = 0.4
+_SD = 0.6
 _DAMPING = 0.9
 
 
@@ -26,10 +26,10 @@ class AdaptiveInflation:
     Parameters
     ----------
     sd : float, optional
-        The standard deviation of the factor, by default 0.4. A larger one adapts faster, and 0 not at all.
+        The standard deviation of the factor, by default 0.6. A larger one adapts faster, and 0 not at all.
     damping : float, optional
-        Before each analysis, the factor's distance from 1 is multiplied by this, by default 0.9. A point gets that
-        back as far as it is observed, so it forgets its factor only where nothing can correct it.
+        Before each analysis, the factor's distance from 1 is multiplied by this, by default 0.9. A point gets most
+        of that back as far as it is observed, so it forgets its factor quickly only where nothing can correct it.
     bounds : pair of float
         The lowest and highest factor.
     like_dart : bool, optional

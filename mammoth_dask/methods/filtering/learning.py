@@ -24,6 +24,8 @@ from .serial_steps import GAIN, SHRINK, list_rows
 
 MOMENTS = "moments"
 """The entry of a transition that holds its squared innovation, prior variance and squared error, before any update."""
+_RESTORED = 0.95
+"""The most of its damping that a point gets back. The rest keeps a factor from wandering up where 1 is right."""
 
 
 def learned(
@@ -58,7 +60,7 @@ def finished(inflation: AdaptiveInflation, progress: np.ndarray, applied: np.nda
     if inflation.like_dart or not inflation.damping:
         return factors
     forgotten = (applied - 1) * (1 / inflation.damping - 1)
-    restored = np.clip(factors + closest * forgotten, *inflation.bounds)
+    restored = np.clip(factors + _RESTORED * closest * forgotten, *inflation.bounds)
     return np.where(closest > 0, restored, factors)
 
 

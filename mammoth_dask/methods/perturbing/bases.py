@@ -116,11 +116,12 @@ def _sphere_amplitudes(radius: float) -> np.ndarray:
     """Return the standard deviation of each degree on a sphere, from the Legendre series of the correlation."""
     highest = max(math.ceil(3.8 * radius), 5)
     arcs = (np.arange(512) + 0.5) / 512 * np.pi
-    correlations = np.exp(-((arcs * radius) ** 2) / 2)
+    shares = np.sin(arcs) / np.sin(arcs).sum()
     polynomials = legendre.legvander(np.cos(arcs), highest).T
-    variances = (2 * np.arange(highest + 1) + 1) * (polynomials * correlations * np.sin(arcs)).sum(axis=1)
-    if not radius:  # L is infinite, and the noise is the same everywhere
-        variances[1:] = 0
+    # The series is that of the correlation less 1, so that an infinite L gives exactly a constant.
+    losses = np.expm1(-((arcs * radius) ** 2) / 2)
+    variances = (2 * np.arange(highest + 1) + 1) * (polynomials * losses * shares).sum(axis=1)
+    variances[0] += 1
     return _amplitudes(variances)
 
 

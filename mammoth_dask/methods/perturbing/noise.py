@@ -76,10 +76,15 @@ class Noise:
 
     def _fill(self, tables: Sequence[np.ndarray], points: np.ndarray, halving: Halving, out: np.ndarray) -> None:
         """Work out the noise of some points, in all the places of their columns."""
+        keys, sheets, weights = self._sheets(tables, points, places=out.shape[1])
+        if len(points) > 1 and len(points) * len(keys) * len(out) > 4 * _TILE_VALUES:  # the vertical L is short
+            for half in np.array_split(points, 2):
+                self._fill(tables, half, halving, out)
+            return
+
         axes = []
         for span in self.across:
             axes += span.basis.taps(*(_rows(tables[number], points)[:, 0] for number in span.coordinates))
-        keys, sheets, weights = self._sheets(tables, points, places=out.shape[1])
         across = _summed_across(axes, keys, halving, len(points))
         sum_along(across, sheets, weights, points, out)
 

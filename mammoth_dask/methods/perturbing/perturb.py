@@ -19,7 +19,7 @@ from ...docstrings import shares_keywords
 from ...grids.grids import Grids
 from ...grids.layout import placing
 from ...grids.masks import Masking
-from ...grids.radius import Radius, parse_radius
+from ...grids.radius import Radius, is_cell
 from ...inputs import State, as_dataset, as_table, like
 from ...kernels.coasts import Watch
 from ..observing.call import member_of
@@ -84,7 +84,8 @@ def perturb(
 
     grids = None
     if length_scale is not None:
-        parse_radius(length_scale, "length_scale")
+        if any(map(is_cell, length_scale.values() if isinstance(length_scale, Mapping) else [length_scale])):
+            raise ValueError(f"length_scale={length_scale!r} is no distance: give one such as 10 or '300 km'")
         with _as_length_scale():
             own_members = None if members else member
             grids = Grids(state, as_table({}, state), length_scale, periodic, mask, member=own_members)

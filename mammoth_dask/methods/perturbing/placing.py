@@ -77,7 +77,7 @@ def on_frame(frame: Frame, name: str, values: xr.Variable, member: str) -> Placi
         across.append(Span(Sphere(radius), (0, 1)))
 
     for axis in frame.axes:
-        if axis.angle or axis.radius == math.inf or not set(axis.span) <= set(values.dims):
+        if axis.angle or axis.cutoff.is_endless or not set(axis.span) <= set(values.dims):
             continue
         span = Span(Line(axis.period / axis.radius), (len(coordinates),))
         coordinates.append(_scaled(axis, _fitted(axis.name, axis.values, name, values, member)))

@@ -38,7 +38,7 @@ def spreads_of(ds: xr.Dataset, spread: Spread | Mapping[Any, Spread], member: st
 
 def _spread_of(ds: xr.Dataset, name: str, given: Any, member: str) -> xr.Variable:
     if isinstance(given, xr.DataArray):
-        return _field(ds[name], name, given, member) * _factor(ds, name, given.attrs.get("units"))
+        return _field(ds[name], name, given, member) * _factor_of_field(ds, name, given)
 
     advice = f"the spread of {name!r} is {given!r}: give a number, one with a unit such as '0.5 K', or a DataArray"
     if getattr(given, "shape", None) == () and not hasattr(given, "units"):
@@ -73,6 +73,17 @@ def _factor(ds: xr.Dataset, name: str, unit: str | None) -> float:
             f"give the spread without one, or set ds[{name!r}].attrs['units']"
         )
     return float(convert(1.0, unit, own, what=f"the spread of {name!r}", difference=True))
+
+
+def _factor_of_field(ds: xr.Dataset, name: str, field: xr.DataArray) -> float:
+    """Arithmetic keeps attributes, so a field such as cos(latitude) may have a unit that is only its coordinate's."""
+    unit = field.attrs.get("units")
+    try:
+        return _factor(ds, name, unit)
+    except ValueError:
+        if any(coordinate.attrs.get("units") == unit for coordinate in field.coords.values()):
+            return 1.0
+        raise
 
 
 def _field(values: xr.DataArray, name: str, field: xr.DataArray, member: str) -> xr.Variable:
