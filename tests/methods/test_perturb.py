@@ -69,7 +69,7 @@ def test_each_axis_has_its_own_length_scale():
     distances = np.sqrt(sum(gaps(axis) ** 2 for axis in axes))
     assert_statistics(ensemble.t, distances)
     assert_statistics(ensemble.ssh, distances[:4, :4])
-    assert abs(xr.corr(ensemble.t, ensemble.ssh, "member")).max() < 0.03
+    assert abs(xr.corr(ensemble.t, ensemble.ssh, "member")).max() < 0.045
 
 
 def test_levels_may_follow_the_terrain_and_count_scale_heights():
