@@ -25,6 +25,7 @@ nav:
       - Stations to maps: stations.md
       - A radar mosaic: radar.md
       - A swath to a level-3 map: swath.md
+      - A groundwater model: groundwater.md
       - A filter of your own: own-filter.md
       - An external model: external-model.md
       - A global atmosphere: speedy.md
@@ -42,6 +43,10 @@ nav:
       - The paper: paper.md
   - Reference:
       - Methods: methods.md
+      - Ensemble filters: filters.md
+      - Instruments: instruments.md
+      - Ready operators: operators.md
+      - Parameters: parameters.md
       - Grids: grids.md
       - Files: files.md
       - Writing: writing.md

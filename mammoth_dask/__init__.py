@@ -42,15 +42,19 @@ __all__ = [
     "AdaptiveInflation",
     "Done",
     "NotConverged",
+    "Operator",
     "__version__",
     "barnes",
     "batched",
     "cressman",
     "cross_validate",
     "cycle",
+    "denkf",
     "diagnose",
     "ensemble_filter",
     "ensrf",
+    "esmda",
+    "getkf",
     "iterate",
     "kriging",
     "letkf",
@@ -58,6 +62,7 @@ __all__ = [
     "observe",
     "open_state",
     "optimal_interpolation",
+    "perturb",
     "plan",
     "read_observations",
     "run",
@@ -66,6 +71,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from . import io as io
+    from . import operators as operators
     from .core import run
     from .cycling.loop import cycle
     from .functions.speeds import batched
@@ -77,11 +84,16 @@ if TYPE_CHECKING:
     from .methods.diagnostics.statistics import statistics
     from .methods.diagnostics.validation import cross_validate
     from .methods.filtering.custom import ensemble_filter
+    from .methods.filtering.denkf import denkf
     from .methods.filtering.ensrf import ensrf
+    from .methods.filtering.esmda import esmda
+    from .methods.filtering.getkf import getkf
     from .methods.filtering.inflation import AdaptiveInflation
     from .methods.filtering.letkf import letkf
     from .methods.interpolation.kriging import kriging
     from .methods.interpolation.optimal import optimal_interpolation
+    from .methods.observing.operator import Operator
+    from .methods.perturbing.perturb import perturb
     from .methods.successive.passes import barnes, cressman
     from .methods.thinning import thin
     from .runtime.monitor import monitor

@@ -11,7 +11,10 @@ import xarray as xr
 from ..methods.catalogue import METHODS
 from ..methods.diagnostics.diagnose import diagnose
 from ..methods.diagnostics.validation import cross_validate
+from ..methods.filtering.analysis import EnsembleFilter
 from ..methods.filtering.inflation import AdaptiveInflation
+from ..methods.method import SOLVERS
+from ..methods.observing.operator import Operator
 
 _MEMBERS = 12
 _LEVELS = 20
@@ -33,11 +36,18 @@ def _covariance(distance: np.ndarray) -> np.ndarray:
     return np.exp(-distance / 80)
 
 
+def _mean(state: Any) -> np.ndarray:
+    return np.asarray(state.t.reshape(_MEMBERS, -1).mean(axis=1))
+
+
 _Keywords = dict[str, Any]
+_PRECISE: _Keywords = {"error": 1e-5, "outlier": np.inf}
 _FILTER: list[_Keywords] = [{}, {"stride": 2}, {"inflation": AdaptiveInflation()}, {"max_observations": 5}]
 _VARIANTS: dict[str, list[_Keywords]] = {
-    "letkf": [*_FILTER, {"error": 1e-5, "outlier": np.inf}, {"buddy": 4}],
-    "ensrf": _FILTER,
+    "letkf": [*_FILTER, _PRECISE, {"buddy": 4}, {"outputs": ["dfs"]}, {"operator": Operator(_mean, column=True)}],
+    "denkf": [*_FILTER, _PRECISE, {"buddy": 4}],
+    "getkf": [{}, {"modes": 0.2}, {"inflation": AdaptiveInflation()}],
+    "ensrf": [*_FILTER, {"sampling_correction": True}],
     "optimal_interpolation": [
         {"length_scale": "80 km", "background_error": 1},
         {"length_scale": "80 km", "background_error": 1, "buddy": 4, "outputs": ["error"], "max_observations": 5},
@@ -54,13 +64,18 @@ COMPILABLE = tuple(_VARIANTS)
 def compile_method(name: str) -> None:
     """Compile what one method needs, on each kind of grid and for both precisions."""
     method = METHODS[name]
-    is_filter = name in ("letkf", "ensrf")
+    is_filter = issubclass(SOLVERS[method], EnsembleFilter)
     with dask.config.set(scheduler="sync"):
         for dtype in (np.float32, np.float64):
             for scene in _scenes(dtype):
+                has_vertical_radius = isinstance(scene.radius, dict)
+                if name == "getkf" and not has_vertical_radius:
+                    continue
                 state = scene.ensemble if is_filter else scene.ensemble.isel(member=0)
                 for keywords in _VARIANTS[name]:
                     _analyse(method, state, scene, keywords)
+                if is_filter and not has_vertical_radius:
+                    method(state, scene.table, radius=np.inf).compute()
                 if not is_filter:
                     cross_validate(method, state, scene.table, radius=scene.radius, **_VARIANTS[name][0])
                 diagnose(state, state, scene.table, radius=scene.radius)
