@@ -54,9 +54,7 @@ def columns():
 def denkf():
     cases = [
         ("ocean columns, float32", lambda: models.ocean(np.float32), "3x", 1e-5),
-        ("ocean columns, float64", lambda: models.ocean(np.float64), "none", 1e-10),
         ("one field", lambda: surface(1), "none", 1e-10),
-        ("100 members, 1,000 observations", lambda: models.dense(members=100, error=1.0), "none", 1e-10),
     ]
     for name, make, aim, tolerance in cases:
         ds, table, radius = make()

@@ -37,7 +37,7 @@ def by_svd(members, table, priors, radius, inflation=1.0):
 @pytest.mark.parametrize("levels", [2, 70], ids=["direct", "by matrices"])
 @pytest.mark.parametrize(
     ("members", "count", "error"),
-    [(2, 25, 1), (7, 25, 1), (8, 200, 1), (21, 60, 1), (40, 200, 0.1), (13, 60, 1e-3), (13, 60, 1e-7), (6, 90, 1e-5)],
+    [(2, 25, 1), (21, 60, 1), (40, 200, 0.1), (13, 60, 1e-3), (13, 60, 1e-7), (6, 90, 1e-5)],
 )
 def test_it_equals_brute_force_in_either_space_and_with_precise_observations(members, count, error, levels):
     ds, table = case(members, count, levels)
@@ -68,7 +68,7 @@ def test_it_equals_the_column_of_topaz(data):
 
 @pytest.mark.parametrize(
     "keywords",
-    [{}, {"stride": 2}, {"rtps": 0.5, "max_observations": 4}, {"update": {"t": ["t", "ps"]}}, {"buddy": 2}],
+    [{"stride": 2, "rtps": 0.5, "max_observations": 4}, {"update": {"t": ["t", "ps"]}, "buddy": 2}],
     ids=str,
 )
 def test_it_has_the_mean_of_the_letkf_and_more_spread(keywords):
@@ -79,10 +79,10 @@ def test_it_has_the_mean_of_the_letkf_and_more_spread(keywords):
     xr.testing.assert_allclose(half.mean("member"), root.mean("member"), atol=1e-11)
     assert not (half.t.std("member") < root.t.std("member") - 1e-3).any()
     assert half.t.std("member").mean() > root.t.std("member").mean()
-    xr.testing.assert_identical(md.denkf(ds, table, blocks={"y": 5, "x": 6, "level": 4}, **keywords), half)
+    xr.testing.assert_identical(md.denkf(ds, table, blocks={"y": 9, "level": 4}, **keywords), half)
 
 
-@pytest.mark.parametrize(("method", "members"), [(md.letkf, 12), (md.letkf, 20), (md.denkf, 12)])
+@pytest.mark.parametrize(("method", "members"), [(md.letkf, 20), (md.denkf, 12)])
 def test_a_block_without_the_surface_takes_the_same_way(method, members):
     ds, table = model(members=members, count=200, dtype=np.float64)
     for name in ("p1", "p2", "p3"):

@@ -1,5 +1,7 @@
 """Sampling-error correction, against DART's table, random samples, and a filter that takes one row at a time."""
 
+from functools import cache
+
 import netCDF4
 import numpy as np
 import pandas as pd
@@ -7,9 +9,11 @@ import pytest
 import xarray as xr
 
 import mammoth_dask as md
-from mammoth_dask.methods.filtering.sampling_error import by_bin
+from mammoth_dask.methods.filtering import sampling_error
 from tests import oracle
 from tests.methods.cases import AXES, case, model
+
+by_bin = cache(sampling_error.by_bin)
 
 
 def factor(r, size):
