@@ -11,6 +11,7 @@ from xarray.backends.netCDF4_ import NetCDF4ArrayWrapper
 
 import mammoth_dask as md
 from mammoth_dask.dask_tools.windows import windows_of
+from mammoth_dask.io.formats.deflate import Deflate
 from mammoth_dask.io.states import adopting
 from mammoth_dask.io.states.arrays import FileArray
 from mammoth_dask.io.storage import flushing
@@ -25,6 +26,7 @@ LAYOUTS = {
     "contiguous": ("NETCDF4", False, {}),
     "chunked": ("NETCDF4", True, {"chunksizes": (1, 2, 5, 70)}),
     "deflated": ("NETCDF4", True, {"chunksizes": (1, 1, 12, 70), "compression": "zlib"}),
+    "deflated with edges": ("NETCDF4", True, {"chunksizes": (2, 2, 5, 64), "compression": "zlib", "shuffle": False}),
 }
 ROWS = {"y": [1.0, 5.5, 10], "x": [3.0, 30, 60], "value": [1.0, -1, 2], "error": 0.5, "variable": "sst"}
 
@@ -85,7 +87,7 @@ def test_from_files_to_files_with_the_bits_of_the_analysis_in_memory(tmp_path, m
         ds = xr.open_mfdataset(str(pattern), combine="nested", concat_dim="member", data_vars="all")
     analysis = analysed(ds.isel(time=0))
     assert not any("rechunk" in name for name in analysis.t.data.dask.layers)
-    if layout != "deflated":
+    if "deflated" not in layout:
         monkeypatch.setattr("mammoth_dask.io.writing.staging._save", None)
     md.io.write_members(analysis, pattern, tmp_path / "new{member}.nc")
 
@@ -190,7 +192,7 @@ def test_one_netcdf_file_is_written_by_windows_as_xarray_would_write_it(tmp_path
 
     monkeypatch.setattr(NetCDF4ArrayWrapper, "__setitem__", noted)
     md.io.write(analysis, tmp_path / "new.nc")
-    compressed = {"t", "packed", "u", "kept"} if layout == "deflated" else set()
+    compressed = {"t", "packed", "u", "kept"} if "deflated" in layout else set()
     assert through_library == {"member", "rounded", *compressed}
     new, expected = (xr.load_dataset(tmp_path / name, decode_cf=False) for name in ("new.nc", "expected.nc"))
     xr.testing.assert_identical(new, expected)
@@ -235,3 +237,24 @@ def test_drafts_are_flushed_as_they_fill_and_a_lost_write_is_not_forgotten(tmp_p
     (tmp_path / "draft").write_bytes(b"half")
     with pytest.raises(OSError, match="lost"), flushing.flushing_behind([tmp_path / "draft"]):
         assert has_flushed.wait(60)
+
+
+@pytest.mark.parametrize("endian", ["little", "big"])
+def test_deflated_chunks_are_read_and_written_as_the_library_does_and_unpacked_twice(tmp_path, monkeypatch, endian):
+    values = np.random.default_rng(0).normal(size=(2, 3, 12, 70))
+    values[..., :3] = np.nan
+    for member, own in enumerate(values):
+        with netCDF4.Dataset(tmp_path / f"mem{member}.nc", "w") as file:
+            for dim, size in zip(DIMS[1:], own.shape):
+                file.createDimension(dim, size)
+            dtype = np.dtype("f8").newbyteorder(endian)
+            storage = {"compression": "zlib", "chunksizes": (1, 7, 70), "endian": endian}
+            file.createVariable("t", dtype, DIMS[1:], fill_value=-999, **storage)[:] = np.ma.masked_invalid(own)
+
+    unpacked = []
+    unpack = Deflate.unpack_into
+    monkeypatch.setattr(Deflate, "unpack_into", lambda *arguments: unpacked.append(1) or unpack(*arguments))
+    ds = md.open_state(tmp_path / "mem*.nc", chunks={"y": 4})
+    md.io.write_members(ds + 1, tmp_path / "mem*.nc", tmp_path / "new{member}.nc")
+    assert len(unpacked) == 2 * 12
+    np.testing.assert_array_equal(xr.load_dataset(tmp_path / "new2.nc").t, values[1] + 1)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..storage.extents import Extents
+from .deflate import Deflate
 from .locks import NETCDF_LOCK
 from .truncation import classic_arrays
 
@@ -20,6 +21,8 @@ class Compressed(NamedTuple):
 
     dtype: np.dtype
     chunk_shape: tuple[int, ...]
+    deflate: Deflate | None
+    """None if it has filters that are left to the library."""
 
 
 def classic_layouts(file: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Extents | Compressed]:
@@ -69,12 +72,28 @@ def _hdf5_layout(dataset: Any) -> Extents | Compressed | None:
     counts = [math.ceil(size / chunk) for size, chunk in zip(dataset.shape, dataset.chunks)]
     if math.prod(counts) > MOST_CHUNKS or dataset.id.get_num_chunks() != math.prod(counts):
         return None
-    filters = {properties.get_filter(index)[0] for index in range(properties.get_nfilters())}
+    filters = {}
+    for index in range(properties.get_nfilters()):
+        code, _, settings, _ = properties.get_filter(index)
+        filters[code] = settings
     if filters:
-        is_known = filters <= {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}
-        return Compressed(dtype.newbyteorder("="), dataset.chunks) if is_known else None
+        is_known = filters.keys() <= {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}
+        return Compressed(dtype.newbyteorder("="), dataset.chunks, _deflate(dataset, filters)) if is_known else None
 
     chunks: list[Any] = []
     dataset.id.chunk_iter(chunks.append)
     chunks.sort(key=lambda chunk: chunk.chunk_offset)
     return Extents(dataset.shape, dtype, dataset.chunks, np.array([chunk.byte_offset for chunk in chunks]))
+
+
+def _deflate(dataset: Any, filters: Mapping[int, tuple[int, ...]]) -> Deflate | None:
+    """Describe a dataset's filters, which come in their order with their settings, if they are the usual ones."""
+    from h5py import h5z
+
+    is_shuffled = list(filters) == [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE]
+    if is_shuffled and filters[h5z.FILTER_SHUFFLE] != (dataset.dtype.itemsize,):
+        return None
+    if not is_shuffled and list(filters) != [h5z.FILTER_DEFLATE]:
+        return None
+    (level,) = filters[h5z.FILTER_DEFLATE]
+    return Deflate(dataset.dtype, dataset.chunks, level, is_shuffled, padding=dataset.fillvalue)

@@ -7,6 +7,7 @@ into a scratch file, and reads the windows from there.
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from dask.array.core import slices_from_chunks
 from dask.task_spec import Task
 
 from ...dask_tools.windows import Box, WindowReader, read_chunk
+from ..errors import FileError
 from ..formats.floats import hide_missing, is_own_number
 from ..formats.layouts import Compressed, classic_layouts, hdf5_layouts
 from ..formats.locks import NETCDF_LOCK
@@ -75,16 +77,30 @@ class FileArray(WindowReader):
             with self._opened() as descriptor:
                 return self.layout.read(descriptor, box, out)
         if self.scratch is None or self._has_whole_chunks(box):
-            with self._dataset() as dataset:
-                return np.asarray(dataset[box], self.layout.dtype)
+            return self._unpacked(box)
         return self.scratch.read((self.stamp.path, self.name), self, self.layout.dtype, box, out)
 
     def slabs(self) -> Iterator[tuple[Box, np.ndarray]]:
         """Yield all the stored numbers of a compressed array, some whole chunks at a time."""
         for box in slab_boxes(self.shape, self.layout.chunk_shape, self.layout.dtype):
-            with self._dataset() as dataset:
-                values = dataset[box]
-            yield box, values
+            yield box, self._unpacked(box)
+
+    def _unpacked(self, box: Box) -> np.ndarray:
+        assert isinstance(self.layout, Compressed)
+        deflate = self.layout.deflate if self._has_whole_chunks(box) else None
+        with self._dataset() as dataset:
+            chunks = list(deflate.chunks_in(box)) if deflate else []
+            stored = [dataset.id.read_direct_chunk(corner) for corner, _ in chunks]
+            if deflate is None or any(skipped_filters for skipped_filters, _ in stored):
+                return np.asarray(dataset[box], self.layout.dtype)
+
+        values = np.empty([part.stop - part.start for part in box], self.layout.dtype)
+        for (_, place), (_, packed) in zip(chunks, stored):
+            try:
+                deflate.unpack_into(packed, values[place])
+            except (zlib.error, ValueError) as error:
+                raise FileError(f"{self.stamp.path}: a chunk of {self.name!r} is damaged: {error}") from None
+        return values
 
     def _has_whole_chunks(self, box: Box) -> bool:
         return has_whole_chunks(self.shape, self.layout.chunk_shape, box)

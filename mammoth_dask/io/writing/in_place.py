@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -125,16 +125,7 @@ def _write_member(values: np.ndarray, window: dict[Hashable, slice], destination
     box = _box(stored, window)
     new = np.reshape(values, [part.stop - part.start for part in box])
 
-    numbers = None if stored.has_checksum else _plain_numbers(new, stored, box)
-    has_changed = True
-    if numbers is None:
-        old = array.stored(box)
-        differs = unequal_cells(new, array.packing.decode(old, array.dtype))
-        has_changed = bool(differs.any())
-        numbers = old
-        if has_changed:
-            numbers = with_numbers(partial(np.array, old), new, differs, stored.packing, destination.what)
-            numbers = numbers.view(old.dtype)
+    numbers, has_changed = stored_numbers(new, stored, box, destination.what, must_compare=stored.has_checksum)
 
     descriptor = os.open(destination.draft, os.O_WRONLY)
     try:
@@ -144,7 +135,22 @@ def _write_member(values: np.ndarray, window: dict[Hashable, slice], destination
     return has_changed
 
 
-def _plain_numbers(new: np.ndarray, stored: Stored, box: Box) -> np.ndarray | None:
+def stored_numbers(new: np.ndarray, stored: Stored, box: Box, what: str, must_compare: bool) -> tuple[np.ndarray, bool]:
+    """Return the numbers that store a box of new values, and whether they may differ from the template's."""
+    array = stored.array
+    read = cache(partial(array.stored, box))
+    numbers = None if must_compare else _plain_numbers(new, stored, read)
+    if numbers is not None:
+        return numbers, True
+
+    old = read()
+    differs = unequal_cells(new, array.packing.decode(old, array.dtype))
+    if not differs.any():
+        return old, False
+    return with_numbers(partial(np.array, old), new, differs, stored.packing, what).view(old.dtype), True
+
+
+def _plain_numbers(new: np.ndarray, stored: Stored, read: Callable[[], np.ndarray]) -> np.ndarray | None:
     """Return the stored numbers in the usual case: floats as they are, with no gaps but the template's. Else None."""
     if not is_own_number(stored.packing, new.dtype):
         return None
@@ -154,7 +160,7 @@ def _plain_numbers(new: np.ndarray, stored: Stored, box: Box) -> np.ndarray | No
 
     if may_hide(stored.packing, np.fmin.reduce(new, axis=None), np.fmax.reduce(new, axis=None)):
         return None
-    old = stored.array.stored(box)
+    old = read()
     gaps = np.isnan(new)
     if (gaps > (stored.packing.is_missing(old) | np.isnan(old))).any():
         return None

@@ -27,9 +27,10 @@ from ..storage.publishing import publishing
 from .groups import opened_group
 from .in_place import Destination, WindowWrites, can_write_windows, shares_one_cache, start_draft
 from .patching import drop_checksums, patch
+from .repacking import can_repack, repack
 from .staging import StagedArray, compute, compute_on_threads, stage
 from .targets import check_free, check_targets
-from .templates import Match, Place, match_templates
+from .templates import Match, Place, Stored, match_templates
 
 
 def write_members(
@@ -122,18 +123,19 @@ def _write_drafts(
     others = [name for name in names if name not in windowed]
     if not windowed:
         values, _ = _staged_values(ds, others, member, files[0].parent, alongside=[])
-        return _finish(_member_drafts(templates, matches, files, values, changed=None), compute)
+        return _finish(_member_drafts(ds, templates, matches, files, values, changed=None), compute)
 
     writes = _start_drafts(ds, windowed, templates, matches, files)
     with flushing_behind([Path(str(file)) for file in files]) as say_full:
         values, (flags,) = _staged_values(ds, others, member, files[0].parent, alongside=[writes.array])
         say_full()
-        drafts = _member_drafts(templates, matches, files, values, writes.changed(flags))
+        drafts = _member_drafts(ds, templates, matches, files, values, writes.changed(flags))
         # A draft that has been started cannot be begun again after a lost worker, so this process finishes it.
         return _finish(drafts, compute_on_threads)
 
 
 def _member_drafts(
+    ds: xr.Dataset,
     templates: Sequence[Location],
     matches: Sequence[Match],
     files: list[Location],
@@ -143,12 +145,15 @@ def _member_drafts(
     """Describe what is left to do for each member. `changed` is what windows have changed, or None if none are used."""
     drafts = []
     for number, (template, match, file) in enumerate(zip(templates, matches, files)):
+        staged = [name for name in match.places if name in values and isinstance(file, Path)]
+        deflated = [name for name in staged if can_repack(ds.variables[name], match.stored.get(name))]
         with_checksums = [name for name, stored in match.stored.items() if stored.has_checksum]
         draft = _MemberDraft(
             template_name=str(template),
             template=_readable_by_workers(template, file),
             file=file,
             values={place: values[name].of_member(number) for name, place in match.places.items() if name in values},
+            deflated={match.places[name]: match.stored[name] for name in deflated},
             is_started=changed is not None,
             stale_checksums=[match.places[name] for name in with_checksums if (name, number) in (changed or ())],
         )
@@ -308,6 +313,8 @@ class _MemberDraft:
     template: Location
     file: Location
     values: dict[Place, _Values]
+    deflated: dict[Place, Stored]
+    """Those of the values that are packed here, and not by the library."""
     is_started: bool
     """Whether the file is there already, with the windows that blocks have written."""
     stale_checksums: list[Place]
@@ -329,13 +336,21 @@ class _MemberDraft:
         with naming_a_full_disk(file.parent, f"the new {self.template_name}"):
             if not self.is_started:
                 shutil.copyfile(template, own)
-            if self.values:
-                patch(template, own, self.template_name, ((place, each.load()) for place, each in self.values.items()))
-            if self.stale_checksums:
-                drop_checksums(own, self.stale_checksums)
+            self._put_values(template, own)
             if isinstance(self.template, Path):
                 own.chmod(self.template.stat().st_mode | 0o200)
             digest = content_digest(own)
             flush(own)  # here, the members wait for the disk side by side
         own.replace(file)
         return digest
+
+    def _put_values(self, template: Path, draft: Path) -> None:
+        stale = list(self.stale_checksums)
+        if self.deflated:
+            packed = ((place, stored, self.values[place].load().values) for place, stored in self.deflated.items())
+            stale += repack(draft, self.template_name, packed)
+        others = [place for place in self.values if place not in self.deflated]
+        if others:
+            patch(template, draft, self.template_name, ((place, self.values[place].load()) for place in others))
+        if stale:
+            drop_checksums(draft, stale)
