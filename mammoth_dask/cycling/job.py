@@ -138,7 +138,7 @@ class Job:
             raise ValueError(f"[method] needs a name: one of {list(METHODS)}")
         _check_keys([name], METHODS, "[method]'s name")
         function = METHODS[name]
-        _check_keys(keywords, _keywords(function), f"[method] for {name}")
+        _check_keys(keywords, [*_keywords(function), *SOLVERS[function].declared()], f"[method] for {name}")
         if "radius" not in keywords:
             raise ValueError('[method] needs a radius, such as radius = "300 km"')
 
