@@ -32,7 +32,7 @@ class Taps(NamedTuple):
     """The number of each point's first node. The others follow it."""
     weights: np.ndarray
     """A row for each point, whose squares sum to 1. A point without a position has zeros."""
-    count: int = 0
+    period: int = 0
     """The number of nodes after which they repeat, or 0 if they never do."""
 
 

@@ -104,7 +104,7 @@ class Noise:
             offsets = np.arange(taps.weights.shape[1])
             nodes = np.unique(np.unique(taps.first)[:, None] + offsets)
             own = np.searchsorted(nodes, taps.first)[:, None] + offsets
-            names = [f"{name} {node % taps.count if taps.count else node}" for name in names for node in nodes]
+            names = [f"{name} {node % taps.period if taps.period else node}" for name in names for node in nodes]
             sheets = _merged(sheets[..., None] * len(nodes) + own.reshape(*positions.shape, 1, -1))
             weights = _merged(weights[..., None] * taps.weights.reshape(*positions.shape, 1, -1))
         keys = np.array([xxhash.xxh64_intdigest(name.encode()) for name in names], np.uint64)
@@ -126,7 +126,7 @@ def _summed_across(axes: Sequence[Taps], keys: np.ndarray, halving: Halving, poi
         sum_across(
             first=tuple(taps.first for taps in axes),
             weights=tuple(taps.weights for taps in axes),
-            counts=tuple(taps.count for taps in axes),
+            counts=tuple(taps.period for taps in axes),
             rooms=rooms,
             sheets=keys[start : start + step],
             halving=halving,

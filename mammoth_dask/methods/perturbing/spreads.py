@@ -52,7 +52,7 @@ def _spread_of(ds: xr.Dataset, name: str, given: Any, member: str) -> xr.Variabl
         unit = parts["unit"]
     if isinstance(given, bool) or not isinstance(given, Real):
         raise TypeError(advice)
-    if not 0 <= given < math.inf:
+    if not 0 <= float(given) < math.inf:
         raise ValueError(f"the spread of {name!r} is {given!r}, but a standard deviation is finite and not negative")
     return xr.Variable((), float(given) * _factor(ds, name, unit))
 
