@@ -36,6 +36,7 @@ nav:
       - Coming from other software: migrating.md
   - Explanation:
       - Programming model: model.md
+      - Starting and scoring an ensemble: scoring.md
       - Ensembles in a cycle: ensembles.md
       - Time: time.md
       - How it works: how-it-works.md

@@ -42,7 +42,7 @@ RUN_HERE = [page for page in PAGES if "```python\n" in PAGES[page] and page.name
 """test_cloud.py follows the page that needs a gateway."""
 
 
-SLOW = {"external-model.md", "wrf.md", "stations.md", "ocean.md", "groundwater.md", "parameters.md"}
+SLOW = {"external-model.md", "wrf.md", "stations.md", "ocean.md", "groundwater.md", "parameters.md", "scoring.md"}
 
 
 @pytest.mark.parametrize(

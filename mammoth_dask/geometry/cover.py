@@ -206,7 +206,7 @@ def _pairs(
         # With `most`, first search only the share of the squared radius that was enough for the last point, plus a
         # margin. Widen it until the nearest are certainly inside.
         while True:
-            found = 0
+            found = np.int64(0)  # with a literal, `_keep_nearest` would be compiled twice
             for group in range(groups(len(nearby))):  # without a branch, which would be a coin toss
                 squares = squared_reaches(space, tile_sites, group, stride, here)
                 mask = at_most(squares, load(tile_sites, axes * stride + group) * splat(share))

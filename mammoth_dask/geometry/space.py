@@ -160,7 +160,7 @@ def squared_distance(space: Space, many: np.ndarray, group: int, stride: int, si
 @helper
 def squared_reach(space: Space, points: np.ndarray, group: int, stride: int, sites: np.ndarray, site: int) -> Lanes:
     """Do as `squared_distance` does, with the site's factors. The site covers a point if this is within its limit."""
-    return _squared(space, points, group, stride, sites, site, np.int64(_THE_ONE))
+    return _squared(space, points, group, stride, sites, np.int64(site), np.int64(_THE_ONE))
 
 
 @helper
@@ -215,5 +215,5 @@ def _paired_reach(space: Space, sites: np.ndarray, points: np.ndarray) -> np.nda
                 gaps[axis, lane] = sites[first + lane, axis]
                 if factor_column(space, axis) != HOLDS_FACTOR:
                     gaps[axis, lane] -= points[axis, first + lane]
-        store(squared, group, squared_reaches(space, gaps, 0, 1, origin))
+        store(squared, group, squared_reaches(space, gaps, np.int64(0), np.int64(1), origin))
     return squared[:count]

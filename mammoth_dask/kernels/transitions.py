@@ -9,7 +9,7 @@ import numpy as np
 from ..functions.arguments import Fields
 from ..functions.checks import check_alike, check_kinds
 from ..geometry.boxes import candidates
-from ..geometry.metric import Space
+from ..geometry.space import Space
 from ..memory.moves import take
 from ..memory.scattered import Column
 from .work import cumulative

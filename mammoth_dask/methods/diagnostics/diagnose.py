@@ -20,13 +20,13 @@ from ...planning.schedule import Use
 from ...planning.verdicts import as_judged
 from ..counting import COUNT, counting
 from ..filtering.esmda.steps import Steps
+from ..findings import PRIORS, Findings, inspections_of, reach_only, samplings_of, tabulated
 from ..method import Method
 from ..observing.columns import SAMPLED
 from ..observing.terrain import with_ground
 from ..parts import Analysis
 from .choosing import DESCRIBING, method_for
 from .crps import crps_of
-from .findings import PRIORS, Findings, inspections_of, reach_only, samplings_of, tabulated
 from .ranks import draw_ranks, ranks_of
 from .report import RowReport, column_of, index_of
 

@@ -12,9 +12,9 @@ from ...docstrings import shares_keywords
 from ...grids.radius import Radius
 from ...inputs import Observations, as_dataset
 from ...observations.table import WHOLE_COLUMN, Table
+from ..findings import Findings, inspections_of, samplings_of, tabulated
 from ..observing.keywords import OF_COLUMNS
 from .choosing import DESCRIBING, method_for
-from .findings import Findings, inspections_of, samplings_of, tabulated
 from .report import RowReport, index_of, warn_of_dropped
 
 

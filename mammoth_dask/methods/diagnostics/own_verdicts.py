@@ -22,10 +22,10 @@ from ...planning.routing import Routed
 from ...planning.schedule import Schedule, Use, make_schedule
 from ...planning.verdicts import as_judged
 from ...runtime import cluster
+from ..findings import Findings, Inspection, inspections_of, samplings_of, tabulated
 from ..parts import contiguous
 from .choosing import method_for
 from .diagnose import with_statistics
-from .findings import Findings, Inspection, inspections_of, samplings_of, tabulated
 from .report import RowReport, index_of
 
 REASON = "_reason"

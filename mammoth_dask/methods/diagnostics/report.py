@@ -11,12 +11,12 @@ from ...functions.arguments import Fields
 from ...observations.table import Table, as_frame
 from ...observations.unit_columns import with_unit_columns
 from ...planning.losses import warn_of_losses
+from ..findings import PRIORS, Findings, Inspection
 from ..method import Method
 from ..observing.columns import QUANTITY
 from ..observing.keywords import ObservingKeywords
 from ..observing.measurements import Quantity, errors_of
 from ..parts import Analysis
-from .findings import PRIORS, Findings, Inspection
 
 
 class RowReport(NamedTuple):

@@ -13,9 +13,9 @@ from ...docstrings import shares_keywords
 from ...grids.radius import Radius
 from ...inputs import Observations, as_dataset
 from ...observations.table import Table
+from ..findings import PRIORS, Findings, inspections_of, tabulated
 from ..method import Method
 from .choosing import DESCRIBING, solver_of
-from .findings import PRIORS, Findings, inspections_of, tabulated
 from .own_estimates import cross_validated
 from .own_verdicts import call_of
 from .report import RowReport, column_of, index_of, warn_of_dropped

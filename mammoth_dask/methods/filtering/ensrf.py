@@ -15,7 +15,7 @@ import xarray as xr
 from ...functions.arguments import Fields
 from ...geometry.cover import TILE, Cover
 from ...geometry.curve import scattered_order
-from ...geometry.metric import Space
+from ...geometry.space import Space
 from ...grids.radius import Radius
 from ...inputs import Observations, State
 from ...kernels.transitions import Transitions

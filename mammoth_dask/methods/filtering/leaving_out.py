@@ -11,7 +11,7 @@ import numpy as np
 
 from ...functions.arguments import Fields, Lazy
 from ...geometry.cover import Pairs
-from ...geometry.metric import Space
+from ...geometry.space import Space
 from ...kernels.block import PointState
 from ...kernels.stencils import variable_of
 from ...kernels.transitions import Transitions

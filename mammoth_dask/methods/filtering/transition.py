@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...functions.arguments import Fields, Lazy
-from ...geometry.metric import Space
+from ...geometry.space import Space
 from ...grids.positions import Placer
 from ...kernels.block import PointState
 from ...kernels.transitions import Transitions

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import xarray as xr
 
 from ...core import updated
-from ...geometry.metric import Space
+from ...geometry.space import Space
 from ...grids.outputs import MARK, check_free
 from ...planning.schedule import Use
 from ..correcting import corrected_uses, corrections, is_known, refuse_apart, with_count

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...functions.arguments import Fields, Lazy
 from ...geometry.cover import Pairs
-from ...geometry.metric import Space
+from ...geometry.space import Space
 from ...kernels.aggregate import Aggregated, AggregateWork, costs
 from ...kernels.arrivals import Shared, shared
 from ...kernels.block import Block, PointState

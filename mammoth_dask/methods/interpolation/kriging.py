@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
-from ...geometry.metric import Space
+from ...geometry.space import Space
 from ...grids.outputs import cleared
 from ...grids.radius import Radius
 from ...inputs import Observations, State

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...functions.arguments import Fields, Lazy
-from ...geometry.metric import Space
+from ...geometry.space import Space
 from ...kernels.transitions import Transitions
 from ..observing.buddies import others
 from ..observing.priors import mean_of

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ...geometry.cover import Cover, Pairs, workload
-from ...geometry.metric import Space
+from ...geometry.space import Space
 from ...kernels.block import Block
 from ...kernels.transitions import Transitions
 from ...simd.jit import helper, kernel, read_only

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ...geometry.metric import Space
+from ...geometry.space import Space
 from ...grids.layout import Layout
 from ...grids.outputs import cleared
 from ...grids.positions import Placer

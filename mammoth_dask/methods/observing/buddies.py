@@ -7,7 +7,7 @@ import numpy as np
 
 from ...geometry.cover import TILE, Cover, Pairs
 from ...geometry.curve import scattered_order
-from ...geometry.metric import Space
+from ...geometry.space import Space
 from ...kernels.transitions import Transitions
 from ...kernels.work import cumulative
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from ...functions.arguments import Fields, Lazy
 from ...geometry.cover import Pairs
-from ...geometry.metric import Space
 from ...geometry.rows import Rows, as_rows
+from ...geometry.space import Space
 from ...kernels.aggregate import Aggregated, AggregateWork, costs, point_bytes
 from ...kernels.arrivals import Shared, shared
 from ...kernels.block import Block, PointState

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from ....observations.table import Table
-from ...diagnostics.findings import PRIORS, Findings, Inspection, tabulated
+from ...findings import PRIORS, Findings, Inspection, tabulated
 from ...method import Method
 from ...observing.measurements import Quantity
 from ...unplaced import StandIn

@@ -15,7 +15,7 @@ from ....planning.losses import NO_PRIOR
 from ....planning.verdicts import as_judged
 from ....runtime.events import publish
 from ....warning import collected_warnings
-from ...diagnostics.findings import inspections_of
+from ...findings import inspections_of
 from ...method import Method
 from ...observing.columns import GIVEN, QUANTITY
 from ...observing.control import BUDDY

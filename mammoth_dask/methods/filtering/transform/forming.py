@@ -77,12 +77,13 @@ def scale(scaled: Scaled, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     sizes = np.zeros(count, np.int64)
 
     norms = np.empty(len(errors))
+    precisions = np.empty(len(errors))
     for row in range(len(errors)):
         squares = splat(0.0)
         for group in range(row * stride, (row + 1) * stride):
             squares = fma(load(perturbations, group), load(perturbations, group), squares)
         norms[row] = total(squares)
-    precisions = np.where(norms > 0, 1 / (math.sqrt(size - 1) * errors), 0.0)
+        precisions[row] = 1 / (math.sqrt(size - 1) * errors[row]) if norms[row] > 0 else 0.0
 
     for entry in range(len(roots)):
         roots[entry] = math.sqrt(roots[entry])

@@ -13,23 +13,23 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import TaskRef
 from dask.tokenize import tokenize
 
-from ...functions.arguments import Batch, Fields, Outcome
-from ...graph.building import Graph, Triggers
-from ...graph.tasks import gather
-from ...kernels.transitions import Transitions
-from ...observations.partitions import LazyTable, TableBatch
-from ...observations.table import WHOLE_COLUMN, Table
-from ...planning.routing import Routed, Router
-from ...planning.schedule import InMemory, OnWorkers, Use, make_schedule
-from ...planning.verdicts import as_judged
-from ...warning import collected_warnings
-from ..observing.buddies import BuddyCheck, has_place
-from ..observing.call import Call
-from ..observing.columns import QUANTITY, SAMPLED
-from ..observing.control import BUDDY, REASONS, QualityControl
-from ..observing.priors import Priors
-from ..observing.rows import MeasuredRows
-from ..parts import Analysis, Estimator, Part, Transition, contiguous
+from ..functions.arguments import Batch, Fields, Outcome
+from ..graph.building import Graph, Triggers
+from ..graph.tasks import gather
+from ..kernels.transitions import Transitions
+from ..observations.partitions import LazyTable, TableBatch
+from ..observations.table import WHOLE_COLUMN, Table
+from ..planning.routing import Routed, Router
+from ..planning.schedule import InMemory, OnWorkers, Use, make_schedule
+from ..planning.verdicts import as_judged
+from ..warning import collected_warnings
+from .observing.buddies import BuddyCheck, has_place
+from .observing.call import Call
+from .observing.columns import QUANTITY, SAMPLED
+from .observing.control import BUDDY, REASONS, QualityControl
+from .observing.priors import Priors
+from .observing.rows import MeasuredRows
+from .parts import Analysis, Estimator, Part, Transition, contiguous
 
 PRIORS = "_priors"
 _VERDICT = "_verdict"
