@@ -322,7 +322,7 @@ def _registry() -> Any:
     """Return a registry of our own. That of cf-xarray would replace pint's shared one, on which MetPy relies."""
     import pint
 
-    registry = pint.UnitRegistry(
+    registry: Any = pint.UnitRegistry(
         autoconvert_offset_to_baseunit=True, preprocessors=[_as_pint], on_redefinition="ignore"
     )
     for definition in _UDUNITS:
