@@ -7,7 +7,7 @@ block asks them for its own window.
 
 import operator
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, product
 from typing import Any, NamedTuple
@@ -38,6 +38,10 @@ class WindowReader:
     def suits(self, box: Box) -> bool:
         """Tell whether to read the whole array in boxes like this one."""
         return True
+
+    def is_busy(self) -> bool:
+        """Tell whether a read would now wait for another thread."""
+        return False
 
 
 def _adopt_none(sources: Sequence[Any]) -> Sequence[WindowReader] | None:
@@ -101,7 +105,7 @@ class Windows:
 
     def read(self, window: Box, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
         values = allocate(tuple(part.stop - part.start for part in window), self.dtype)
-        for source, box, place in self._parts(window):
+        for source, box, place in _idle_first(self._parts(window)):
             out = values[place]
             if out.flags.c_contiguous:
                 source.read_into(box, out.reshape([part.stop - part.start for part in box]))
@@ -136,6 +140,17 @@ class Windows:
             index, within, place = zip(*overlaps)
             piece = self.pieces[index]
             yield piece.source, piece.box(within), place
+
+
+def _idle_first(parts: Iterable[tuple[WindowReader, Box, Box]]) -> Iterator[tuple[WindowReader, Box, Box]]:
+    """Put off the sources that another thread is unpacking, so that each thread unpacks others."""
+    later = []
+    for part in parts:
+        if part[0].is_busy():
+            later.append(part)
+        else:
+            yield part
+    yield from later
 
 
 def _overlaps(edges: list[int], part: slice) -> Iterator[tuple[int, slice, slice]]:

@@ -44,6 +44,9 @@ class _Adopted(WindowReader):
             return Extents.contiguous(self.shape, self.dtype, 0).has_long_runs(box)
         return has_whole_chunks(self.shape, self.chunk_shape, box) or is_worth_unpacking(self.shape, self.dtype, box)
 
+    def is_busy(self) -> bool:
+        return self.scratch.is_unpacking(self.key)
+
     def read_into(self, box: Box, out: np.ndarray) -> None:
         if self.chunk_shape is None or has_whole_chunks(self.shape, self.chunk_shape, box):
             out[...] = self._read(box)

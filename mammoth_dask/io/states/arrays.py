@@ -56,6 +56,11 @@ class FileArray(WindowReader):
             return self.layout.has_long_runs(box)
         return self._has_whole_chunks(box) or is_worth_unpacking(self.shape, self.dtype, box)
 
+    def is_busy(self) -> bool:
+        if isinstance(self.layout, Extents) or self.scratch is None:
+            return False
+        return self.scratch.is_unpacking((self.stamp.path, self.name))
+
     def read_into(self, box: Box, out: np.ndarray) -> None:
         try:
             stored = self.stored(box, out)

@@ -90,6 +90,9 @@ class Scratch:
                 self._places[key] = self._unpack(array, dtype, descriptor)
         return self._places[key].read(descriptor, box, out)
 
+    def is_unpacking(self, key: Hashable) -> bool:
+        return key in self._unpacking and self._unpacking[key].locked()
+
     def _unpack(self, array: Packed, dtype: np.dtype, descriptor: int) -> Extents:
         with self._lock:
             place = Extents.contiguous(array.shape, dtype, self._size)
