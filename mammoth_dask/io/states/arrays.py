@@ -79,8 +79,11 @@ class FileArray(WindowReader):
     def stored(self, box: Box, out: np.ndarray | None = None) -> np.ndarray:
         """Read the stored numbers of a box, into `out` if they have its type."""
         if isinstance(self.layout, Extents):
-            with self._opened() as descriptor:
+            descriptor = self._open()
+            try:
                 return self.layout.read(descriptor, box, out)
+            finally:
+                self._close(descriptor)
         if self.scratch is None or self._has_whole_chunks(box):
             return self._unpacked(box)
         return self.scratch.read((self.stamp.path, self.name), self, self.layout.dtype, box, out)
@@ -110,32 +113,30 @@ class FileArray(WindowReader):
     def _has_whole_chunks(self, box: Box) -> bool:
         return has_whole_chunks(self.shape, self.layout.chunk_shape, box)
 
-    @contextmanager
-    def _opened(self) -> Iterator[int]:
+    def _open(self) -> int:
         try:
-            descriptor = os.open(self.stamp.path, os.O_RDONLY)
+            return os.open(self.stamp.path, os.O_RDONLY)
         except FileNotFoundError:
             raise _ReplacedError from None
-        try:
-            yield descriptor
-        finally:  # afterwards, in case it is changed during the read
-            is_same = self.stamp.is_of(os.fstat(descriptor))
-            os.close(descriptor)
-            if not is_same:
-                raise _ReplacedError
+
+    def _close(self, descriptor: int) -> None:
+        """Check the file only now, in case it has changed during the read."""
+        is_same = self.stamp.is_of(os.fstat(descriptor))
+        os.close(descriptor)
+        if not is_same:
+            raise _ReplacedError
 
     @contextmanager
     def _dataset(self) -> Iterator[Any]:
         """Open the array without a cache of chunks, which would come to hold all of the state."""
         import h5py
 
-        with (
-            self._opened() as descriptor,
-            open(descriptor, "rb", closefd=False) as file,
-            NETCDF_LOCK,
-            h5py.File(file, rdcc_nbytes=0) as root,
-        ):
-            yield root[self.name]
+        descriptor = self._open()
+        try:
+            with open(descriptor, "rb", closefd=False) as file, NETCDF_LOCK, h5py.File(file, rdcc_nbytes=0) as root:
+                yield root[self.name]
+        finally:
+            self._close(descriptor)
 
 
 class _ReplacedError(ValueError):

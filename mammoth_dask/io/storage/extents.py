@@ -7,11 +7,10 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ...simd.jit import read_only
 from .lazy import Slices
 from .transfers import transfer
 
@@ -19,16 +18,6 @@ IS_SUPPORTED = hasattr(os, "preadv") and hasattr(os, "pwritev")
 _SHORTEST_RUN = 256
 """In runs of fewer bytes than this, the calls to the system cost more than a rechunk."""
 _FEW_RUNS = 16
-
-
-class _Runs(NamedTuple):
-    """The stretches of a box that are contiguous in a file, in the box's own C order. All count values, not bytes."""
-
-    chunk: np.ndarray
-    start: np.ndarray
-    """Within that chunk."""
-    end: np.ndarray
-    """Within the box."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +37,10 @@ class Extents:
 
     def read(self, descriptor: int, box: Slices, out: np.ndarray | None = None) -> np.ndarray:
         """Read a box, in the machine's byte order. It goes into `out`, if that has the stored type in that order."""
-        native = self.dtype.newbyteorder("=")
+        native = self.dtype if self.dtype.isnative else self.dtype.newbyteorder("=")
         if out is None or out.dtype != native:
             out = np.empty([part.stop - part.start for part in box], native)
-        stored = out if native == self.dtype else np.empty(out.shape, self.dtype)
+        stored = out if native is self.dtype else np.empty(out.shape, self.dtype)
         self._transfer(descriptor, box, stored, is_write=False)
         if stored is not out:
             out[...] = stored
@@ -61,8 +50,8 @@ class Extents:
         self._transfer(descriptor, box, np.ascontiguousarray(values, self.dtype), is_write=True)
 
     def has_long_runs(self, box: Slices) -> bool:
-        ends = self._runs(box).end
-        return bool(len(ends) <= _FEW_RUNS or ends[-1] / len(ends) * self.dtype.itemsize >= _SHORTEST_RUN)
+        runs = self._runs(box)
+        return bool(len(runs) <= _FEW_RUNS or runs[-1, -1] / len(runs) >= _SHORTEST_RUN)
 
     def spans(self) -> Iterator[tuple[int, int]]:
         """Yield the start and the end of each chunk's bytes, unless chunks at the edges have padding."""
@@ -70,24 +59,25 @@ class Extents:
             length = math.prod(self.chunk_shape) * self.dtype.itemsize
             yield from ((offset, offset + length) for offset in self.offsets.tolist())
 
-    def _runs(self, box: Slices) -> _Runs:
-        return _runs(self.shape, self.chunk_shape, tuple((part.start, part.stop) for part in box))
+    def _runs(self, box: Slices) -> np.ndarray:
+        return _runs(self.shape, self.chunk_shape, self.dtype.itemsize, *[(part.start, part.stop) for part in box])
 
     def _transfer(self, descriptor: int, box: Slices, values: np.ndarray, is_write: bool) -> None:
         runs = self._runs(box)
-        itemsize = self.dtype.itemsize
-        positions = self.offsets[runs.chunk] + runs.start * itemsize
-        ends = runs.end * itemsize
-        if not values.flags.c_contiguous or values.nbytes != ends[-1]:
-            raise ValueError(f"an array of the shape {values.shape} is not laid out as the box {box}")
+        raw = np.frombuffer(values, np.uint8)  # which refuses an array that is not contiguous
+        if len(raw) != runs[-1, -1]:
+            raise ValueError(f"an array of the shape {values.shape} does not fit the box {box}")
+        raw.flags.writeable = False  # so that the kernel is compiled once
+        moved = transfer(descriptor, raw, self.offsets, runs, is_write) if len(runs) > _FEW_RUNS else 0
+        if moved == len(runs):
+            return
 
-        # What the kernel leaves is tried again here, where a failure raises the system's own error.
-        raw = values.reshape(-1).view(np.uint8)
-        moved = transfer(descriptor, read_only(raw), positions, ends, is_write) if len(ends) > _FEW_RUNS else 0
-        done = int(ends[moved - 1]) if moved else 0
-        memory: Any = raw.data
+        # What the kernel has left is tried here, where a failure raises the system's own error.
+        memory: Any = np.frombuffer(values, np.uint8).data
         call = os.pwritev if is_write else os.preadv
-        for position, end in zip(positions[moved:].tolist(), ends[moved:].tolist()):
+        done = int(runs[moved - 1, -1]) if moved else 0
+        for chunk, start, end in runs[moved:].tolist():
+            position = int(self.offsets[chunk]) + start
             while done < end:  # a call may move fewer bytes than it was asked to
                 count = call(descriptor, (memory[done:end],), position)
                 if not count:
@@ -97,8 +87,11 @@ class Extents:
 
 
 @lru_cache(maxsize=64)
-def _runs(shape: tuple[int, ...], chunk_shape: tuple[int, ...], box: tuple[tuple[int, int], ...]) -> _Runs:
-    """Find the runs of a box. They are the same in every member's file."""
+def _runs(shape: tuple[int, ...], chunk_shape: tuple[int, ...], itemsize: int, *box: tuple[int, int]) -> np.ndarray:
+    """Find the stretches of a box that are contiguous in a file. They are the same in every member's file.
+
+    Each row has a run's chunk, its first byte within that chunk, and its end among the box's own bytes in C order.
+    """
     # The axes after `cut` are whole in the box and in a chunk, so they lie in one run.
     cut = len(shape) - 1
     while cut > 0 and box[cut] == (0, shape[cut]) and chunk_shape[cut] == shape[cut]:
@@ -115,4 +108,4 @@ def _runs(shape: tuple[int, ...], chunk_shape: tuple[int, ...], box: tuple[tuple
     chunk = np.ravel_multi_index([at // size for at, size in zip(corners, chunk_shape)], counts)
     within = np.ravel_multi_index([at % size for at, size in zip(corners, chunk_shape)], chunk_shape)
     ends = np.cumsum(np.tile(lengths, len(corners[0]) // len(lengths)))
-    return _Runs(np.asarray(chunk), np.asarray(within), ends)
+    return np.stack([chunk, within * itemsize, ends * itemsize], axis=1)

@@ -14,20 +14,22 @@ _pwrite = types.ExternalFunction("pwrite", _SIGNATURE)
 
 
 @kernel
-def transfer(descriptor: int, memory: np.ndarray, positions: np.ndarray, ends: np.ndarray, is_write: bool) -> int:
-    """Move the runs that lie one after another in the bytes `memory`, and at `positions` in the file.
+def transfer(descriptor: int, memory: np.ndarray, offsets: np.ndarray, runs: np.ndarray, is_write: bool) -> int:
+    """Move the runs that lie one after another in the bytes `memory`.
 
-    Return the number of runs before the first that was cut short or failed.
+    Each row of `runs` has a chunk, the run's start in it and its end in `memory`. The chunks are at `offsets` in the
+    file. Return the number of runs before the first that was cut short or failed.
     """
     address = np.int64(memory.ctypes.data)
     done = 0
-    for run in range(len(ends)):
-        length = ends[run] - done
+    for run in range(len(runs)):
+        position = offsets[runs[run, 0]] + runs[run, 1]
+        length = runs[run, 2] - done
         if is_write:
-            count = _pwrite(descriptor, address + done, length, positions[run])
+            count = _pwrite(descriptor, address + done, length, position)
         else:
-            count = _pread(descriptor, address + done, length, positions[run])
+            count = _pread(descriptor, address + done, length, position)
         if count != length:
             return run
         done += length
-    return len(ends)
+    return len(runs)
