@@ -1,10 +1,10 @@
 """The LETKF from members' files to restart files, against a stand-in for a program in Fortran.
 
-    python benchmarks/files.py [PART ...] [--rows 180] [--folder FOLDER]
+    python benchmarks/files.py [PART ...] [--rows 180] [--folder FOLDER] [--kind netCDF-4]
 
 The stand-in copies the files and rewrites their variables with netCDF4, and does the analysis in LAPACK alone. Times
 are processor time on one thread, unless they say otherwise. With 180 rows, the 40 members hold 1.1 GB of float32.
-The parts are formats, cores, sizes, variables and workers.
+The parts are formats, cores, routes, sizes, variables and workers.
 """
 
 import argparse
@@ -26,6 +26,8 @@ from timing import cores as on_cores
 from timing import sampling
 
 import mammoth_dask as md
+from mammoth_dask.io.storage.placing import remove
+from mammoth_dask.memory import slabs
 
 MEMBERS = 40
 LEVELS = 40
@@ -76,22 +78,30 @@ def observations(rows):
     return pd.DataFrame(positions | {"value": rng.normal(size=count), "error": 0.5, "variable": "sst"})
 
 
-def job(folder, rows):
-    state = md.open_state(folder / "mem*.nc")
-    analysis = md.letkf(state, observations(rows), radius=RADIUS)
-    md.io.write_members(analysis, folder / "mem*.nc", folder / "new{member}.nc")
+def with_xarray(pattern):
+    files = [pattern.with_name(f"mem{member}.nc") for member in range(1, MEMBERS + 1)]
+    return xr.open_mfdataset(files, combine="nested", concat_dim="member", data_vars="all")
 
 
-def measured(folder, rows):
+def job(folder, rows, opener=md.open_state, output=None):
+    analysis = md.letkf(opener(folder / "mem*.nc"), observations(rows), radius=RADIUS)
+    if output:
+        md.io.write(analysis, folder / output)
+    else:
+        md.io.write_members(analysis, folder / "mem*.nc", folder / "new{member}.nc")
+
+
+def measured(folder, rows, **route):
     """Run the job, and return its processor time, its time by the clock and the rise in memory over the state."""
+    slabs.let_linger(0)  # or the memory of the last run would be used again, and hide the rise
     process = psutil.Process()
     with sampling(lambda: process.memory_info().rss, 0.02) as sizes:
         began = time.process_time(), time.perf_counter()
-        job(folder, rows)
+        job(folder, rows, **route)
         seconds = time.process_time() - began[0]
         by_the_clock = time.perf_counter() - began[1]
     for file in folder.glob("new*"):
-        file.unlink()
+        remove(file)
     with md.open_state(folder / "mem*.nc") as state:
         return seconds, by_the_clock, (max(sizes) - sizes[0]) / state.nbytes
 
@@ -134,14 +144,31 @@ def formats():
 
 
 def cores():
+    """The clock also waits for the disk, so a folder in memory shows what the cores alone do."""
     times = []
-    with members(OPTIONS.rows) as folder:
+    with members(OPTIONS.rows, OPTIONS.kind) as folder:
         for count in (1, 2):
             with on_cores(count):
                 _, by_the_clock, rise = measured(folder, OPTIONS.rows)
             times.append(by_the_clock)
             print(f"{count} cores: {by_the_clock:.1f} s by the clock; memory rose by {rise:.0%}", flush=True)
     print(f"two cores are {times[0] / times[1]:.2f}x as fast as one")
+
+
+def routes():
+    """The other ways in and out, against that from `md.open_state` to restart files."""
+    others = {
+        "from xr.open_mfdataset": {"opener": with_xarray},
+        "to one netCDF file": {"output": "new.nc"},
+        "to Zarr, which compresses": {"output": "new.zarr"},
+    }
+    with members(OPTIONS.rows) as folder, on_cores(1):
+        usual, _, _ = measured(folder, OPTIONS.rows)
+        for name, route in others.items():
+            seconds, _, rise = measured(folder, OPTIONS.rows, **route)
+            print(
+                f"{name}: {seconds:.1f} s, {seconds / usual:.2f} times as long; memory rose by {rise:.0%}", flush=True
+            )
 
 
 def sizes():
@@ -176,8 +203,9 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=["formats", "cores", "variables"])
     parser.add_argument("--rows", type=int, default=180)
     parser.add_argument("--folder", help="where the files are written")
+    parser.add_argument("--kind", choices=FORMATS, default="netCDF-4", help="the files of the part cores")
     OPTIONS = parser.parse_args()
     with members(16) as small:  # compile the kernels
         job(small, 16)
     for part in OPTIONS.parts:
-        {each.__name__: each for each in (formats, cores, sizes, variables, workers)}[part]()
+        {each.__name__: each for each in (formats, cores, routes, sizes, variables, workers)}[part]()

@@ -21,8 +21,10 @@ from ..cycling.job import Job
 from ..demo import main as run_demo
 from ..io import check_output, open_state, write
 from ..io.storage.copies import local_file, uploaded_to
+from ..io.storage.extents import IS_SUPPORTED
 from ..io.storage.journal import settled_matches
 from ..io.storage.locations import locate
+from ..io.storage.transfers import compile_transfer
 from ..io.tables.reading import read_observations
 from ..io.writing.members import member_targets, write_files
 from ..io.writing.targets import check_targets, wants_zarr
@@ -305,6 +307,8 @@ def plan(method: str | None, scheduler: str | None, storage_options: dict[str, A
 def compile_kernels(methods: tuple[str, ...]) -> None:
     """Compile the built-in methods, or those named, so that later runs on this kind of processor need not."""
     with _without_tracebacks():
+        if IS_SUPPORTED:
+            compile_transfer()
         for name in [_COMPILABLE_NAMES[method] for method in methods] or compiling.COMPILABLE:
             began = time.monotonic()
             compiling.compile_method(name)

@@ -61,7 +61,9 @@ def state_room(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def let_linger(limit: int) -> None:
     """Let so many bytes of `state_room` wait for a few seconds. As with `hold`, this is not for a Dask worker."""
     global _lingering_limit
-    _lingering_limit = limit
+    with _lock:
+        _lingering_limit = limit
+        _trim_lingering()
 
 
 def is_original(array: np.ndarray) -> bool:
@@ -154,8 +156,7 @@ def _linger(slab: np.ndarray) -> None:
     global _is_sweeping
     with _lock:
         _lingering.append(_Lingering(slab, time.monotonic() + _LINGER_SECONDS))
-        while _lingering and sum(len(each.slab) for each in _lingering) > _lingering_limit:
-            del _lingering[0]
+        _trim_lingering()
         if _is_sweeping:
             return
         try:
@@ -163,6 +164,11 @@ def _linger(slab: np.ndarray) -> None:
             _is_sweeping = True
         except RuntimeError:
             _lingering.clear()
+
+
+def _trim_lingering() -> None:
+    while _lingering and sum(len(each.slab) for each in _lingering) > _lingering_limit:
+        del _lingering[0]
 
 
 def _sweep() -> None:

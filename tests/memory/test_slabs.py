@@ -76,3 +76,58 @@ def test_a_run_frees_its_transitions_without_the_garbage_collector(fails, monkey
     finally:
         gc.enable()
     assert not slabs._holds
+
+
+@pytest.fixture
+def lingering(monkeypatch):
+    slabs.let_linger(0)
+    monkeypatch.setattr(slabs, "_LINGER_SECONDS", 600)
+    monkeypatch.setattr(slabs._thread, "start_new_thread", lambda *_: None)
+    monkeypatch.setattr(slabs, "_is_sweeping", False)
+    slabs.let_linger(10**8)
+    yield
+    slabs.let_linger(0)
+
+
+def test_a_block_of_the_state_waits_for_the_next_call_but_raises_no_peak(lingering, traced):
+    first = slabs.state_room(SHAPE, FLOAT)
+    address, view = first.ctypes.data, first[5:7].T
+    assert slabs.is_original(first) and not slabs.is_original(view) and not slabs.is_original(first.view())
+    del first
+    assert not np.shares_memory(slabs.state_room(SHAPE, FLOAT), view)
+    del view
+    assert slabs.state_room(SHAPE, FLOAT).ctypes.data == address
+
+    waiting = traced()
+    other = slabs.state_room((1500, 300), FLOAT)
+    assert traced() < waiting
+    del other
+    slabs._lingering[:] = [each._replace(until=0) for each in slabs._lingering]
+    slabs._sweep()
+    assert traced() < 10**5
+
+
+def test_no_later_call_writes_into_a_result_or_into_the_copy_that_a_graph_holds(lingering):
+    ds = xr.Dataset({"t": (("member", "y", "x"), np.random.default_rng(0).normal(size=(4, 200, 200)))})
+    table = {"y": [5.0], "x": [5.0], "value": [1.0], "error": 1.0, "variable": "t"}
+
+    def analysis(state):
+        return md.letkf(state, table, radius=3, blocks={"y": -1})
+
+    lazy = analysis(ds)
+    row = lazy.compute().t.values[:, 5]
+    expected = row.copy()
+    for _ in range(2):
+        analysis(ds + 100).compute()
+    np.testing.assert_array_equal(row, expected)
+    np.testing.assert_array_equal(lazy.t[:, 5], expected)
+
+
+def test_the_copy_of_a_state_is_freed_without_the_garbage_collector(lingering):
+    ds = xr.Dataset({"t": (("y", "x"), np.zeros((400, 400)))})
+    gc.disable()
+    try:
+        md.cressman(ds, {"y": [5.0], "x": [5.0], "value": [1.0]}, radius=3, blocks={"y": -1})
+        assert len(slabs._lingering) == 1
+    finally:
+        gc.enable()

@@ -6,7 +6,7 @@ Python gives up the GIL at each call to the system, and threads that make thousa
 import numpy as np
 from numba import types
 
-from ...simd.jit import kernel
+from ...simd.jit import kernel, read_only
 
 _SIGNATURE = types.intp(types.intc, types.uintp, types.uintp, types.int64)
 _pread = types.ExternalFunction("pread", _SIGNATURE)
@@ -33,3 +33,8 @@ def transfer(descriptor: int, memory: np.ndarray, offsets: np.ndarray, runs: np.
             return run
         done += length
     return len(runs)
+
+
+def compile_transfer() -> None:
+    """Call the kernel on no runs, with the types that a window gives it."""
+    transfer(-1, read_only(np.zeros(0, np.uint8)), np.zeros(0, np.int64), np.zeros((0, 3), np.int64), False)
