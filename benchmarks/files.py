@@ -167,7 +167,7 @@ def routes():
         for name, route in others.items():
             seconds, _, rise = measured(folder, OPTIONS.rows, **route)
             print(
-                f"{name}: {seconds:.1f} s, {seconds / usual:.2f} times as long; memory rose by {rise:.0%}", flush=True
+                f"{name}: {seconds:.1f} s, {seconds / usual:.2f}x as long; memory rose by {rise:.0%}", flush=True
             )
 
 

@@ -50,7 +50,7 @@ class Deflate(NamedTuple):
         if chunk.shape != self.chunk_shape:
             chunk = np.full(self.chunk_shape, self.padding, self.dtype)
             chunk[tuple(map(slice, values.shape))] = values
-        raw = chunk.reshape(-1).view(np.uint8)
+        raw: np.ndarray = chunk.reshape(-1).view(np.uint8)
         if self.is_shuffled:
             raw = raw.reshape(-1, self.dtype.itemsize).T.copy()
-        return zlib.compress(raw.data, self.level)
+        return zlib.compress(raw.tobytes(), self.level)

@@ -150,7 +150,8 @@ def _window_writes(file: Path, places: Mapping[str, Extents], lazy: Mapping[str,
         for index, box in zip(np.ndindex(array.numblocks), slices_from_chunks(array.chunks)):
             key = (layer_name, len(tasks))
             tasks[key] = Task(key, _write_chunk, TaskRef((array.name, *index)), box, str(file.absolute()), sealed)
-    graph = HighLevelGraph.from_collections(layer_name, tasks, dependencies=[lazy[name].values for name in places])
+    arrays: list[Any] = [lazy[name].values for name in places]
+    graph = HighLevelGraph.from_collections(layer_name, tasks, dependencies=arrays)
     return da.Array(graph, layer_name, ((1,) * len(tasks),), meta=np.empty(0, bool))
 
 

@@ -6,6 +6,7 @@ import tempfile
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -69,7 +70,7 @@ def spilled(ds: xr.Dataset, folder: Path) -> xr.Dataset:
     large = [variable for variable in ds.variables.values() if _stays_lazy(variable)]
     folder.mkdir(parents=True, exist_ok=True)
     file = _File(folder)
-    places = []
+    places: list[Any] = []
     size = 0
     for variable in large:
         layout = Extents.contiguous(variable.shape, variable.dtype, size)
