@@ -6,6 +6,7 @@ Given a state and a table it is laid out as `parts.Part`s, which the analysis ru
 - `observing/` finds what each row measures, makes its prior and checks it. Every method shares it.
 - `filtering/`, `interpolation/` and `successive/` hold the solvers, and their public functions.
 - `findings.py` runs the triggers of a method by themselves, for the tools and for ES-MDA.
+- `perturbing/` makes smooth noise. `scrambling.py` gives it, and the ranks, their random numbers.
 - `diagnostics/` holds `observe`, `diagnose`, `cross_validate`, `plan` and `statistics`.
 - `catalogue.py` lists the methods, for job files and the command.
 """

@@ -254,3 +254,24 @@ def test_what_is_ambiguous_is_refused(keywords, message):
 def test_one_state_needs_members():
     with pytest.raises(ValueError, match="members=20"):
         md.perturb(globe(), 1, "900 km")
+
+
+def test_a_seed_may_be_an_array_of_the_state():
+    ds = globe(30).assign_coords(step=3)
+    expected = md.perturb(ds, 1, "2000 km", members=3, seed=(7, 3))
+    for seed in ((7, ds.step), np.array([7, 3])):
+        xr.testing.assert_identical(md.perturb(ds, 1, "2000 km", members=3, seed=seed), expected)
+
+
+def test_integers_are_refused_with_the_fix():
+    with pytest.raises(ValueError, match=r"astype\(float\)"):
+        md.perturb(globe(30).astype(int), {"t": 1}, "2000 km", members=3)
+
+
+def test_noise_does_not_wrap_around_in_a_packed_variable(tmp_path):
+    ds = globe(30)
+    ds.t.encoding = {"dtype": "int16", "scale_factor": 1e-5, "add_offset": 280.0, "_FillValue": -32768}
+    ensemble = md.perturb(ds, 1, "2000 km", members=3).compute()
+    ensemble.to_netcdf(tmp_path / "ensemble.nc")
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "ensemble.nc"), ensemble)
+    assert ds.t.encoding["dtype"] == "int16"

@@ -21,6 +21,7 @@ from ...grids.layout import placing
 from ...grids.masks import Masking
 from ...grids.radius import Radius, is_cell
 from ...inputs import State, as_dataset, as_table, like
+from ...io.writing.packing import drop_packing
 from ...kernels.coasts import Watch
 from ..observing.call import member_of
 from .noise import Noise
@@ -134,7 +135,8 @@ def _with_or_without_members(ds: xr.Dataset, members: int | None, named: str | N
 
 
 def _seeds(seed: Any) -> tuple[int, ...]:
-    seeds = list(seed) if isinstance(seed, tuple | list) else [seed]
+    given = seed if isinstance(seed, tuple | list) else [seed]
+    seeds = [number for each in given for number in np.ravel(each).tolist()]  # such as the state's own count of steps
     if not seeds or not all(isinstance(each, Integral) and not isinstance(each, bool) for each in seeds):
         raise TypeError(f"seed={seed!r} must be a whole number, or several, such as (experiment, cycle)")
     return tuple(map(int, seeds))
@@ -209,7 +211,10 @@ def _perturbed(
         meta=np.empty((0,) * len(dims), values.dtype),
         name=f"perturb-{tokenize(name, noise, dims, watch, *inputs)}",
     )
-    return xr.Variable(dims, data, dict(values.attrs), encoding)
+    new = xr.Variable(dims, data, dict(values.attrs), encoding)
+    if np.dtype(encoding.get("dtype", float)).kind in "iu":  # integers would round the noise away, or wrap around
+        drop_packing(new, is_coordinate=False)
+    return new
 
 
 def _chunks(values: xr.Variable, member: str, size: int, horizontal: set[str]) -> Chunks:

@@ -31,6 +31,12 @@ def spreads_of(ds: xr.Dataset, spread: Spread | Mapping[Any, Spread], member: st
         spread = {choices[0]: spread}
 
     unknown = [name for name in spread if name not in choices]
+    for name in unknown:
+        if name in ds.data_vars and ds[name].dtype.kind in "iu":
+            raise ValueError(
+                f"spread names {name!r}, which holds {ds[name].dtype}, but only float variables can take noise: "
+                f"convert it first, as in ds[{name!r}] = ds[{name!r}].astype(float)"
+            )
     if unknown or not spread:
         raise ValueError(f"spread names {unknown}, but must name float variables of ds: some of {choices}")
     return {name: _spread_of(ds, name, given, member) for name, given in spread.items()}

@@ -9,11 +9,11 @@ from scipy.special import ndtri
 
 from ...simd.jit import helper, kernel
 from ...simd.lanes import WIDTH, fma, groups, load, splat, store
+from ..scrambling import GOLDEN, scrambled
 
 ROOM = 16
 """How many nodes in a row are remembered along each axis. It is a power of two, and no fewer than a bell has taps."""
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _AXIS_KEYS = (np.uint64(0xD1B54A32D192ED03), np.uint64(0xABC98388FB8FAC03), np.uint64(0x8CB92BA72F3D8DD7))
 _NORMAL_BITS = 16
 _SUMS = 4
@@ -69,12 +69,7 @@ def normal_numbers() -> np.ndarray:
     return np.asarray(quantiles / quantiles.std(), np.float32)
 
 
-@helper
-def _scrambled(word: np.uint64) -> np.uint64:
-    """Apply the output function of SplitMix64, which makes a counter look random."""
-    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return word ^ (word >> np.uint64(31))
+_scrambled = helper(scrambled)
 
 
 @helper
@@ -82,7 +77,7 @@ def _draw(key: np.uint64, halving: Halving, normals: np.ndarray, sums: np.ndarra
     """Store the wanted members of one node in `out`, from `start` on."""
     splits = len(halving.parents)
     for split in range(splits):
-        word = _scrambled(key + halving.middles[split] * _GOLDEN)
+        word = _scrambled(key + halving.middles[split] * GOLDEN)
         sums[2 * splits + 1 + split] = halving.deviations[split] * normals[word >> np.uint64(64 - _NORMAL_BITS)]
     for split in range(splits):
         both = sums[np.uint64(halving.parents[split])]
@@ -133,7 +128,7 @@ def sum_across(
         if is_moved:
             tap = 0
             for i in range(first[0][point], first[0][point] + weights[0].shape[1]):
-                key_i = _GOLDEN + _axis_key(i, counts[0], _AXIS_KEYS[0])
+                key_i = GOLDEN + _axis_key(i, counts[0], _AXIS_KEYS[0])
                 for j in range(first[1][point], first[1][point] + weights[1].shape[1]):
                     key_j = key_i + _axis_key(j, counts[1], _AXIS_KEYS[1])
                     line = ((i & (rooms[0] - 1)) * rooms[1] + (j & (rooms[1] - 1))) * rooms[2]
