@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 import mammoth_dask as md
 from mammoth_dask.methods.filtering.getkf.modes import leading_modes
@@ -388,14 +389,46 @@ def test_the_tools_take_its_keywords():
     xr.testing.assert_identical(analysis, md.getkf(ds, table.drop(3), radius=RADIUS).compute())
 
 
-def test_it_warns_if_the_modes_leave_out_a_level():
+def test_a_level_is_left_out_only_by_a_share_that_is_stated():
     levels = np.r_[np.arange(39.0), 500]
     ds = xr.Dataset({"t": ("member", [-1.0, 0.0, 1.0])}).expand_dims(level=levels, x=1)
     keywords = {"observations": {"x": [0], "level": [500], "value": [2.0], "error": 1.0}}
     keywords["radius"] = {"horizontal": 1, "level": 400}
-    with pytest.warns(UserWarning, match="the level at 500 only 0%"):
+    with pytest.raises(ValueError, match=r"the level at 500 only 0%.*give modes=0\.99,"):
         md.getkf(ds, **keywords)
-    assert md.getkf(ds, modes=0.999, **keywords).t.values[-1].mean() == pytest.approx(1, abs=0.01)
+    with pytest.warns(UserWarning, match="the level at 500 only 0%"):
+        md.getkf(ds, modes=0.95, **keywords)
+    assert md.getkf(ds, modes=0.99, **keywords).t.values[-1].mean() == pytest.approx(1, abs=0.01)
+
+
+def test_with_an_infinite_radius_it_is_the_letkf():
+    ds, table = case()
+    rows = table.dropna().drop(columns=["variable", "level"])
+    keywords = {"radius": np.inf, "operator": md.Operator(lambda state: state.t.mean(axis=-1), column=True)}
+    xr.testing.assert_identical(md.getkf(ds, rows, **keywords).compute(), md.letkf(ds, rows, **keywords).compute())
+
+
+def test_the_threads_of_blas_change_no_bit():
+    """LAPACK's decompositions of matrices this large would."""
+    rng = np.random.default_rng(0)
+    h = rng.normal(size=(256, 256))
+    ds, table, _ = column_case(rng.normal(size=(256, 20)), h, rng.normal(size=256), np.full(256, 1e-5))
+    operator = md.Operator(lambda state, obs: (state.t * h[obs.channel]).sum(axis=-1), column=True)
+    results = []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            results.append(md.getkf(ds, table, radius={"horizontal": 1, "level": 40}, operator=operator).compute())
+    xr.testing.assert_identical(*results)
+
+
+@pytest.mark.parametrize("radius", [8, 20])
+def test_the_modes_of_a_ring_are_those_with_positive_eigenvalues(radius):
+    apart = abs(np.arange(24) - np.arange(24)[:, None])
+    matrix = oracle.gaspari_cohn(np.minimum(np.minimum(apart, 24 - apart) / radius, 1))
+    values, vectors = np.linalg.eigh(matrix)
+    values = values.clip(0)
+    modes = leading_modes(matrix, share=1)
+    np.testing.assert_allclose(modes @ modes.T, vectors * values @ vectors.T * 24 / values.sum(), atol=1e-12)
 
 
 def test_levels_that_nothing_correlates_keep_all_their_modes():

@@ -6,6 +6,7 @@ samples, and aggregates a few fields of one column.
 
 `filter.py` declares the keywords, `analysis.py` lays out a call, and `modes.py` finds the modes. `observing.py` makes
 the modulated priors. `aggregate.py` updates a block's columns, with the weights that `gain.py` and `solving.py` find.
+`rotating.py` decomposes the correlation, and the rows of very precise observations.
 """
 
 from .filter import getkf

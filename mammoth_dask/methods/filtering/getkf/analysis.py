@@ -31,13 +31,18 @@ _NEARLY_ALL = 0.95
 """With this share or more, a user expects every level to be updated."""
 _LITTLE = 0.25
 """A level that keeps less of its variance is hardly updated."""
+_HIGHER = (0.99, 0.999, 1.0)
+"""The shares that are suggested then. The last leaves every level all of its variance."""
 
 
 class ColumnAnalysis(FilterAnalysis):
-    """The call of a GETKF, whose modes hold `share` of the vertical correlation's trace."""
+    """The call of a GETKF, whose modes hold `share` of the trace. `is_stated` is false for the default share."""
 
-    def __init__(self, solver: FilterKeywords, share: float, method: Method, ds: xr.Dataset, table: Table) -> None:
+    def __init__(
+        self, solver: FilterKeywords, method: Method, ds: xr.Dataset, table: Table, share: float, is_stated: bool
+    ) -> None:
         self.share = share
+        self.is_stated = is_stated
         super().__init__(solver, method, ds, table)
 
     def make_call(self, state: xr.Dataset, table: Table, member: str | None) -> Call:
@@ -53,8 +58,11 @@ class ColumnAnalysis(FilterAnalysis):
 
     @cached_property
     def modes(self) -> Modes:
+        return self._modes_for(self.share)
+
+    def _modes_for(self, share: float) -> Modes:
         """They are those of all variables with members, so that `update=` does not change what one of them gains."""
-        return Modes.of(self.with_levels, list(filter(self.call.has_members, self.call.on_grid)), self.share)
+        return Modes.of(self.with_levels, list(filter(self.call.has_members, self.call.on_grid)), share)
 
     def make_aggregate(self, layout: Layout, weigher: Weigher, rules: Rules) -> ColumnFiltering:
         modes = {name: self._at_fields(layout, name) for name in rules.variables}
@@ -107,12 +115,17 @@ class ColumnAnalysis(FilterAnalysis):
     def check(self) -> None:
         super().check()
         variances = self.modes.variances
-        if self.share >= _NEARLY_ALL and variances.min() < _LITTLE:
-            warn(
-                f"modes={self.share:g} leaves the level at {self.modes.positions[variances.argmin()]:g} only "
-                f"{variances.min():.0%} of its variance, so observations hardly change it. It lies far from the other "
-                f"levels for this radius: raise modes=, or the radius's vertical entry"
-            )
+        if self.share < _NEARLY_ALL or variances.min() >= _LITTLE:
+            return
+        enough = next(share for share in _HIGHER if self._modes_for(share).variances.min() >= _LITTLE)
+        complaint = (
+            f"modes={self.share:g} leaves the level at {self.modes.positions[variances.argmin()]:g} only "
+            f"{variances.min():.0%} of its variance, so observations hardly change it. It lies far from the other "
+            f"levels for this radius: give modes={enough:g}"
+        )
+        if not self.is_stated:
+            raise ValueError(f"the default {complaint}, or write modes={self.share:g} to leave the level out")
+        warn(complaint)
 
     def account(self) -> dict[str, str]:
         return {"vertical modes": self.modes.described()} | super().account()
@@ -133,6 +146,7 @@ def _refuse_own_radii(table: Table, radius: Mapping[str, object], entry: str) ->
 def _without_levels(radius: object) -> ValueError:
     return ValueError(
         f"radius={radius!r} has no vertical entry beside a horizontal one, but the GETKF localises between the levels: "
-        f"name their coordinate, as in radius={{'horizontal': '300 km', 'pressure': '1 scale height'}}. For a state "
-        f"without levels, use md.letkf"
+        f"name their coordinate, as in radius={{'horizontal': '300 km', 'pressure': '1 scale height'}}, or give "
+        f"it np.inf for no limit. A single column needs a horizontal dimension too, from ds.expand_dims(x=1), and its "
+        f"rows the position x=0. For a state without levels, use md.letkf"
     )

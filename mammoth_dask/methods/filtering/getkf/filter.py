@@ -1,5 +1,6 @@
 """The public function of the GETKF, and its keywords."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -18,6 +19,10 @@ from ..weighing import Transform
 from .analysis import ColumnAnalysis
 
 
+class _Unstated(float):
+    """A share that the user did not choose."""
+
+
 def _share(name: str, value: Any) -> float:
     if not is_number(value) or not 0 < value <= 1:
         raise ValueError(
@@ -30,7 +35,7 @@ def _share(name: str, value: Any) -> float:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Getkf(EnsembleFilter):
     modes: float = keyword(
-        0.95,
+        _Unstated(0.95),
         kind="float",
         about="Keep the fewest leading modes of the vertical correlation that hold this share of its trace. With 1, "
         "all are kept.",
@@ -48,7 +53,10 @@ class Getkf(EnsembleFilter):
         return Kalman()
 
     def lay_out(self, method: Method, ds: xr.Dataset, table: Table) -> Analysis:
-        return ColumnAnalysis(self, self.modes, method, ds, table)
+        if is_number(method.radius) and method.radius == math.inf:  # nothing is localised, so it is the LETKF
+            return super().lay_out(method, ds, table)
+        is_stated = not isinstance(self.modes, _Unstated)
+        return ColumnAnalysis(self, method, ds, table, share=float(self.modes), is_stated=is_stated)
 
 
 @built_in(Getkf)

@@ -10,6 +10,7 @@ from ..local import Local
 from ..scratch import Scratch
 from ..transform.quadrature import OCTAVES, quadrature
 from .products import add_product
+from .rotating import orthogonalise
 from .solving import Rows, Workspace, solve_columns
 
 MODULATED = "modulated"
@@ -128,12 +129,17 @@ def _precisely(rows: Rows, point: int, gains: Gains) -> None:
     lengths = abs(scaled[:, : rows.modulated]).max(axis=1)
     scaled = scaled[np.argsort(-lengths, kind="stable")]  # the longest first, which keeps the short ones accurate
     offset = padded_length(rows.modulated)
+    longest = lengths.max()
+    scaled[:, :offset] /= longest
 
-    left, singular, right = np.linalg.svd(scaled[:, : rows.modulated], full_matrices=False)
-    singular[singular < singular[0] * np.finfo(float).eps * np.sqrt(scaled.size)] = 0  # what rounding left
-    sides = left.T @ scaled[:, offset : offset + 1 + rows.size]
-    root = np.hypot(1, singular)[:, None]
-    share = singular[:, None] / root
+    singular = orthogonalise(scaled, rows.modulated)
+    kept = np.flatnonzero(singular)
+    right = scaled[kept, : rows.modulated] / singular[kept, None]
+    sides = scaled[kept, offset : offset + 1 + rows.size]
+    singular = longest * singular[kept, None]
+
+    root = np.hypot(1, singular)
+    share = singular / root
     solved = share * (sides[:, :1] / root - sides[:, 1:] / (1 + root))
-    gains.weights[point, : rows.modulated, : rows.size] = right.T @ solved
+    gains.weights[point, : rows.modulated, : rows.size] = np.einsum("ki,kj->ij", right, solved)
     gains.freedom[point] = (share**2).sum()

@@ -10,6 +10,8 @@ import numpy as np
 from ....grids.axes import Spatial
 from ....grids.grids import Grids
 from ..tapers import gaspari_cohn
+from .gain import padded_length
+from .rotating import orthogonalise
 
 _TIE = 1e-9
 """Eigenvalues that differ by less than this share are equal, so that neither mode leads the other."""
@@ -125,6 +127,20 @@ def _correlation(positions: np.ndarray, axis: Spatial) -> np.ndarray:
     return np.reshape(gaspari_cohn(scaled.ravel()), scaled.shape)
 
 
+def _eigenpairs(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positive eigenvalues from the largest down, and their vectors as columns."""
+    size = len(correlation)
+    rows = np.zeros((size, padded_length(size)))
+    rows[:, :size] = correlation
+    values = orthogonalise(rows, size)
+    kept = np.argsort(-values, kind="stable")[: np.count_nonzero(values)]
+    vectors = rows[kept, :size].T / values[kept]
+
+    # On a ring, a radius of over half its length gives some negative eigenvalues.
+    is_positive = (np.einsum("ij,jk->ik", correlation, vectors) * vectors).sum(axis=0) > 0
+    return values[kept][is_positive], vectors[:, is_positive]
+
+
 def leading_modes(correlation: np.ndarray, share: float) -> np.ndarray:
     """Return the fewest leading modes that hold this share of the trace, scaled to all of it.
 
@@ -134,14 +150,11 @@ def leading_modes(correlation: np.ndarray, share: float) -> np.ndarray:
     array([[1.],
            [1.]])
     """
-    values, vectors = np.linalg.eigh(correlation)
-    values = values[::-1]
-    vectors = vectors[:, ::-1]
-    values = values[values > values[0] * len(values) * np.finfo(float).eps]  # the others are rounding
+    values, vectors = _eigenpairs(correlation)
     last = min(int(np.searchsorted(np.cumsum(values), share * values.sum())), len(values) - 1)
     values = values[values >= values[last] * (1 - _TIE)]
     modes = vectors[:, : len(values)] * np.sqrt(values * len(correlation) / values.sum())
 
-    # A mode's sign matters to a nonlinear operator, so it is not left to LAPACK: its first large entry is positive.
+    # A mode's sign matters to a nonlinear operator, so it is fixed: its first large entry is positive.
     first_large = (abs(modes) > 0.6 * abs(modes).max(axis=0)).argmax(axis=0)
     return np.asarray(modes * np.sign(modes[first_large, np.arange(len(values))]))
