@@ -5,12 +5,10 @@ from typing import Any
 
 import xarray as xr
 
-from ..conventions.dimensions import is_time_dim, twins
-from ..conventions.meaning import Meaning
 from ..grids.outputs import INFLATION
+from ..grids.parameters import parameters_among
 from ..inputs import as_dataset
 from ..io.writing.members import member_dimension
-from ..observations.roles import is_horizontal
 
 
 def carried_on(forecast: Any, before: Any, member: str | None) -> Any:
@@ -35,38 +33,18 @@ def carried_on(forecast: Any, before: Any, member: str | None) -> Any:
 
 
 def _lost_parameters(forecast: xr.Dataset, before: xr.Dataset, member: str) -> list[Hashable]:
-    """List the numeric variables that had members and no position, and that the forecast lacks."""
+    """List the parameters that the forecast lacks."""
     lost = []
-    for name, values in before.variables.items():
-        if member not in values.dims or name in before.indexes or values.dtype.kind not in "biuf":
-            continue
-        if name not in forecast.variables or _has_lost_its_members(forecast.variables[name], values, member):
+    for name in parameters_among(before.variables, before, forecast, member):
+        now = forecast.variables.get(name)
+        if now is None or _has_lost_its_members(now, before.variables[name], member):
             lost.append(name)
-    if not lost:
-        return []
-    placed = _horizontal_dims(forecast, before, member)
-    return [name for name in lost if placed.isdisjoint(before.variables[name].dims)]
+    return lost
 
 
 def _has_lost_its_members(now: xr.Variable, before: xr.Variable, member: str) -> bool:
     """Tell whether a parameter has become one value, as it does in members' files once they all have the same."""
     return set(now.dims) == set(before.dims) - {member} and before.broadcast_equals(now)
-
-
-def _horizontal_dims(forecast: xr.Dataset, before: xr.Dataset, member: str) -> set[Hashable]:
-    """Return the dimensions of any positions, and those of the largest field that are neither levels nor times."""
-    meaning = Meaning(forecast, member, lambda dim: False)
-    fields = [values for values in forecast.data_vars.variables.values() if member in values.dims]
-    largest = max(fields, key=lambda values: values.size).sizes if fields else {}
-    own = [str(dim) for dim, size in largest.items() if size > 1 and dim != member]
-    own = [dim for dim in own if not (meaning.is_vertical(dim) or is_time_dim(forecast, dim))] or own
-
-    dims: set[Hashable] = {dim for dim in before.dims if dim in own or str(dim).casefold() in ("x", "y")}
-    dims.update(dim for dim in before.dims for other in own if other in before.dims and twins(before, other, str(dim)))
-    for name, values in before.variables.items():
-        if is_horizontal(name, values.attrs):
-            dims.update(dim for dim, size in values.sizes.items() if size > 1)
-    return dims - {member}
 
 
 def _of_its_members(name: Hashable, before: xr.Dataset, forecast: xr.Dataset, member: str) -> xr.Variable:

@@ -14,7 +14,6 @@ import xarray as xr
 
 from ..io.storage.locations import Location, absolute, files_below, reference_to, resolved
 from ..io.storage.placing import remove, write_whole
-from ..runtime import witness
 from ..runtime.witness import Sighting
 from ..warning import warn
 from .calls import names_a_method, tables_of
@@ -65,32 +64,27 @@ class Recorder:
             f"folder, or delete that one. If it is this run's, whose store has moved, delete only its file {_MARK}"
         )
 
-    def rehearse(self, analyse: Callable[[], None]) -> None:
-        """Before the first forecast, try an analysis whose code names no method, and refuse it if it calls none."""
-        if self._has_a_method:
+    def note_absence(self, number: int, has_rows: bool, is_changed: bool) -> None:
+        """Refuse an analysis that gives its rows to no method, unless it has one to use in other cycles."""
+        if not has_rows:
             return
-        self._has_a_method = True
-        with witness.watching() as sightings, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            try:
-                analyse()
-            except Exception:  # it may need what only the forecast gives
-                return
-        if not sightings:
+        if not self._has_a_method:
             raise TypeError(
                 "diagnostics= describes what a built-in method or md.run saw, but analysis calls none of them: "
                 "leave it out, and call md.diagnose inside your own function"
+            )
+        if is_changed:
+            warn(
+                f"the analysis of cycle {number} changed the state without calling a built-in method or md.run in "
+                f"its own thread, so that cycle's table of diagnostics is empty"
             )
 
     def record(self, number: int, sightings: Sequence[Sighting], forecast: xr.Dataset, analysis: xr.Dataset) -> None:
         """Write one cycle's table. Call this before the commit, so that every finished cycle has one."""
         if self._found_mark() not in (self._mark, None):  # two runs began at once
             raise self._shared()
-        if not sightings and not analysis.equals(forecast):
-            warn(
-                f"the analysis of cycle {number} changed the state without calling a built-in method or md.run in "
-                f"its own thread, so that cycle's table of diagnostics is empty"
-            )
+        if sightings:
+            self._has_a_method = True
 
         # An earlier attempt at this cycle may have had other partitions, or its table in the other form.
         whole = self.folder / f"cycle-{number:06}.csv"

@@ -18,7 +18,7 @@ from ..io.tables.reading import read_for_call
 from ..io.writing.spilling import is_worth_spilling, spilled
 from ..runtime import cluster, witness
 from .carrying import carried_on
-from .digests import state_digest
+from .digests import has_rows, observations_digest, state_digest
 from .external import External
 from .recording import Recorder
 from .soundness import GapWatch, check_observed_times, valid_time
@@ -85,8 +85,6 @@ class Setup:
         """Compute the next analysis, refuse it if it is ruined, and record its diagnostics if they are wanted."""
         self.watch.begin(as_dataset(state))
         began_at = valid_time(as_dataset(state))
-        if self.recorder:
-            self.recorder.rehearse(partial(self._rehearsal, state, observations))
 
         background = self.background(state)
         if (self.forecast or self.recorder) and not self.streams(background):
@@ -105,12 +103,17 @@ class Setup:
         self.watch.check(as_dataset(analysis), "analysis", number)
         if self.streams(background):  # a job makes one call, whose lazy result need not be computed again
             sightings = [each._replace(result=analysis) for each in sightings]
+        if self.recorder and not sightings:
+            is_changed = not as_dataset(analysis).equals(forecast)
+            self.recorder.note_absence(number, self._has_rows(observations), is_changed)
         if self.recorder:
             self.recorder.record(number, sightings, forecast, as_dataset(analysis))
         return analysis
 
-    def _rehearsal(self, state: Any, observations: Any) -> None:
-        self.analysed(state.copy(deep=True), observations)
+    def _has_rows(self, observations: Any) -> bool:
+        table = self.read(observations)
+        first = as_dataset(self.first)
+        return has_rows(table, first, observations_digest(table, first))
 
     def describe(self) -> dict[str, str]:
         """Return the hashes of the first state and of the functions, by which a store recognises this set-up."""

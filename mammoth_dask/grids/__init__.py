@@ -11,5 +11,6 @@ Begin with `grids.py`, which makes the `Layout` (`layout.py`) of each grid of a 
 | `positions.py`, `row_radii.py`, `cells.py` | Read each row's position and its own radius, and the cells' bounds |
 | `converting.py`, `scales.py`, `sea_pressure.py` | Convert heights to pressures and back, for rows that need it |
 | `openings.py` | Decide along which axes a row may have no position |
+| `parameters.py` | Tell parameters from fields where there is no radius |
 | `masks.py`, `outputs.py`, `blocks.py` | The valid points, new variables, and how a grid is cut |
 """

@@ -25,7 +25,7 @@ SHARE = "_share of the rows"
 _ROWS_IN_A_SHARE = 2**14
 _MOST_SHARES = 1024
 _MOST_ENTRIES = 100
-"""Of a variable that is plainly no field."""
+"""Of a list of parameters that is plainly no field."""
 
 
 def parameters_of(grids: Grids, source: Grids, member: str | None, sampled_along: str | None) -> list[str]:
@@ -129,15 +129,22 @@ def _has_positions(ds: xr.Dataset, table: Table, member: str, dims: Sequence[str
 
 
 def _refuse_fields(ds: xr.Dataset, member: str, radius: Any) -> None:
-    """Refuse a variable so large that it may be a field, which the radius was meant to localise."""
+    """Refuse a variable that may be a field, which the radius was meant to localise."""
     for name, values in ds.data_vars.items():
-        if member in values.dims and values.size > _MOST_ENTRIES * ds.sizes[member]:
+        if member in values.dims and _may_be_a_field(values, member):
             example = dict.fromkeys([dim for dim in values.dims if dim != member][-2:], radius)
             raise ValueError(
                 f"ds has no x and y and no latitude and longitude, so radius={radius!r} cannot localise {name!r}. If "
                 f"that is a field, give it coordinates, or name its dimensions, as in radius={example}. If it is a "
                 f"parameter, which every row reaches, write radius=np.inf"
             )
+
+
+def _may_be_a_field(values: xr.DataArray, member: str) -> bool:
+    """Tell whether a variable is more than a short list: it is long, or has two dimensions or a measured coordinate."""
+    sizes = {dim: size for dim, size in values.sizes.items() if dim != member and size > 1}
+    is_measured = any(values[dim].dtype.kind == "f" for dim in sizes)
+    return len(sizes) > 1 or is_measured or math.prod(sizes.values()) > _MOST_ENTRIES
 
 
 def _dealt(shares: int, table: Table) -> Table:

@@ -63,6 +63,7 @@ class Target:
     member_levels: Callable[[], Iterable[np.ndarray]] | None
     """It gives each member's own vertical coordinate, if variables with members are sampled."""
     stencilled: Stencilled | None = None
+    reaches_unplaced: bool = False
 
     def sampling(self, table: Table) -> np.ndarray:
         """Mark the rows that need this grid's variables."""
@@ -87,6 +88,8 @@ class Target:
         covers = acting
         if self.updated:
             covers = acting & covering(grid, self.blocks, self.boxes, sites, location)
+        if self.reaches_unplaced:
+            covers |= acting & location.inside()
         return RowsOnGrid(placed, sites, location, covers), within
 
     def holders(self, rows: RowsOnGrid) -> np.ndarray:

@@ -68,6 +68,8 @@ class Use:
     updated: bool = True
     updated_by: RowChoice | None = None
     """It marks the rows that may update the grid, if not all may. The aggregate must pass over the others."""
+    reaches_unplaced: bool = False
+    """Whether those rows also update something with no position, and so are used even if they cover no point."""
     aggregate: Aggregate | None = None
     reduction: Reduction | None = None
     """If there is one, no halos travel, and every block's aggregate gets its result in their place."""
@@ -205,6 +207,7 @@ def _target(use: Use, table: Table, options: Options, machine: Machine) -> Targe
         has_halos=use.updated and not use.reduction,
         sampled_by=use.sampled_by,
         updated_by=use.updated_by,
+        reaches_unplaced=use.reaches_unplaced,
         member_levels=layout.levels_by_member if has_members else None,
         stencilled=Stencilled.of(layout, use.sampled, use.winds, table),
     )

@@ -126,18 +126,24 @@ def test_a_function_may_call_run(tmp_path):
     assert_describes(table, BACKGROUND[["t"]], result, ROWS[1:])
 
 
-def test_an_analysis_without_a_method_is_refused_before_the_first_forecast(tmp_path):
-    forecasts = []
+def test_an_analysis_without_a_method_is_refused_in_the_first_cycle_that_has_rows(tmp_path):
+    cycles = md.cycle(FIRST, [ROWS[:0], ROWS], lambda state, observations: state + 1, diagnostics=tmp_path)
+    next(cycles)
     with pytest.raises(TypeError, match="calls none of them"):
-        list(md.cycle(FIRST, [ROWS], lambda state, observations: state + 1, forecasts.append, diagnostics=tmp_path))
-    assert not forecasts
+        next(cycles)
+
+
+def test_an_analysis_whose_code_names_no_method_is_called_once_a_cycle(tmp_path):
+    methods = iter([LETKF, LETKF])
+    cycles = md.cycle(FIRST, [ROWS] * 2, lambda ds, observations: next(methods)(ds, observations), diagnostics=tmp_path)
+    assert len(list(cycles)) == 2
 
 
 def test_a_cycle_that_calls_no_method_has_an_empty_table(tmp_path):
     def analysis(state, observations):
         if len(observations) > 1:
             return LETKF(state, observations)
-        return state + len(observations)
+        return state + 1
 
     with pytest.warns(UserWarning, match="cycle 2 changed the state without calling") as warnings:
         assert len(list(md.cycle(FIRST, [ROWS[:0], ROWS, ROWS[:1]], analysis, diagnostics=tmp_path))) == 3

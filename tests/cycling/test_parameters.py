@@ -69,6 +69,12 @@ def test_a_field_that_the_forecast_drops_is_no_parameter():
     assert set(result.data_vars) == {"u", "forcing", "bias"}
 
 
+def test_a_parameter_may_be_larger_than_the_fields():
+    first = FIRST.assign({name: (("member", "zone"), np.ones((4, 30))) for name in ("kept", "dropped")})
+    (result,) = md.cycle(first, SETS[:1], ANALYSIS, lambda ds: ds[["u", "kept"]])
+    assert "dropped" in result
+
+
 def test_a_resumed_run_has_the_same_bits(tmp_path):
     last(only_fields, sets=SETS[:2], store=tmp_path / "store")
     xr.testing.assert_identical(last(only_fields, store=tmp_path / "store"), last(whole))

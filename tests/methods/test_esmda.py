@@ -269,6 +269,13 @@ def test_a_model_that_always_fails_blames_no_member():
     assert "member=" not in str(raised.value) and raised.value.__notes__ == ["in forward, at step 1 of 2"]
 
 
+def test_an_array_that_may_be_a_field_or_the_priors_is_refused():
+    ds = xr.Dataset({"k": (("member", "x"), np.arange(12.0).reshape(4, 3))})
+    table = {"x": [2, 0, 2], "value": [1, 2, 3], "error": 1}
+    with pytest.raises(ValueError, match="may be a field or the priors of the 3 rows"):
+        md.esmda(ds, table, lambda ds: ds.k.isel(x=table["x"]), radius=2)
+
+
 def test_a_model_may_change_its_argument(expected):
     def forward(ds):
         priors = at_rows(ds)

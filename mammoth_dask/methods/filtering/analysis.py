@@ -188,7 +188,7 @@ class FilterAnalysis(Analysis):
     def _uses(self, samples_all: bool) -> tuple[list[list[Use]], list[Use]]:
         """Return the updated grids of each group, and the grids that are only sampled.
 
-        A group of parameters alone has the main grid with no aggregate, which says what rows are within reach.
+        A group of parameters alone has the main grid with no aggregate, which says what rows lie within it.
         """
         call = self.call
         read = call.on_grid if self.localisation.is_users else []
@@ -209,6 +209,7 @@ class FilterAnalysis(Analysis):
                     is_main = False
                 else:
                     use = replace(use, reduction=self._reduction(group, {}), searches=False)
+                use = replace(use, reaches_unplaced=names != group.names)
                 own.append(replace(use, updated_by=partial(marked, group.column)) if group.column else use)
             by_group.append(own)
         return by_group, sampled

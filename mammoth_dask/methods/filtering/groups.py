@@ -54,6 +54,8 @@ def grouped(
     allowed = {str(key).casefold(): chosen(names, choices) for key, names in update.items()}
     counts = sum(rows.table.collect(partial(_count_kinds, rows.names)), Counter[_Kind]())
     _refuse_unknown_keys(update, counts, known)
+    if parameters:
+        _refuse_nameless_rows(counts, parameters)
 
     kinds_by_name: dict[str, set[_Kind]] = {name: set() for name in choices}
     for kind in counts:
@@ -96,6 +98,16 @@ def _refuse_unknown_keys(update: Mapping[str, object], kinds: Counter[_Kind], kn
             f"update= names {unknown[0]!r}, which no row has as its system or its variable, while the rows of "
             f"{unlisted} have no entry and would update every variable. Correct the key or, if that system is only "
             f"absent from this table, give those rows an entry too"
+        )
+
+
+def _refuse_nameless_rows(kinds: Counter[_Kind], parameters: Sequence[str]) -> None:
+    """Refuse a table that no key can match, so that no row would reach the parameters."""
+    labels = {label for kind in kinds for label in kind}
+    if labels and all(label.startswith("_") for label in labels):  # those that stand in for a name
+        raise ValueError(
+            f"update= is a mapping, but the rows name no variable and no system, so none would reach "
+            f"{parameters[0]!r}: give update= as a list, or give the rows a column 'system'"
         )
 
 

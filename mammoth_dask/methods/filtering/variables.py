@@ -40,9 +40,9 @@ def updated(call: Call, update: str | Sequence[str] | Mapping[str, str | Sequenc
             f"ds has no float variable on the grid with the dimension {call.member!r}: convert one with astype"
         )
     if not isinstance(update, Mapping | None):
-        return chosen(update, [*fields, *unplaced])
+        return _chosen_of(call, update, [*fields, *unplaced])
 
-    named = {name for names in (update or {}).values() for name in chosen(names, [*fields, *unplaced])}
+    named = {name for names in (update or {}).values() for name in _chosen_of(call, names, [*fields, *unplaced])}
     names = [*fields, *(name for name in unplaced if name in named)]
     if not names:
         raise ValueError(
@@ -51,6 +51,31 @@ def updated(call: Call, update: str | Sequence[str] | Mapping[str, str | Sequenc
             f"are fields, give them coordinates, or name their dimensions in the radius"
         )
     return names
+
+
+def _chosen_of(call: Call, update: str | Sequence[str], choices: Sequence[str]) -> list[str]:
+    """Like `chosen`, but say what keeps a variable of the state from being updated."""
+    for name in [update] if isinstance(update, str) else update:
+        if name in call.ds.variables and name not in choices:
+            raise ValueError(
+                f"update={update!r} must name float variables on the grid that have members, or parameters, which have "
+                f"members and no position. But {name!r} {_obstacle(call, name)}"
+            )
+    return chosen(update, choices)
+
+
+def _obstacle(call: Call, name: str) -> str:
+    values = call.ds.variables[name]
+    if not call.has_members(name):
+        return f"has no dimension {call.member!r}. To estimate it, give it a spread, as md.perturb does"
+    if values.dtype.kind != "f":
+        return f"has the type {values.dtype}: convert it with astype(float)"
+    if holds_classes(values):
+        return "holds classes or flags, which have no mean"
+    return (
+        f"has the dimensions {values.dims}, which give it only part of a position. To let every row reach it as a "
+        f"parameter, rename those that it shares with the grid"
+    )
 
 
 def chosen(update: str | Sequence[str], choices: Sequence[str]) -> list[str]:

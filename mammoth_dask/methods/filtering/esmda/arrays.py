@@ -44,7 +44,20 @@ def is_state(returned: Any, table: Table, call: Call) -> bool:
         return False
     along = {str(name): values.attrs for name, values in returned.coords.items() if values.dims == (dim,)}
     has_positions = table.find(dim, *along) or any(is_horizontal(name, attrs) for name, attrs in along.items())
-    return bool(has_positions) and any(dim in call.ds.variables[name].dims for name in call.on_grid)
+    is_field = bool(has_positions) and any(dim in call.ds.variables[name].dims for name in call.on_grid)
+    if is_field and not along:
+        _refuse_either(dim, returned.sizes[dim], table)
+    return is_field
+
+
+def _refuse_either(dim: str, size: int, table: Table) -> None:
+    """Refuse an array with no labels that fits both the grid and the rows, unless those are in the grid's order."""
+    positions = table.columns[str(table.find(dim))]
+    if size == len(table) and not np.array_equal(positions, np.arange(size)):
+        raise ValueError(
+            f"forward returned a DataArray with {size} entries along {dim!r} and no labels, which may be a field or "
+            f"the priors of the {size} rows. Return a field in a Dataset, and priors as a bare array of (rows, members)"
+        )
 
 
 def _is_by_name(returned: xr.DataArray, member: str | None) -> bool:
