@@ -318,6 +318,21 @@ def test_land_stays_and_the_sea_floor_is_not_sampled():
     xr.testing.assert_identical(masked.compute(), found.fillna(0))
 
 
+@pytest.mark.parametrize("filler", [0, -999, 1e20])
+def test_a_filler_in_the_depths_of_land_moves_no_level(filler):
+    rng = np.random.default_rng(0)
+    depths = np.array([5.0, 15, 30, 60, 100, 200, 400])[:, None] * rng.uniform(0.9, 1.1, 8)
+    is_wet = np.arange(7)[:, None] < [0, 0, 4, 4, 6, 6, 7, 7]
+    ds = xr.Dataset({"t": (("member", "k", "x"), np.where(is_wet, rng.normal(size=(8, 7, 8)), np.nan))})
+    table = {"x": [6, 7, 3], "depth": [300, 20, 20], "value": [1, 2, 1], "error": 0.5}
+
+    def analysis(on_land):
+        filled = ds.assign_coords(depth=(("k", "x"), np.where(is_wet, depths, on_land), {"positive": "down"}))
+        return md.getkf(filled, table, radius={"horizontal": 3, "depth": 150}).t.values
+
+    np.testing.assert_array_equal(analysis(filler), analysis(np.nan))
+
+
 def test_each_system_updates_only_its_own_variables():
     ds, table = case()
     found = md.getkf(ds, table, radius=RADIUS, update={"u": ["u"]})

@@ -77,7 +77,8 @@ class Line:
         # A whole number of nodes must fit, so they lie a little closer, and the bell covers one more.
         count = math.ceil(self.period / _SPACING)
         closeness = self.period / _SPACING / count
-        return [Taps(*_bells(read_only(turns * count), closeness, _BELL_WIDTH + 1), count)]
+        first, weights = _bells(read_only(turns * count), closeness, _BELL_WIDTH + 1)
+        return [Taps(first, weights, period=count)]
 
     def nodes(self, *positions: np.ndarray) -> list[np.ndarray]:
         return [positions[0] / _SPACING]

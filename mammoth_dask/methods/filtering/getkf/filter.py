@@ -1,13 +1,12 @@
 """The public function of the GETKF, and its keywords."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import xarray as xr
 
-from ....grids.radius import Radius
+from ....grids.radius import Radius, parse_radius
 from ....inputs import Observations, State
 from ....observations.table import Table
 from ...keywords import Spelling, is_number, keyword
@@ -53,8 +52,8 @@ class Getkf(EnsembleFilter):
         return Kalman()
 
     def lay_out(self, method: Method, ds: xr.Dataset, table: Table) -> Analysis:
-        if is_number(method.radius) and method.radius == math.inf:  # nothing is localised, so it is the LETKF
-            return super().lay_out(method, ds, table)
+        if not isinstance(method.radius, Mapping) and parse_radius(method.radius)[0].is_endless:
+            return super().lay_out(method, ds, table)  # nothing is localised, so it is the LETKF
         is_stated = not isinstance(self.modes, _Unstated)
         return ColumnAnalysis(self, method, ds, table, share=float(self.modes), is_stated=is_stated)
 
@@ -63,8 +62,8 @@ class Getkf(EnsembleFilter):
 def getkf(ds: State, observations: Observations | None = None, *, radius: Radius, **keywords: Any) -> State:
     """Update an ensemble with the gain form of the LETKF, which localises the vertical in the model's space.
 
-    The radius needs a vertical entry. It is the distance between two levels at which their covariance ends, so an
-    observation of a whole column needs no vertical position.
+    A finite radius needs a vertical entry. It is the distance between two levels at which their covariance ends, so
+    an observation of a whole column needs no vertical position.
 
     Returns
     -------

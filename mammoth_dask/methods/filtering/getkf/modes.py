@@ -108,10 +108,18 @@ def _columns(grids: Grids, axes: Mapping[str, Spatial]) -> dict[str, Column]:
 
 
 def _mean_profile(axis: Spatial) -> np.ndarray:
-    """Return each level's mean coordinate. It is summed in one order, whatever the layout in memory."""
+    """Return each level's mean coordinate. It is summed in one order, whatever the layout in memory.
+
+    A value that two levels of a column share is no position but a filler, such as 0 or -999 on land, and is left out.
+    """
+    levels = axis.values.transpose(axis.span[0], ...).values
+    fillers = np.unique(levels[1:][levels[1:] == levels[:-1]])
     means = []
-    for level in axis.values.transpose(axis.span[0], ...).values:
+    for level in levels:
         known = np.asarray(level[np.isfinite(level)], float)
+        is_filler = np.isin(known, fillers)
+        if not is_filler.all():  # the surface itself may lie at 0
+            known = known[~is_filler]
         means.append(known.mean() if len(known) else math.nan)
     return np.array(means)
 
