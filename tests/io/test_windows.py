@@ -258,3 +258,17 @@ def test_deflated_chunks_are_read_and_written_as_the_library_does_and_unpacked_t
     md.io.write_members(ds + 1, tmp_path / "mem*.nc", tmp_path / "new{member}.nc")
     assert len(unpacked) == 2 * 12
     np.testing.assert_array_equal(xr.load_dataset(tmp_path / "new2.nc").t, values[1] + 1)
+
+
+@pytest.mark.slow
+def test_what_xarray_opened_is_unpacked_by_workers_in_other_processes(tmp_path):
+    pattern = write_members(tmp_path, "deflated")
+    expected = analysed(md.open_state(pattern, chunks=None).load()).compute()[["t", "u", "sst"]]
+    with LocalCluster(n_workers=2, processes=True, **LOCAL) as cluster, Client(cluster):
+        analysis = analysed(xr.open_mfdataset(str(pattern), combine="nested", concat_dim="member", data_vars="all"))
+        assert not any("rechunk" in name for name in analysis.t.data.dask.layers)
+        md.io.write(analysis, tmp_path / "whole.nc")
+        md.io.write_members(analysis, pattern, tmp_path / "mem{member}.nc", overwrite=True)
+    for written in (md.open_state(pattern), xr.load_dataset(tmp_path / "whole.nc")):
+        for name, values in expected.items():
+            np.testing.assert_array_equal(written[name], values)

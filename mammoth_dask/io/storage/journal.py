@@ -35,7 +35,7 @@ from .locations import (
     resolved,
 )
 from .locks import locked, short_name
-from .placing import flush, move, remove, write_whole
+from .placing import flush, flush_all, move, remove, write_whole
 
 PREFIX = ".mammoth-"
 SUFFIX = ".partial"
@@ -105,14 +105,8 @@ def take(target: Location, owner: Owner) -> bool:
 
 def begin(lead: Location, targets: list[Location], steps: list[Step]) -> None:
     """Record the steps of a commit. All that an undo needs is on the disk before the first of them."""
-    for target in targets:
-        folder = hidden_folder(target)
-        if isinstance(folder, Path):
-            flush(folder / "owner")
-            flush(folder)
-    for parent in {target.parent for target in targets}:
-        if isinstance(parent, Path):
-            flush(parent)
+    folders = [folder for folder in map(hidden_folder, targets) if isinstance(folder, Path)]
+    flush_all([*(folder / "owner" for folder in folders), *folders, *{folder.parent for folder in folders}])
     write_whole(_journal(lead), json.dumps([asdict(step) for step in steps]).encode())
 
 

@@ -6,7 +6,7 @@ import errno
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,6 +27,16 @@ def move(source: Location, target: Location, overwrite: bool = True) -> None:
         source.copy_to(target)
     else:
         target.upload(source, overwrite)
+
+
+def move_all(pairs: Sequence[tuple[Location, Location]]) -> None:
+    """Give each source its target's name, and flush each folder once. A power cut before that may undo any of them."""
+    for source, target in pairs:
+        if isinstance(target, Path):
+            os.replace(str(source), target)
+        else:
+            move(source, target)
+    flush_all({target.parent for _, target in pairs if isinstance(target, Path)})
 
 
 def write_whole(file: Location, data: bytes) -> None:
@@ -53,9 +63,7 @@ def make_ready(draft: Path, target: Path) -> None:
     inside = list(draft.rglob("*")) if draft.is_dir() else []
     if target.exists():
         _inherit(draft, inside, target)
-    if inside:
-        with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
-            list(pool.map(flush, inside))
+    flush_all(inside)
     flush(draft)
 
 
@@ -96,6 +104,16 @@ def flush(path: Path) -> None:
         cannot_flush_folders = is_folder and error.errno in (errno.EINVAL, errno.EACCES, errno.ENOTSUP)
         if not cannot_flush_folders:
             raise
+
+
+def flush_all(paths: Collection[Path]) -> None:
+    """Flush side by side, which lets a file system do it in fewer steps."""
+    if len(paths) <= 1:
+        for path in paths:
+            flush(path)
+        return
+    with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
+        list(pool.map(flush, paths))
 
 
 def remove(location: Location) -> None:

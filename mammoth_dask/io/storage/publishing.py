@@ -21,7 +21,7 @@ from . import journal
 from .claims import ClaimError, in_use
 from .locations import Location, Remote, content_digest, reference_to, resolved
 from .locks import locked
-from .placing import make_ready, move, naming_a_full_disk, remove
+from .placing import make_ready, move, move_all, naming_a_full_disk, remove
 
 
 class Publication:
@@ -72,10 +72,10 @@ class Publication:
             for index, (draft, target) in enumerate(pairs)
         ]
         journal.begin(self._owner.lead, self.targets, steps)
-        for (draft, target), step in zip(pairs, steps):
+        for target, step in zip(self.targets, steps):
             if step.is_set_aside:
                 move(target, journal.old_copy(target))
-            move(draft, target)
+        move_all(pairs)
         journal.end(self._owner.lead)
 
     def _prepare(self, draft: Location, target: Location, digest: str | None) -> journal.Step:
