@@ -1,5 +1,7 @@
 """ES-MDA against the Kalman filter's formulas, and against the LETKF in a loop."""
 
+import pickle
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -302,6 +304,21 @@ def test_large_arrays_are_written_in_place_and_keep_their_bits(monkeypatch, expe
     result = two_steps(at_rows, ds=ds, blocks={"x": 7})
     xr.testing.assert_identical(result.k, expected.k)
     assert result.k.values.flags.writeable and np.shares_memory(result.porosity.values, ds.porosity.values)
+
+
+@pytest.mark.parametrize("chunks", [None, {"member": 1}])
+def test_a_large_state_waits_on_the_disk_between_steps(monkeypatch, expected, chunks):
+    monkeypatch.setattr("mammoth_dask.io.writing.spilling._SMALL_STATE", 0)
+    monkeypatch.setattr("mammoth_dask.io.writing.spilling._SMALL_VARIABLE", 0)
+    ds = DS.chunk(chunks) if chunks else DS
+
+    def forward(given):
+        assert given.k.chunks == ds.k.chunks
+        priors = at_rows(pickle.loads(pickle.dumps(given)).compute())
+        given.k.data *= 0
+        return priors
+
+    xr.testing.assert_identical(two_steps(forward, ds=ds, blocks={"x": 7}), expected)
 
 
 def test_a_data_array_of_float32_stays_one():

@@ -16,7 +16,7 @@ from ....runtime import witness
 from ...method import Method
 from ...observing.call import Call
 from ...observing.roster import Roster
-from . import arrays
+from . import arrays, holding
 from .fields import Sampling
 from .predictions import PREDICTED, Predictions
 
@@ -89,7 +89,7 @@ class Forward:
     def _run(self, ds: xr.Dataset) -> Any:
         """Call the model on a copy, which it may change."""
         with witness.looking_away():
-            return self.model(ds.copy(deep=True))
+            return self.model(holding.lent(ds, self.call.ds))
 
     @contextmanager
     def _naming_a_failure(self, ds: xr.Dataset, when: str) -> Iterator[None]:

@@ -1,29 +1,26 @@
-"""Compute the state after each step, with no more copies of it than the old one and the new."""
+"""Compute the state after each step. A large one waits on the disk, so that memory has only one copy at a time."""
 
+import tempfile
 import uuid
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import dask
 import dask.array as da
-import dask.local
-import dask.threaded
 import numpy as np
 import xarray as xr
-from dask.base import get_scheduler
 from dask.task_spec import DataNode
+
+from ....io.writing.spilling import is_worth_spilling, spilled
+from ....io.writing.staging import is_on_threads
 
 _LARGE = 2**24
 """The bytes from which a copy of a variable is worth avoiding."""
 _CHUNKS = 48
 """With so many chunks, those that are being worked on are a small part of the whole."""
 _SMALLEST = 2**22
-
-
-def _shares_memory() -> bool:
-    """Tell whether tasks run in this process."""
-    return get_scheduler() in (None, dask.threaded.get, dask.local.get_sync)
 
 
 def _with_data(ds: xr.Dataset, data: Mapping[Hashable, Any]) -> xr.Dataset:
@@ -42,7 +39,7 @@ def viewed(ds: xr.Dataset, grid_dims: Collection[str]) -> xr.Dataset:
 
     A call would otherwise copy them whole, lest they change before its result is computed.
     """
-    if not _shares_memory():
+    if not is_on_threads():
         return ds
     views = {}
     for name in ds.data_vars:
@@ -67,9 +64,13 @@ def without_views(result: xr.Dataset, viewed: xr.Dataset, ds: xr.Dataset) -> xr.
 
 
 def held(result: xr.Dataset, before: xr.Dataset, first: xr.Dataset) -> xr.Dataset:
-    """Compute what a step has changed. What was lazy in the `first` state stays in chunks, on the workers if any."""
+    """Compute what a step has changed. On a cluster, what was lazy in the `first` state stays on the workers."""
     old = _lazy(before)
     changed = {name: array for name, array in _lazy(result).items() if array is not old.get(name)}
+    alone = xr.Dataset({name: (result.variables[name].dims, array) for name, array in changed.items()})
+    if is_worth_spilling(alone):
+        folder = Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+        return _with_data(result, {name: values.data for name, values in spilled(alone, folder).variables.items()})
     if changed.keys().isdisjoint(_lazy(first)):
         return _with_data(result, _computed(changed))
     (persisted,) = dask.persist(changed)
@@ -79,8 +80,19 @@ def held(result: xr.Dataset, before: xr.Dataset, first: xr.Dataset) -> xr.Datase
 
 def chunked_like(ds: xr.Dataset, first: xr.Dataset) -> xr.Dataset:
     """Return the state in the chunks of the first, on which the model may rely."""
-    arrays = _lazy(ds)
-    return _with_data(ds, {name: arrays[name].rechunk(array.chunks) for name, array in _lazy(first).items()})
+    changed = {}
+    for name, old in _lazy(first).items():
+        new = da.asarray(ds.variables[name].data)
+        if new.name != old.name:
+            changed[name] = new.rechunk(old.chunks)
+    (persisted,) = dask.persist(changed)  # the model may send them to other processes, which cannot read our file
+    return _with_data(ds, persisted)
+
+
+def lent(ds: xr.Dataset, first: xr.Dataset) -> xr.Dataset:
+    """Return a copy that the model may change. What was in memory in the `first` state is so again."""
+    on_disk = {name: array for name, array in _lazy(ds).items() if name not in _lazy(first)}
+    return _with_data(ds.copy(deep=True), _computed(on_disk))
 
 
 def in_memory(ds: xr.Dataset) -> xr.Dataset:
@@ -92,7 +104,7 @@ def _computed(arrays: Mapping[Hashable, da.Array]) -> dict[Hashable, np.ndarray]
     targets = {}
     tasks = dict(arrays)
     for name, array in arrays.items():
-        if array.nbytes >= _LARGE and array.npartitions > 1 and _shares_memory():
+        if array.nbytes >= _LARGE and array.npartitions > 1 and is_on_threads():
             targets[name] = np.empty(array.shape, array.dtype)
             writer = _Writer(targets[name], uuid.uuid4().hex)
             meta = np.empty((0,) * array.ndim, bool)
