@@ -17,7 +17,6 @@ from ..grids.layout import Layout, placing
 from ..grids.radius import HORIZONTAL, parse_radius
 from ..observations.partitions import LazyTable
 from ..observations.schema import angle_columns
-from ..observations.sparse import observation_names
 from ..observations.table import Table
 
 SHARE = "_share of the rows"
@@ -34,7 +33,7 @@ def parameters_of(grids: Grids, source: Grids, member: str | None, sampled_along
     Priors are sampled from `source`, perhaps along a time that is no position of the points that are updated.
     """
     ds = grids.ds
-    others = {*ds.indexes, *observation_names(ds), *grids.masks.names, *grids.variables()}
+    others = {*ds.indexes, *grids.masks.names, *grids.variables()}
     names = []
     for name, values in ds.variables.items():
         is_numeric = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"

@@ -163,6 +163,32 @@ def test_only_used_rows_reach_a_parameter_and_the_localisation_does_not_matter(k
     np.testing.assert_allclose(result.forcing, etkf(ds.forcing.values.astype(float), priors[3:], table[3:]), rtol=1e-7)
 
 
+@pytest.mark.parametrize("method", ["letkf", "ensrf"])
+@pytest.mark.parametrize("update", [["forcing"], ["t", "forcing"]])
+def test_a_row_between_the_points_reaches_a_parameter_however_small_the_radius(method, update):
+    ds = ensemble()
+    table = pd.DataFrame({"y": [2.5], "x": [7.5], "value": [2.0], "error": [1.0]})
+    priors = ds.t.values[:, 2:4, 7:9].mean(axis=(1, 2))[None]
+    keywords = {"radius": 0.1, "update": update, "blocks": {"x": 4}}
+    result = getattr(md, method)(ds, table, **keywords).compute()
+    np.testing.assert_allclose(result.forcing, etkf(ds.forcing.values, priors, table), atol=1e-12)
+    xr.testing.assert_identical(result.t, ds.t)
+    assert md.observe(ds, table, **keywords).rejected.tolist() == [""]
+
+
+@pytest.mark.parametrize("radius", [{"horizontal": 3, "level": 2}, np.inf])
+def test_the_getkf_updates_a_parameter_as_the_letkf_does(radius):
+    ds, table = ensemble().rename(y="level"), rows().rename(columns={"y": "level"})
+    result = md.getkf(ds, table, radius=radius, operator=biased, update=["t", "bias"], inflation=1.1)
+    priors = priors_of(ensemble(), rows(), biased=True)
+    np.testing.assert_allclose(result.bias, etkf(ds.bias.values, priors, table, 1.1), atol=1e-12)
+
+
+def test_a_mapping_that_no_row_can_match_is_refused():
+    with pytest.raises(ValueError, match="none would reach 'bias'"):
+        md.letkf(ensemble(), rows(), radius=3, operator=biased, update={"t": ["t", "bias"]})
+
+
 def test_in_a_mapping_only_the_systems_that_name_a_parameter_reach_it():
     ds, table = ensemble(), rows().assign(system=["satellite", "buoy", "ship"] * 20)
     result = md.letkf(ds, table, radius=3, update={"satellite": "bias", "buoy": ["t", "bias"]}).compute()
@@ -179,15 +205,42 @@ def test_the_plan_says_what_becomes_of_each():
     assert plan.account["parameters that stay"] == "forcing"
 
 
-def test_a_variable_with_part_of_a_position_is_no_parameter():
-    ds = ensemble().assign(zonal=lambda ds: ds.t.mean("x"))
-    with pytest.raises(ValueError, match="members and no position"):
-        md.letkf(ds, rows(), radius=3, update=["t", "zonal"])
+@pytest.mark.parametrize("keywords", [{}, {"error": 1}, {"method": md.cressman}])
+def test_every_plan_names_the_parameters_that_stay(keywords):
+    plan = md.plan(ensemble(), observations=rows().drop(columns="error"), radius=3, **keywords)
+    assert plan.account["parameters that stay"] == "forcing, bias"
 
 
-def test_a_field_without_coordinates_is_not_taken_for_a_parameter():
+def test_parameters_alone_can_be_observed_without_update():
+    ds = ensemble()[["forcing"]]
+    seen = md.observe(ds, {"value": [8], "error": 1}, radius=np.inf, operator=lambda state: 2 * state.forcing)
+    np.testing.assert_array_equal(seen.filter(like="prior_").iloc[0], 2 * ds.forcing)
+
+
+def test_a_parameter_may_be_named_like_a_column_of_observations():
+    ds, table = ensemble().rename(forcing="obs_bias"), rows()
+    result = md.letkf(ds, table, radius=3, update="obs_bias", operator=lambda state: state.t + state.obs_bias - 8)
+    priors = priors_of(ds, table) + ds.obs_bias.values - 8
+    np.testing.assert_allclose(result.obs_bias, etkf(ds.obs_bias.values, priors, table), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (ensemble().t.mean("x"), "only part of a position"),
+        (8.0, "no dimension 'member'"),
+        (("member", np.arange(SIZE)), "the type int64"),
+    ],
+)
+def test_the_error_says_why_a_variable_is_no_parameter(values, cause):
+    with pytest.raises(ValueError, match=cause):
+        md.letkf(ensemble().assign(other=values), rows(), radius=3, update=["t", "other"])
+
+
+@pytest.mark.parametrize("part", [{}, {"column": slice(4)}, {"row": 0}])
+def test_a_field_without_coordinates_is_not_taken_for_a_parameter(part):
     ds, table = ensemble(), rows()
-    nameless = ds.drop_vars(["x", "y"]).rename(y="row", x="column")
+    nameless = ds.drop_vars("y").rename(y="row", x="column").isel(part)
     table = table.drop(columns="channel").assign(hx=list(priors_of(ds, table)))
     with pytest.raises(ValueError, match="radius=3 cannot localise 't'"):
         md.letkf(nameless, table, radius=3, prior="hx", update="t")

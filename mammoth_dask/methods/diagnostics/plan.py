@@ -5,6 +5,7 @@ from typing import Any
 
 import xarray as xr
 
+from ...conventions.dimensions import members_of
 from ...core import RunKeywords, checked_most, understood
 from ...docstrings import shares_keywords
 from ...functions.preparing import prepare
@@ -16,6 +17,7 @@ from ...planning.plan import Plan
 from ...planning.schedule import Schedule, Use, make_schedule
 from ...runtime import cluster
 from ..method import SOLVERS, Method
+from ..unplaced import parameters_of
 from .choosing import DESCRIBING, method_for, method_keywords
 
 
@@ -75,16 +77,27 @@ def _of_run(
     layout = grids.main()
     use = Use(layout, sampled=tuple(layout.variables))
     schedule = make_schedule([use], table, running.options(), cluster.machine(), per_point=per_point)
-    return _planned([schedule], grids.account(layout), is_serial=False)
+    parameters = parameters_of(grids, grids, next(iter(members_of(ds)), None), sampled_along=None)
+    return _planned([schedule], grids.account(layout) | _fates(parameters, updated=()), is_serial=False)
 
 
 def _of_method(ds: xr.Dataset, observations: Observations | None, method: Method) -> Plan:
     analysis = method.lay_out(ds, method.table(ds, observations))
     analysis.check()
     schedules = [part.schedule(analysis.call) for part in analysis.parts]
-    account = analysis.call.source.account(schedules[0].home.layout) | analysis.account()
-    parameters = [each.name for each in analysis.parts[0].unplaced if each.name in analysis.call.ds.variables]
-    return _planned(schedules, account, is_serial=analysis.parts[0].is_serial, parameters=parameters)
+    call = analysis.call
+    updated = [each.name for each in analysis.parts[0].unplaced if each.name in call.ds.variables]
+    account = call.source.account(schedules[0].home.layout) | _fates(call.parameters, updated) | analysis.account()
+    return _planned(schedules, account, is_serial=analysis.parts[0].is_serial, parameters=updated)
+
+
+def _fates(parameters: Sequence[str], updated: Sequence[str]) -> dict[str, str]:
+    """Return the rows of the account that say what becomes of the parameters."""
+    rows = {
+        "parameters updated": [name for name in parameters if name in updated],
+        "parameters that stay": [name for name in parameters if name not in updated],
+    }
+    return {title: ", ".join(names) for title, names in rows.items() if names}
 
 
 def _planned(

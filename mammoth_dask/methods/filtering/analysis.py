@@ -90,6 +90,8 @@ class FilterAnalysis(Analysis):
         """The variables that are updated."""
         self.parameters = [name for name in self.names if name not in self.choices]
         """Those of them that have no position."""
+        if method.is_cross_validated:
+            variables.refuse_none_named(self.call, solver.update)
         if self.joining:
             self.joining.check(self.names)
         if solver.adaptive:
@@ -321,6 +323,7 @@ class FilterAnalysis(Analysis):
         )
 
     def check(self) -> None:
+        variables.refuse_none_named(self.call, self.solver.update)
         for name in self.names:
             refuse_direction(name, self.call.ds.variables[name].attrs)
         if isinstance(self.solver.update, Mapping | None):
@@ -332,14 +335,11 @@ class FilterAnalysis(Analysis):
                 refuse_contradictions(self.call, table, fields[0])
 
     def account(self) -> dict[str, str]:
-        others = [name for name in variables.with_members(self.call) if name not in self.names]
-        left_out = [name for name in others if name in self.choices]
-        staying = [name for name in others if name in variables.parameters(self.call)]
+        accounted = [*self.names, *self.call.parameters]
+        others = [name for name in variables.with_members(self.call) if name not in accounted]
         rows = {
-            "parameters updated": self.parameters,
-            "parameters that stay": staying,
-            "left out by update=": left_out,
-            "with members, but no field to update": [name for name in others if name not in (*left_out, *staying)],
+            "left out by update=": [name for name in others if name in self.choices],
+            "with members, but no field to update": [name for name in others if name not in self.choices],
         }
         return {title: ", ".join(names) for title, names in rows.items() if names}
 

@@ -44,13 +44,19 @@ def updated(call: Call, update: str | Sequence[str] | Mapping[str, str | Sequenc
 
     named = {name for names in (update or {}).values() for name in _chosen_of(call, names, [*fields, *unplaced])}
     names = [*fields, *(name for name in unplaced if name in named)]
-    if not names:
-        raise ValueError(
-            f"ds has no float variable on the grid with the dimension {call.member!r}, but only {unplaced}, which "
-            f"have no position. If they are parameters, name those to estimate, as in update={unplaced[:3]}. If they "
-            f"are fields, give them coordinates, or name their dimensions in the radius"
-        )
-    return names
+    return names or unplaced  # such a call can only be observed
+
+
+def refuse_none_named(call: Call, update: object) -> None:
+    """Refuse to analyse a state that has only parameters, if `update=` names none."""
+    if update or updatable(call):
+        return
+    unplaced = parameters(call)
+    raise ValueError(
+        f"ds has no float variable on the grid with the dimension {call.member!r}, but only {unplaced}, which "
+        f"have no position. If they are parameters, name those to estimate, as in update={unplaced[:3]}. If they "
+        f"are fields, give them coordinates, or name their dimensions in the radius"
+    )
 
 
 def _chosen_of(call: Call, update: str | Sequence[str], choices: Sequence[str]) -> list[str]:
