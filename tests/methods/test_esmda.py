@@ -278,6 +278,23 @@ def test_an_array_that_may_be_a_field_or_the_priors_is_refused():
         md.esmda(ds, table, lambda ds: ds.k.isel(x=table["x"]), radius=2)
 
 
+def test_an_operator_reads_a_parameter_that_the_model_does_not_return():
+    ds = DS.assign(bias=DS.k.isel(x=0, drop=True) ** 2)
+    keywords = {"ds": ds, "operator": lambda state: state.head + state.bias, "update": ["k", "bias"]}
+    whole = two_steps(lambda ds: heads(ds).assign(bias=ds.bias), **keywords)
+    xr.testing.assert_identical(two_steps(heads, **keywords), whole)
+
+
+def test_a_row_without_a_position_reaches_everything_if_its_own_radius_is_infinite():
+    table = pd.DataFrame({"x": [np.nan], "radius": np.inf, "value": 1.0, "error": 1.0})
+
+    def total(ds):
+        return ds.k.sum("x").values[None]
+
+    expected = md.esmda(DS, table[["value", "error"]], total, radius=np.inf)
+    xr.testing.assert_allclose(md.esmda(DS, table, total, radius=np.inf), expected, atol=1e-12)
+
+
 def test_a_model_may_change_its_argument(expected):
     def forward(ds):
         priors = at_rows(ds)

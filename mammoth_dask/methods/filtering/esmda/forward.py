@@ -76,6 +76,8 @@ class Forward:
 
     def _of_state(self, ds: xr.Dataset, state: xr.Dataset, when: str) -> Predictions:
         state = arrays.with_members_of(state, ds, self.member)
+        if self.method.observing.operator or self.table.find("variable"):
+            state = self._with_parameters(state, ds)
         try:
             sampling = Sampling(self.method, state, ds, self.table, self.member)
         except (TypeError, ValueError) as error:
@@ -85,6 +87,12 @@ class Forward:
             return Predictions.of_fields(self.table, sampling.computed(), self.method.observing)
         with self._naming_a_failure(ds, when):  # the model runs only now
             return Predictions.of_fields(self.table, sampling.computed(), self.method.observing)
+
+    def _with_parameters(self, state: xr.Dataset, ds: xr.Dataset) -> xr.Dataset:
+        """Add the parameters that the model has not returned, for operators to read and rows to name."""
+        taken = set(state.dims) - {self.member}
+        lacking = [name for name in self.call.parameters if name not in state.variables]
+        return state.assign({name: ds.variables[name] for name in lacking if taken.isdisjoint(ds[name].dims)})
 
     def _run(self, ds: xr.Dataset) -> Any:
         """Call the model on a copy, which it may change."""
