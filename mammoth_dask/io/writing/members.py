@@ -26,7 +26,7 @@ from ..storage.placing import flush, naming_a_full_disk
 from ..storage.publishing import publishing
 from .groups import opened_group
 from .in_place import Destination, WindowWrites, can_write_windows, shares_one_cache, start_draft
-from .patching import drop_checksums, patch
+from .patching import add, drop_checksums, patch
 from .repacking import can_repack, repack
 from .staging import StagedArray, compute, compute_on_threads, stage
 from .targets import check_free, check_targets
@@ -45,8 +45,8 @@ def write_members(
     """Write each member into a copy of a netCDF file that its model accepts. All files appear, or none.
 
     Only the values in which `ds` differs from the template are replaced. The template's format, dimensions, types,
-    attributes, groups, time and other variables stay, but for a checksum that has become untrue. On a cluster, workers
-    write the members in parallel, and must see any local folders.
+    attributes, groups, time and other variables stay, but for a checksum that has become untrue. A parameter that it
+    lacks is added. On a cluster, workers write the members in parallel, and must see any local folders.
 
     Parameters
     ----------
@@ -154,6 +154,7 @@ def _member_drafts(
             file=file,
             values={place: values[name].of_member(number) for name, place in match.places.items() if name in values},
             deflated={match.places[name]: match.stored[name] for name in deflated},
+            added={match.places[name]: ds.variables[name].attrs for name in match.lacking},
             is_started=changed is not None,
             stale_checksums=[match.places[name] for name in with_checksums if (name, number) in (changed or ())],
         )
@@ -315,6 +316,8 @@ class _MemberDraft:
     values: dict[Place, _Values]
     deflated: dict[Place, Stored]
     """Those of the values that are packed here, and not by the library."""
+    added: dict[Place, dict[str, Any]]
+    """Those of the values that the template lacks, with their attributes."""
     is_started: bool
     """Whether the file is there already, with the windows that blocks have written."""
     stale_checksums: list[Place]
@@ -349,8 +352,15 @@ class _MemberDraft:
         if self.deflated:
             packed = ((place, stored, self.values[place].load().values) for place, stored in self.deflated.items())
             stale += repack(draft, self.template_name, packed)
-        others = [place for place in self.values if place not in self.deflated]
+        others = [place for place in self.values if place not in self.deflated and place not in self.added]
         if others:
             patch(template, draft, self.template_name, ((place, self.values[place].load()) for place in others))
         if stale:
             drop_checksums(draft, stale)
+        if self.added:
+            add(draft, [(place, self._new_variable(place)) for place in self.added])
+
+    def _new_variable(self, place: Place) -> xr.Variable:
+        variable = self.values[place].load()
+        variable.attrs = self.added[place]
+        return variable

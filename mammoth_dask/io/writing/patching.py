@@ -31,6 +31,14 @@ def patch(source: Path, copy: Path, shown: str, values: Iterable[tuple[Place, xr
             _patch(template, file, shown, place, variable)
 
 
+def add(copy: Path, values: Iterable[tuple[Place, xr.Variable]]) -> None:
+    """Add new variables to the copy of a template."""
+    with _opened(copy) as file, NETCDF_LOCK:
+        for place, variable in values:
+            store = xr.backends.NetCDF4DataStore(file, group=place.group, mode="a", lock=NETCDF_LOCK)
+            xr.Dataset({place.name: variable}).dump_to_store(store)
+
+
 def drop_checksums(copy: Path, places: Iterable[Place]) -> None:
     with _opened(copy) as file, NETCDF_LOCK:
         for place in places:

@@ -13,6 +13,7 @@ import xarray as xr
 
 from ...conventions.dimensions import MEMBER_NAMES, is_time, is_time_dim
 from ...dask_tools.windows import windows_of
+from ...grids.parameters import parameters_among
 from ..errors import FileError, reading
 from ..formats.detection import identify
 from ..formats.locks import NETCDF_LOCK
@@ -62,6 +63,8 @@ class Match(NamedTuple):
     places: dict[Hashable, Place]
     stored: dict[Hashable, Stored]
     """Those of the variables whose bytes can be reached."""
+    lacking: list[Hashable]
+    """Those of the variables that the template lacks: parameters, and the labels of their new dimensions."""
 
 
 class Template:
@@ -154,8 +157,34 @@ def match_templates(
                     del own[name], stored[name]
                 elif variable.size <= _SMALL and _is_same(variable, index, template[own[name]]):
                     del own[name]
-        matches.append(Match(own, stored))
+            lacking = _lacking_parameters(ds, member, wanted, places, template)
+        matches.append(Match(own | lacking, stored, list(lacking)))
     return matches
+
+
+def _lacking_parameters(
+    ds: xr.Dataset, member: str | None, wanted: Sequence[Hashable], places: Mapping[Hashable, Place], template: Template
+) -> dict[Hashable, Place]:
+    """Give a place beside the fields to each parameter that a template lacks, since its estimate would be lost."""
+    absent = [name for name in wanted if name not in places and "hdf5_path" not in ds.variables[name].attrs]
+    if member is None or not absent:
+        return {}
+    fields = [name for name in ds.data_vars if name in places]
+    names = parameters_among(absent, ds, ds[fields], member)
+    group = places[fields[0]].group
+    sizes = template.group(group).sizes
+
+    labels = []
+    for name in names:
+        for dim, size in ds.variables[name].sizes.items():
+            if dim != member and sizes.get(dim, size) != size:
+                raise FileError(
+                    f"lacks the parameter {name!r}, which cannot be added: it has {size} entries along {dim!r}, and "
+                    f"the file has {sizes[dim]}. Rename that dimension, or drop the parameter from ds"
+                )
+            if dim != member and dim in ds.indexes and dim not in sizes:
+                labels.append(dim)
+    return {name: Place(group, str(name)) for name in (*names, *labels)}
 
 
 def _is_lazy_ensemble(variable: xr.Variable, member: str | None) -> bool:
@@ -234,7 +263,20 @@ def _places(ds: xr.Dataset, template: Template, group: str | None) -> dict[Hasha
             raise FileError(f"has {name!r} in each of the groups {holders}: name one with group=")
         if holders:
             places[name] = Place(holders[0], leaf)
-    return places
+    return _one_for_each(places)
+
+
+def _one_for_each(places: Mapping[Hashable, Place]) -> dict[Hashable, Place]:
+    """Leave out a variable that was derived from another, and so has inherited the attribute with that one's path."""
+    owners: dict[Place, Hashable] = {}
+    for name in sorted(places, key=lambda name: name != places[name].name):
+        place = places[name]
+        owner = owners.setdefault(place, name)
+        if owner not in (name, place.name):
+            raise FileError(
+                f"has one {place.path!r}, which both {owner!r} and {name!r} of ds name as their hdf5_path: drop one"
+            )
+    return {name: place for name, place in places.items() if owners[place] == name}
 
 
 def _check_sizes(name: Hashable, ours: xr.Variable, theirs: xr.Variable, member: str | None) -> None:
