@@ -11,6 +11,7 @@ import dask.array as da
 import distributed
 import numpy as np
 import xarray as xr
+from dask.array.core import chunks_from_arrays, finalize, slices_from_chunks
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
@@ -122,22 +123,39 @@ def chunks_of(values: xr.Variable, layout: Layout, blocks: Blocks) -> tuple[tupl
 
 
 def uncopied(result: da.Array, loaded: Loaded) -> da.Array:
-    """Spare the last copy of a result in one chunk, by which Dask keeps the caller from changing a graph's arrays."""
-    if loaded.in_memory and result.npartitions == 1:
+    """Make the last step of computing a result in memory cheaper.
+
+    One chunk is spared the copy by which Dask keeps the caller from changing a graph's arrays. Several are joined in
+    memory that has been used before, since fresh pages cost several times as much as the copy.
+    """
+    if loaded.in_memory:
         vars(result)["__dask_postcompute__"] = _postcompute
     return result
 
 
 def _postcompute() -> tuple[Any, tuple[()]]:
-    return _handed_over, ()
+    return _joined, ()
 
 
-def _handed_over(results: Any) -> Any:
+def _joined(results: Any) -> Any:
+    parts = list(flatten([results]))
+    if any(type(part) is not np.ndarray for part in parts):  # an assignment to the result can bring masks
+        return finalize(results)
+    if len(parts) == 1:
+        return _handed_over(parts[0])
+
+    chunks = chunks_from_arrays(results)
+    whole = slabs.state_room(tuple(map(sum, chunks)), parts[0].dtype)
+    for place, part in zip(slices_from_chunks(chunks), parts, strict=True):
+        whole[place] = part
+    return whole
+
+
+def _handed_over(chunk: np.ndarray) -> np.ndarray:
     """Return the only chunk as the result, with no copy where that is safe.
 
     A chunk that owns its memory is new, since the graph holds only views. But a worker may keep it.
     """
-    (chunk,) = flatten([results])
     with suppress(ValueError):
         distributed.get_worker()
         return chunk.copy()

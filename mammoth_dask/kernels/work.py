@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..geometry.cover import PATCH
+from ..geometry.cover import PATCH, TILE
 
 BATCH_BYTES = 2**23
 """About the most that one batch gathers. Larger ones leave the cache, and the allocator returns their pages."""
@@ -62,6 +62,8 @@ def advance(work: Work, start: int, stop: int, budget: float) -> int:
         return stop
     if end - start > 4 * PATCH:  # end with a whole patch, so that the next batch's search has compact boxes
         return end - end % PATCH
+    if end - start > 2 * TILE:  # or with a whole tile, so that vectors are full and begin on cache lines
+        return end - end % TILE
     return max(end, start + 1)
 
 

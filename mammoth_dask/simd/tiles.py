@@ -30,15 +30,16 @@ def product(rows: int, columns: int, *, scalars: bool = False, adding: bool = Fa
     """Make `multiply(c, c_at, c_row, a, a_at, a_row, a_step, b, b_at, b_step, depth)` for a tile of this shape.
 
     It sets c[r, j] to the sum of a[r, k] * b[k, j] over `depth` values of k, or with `adding` adds that to it. The
-    entries are vectors, side by side along j. With `scalars`, those of `a` are single numbers.
+    entries are vectors, side by side along j. With `scalars`, those of `a` are single numbers. A tile of float32 has
+    twice the `columns`, which take the same room.
     """
 
     @intrinsic
     def multiply(typing, c, c_at, c_row, a, a_at, a_row, a_step, b, b_at, b_step, depth):  # type: ignore[no-untyped-def]
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
             # A tile whose sums would not fit the registers is done in pieces.
-            lanes = min(WIDTH, _REGISTER_BITS // c.dtype.bitwidth)
-            offsets = range(0, columns * WIDTH, lanes)
+            lanes = _REGISTER_BITS // c.dtype.bitwidth
+            offsets = range(0, columns * WIDTH * 64 // c.dtype.bitwidth, lanes)
             most = _SUMS // rows
             order = sorted(offsets, key=lambda offset: offset % WIDTH)
             for first in range(0, len(offsets), most):
@@ -88,13 +89,12 @@ def _emit_piece(
         return builder.bitcast(pointer, vector.as_pointer())
 
     def left(row: int, k: Any, lane: int) -> Any:
-        """Emit a[row, k] as a vector."""
-        if not scalars:
-            return builder.load(entry(_A, lane, (row, a_row), (k, a_step)), align=4)
-        pointer = entry(_A, 0, (row, a_row), (k, a_step))
-        value = builder.load(builder.bitcast(pointer, vector.element.as_pointer()))
-        first = builder.insert_element(vector(None), value, cgutils.int32_t(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, lanes)(None))
+        """Emit a[row, k] as a vector. It is repeated where it is shorter than a register."""
+        count = 1 if scalars else min(lanes, WIDTH)
+        pointer = entry(_A, 0 if scalars else lane, (row, a_row), (k, a_step))
+        value = builder.load(builder.bitcast(pointer, ir.VectorType(vector.element, count).as_pointer()), align=4)
+        order = ir.VectorType(cgutils.int32_t, lanes)([number % count for number in range(lanes)])
+        return builder.shuffle_vector(value, value, order)
 
     kind = ir.FunctionType(vector, [vector] * 3)
     fma = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{lanes}f{dtype.bitwidth}")

@@ -25,6 +25,8 @@ _BATCH_BYTES = 3 * 2**20
 """The working memory of one batch: its point-observation pairs, its matrices and its members."""
 _DIRECT_BATCH_BYTES = 12 * 2**20
 """The same where no matrices must stay in the cache. Fewer batches then save more searches than they cost."""
+_DEEP_BATCH_BYTES = 2**23
+"""The same for many fields, which *apply* takes in panels of its own."""
 _FEWEST_POINTS = 32
 """A batch has room for this many usual points, however large they are."""
 
@@ -57,12 +59,15 @@ class Filtering:
         if block.nodes:
             points, counts, weighing = BetweenNodes.of(block, incoming)
         else:
-            points, counts, transitions = shared(incoming, block.points.grid, by_rows=not is_direct)
+            by_rows = not (is_direct and has_few_fields)
+            points, counts, transitions = shared(incoming, block.points.grid, by_rows)
             weighing = EveryPoint(transitions)
         members, new = Members.of(self.rules, block, points, self.weigher.outputs)
 
         costs = self._costs(counts, is_direct)
-        ceiling: float = _DIRECT_BATCH_BYTES if is_direct else _BATCH_BYTES
+        ceiling: float = _BATCH_BYTES if has_few_fields else _DEEP_BATCH_BYTES
+        if is_direct:
+            ceiling = _DIRECT_BATCH_BYTES
         if len(points):
             ceiling = max(ceiling, _FEWEST_POINTS * costs.mean())
         update = self._directly if is_direct else self._by_matrices

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,14 +18,18 @@ from ...memory.slabs import state_room
 from ...simd.jit import read_only
 from ...simd.lanes import WIDTH
 from ..observing.roster import Roster, dead
-from . import members, updating
+from . import alike, members, updating
 from .members import Addresses, pitch_of
 from .scratch import Scratch
-from .updating import Adjustments, Buffers
+from .updating import Adjustments, Buffers, Matrices
 from .weighing import Weighed
 
-_FIELDS = 25
+_FIELDS = 20
 """The number of fields that are multiplied by the matrices at a time."""
+_PANEL_BYTES = 2**20
+"""The matrices of a panel of points, which stay in the cache while all fields go through them."""
+_SHORTEST_PANEL = 128
+"""With fewer points, the jumps between the members' planes cost more than the cache saves."""
 
 
 class Updated(NamedTuple):
@@ -162,15 +165,15 @@ class Members:
     @cached_property
     def _field_sets(self) -> list[_FieldSet]:
         """The updated variables, grouped by their type and their layout in memory."""
-        alike: dict[object, list[str]] = {}
+        by_layout: dict[object, list[str]] = {}
         for name in (name for name in self.rules.variables if name in self.targets):
             views = (self.state.views[name], self.targets[name])
             member = self._member_axis(name)
             steps = tuple((*view.strides[: len(self.state.shape)], view.strides[member]) for view in views)
             shape = views[0].shape[: len(self.state.shape)]
-            alike.setdefault((views[0].dtype, shape, steps, name in self.at_surface), []).append(name)
+            by_layout.setdefault((views[0].dtype, shape, steps, name in self.at_surface), []).append(name)
         field_sets = []
-        for names in alike.values():
+        for names in by_layout.values():
             source = self._storage(self.state.views, names)
             target = self._storage(self.targets, names)
             counts = [math.prod(self.targets[name].shape[len(self.state.shape) :]) // self.rules.size for name in names]
@@ -214,26 +217,53 @@ class Members:
                 )
 
     def multiply(self, start: int, stop: int, weighed: Weighed) -> None:
-        """Apply each point's matrix, to a few fields at a time."""
+        """Apply each point's matrix, to a panel of points and a few fields at a time."""
         size = self.rules.size
-        rtps = self.rules.rtps
-        rtpp = self.rules.rtpp
         count = len(weighed.factors)
-        rows = (_FIELDS, pitch_of(size))
-        wide = weighed.increments
-        for source, target, field_set in self._batches(start, stop, count):
-            lanes = partial(self.scratch.lanes, dtype=source.values.dtype)
-            x = lanes("members", count // WIDTH, *rows)
-            buffers = Buffers(x, lanes("own", 2, *rows), self.scratch.lanes("wide", 3, *rows))
-            matrices = wide if source.values.dtype == wide.dtype else lanes("matrices", *wide.shape[:-1])
-            adjust = Adjustments(weighed.factors, rtps, rtpp, field_set.lowest, field_set.highest, self.largest)
-            updating.multiply(source, target, size, matrices, wide, adjust, buffers)
+        batches = list(self._batches(start, stop, count))
+        for dtype in dict.fromkeys(batch.source.values.dtype for batch in batches):
+            own = [batch for batch in batches if batch.source.values.dtype == dtype]
+            length = count
+            if sum(len(batch.source.fields) for batch in own) > _FIELDS:
+                length = _SHORTEST_PANEL * max(_PANEL_BYTES // (_SHORTEST_PANEL * size**2 * dtype.itemsize), 1)
+
+            for first in range(0, count, length):
+                panel = slice(first, first + length)
+                matrices = self._matrices(weighed.increments[first // WIDTH : panel.stop // WIDTH], dtype)
+                buffers = self._buffers(len(matrices.wide), dtype)
+                for source, target, field_set in own:
+                    adjust = self._adjustments(weighed.factors[panel], field_set.lowest, field_set.highest)
+                    updating.multiply(source.part(panel), target.part(panel), size, matrices, adjust, buffers)
+
+    def multiply_alike(self, start: int, stop: int, factors: np.ndarray, matrix: np.ndarray) -> None:
+        """Apply one matrix T, whose rows are padded to whole vectors, to all of these points."""
+        for source, target, field_set in self._batches(start, stop, len(factors)):
+            adjust = self._adjustments(factors, field_set.lowest, field_set.highest)
+            alike.update(source, target, matrix, adjust, self.scratch)
+
+    def _buffers(self, groups: int, dtype: np.dtype) -> Buffers:
+        rows = (_FIELDS, pitch_of(self.rules.size))
+        return Buffers(
+            x=self.scratch.lanes("members", groups, *rows, dtype=dtype),
+            own=self.scratch.lanes("own", 2, *rows, dtype=dtype),
+            wide=self.scratch.lanes("wide", 3, *rows),
+        )
+
+    def _matrices(self, wide: np.ndarray, dtype: np.dtype) -> Matrices:
+        count, size, pitch, _ = wide.shape
+        gains = self.scratch.lanes("gains", count)
+        if dtype == wide.dtype:
+            return Matrices(wide, wide, gains)
+        own = self.scratch.lanes("matrices", count, size, pitch - 1, dtype=dtype)
+        updating.narrow(wide, own, gains)
+        return Matrices(wide, own, gains)
+
+    def _adjustments(self, factors: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> Adjustments:
+        return Adjustments(factors, self.rules.rtps, self.rules.rtpp, lowest, highest, self.largest)
 
     def act(self, start: int, stop: int, factors: np.ndarray, update: Callable[[np.ndarray], None]) -> None:
         """Let a function update the inflated perturbations of all fields in place."""
         size = self.rules.size
-        rtps = self.rules.rtps
-        rtpp = self.rules.rtpp
         batches = list(self._batches(start, stop, len(factors)))
         rows = np.cumsum([0, *(len(each.field_set.lowest) for each in batches)]).tolist()
         if not rows[-1]:
@@ -246,7 +276,7 @@ class Members:
         lowest = np.concatenate([each.field_set.lowest for each in batches])
         highest = np.concatenate([each.field_set.highest for each in batches])
         buffer = self.scratch.lanes("wide", rows[-1], pitch_of(size))
-        updating.replace(x, size, new, Adjustments(factors, rtps, rtpp, lowest, highest, self.largest), buffer)
+        updating.replace(x, size, new, self._adjustments(factors, lowest, highest), buffer)
         for each, row in zip(batches, rows):
             members.write(each.target, size, x, row)
 

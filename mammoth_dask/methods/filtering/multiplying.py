@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,12 +15,11 @@ from ...kernels.block import Block
 from ...kernels.transitions import Transitions
 from ..counting import COUNT
 from .applying import Members, Rules
-from .members import pitch_of
-from .one_matrix import OneMatrix, Rows, factors_of, multiply
+from .one_matrix import OneMatrix, Rows, factors_of
 
 _MATRIX = "_matrix"
-_BATCH_BYTES = 2**21
-"""The working memory of one batch, which stays in the cache."""
+_BATCH_BYTES = 2**24
+"""The members of one batch. They pass through the cache in panels, and only a part of a split task holds them all."""
 _FEWEST_POINTS = 32
 """A batch has room for this many points, however large they are."""
 _SMALL_LAYER = 1000
@@ -131,7 +129,7 @@ class Multiplying:
             return None, {}
 
         members, new = Members.of(self.rules, block, np.concatenate(points), self.outputs)
-        point_bytes = 2 * 8 * pitch_of(self.rules.size) * self.fields
+        point_bytes = 8 * self.rules.size * self.fields
         cost = np.arange(starts[-1] + 1) * point_bytes
         ceiling = max(_BATCH_BYTES, _FEWEST_POINTS * point_bytes)
         return AggregateWork(self._update, _Matrices(layers, starts), members, cost, ceiling), new
@@ -139,8 +137,7 @@ class Multiplying:
     def _update(self, matrices: _Matrices, members: Members, start: int, stop: int) -> Aggregated:
         outputs = {name: np.empty(stop - start, dtype) for name, dtype in self.outputs.items()}
         for fields, first, last in matrices.runs(start, stop):
-            update = partial(multiply, fields[_MATRIX][0], scratch=members.scratch)
-            members.act(first, last, factors_of(last - first, self.factor), update)
+            members.multiply_alike(first, last, factors_of(last - first, self.factor), fields[_MATRIX][0])
             for name, values in outputs.items():
                 values[first - start : last - start] = fields[name]
         return members.finish(start, stop, outputs, {})

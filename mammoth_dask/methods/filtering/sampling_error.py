@@ -13,11 +13,11 @@ from scipy.special import hyp2f1, roots_legendre
 
 from ...simd.jit import helper, read_only
 from ...simd.lanes import Lanes, absolute, copysign, fma, smaller, splat, where_at_most
-from ...simd.lookup import lookup
+from ...simd.lookup import COLUMNS, lookup
 
 FEWEST_MEMBERS = 4
 """With fewer, the slope's variance is infinite, and every factor would be zero."""
-UNCORRECTED = read_only(np.empty((0, 3)))
+UNCORRECTED = read_only(np.empty((0, COLUMNS)))
 """In place of a table, this asks for no correction."""
 
 _BINS = 100
@@ -54,7 +54,7 @@ def by_bin(size: int) -> tuple[np.ndarray, np.ndarray]:
 def correction_table(size: int) -> np.ndarray:
     """Return the factor times r as a quadratic in r: its three coefficients, for each 200th of r and for r = 1.
 
-    E[ρ] and α are each linear between the bins' centres, and are 1 at r = 1.
+    E[ρ] and α are each linear between the bins' centres, and are 1 at r = 1. A fourth column is only padding.
     """
     means, alphas = by_bin(size)
     centres = (np.arange(_BINS) + 0.5) / _BINS
@@ -67,13 +67,14 @@ def correction_table(size: int) -> np.ndarray:
     mean_at_0 = mean[:-1] - mean_slope * knots[:-1]
     alpha_at_0 = alpha[:-1] - alpha_slope * knots[:-1]
     linear = mean_at_0 * alpha_slope + mean_slope * alpha_at_0
-    return read_only(np.stack([mean_at_0 * alpha_at_0, linear, mean_slope * alpha_slope], axis=1))
+    columns = [mean_at_0 * alpha_at_0, linear, mean_slope * alpha_slope, np.zeros_like(linear)]
+    return read_only(np.stack(columns, axis=1))
 
 
 @helper
 def corrected(dot: Lanes, lengths: Lanes, table: np.ndarray) -> Lanes:
     """Multiply the product of two vectors of perturbations by its factor. `lengths` is that of their lengths."""
     r = smaller(absolute(dot) / lengths, splat(1.0))  # NaN, as from no spread, becomes 1 and so stays in the table
-    piece = r * splat(float(_PIECES))
-    kept = fma(fma(lookup(table, piece, 2), r, lookup(table, piece, 1)), r, lookup(table, piece, 0))
+    constant, linear, quadratic, _ = lookup(table, r * splat(float(_PIECES)))
+    kept = fma(fma(quadratic, r, linear), r, constant)
     return where_at_most(r, splat(_WEAKEST), splat(0.0), copysign(kept * lengths, dot))

@@ -57,6 +57,14 @@ class Adjustments(NamedTuple):
     """
 
 
+class Matrices(NamedTuple):
+    """Each point's factor × T - I, in float64 and in the members' `own` type. For float32, `narrow` makes the rest."""
+
+    wide: np.ndarray
+    own: np.ndarray
+    gains: np.ndarray
+
+
 class Buffers(NamedTuple):
     """The working memory of `multiply`.
 
@@ -84,7 +92,7 @@ def _mean(x: np.ndarray, at: int, size: int, origin: Lanes, like: np.ndarray) ->
 
 
 @helper
-def _centre(x: np.ndarray, p: np.ndarray, at: int, size: int) -> Lanes:
+def centre(x: np.ndarray, p: np.ndarray, at: int, size: int) -> Lanes:
     """Store a field's perturbations in `p`. Return the sum of their magnitudes, which is finite if all members are."""
     # Differences from one member are exact, where the mean of 280.01 K and 280.02 K is not.
     origin = load_as(x, at, p)
@@ -128,7 +136,7 @@ def _relaxation(
 
 
 @helper
-def _add(
+def add_increments(
     x: np.ndarray,
     p: np.ndarray,
     d: np.ndarray,
@@ -196,30 +204,41 @@ def replace(x: np.ndarray, size: int, new: np.ndarray, adjust: Adjustments, p: n
         own = x[group]
         d = new[group]
         for row in range(x.shape[1]):
-            sizes = _centre(own, p, row * x.shape[2], size)
+            sizes = centre(own, p, row * x.shape[2], size)
             for member in range(row * x.shape[2], row * x.shape[2] + size):
                 store(d, member, load(d, member) - load(p, member))
-            _add(own, p, d, row, size, sizes, factor, splat(0.0), adjust)
+            add_increments(own, p, d, row, size, sizes, factor, splat(0.0), adjust)
+
+
+@kernel
+def narrow(wide: np.ndarray, matrices: np.ndarray, gains: np.ndarray) -> None:
+    """Copy matrices to float32, and set `gains` to the length of each one's longest column, or 1 if that is more.
+
+    The copy holds one tile's columns after another's, so that the product reads it in order.
+    """
+    size = wide.shape[1]
+    pitch = wide.shape[2]
+    tile = 2 * _COLUMNS
+    squares = np.empty((pitch, WIDTH))
+    for group in range(len(wide)):
+        for row in range(size):
+            for first in range(0, pitch - 1, tile):
+                at = (group * size + row) * pitch + first
+                to = (group * (pitch - 1) + first) * size + row * tile
+                for column in range(tile):
+                    entry = load(wide, at + column)
+                    store(matrices, to + column, entry)
+                    before = load(squares, first + column) if row else splat(0.0)
+                    store(squares, first + column, fma(entry, entry, before))
+
+        longest = splat(1.0)
+        for column in range(size):
+            longest = larger(load(squares, column), longest)
+        store(gains, group, sqrt(longest))
 
 
 @helper
-def _narrow(wide: np.ndarray, matrices: np.ndarray, size: int, squares: np.ndarray) -> Lanes:
-    """Copy eight matrices to float32. Return the length of each one's longest column, or 1 if that is more."""
-    longest = splat(1.0)
-    for row in range(size):
-        for column in range(wide.shape[1]):
-            entry = load(wide, row * wide.shape[1] + column)
-            store(matrices, row * wide.shape[1] + column, entry)
-            store(squares, column, fma(entry, entry, load(squares, column) if row else splat(0.0)))
-    for column in range(size):
-        longest = larger(load(squares, column), longest)
-    return sqrt(longest)
-
-
-@helper
-def _multiply(
-    buffers: Buffers, size: int, matrices: np.ndarray, wide: np.ndarray, gains: np.ndarray, adjust: Adjustments
-) -> None:
+def _multiply(buffers: Buffers, size: int, matrices: Matrices, adjust: Adjustments) -> None:
     """Update the fields that are in `buffers.x`. Lanes where float32 would lose too much are redone in float64."""
     x = buffers.x
     p = buffers.own[0]
@@ -230,50 +249,43 @@ def _multiply(
     rows = len(adjust.lowest)
     pitch = x.shape[2]
     line = x.shape[2] * WIDTH
+    is_narrow = x.itemsize == 4
+    tile = (2 * _COLUMNS if is_narrow else _COLUMNS) * WIDTH
+    step = tile if is_narrow else line
     for group in range(len(x)):
         factor = load(adjust.factors, group)
         own = x[group]
-        theirs = matrices[group]
+        theirs = matrices.own[group]
+        wide = matrices.wide[group]
         for row in range(rows):
-            store(sizes, row, _centre(own, p, row * pitch, size))
-        for column in range(0, size * WIDTH, _COLUMNS * WIDTH):
+            store(sizes, row, centre(own, p, row * pitch, size))
+        for column in range(0, size * WIDTH, tile):
+            first = column * size if is_narrow else column
             for at in range(0, (rows - _ROWS + 1) * line, _ROWS * line):
-                _multiply_rows(d, at + column, line, p, at, line, WIDTH, theirs, column, line, size)
+                _multiply_rows(d, at + column, line, p, at, line, WIDTH, theirs, first, step, size)
             for at in range((rows - rows % _ROWS) * line, rows * line, line):
-                _multiply_row(d, at + column, line, p, at, line, WIDTH, theirs, column, line, size)
+                _multiply_row(d, at + column, line, p, at, line, WIDTH, theirs, first, step, size)
         for row in range(rows):
-            left = _add(own, p, d, row, size, load(sizes, row), factor, load(gains, group), adjust)
-            if x.itemsize == 4 and total(left) > 0:
+            left = add_increments(own, p, d, row, size, load(sizes, row), factor, load(matrices.gains, group), adjust)
+            if is_narrow and total(left) > 0:
                 at = row * line
-                again = _centre(own, p64, row * pitch, size)
+                again = centre(own, p64, row * pitch, size)
                 for column in range(0, size * WIDTH, _COLUMNS * WIDTH):
-                    _multiply_row(d64, at + column, line, p64, at, line, WIDTH, wide[group], column, line, size)
-                _add(own, p64, d64, row, size, again, left, splat(0.0), adjust)
+                    _multiply_row(d64, at + column, line, p64, at, line, WIDTH, wide, column, line, size)
+                add_increments(own, p64, d64, row, size, again, left, splat(0.0), adjust)
 
 
 @kernel
 def multiply(
-    source: Addresses,
-    target: Addresses,
-    size: int,
-    matrices: np.ndarray,
-    wide: np.ndarray,
-    adjust: Adjustments,
-    buffers: Buffers,
+    source: Addresses, target: Addresses, size: int, matrices: Matrices, adjust: Adjustments, buffers: Buffers
 ) -> None:
-    """Read the fields from `source`, update them and write them to `target`, a few fields at a time.
-
-    `wide` holds each point's factor × T - I in float64. `matrices` is working memory for a copy in the members' type.
-    """
+    """Read the fields from `source`, update them and write them to `target`, a few fields at a time."""
     x = buffers.x
-    gains = np.zeros((len(buffers.x), WIDTH))
-    for group in range(len(x) if x.itemsize == 4 else 0):
-        store(gains, group, _narrow(wide[group], matrices[group], size, buffers.wide))
     for first in range(0, len(source.fields), x.shape[1]):
         now = slice(first, first + x.shape[1])
         own = Adjustments(
             adjust.factors, adjust.rtps, adjust.rtpp, adjust.lowest[now], adjust.highest[now], adjust.largest
         )
         read(Addresses(source.values, source.points, source.fields[now], source.member), size, x, 0)
-        _multiply(buffers, size, matrices, wide, gains, own)
+        _multiply(buffers, size, matrices, own)
         write(Addresses(target.values, target.points, target.fields[now], target.member), size, x, 0)
