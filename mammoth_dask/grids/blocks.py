@@ -31,7 +31,7 @@ _BALANCED_POINTS = 4096
 """No block is cut smaller to give each thread four, which lets the threads finish together."""
 _SHARES = 12
 _FEWEST_BYTES = 2**24
-"""A state in files is cut into this many blocks a thread, and for two at least, unless they would be smaller."""
+"""A state in files is cut into this many blocks a thread, unless they would be smaller than this."""
 _LONG_ROW = 1024
 """Rows are cut into parts of this many points, which are long runs still, and make for smaller halos."""
 _FEWEST_ROWS = 4
@@ -146,7 +146,7 @@ def _in_rows(layout: Layout, sizes: list[int], machine: Machine, most: float) ->
 
     Each is a small share of the state, since every thread holds one block before and after its update.
     """
-    shares = _SHARES * max(machine.threads, 2)
+    shares = _SHARES * machine.threads
     share = max(layout.grid.size / shares, _FEWEST_BYTES / max(layout.point_bytes(), 1))
     target = min(most, share)
     sizes = _joined(layout, sizes, machine)
