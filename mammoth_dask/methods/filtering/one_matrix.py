@@ -11,9 +11,7 @@ from ...functions.arguments import Fields
 from ...kernels.block import PointState
 from ...kernels.transitions import Transitions, join
 from ...kernels.work import cumulative
-from ...simd.jit import kernel
-from ...simd.lanes import WIDTH, groups, load, store
-from ...simd.tiles import product
+from ...simd.lanes import WIDTH, groups
 from .groups import Group
 from .local import Local
 from .scratch import Scratch
@@ -22,8 +20,6 @@ from .tapers import Localisation
 from .weighing import Weigher
 
 NO_LOCALISATION = Localisation("box", most=None, labels={})
-
-_multiply_tile = product(WIDTH, 1, scalars=True)
 
 
 class Rows(NamedTuple):
@@ -132,22 +128,3 @@ def factors_of(count: int, factor: float) -> np.ndarray:
     factors = np.zeros(math.ceil(count / WIDTH) * WIDTH)
     factors[:count] = factor
     return factors
-
-
-def multiply(matrix: np.ndarray, perturbations: np.ndarray, scratch: Scratch) -> None:
-    """Multiply perturbations of the shape (group, field, pitch, lane) by one padded matrix, in place."""
-    _multiply(matrix, perturbations, scratch.lanes("product", matrix.shape[1]))
-
-
-@kernel
-def _multiply(matrix: np.ndarray, perturbations: np.ndarray, room: np.ndarray) -> None:
-    """Unlike in BLAS, each sum is taken in the order of the members, so a point's place in a batch changes no bit."""
-    size, width = matrix.shape
-    pitch = perturbations.shape[2]
-    for at in range(0, len(perturbations) * perturbations.shape[1] * pitch, pitch):
-        for column in range(0, width, WIDTH):
-            _multiply_tile(
-                room, column * WIDTH, WIDTH, matrix, column, 1, width, perturbations, at * WIDTH, WIDTH, size
-            )
-        for member in range(size):
-            store(perturbations, at + member, load(room, member))

@@ -19,12 +19,13 @@ from ..counting import COUNT
 from ..keywords import Limits
 from ..observing.call import Call
 from ..observing.roster import Roster
+from .alike import multiply
 from .applying import Members, Rules, Updated
 from .groups import Group
 from .inflation import AdaptiveInflation
 from .keywords import FilterKeywords
 from .learning import begun, finished, progressed
-from .one_matrix import OneMatrix, Solved, acting_among, everywhere, factors_of, multiply
+from .one_matrix import OneMatrix, Solved, acting_among, everywhere, factors_of
 from .weighing import BuiltIn, Weigher
 
 _BATCH_VALUES = 2**16
