@@ -81,7 +81,6 @@ class External:
         here = self._new_folder(cycle)
         inputs = [here / f"input{member}.nc" for member in range(1, self.count + 1)]
         write_files(state, self._templates, inputs, overwrite=True, group=self.opening.get("group"), with_times=True)
-        self._add_dropped(state, inputs)
         self._remove_folders_but(here)
 
         programs = Programs(self.folder)
@@ -98,21 +97,6 @@ class External:
             else:
                 forecast = forecast.compute()
         return forecast.assign_coords({NUMBER: cycle + 1})
-
-    def _add_dropped(self, state: xr.Dataset, inputs: Sequence[Path]) -> None:
-        """Add the parameters that the model read from its first files, and has left out of those that it wrote."""
-        group = self.opening.get("group")
-        with xr.open_dataset(inputs[0], engine="netcdf4", group=group, decode_cf=False) as file:
-            present = set(file.variables)
-        if present.isdisjoint(state.data_vars):  # the state was merged from several groups
-            return
-        dropped = [name for name in state.data_vars if name not in present and MEMBER in state[name].dims]
-        dropped = [name for name in dropped if "hdf5_path" not in state[name].attrs]
-        if not dropped:
-            return
-        parameters = state[dropped].reset_coords(drop=True).drop_vars(state.indexes, errors="ignore").compute()
-        for number, path in enumerate(inputs):
-            parameters.isel({MEMBER: number}).drop_attrs(deep=False).to_netcdf(path, "a", engine="netcdf4", group=group)
 
     def _new_folder(self, cycle: int) -> Path:
         """Make a folder for one forecast. It is a new one, since a killed run's model may still write into the last."""

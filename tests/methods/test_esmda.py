@@ -1,6 +1,7 @@
 """ES-MDA against the Kalman filter's formulas, and against the LETKF in a loop."""
 
 import pickle
+from functools import partial
 
 import dask.array as da
 import dask.dataframe as dd
@@ -321,6 +322,15 @@ def test_large_arrays_are_written_in_place_and_keep_their_bits(monkeypatch, expe
     result = two_steps(at_rows, ds=ds, blocks={"x": 7})
     xr.testing.assert_identical(result.k, expected.k)
     assert result.k.values.flags.writeable and np.shares_memory(result.porosity.values, ds.porosity.values)
+
+
+def test_a_large_parameter_is_updated_chunk_by_chunk_with_the_same_bits(monkeypatch):
+    ds = DS.drop_vars("x").rename(x="cell")
+    fit = partial(md.esmda, ds, TABLE[["value", "error"]], linear, radius=np.inf, steps=2, update="k")
+    whole = fit()
+    monkeypatch.setattr(holding, "_LARGE", 0)
+    monkeypatch.setattr(holding, "_SMALLEST", 1000)
+    xr.testing.assert_identical(fit(), whole)
 
 
 @pytest.mark.parametrize("chunks", [None, {"member": 1}])

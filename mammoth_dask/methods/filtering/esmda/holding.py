@@ -34,8 +34,8 @@ def _lazy(ds: xr.Dataset) -> dict[Hashable, da.Array]:
     return {name: values.data for name, values in ds.variables.items() if values.chunks is not None}
 
 
-def viewed(ds: xr.Dataset, grid_dims: Collection[str]) -> xr.Dataset:
-    """Present the large arrays as Dask's, in small chunks along the grid.
+def viewed(ds: xr.Dataset, cuts: Mapping[Hashable, Collection[Hashable]]) -> xr.Dataset:
+    """Present the large arrays as Dask's, each in small chunks along the dimensions that `cuts` has for it.
 
     A call would otherwise copy them whole, lest they change before its result is computed.
     """
@@ -45,15 +45,21 @@ def viewed(ds: xr.Dataset, grid_dims: Collection[str]) -> xr.Dataset:
     for name in ds.data_vars:
         values = ds.variables[name]
         if values.nbytes >= _LARGE and values._in_memory and values.dtype.kind == "f":
-            layer = f"view-{uuid.uuid4().hex}"
-            key = (layer, *[0] * values.ndim)
-            array = values.values.view()
-            array.flags.writeable = False
-            whole = da.Array({key: DataNode(key, array)}, layer, [(size,) for size in array.shape], dtype=array.dtype)
-            chunks = tuple("auto" if dim in grid_dims else -1 for dim in values.dims)
-            sizes = da.core.normalize_chunks(chunks, array.shape, max(array.nbytes // _CHUNKS, _SMALLEST), array.dtype)
-            views[name] = whole.rechunk(sizes, method="tasks")
+            chunks = tuple("auto" if dim in cuts[name] else -1 for dim in values.dims)
+            views[name] = _view(values.values, chunks)
     return _with_data(ds, views)
+
+
+def _view(values: np.ndarray, chunks: tuple[str | int, ...]) -> da.Array:
+    """Return an array whose chunks are read-only views. Dask's own slices would be copies."""
+    array = values.view()
+    array.flags.writeable = False
+    sizes = da.core.normalize_chunks(chunks, array.shape, max(array.nbytes // _CHUNKS, _SMALLEST), array.dtype)
+    layer = f"view-{uuid.uuid4().hex}"
+    nodes = {}
+    for index, box in zip(np.ndindex(*map(len, sizes)), da.core.slices_from_chunks(sizes)):
+        nodes[(layer, *index)] = DataNode((layer, *index), array[box])
+    return da.Array(nodes, layer, sizes, dtype=array.dtype)
 
 
 def without_views(result: xr.Dataset, viewed: xr.Dataset, ds: xr.Dataset) -> xr.Dataset:

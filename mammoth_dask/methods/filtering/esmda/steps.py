@@ -138,7 +138,11 @@ class Steps(Analysis):
         return result.variables[FREEDOM].compute()
 
     def _viewed(self, ds: xr.Dataset) -> xr.Dataset:
-        return holding.viewed(ds, {dim for use in self.parts[0].uses for dim in use.layout.dims})
+        """Cut the fields along the grid, and the parameters anywhere but between the members."""
+        grid = {dim for use in self.parts[0].uses for dim in use.layout.dims}
+        any_but_members = set(ds.dims) - {self.call.member}
+        cuts = {name: any_but_members if name in self.call.parameters else grid for name in ds.data_vars}
+        return holding.viewed(ds, cuts)
 
     def _letkf(self, ds: xr.Dataset, predictions: Predictions, method: Method | None = None) -> Analysis:
         """Lay out one LETKF, with the true errors."""
