@@ -20,6 +20,8 @@ from ..storage.extents import IS_SUPPORTED, Extents
 from ..storage.foreign import backend_of
 from .unpacking import Scratch, has_whole_chunks, is_worth_unpacking, slab_boxes
 
+_SHORTEST_RUN = 64
+"""In runs of fewer values than this, the library costs more than a rechunk."""
 _scratches: WeakKeyDictionary[Any, Scratch] = WeakKeyDictionary()
 """The variables of one state share a scratch file. It is found by xarray's manager of the first member's file."""
 
@@ -41,7 +43,8 @@ class _Adopted(WindowReader):
 
     def suits(self, box: Box) -> bool:
         if self.chunk_shape is None:
-            return Extents.contiguous(self.shape, self.dtype, 0).has_long_runs(box)
+            shortest_bytes = _SHORTEST_RUN * self.dtype.itemsize
+            return Extents.contiguous(self.shape, self.dtype, 0).has_long_runs(box, shortest_bytes)
         return has_whole_chunks(self.shape, self.chunk_shape, box) or is_worth_unpacking(self.shape, self.dtype, box)
 
     def is_busy(self) -> bool:

@@ -49,9 +49,9 @@ class Extents:
     def write(self, descriptor: int, box: Slices, values: np.ndarray) -> None:
         self._transfer(descriptor, box, np.ascontiguousarray(values, self.dtype), is_write=True)
 
-    def has_long_runs(self, box: Slices) -> bool:
+    def has_long_runs(self, box: Slices, shortest_bytes: int = _SHORTEST_RUN) -> bool:
         runs = self._runs(box)
-        return bool(len(runs) <= _FEW_RUNS or runs[-1, -1] / len(runs) >= _SHORTEST_RUN)
+        return bool(len(runs) <= _FEW_RUNS or runs[-1, -1] / len(runs) >= shortest_bytes)
 
     def spans(self) -> Iterator[tuple[int, int]]:
         """Yield the start and the end of each chunk's bytes, unless chunks at the edges have padding."""
