@@ -58,3 +58,11 @@ def test_each_computation_joins_the_blocks_into_an_array_of_its_own():
 
     lazy[0, 0, 0, 0] = np.ma.masked
     assert np.ma.count_masked(lazy.compute()) == 1
+
+
+def test_sampling_correction_gives_a_level_the_same_bits_among_many_as_alone():
+    ds, table = case()
+    keywords = {"radius": RADII["local"], "sampling_correction": True}
+    deep = md.ensrf(ds, table, **keywords).compute()
+    for level in (0, 19, 22):
+        xr.testing.assert_identical(deep.isel(level=level), md.ensrf(ds.isel(level=level), table, **keywords).compute())

@@ -27,7 +27,7 @@ from ..observing.buddies import has_place
 from ..observing.call import member_of
 from ..parts import Analysis
 from .analysis import EnsembleFilter
-from .corrected_steps import FIELDS, SUMS, take_corrected_steps
+from .corrected_steps import take_corrected_steps
 from .local import Local, padded
 from .sampling_error import FEWEST_MEMBERS, UNCORRECTED, correction_table
 from .scratch import Scratch
@@ -158,20 +158,7 @@ class CorrectedSteps(BuiltIn):
         return correction_table(self.sample_size)
 
     def update(self, local: Local, perturbations: np.ndarray, scratch: Scratch) -> None:
-        seen = padded(local.fields["perturbations"], scratch)
-        take_corrected_steps(
-            local.starts,
-            local.index,
-            local.weights,
-            y=seen,
-            steps=np.array(local.fields["steps"]),
-            correction=self.correction,
-            size=local.fields["perturbations"].shape[1],
-            perturbations=perturbations,
-            table=scratch.lanes("weights", len(seen)),
-            x=scratch.lanes("steps", FIELDS * seen.shape[1]),
-            sums=scratch.lanes("sums", FIELDS * SUMS),
-        )
+        take_corrected_steps(local, self.correction, perturbations, scratch)
 
 
 def _serial(sample_size: int | None, transitions: Transitions, space: Space, localisation: Localisation) -> Fields:
