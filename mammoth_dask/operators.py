@@ -1,7 +1,7 @@
 """Ready operators for common instruments. Each function returns an `Operator`, to be passed as `operator=`.
 
-An input is the name of a variable, which is converted from the unit that it declares. Or it is a function of the
-sampled state, such as `lambda state: state.P + state.PB`, which must give the unit that the input's description names.
+An input is the name of a variable or of a vertical coordinate, which is converted from its own unit. Or it is a
+function of the sampled state, such as `lambda state: state.P + state.PB`, in the unit that its description names.
 """
 
 from collections.abc import Callable
@@ -263,7 +263,13 @@ def _refuse_far_surface(lowest: np.ndarray, surface: np.ndarray) -> None:
 
 def _profile(obs: Any, keyword: str, given: str | ArrayLike, levels: int) -> np.ndarray:
     """Return one row's kernel or a priori profile."""
-    profile = np.asarray(obs[given] if isinstance(given, str) else given, float)
+    numbers = obs[given] if isinstance(given, str) else given
+    if isinstance(numbers, str):
+        raise TypeError(
+            f"the column {given!r} holds text, such as {numbers!r:.40}, where {keyword}= needs an array. CSV files "
+            f"keep no arrays, and nor does dask.dataframe unless its setting dataframe.convert-string is False"
+        )
+    profile = np.asarray(numbers, float)
     if profile.shape != (levels,):
         raise ValueError(
             f"{keyword}= has the shape {profile.shape}, but the state has {levels} levels: interpolate it to the "

@@ -12,6 +12,9 @@ from numpy.typing import ArrayLike
 
 __all__ = ["convert", "full_turn", "is_length", "is_pressure", "is_speed", "is_stress", "is_temperature"]
 
+MIXED = " or "
+"""It joins the units of a column whose rows have several, which cannot be converted to each other."""
+
 # Spellings that pint lacks or misreads: to it "mb" is a millibarn and "degrees C" a product.
 _DEGREES = r"(?:°|º|o(?=[cfk]$)|deg(?:ree)?s?\.?)[ _]?"
 _SPELLINGS = {
@@ -123,6 +126,11 @@ def convert(
     array = np.asanyarray(values)
     if not source or not target or source == target:
         return array
+    if MIXED in source:
+        raise ValueError(
+            f"cannot convert {what} to {target!r}, since its rows differ in their unit, which is {source}. Declare the "
+            f"unit of all rows, or rename the column in one of the tables that were joined, if they mean other things"
+        )
     old = _parse(source)
     new = _parse(target)
     if old == new or not old.name or not new.name or _are_salinities(old, new):

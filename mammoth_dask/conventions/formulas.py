@@ -129,6 +129,16 @@ class Formula(NamedTuple):
         return _RULES[self.standard_name].gives.value
 
     @property
+    def plain_unit(self) -> str:
+        """The unit of the result, where no term declares another."""
+        return "Pa" if _RULES[self.standard_name].gives is Result.PRESSURE else "m"
+
+    @property
+    def spans_levels(self) -> bool:
+        """Whether the result at one level depends on the other levels."""
+        return "dim" in self._parameters
+
+    @property
     def leading(self) -> str:
         """The variable that holds a term that varies along the levels."""
         return next(self.terms[term] for term in self._parameters if term in self.terms)
@@ -147,14 +157,13 @@ class Formula(NamedTuple):
         if "ap" in self._parameters:
             terms = _with_constant_part(terms)
         units = {term: _unit_of(term, terms[term]) for term in rule.with_unit if term in terms}
-        default = "Pa" if rule.gives is Result.PRESSURE else "m"
-        unit = next(filter(None, units.values()), default)
+        unit = next(filter(None, units.values()), self.plain_unit)
 
         arguments: dict[str, Any] = dict.fromkeys(self._parameters, 0.0)
         for term in arguments.keys() & terms.keys():
             values = convert(terms[term].values.astype(float), units.get(term), unit, what=f"the term {term!r}")
             arguments[term] = xr.Variable(terms[term].dims, values)
-        if "dim" in arguments:
+        if self.spans_levels:
             arguments["dim"] = self.dim
         result = rule.function(**arguments)
 

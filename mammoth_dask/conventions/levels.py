@@ -31,6 +31,19 @@ class Levels(NamedTuple):
     """If the members' levels differ, a function that returns those of a slice of the members."""
 
 
+class Origin(NamedTuple):
+    """Where a vertical coordinate comes from: the variable `name`, or else a formula whose result goes by that name."""
+
+    name: str
+    formula: Formula | None = None
+
+    def is_like(self, other: "Origin") -> bool:
+        """Tell whether both give the same numbers. Of a formula's names, only "depth" counts the other way."""
+        if self.formula and self.formula == other.formula:
+            return (self.name == "depth") == (other.name == "depth")
+        return self == other
+
+
 class Surface(NamedTuple):
     """The index of the level at the ground or at the sea's surface."""
 
@@ -90,22 +103,26 @@ class Verticals:
         """Return the coordinate `name` that best suits a variable with these dimensions, on its own points."""
         if self.doubt(name):
             raise ValueError(self.doubt(name))
+        name, formula = self.origin(name, dims)
+        return self._read(name, self.formulas.index(formula) if formula else None)
 
+    def origin(self, name: str, dims: Sequence[Hashable]) -> Origin:
+        """Return where `find` takes a coordinate from, reading nothing."""
         formula = min(self._formulas_for(name), key=partial(self._misfit, dims=dims), default=None)
         if formula is None and self._has_levels(name):
-            return self._read(name, None)
+            return Origin(name)
 
         # A file may hold fields on fixed levels too, beside those on the model's own.
         alias = self._alias(name, dims)
         if alias and self._axes[alias].dims[0] in dims and not (formula and self._reaches(formula, alias)):
-            return self._read(alias, None)
+            return Origin(alias)
         if formula:
-            return self._read(name, self.formulas.index(formula))
+            return Origin(name, formula)
 
         for incomplete in self.formulas:
             if name in incomplete.names and incomplete.dim in dims:
                 raise self._incomplete(name, incomplete, nominal=None)
-        return self._read(alias or name, None)
+        return Origin(alias or name)
 
     def surface(self, levels: Levels, dim: str) -> Surface:
         """Return the level at the surface. If `levels` does not say, another coordinate along `dim` may."""
@@ -141,7 +158,7 @@ class Verticals:
         complete = [each for each in formulas if not each.lacking(self.ds)]
         if self.is_own(name):
             own = named(self.ds, name).dims
-            has_levels = name in self.ds.dims or any(self._along(each) in own for each in complete)
+            has_levels = name in self.ds.dims or any(self.along(each) in own for each in complete)
             return [] if has_levels else complete
         if complete:
             return complete
@@ -178,7 +195,7 @@ class Verticals:
         alias = self._alias(name) if own.ndim > 1 else None
         return not alias or self._axes[alias].dims[0] in own.dims
 
-    def _along(self, formula: Formula) -> str | None:
+    def along(self, formula: Formula) -> str | None:
         """Return the dimension of a formula's levels, or None if it has none."""
         dims = self._spatial_dims(self._term(formula, formula.leading))
         vertical = [dim for dim in dims if self.is_vertical(dim)]
@@ -189,13 +206,13 @@ class Verticals:
 
     def _misfit(self, formula: Formula, dims: Sequence[Hashable]) -> tuple[bool, bool, int]:
         """Rank a formula for a variable: first by its levels, then by its points, then by having few levels."""
-        along = self._along(formula)
+        along = self.along(formula)
         across = set(self._spatial_dims(self._term(formula, formula.leading))) - {along}
         return along not in dims, not across <= set(dims), self.ds.sizes.get(along, 0)
 
     def _reaches(self, formula: Formula, axis: str) -> bool:
         """Return whether a coordinate labels a formula's levels, or the model's interfaces between them."""
-        along = self._along(formula)
+        along = self.along(formula)
         dim = str(self._axes[axis].dims[0])
         if along is None or along == dim:
             return along is not None

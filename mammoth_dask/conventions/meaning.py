@@ -10,7 +10,7 @@ from .angles import unit_vectors
 from .clock import Clock, clock_of
 from .dimensions import is_face_name, is_time_dim, members_of, named, staggered, twins
 from .formulas import Formula
-from .levels import Levels, Surface, Verticals
+from .levels import Levels, Origin, Surface, Verticals
 from .models import models_of
 from .moving import Move
 from .place import Place
@@ -129,6 +129,14 @@ class Meaning:
         if of_members is None:
             return moved
         return moved._replace(of_members=lambda part: self.moved(of_members(part), dims, place))
+
+    def origin_of_levels(self, name: str, dims: Sequence[Hashable]) -> Origin:
+        """Return the variable or the formula that `levels` would read."""
+        return self._verticals.origin(name, dims)
+
+    def levels_along(self, formula: Formula) -> str | None:
+        """Return the dimension of a formula's levels, or None if it has none."""
+        return self._verticals.along(formula)
 
     def surface(self, levels: Levels, dim: str) -> Surface:
         """Return the level along `dim` at which the variables without levels lie."""

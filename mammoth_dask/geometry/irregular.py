@@ -5,9 +5,10 @@ time.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -26,12 +27,27 @@ Bracket = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Along one dimension: the index on either side of each observation, and its fraction of the way between them."""
 
 
+class Steps(NamedTuple):
+    """Where some observations lie among the surfaces of a moving grid: a `share` of the way between two of them."""
+
+    before: np.ndarray
+    after: np.ndarray
+    share: np.ndarray
+
+    @classmethod
+    def of(cls, settled: Bracket, moving: Sequence[int], shape: Sequence[int]) -> "Steps":
+        """`settled` has a row for each dimension of the grid. Of those along which it moves, one is interpolated."""
+        lower, upper, fraction = (each[list(moving)] for each in settled)
+        sizes = [shape[dim] for dim in moving]
+        return cls(np.ravel_multi_index(lower, sizes), np.ravel_multi_index(upper, sizes), fraction.max(axis=0))
+
+
 def locate_irregular(
-    grid: Grid, coordinates: Sequence[np.ndarray], settled: np.ndarray, linear: bool
+    grid: Grid, coordinates: Sequence[np.ndarray], settled: Bracket, linear: bool
 ) -> dict[int, Bracket]:
     """Return a bracket for each dimension that the irregular axes share.
 
-    `settled` holds the observations' indices along the other dimensions, which choose the surface of a moving grid.
+    `settled` has a row for each dimension. Along the others, it chooses the surface of a moving grid.
     """
     axes = grid.irregular
     span = grid.spans[grid.irregular[0]]
@@ -42,23 +58,56 @@ def locate_irregular(
     shape = tuple(grid.shape[dim] for dim in span)
     moving = [dim for dim in varying(points[..., 0]) if dim not in span]
     surfaces = np.moveaxis(points, moving, range(len(moving))).reshape(-1, *shape, points.shape[-1])
-    surface_of = None
-    if moving:
-        surface_of = np.ravel_multi_index(settled[moving], [grid.shape[dim] for dim in moving])
-
     find = _on_surface if grid.faces is None else partial(_on_faces, span.index(grid.faces))
-    index = np.zeros((len(span), len(sites)), np.int32)
-    fraction = np.zeros((len(span), len(sites)))
-    for number, surface in enumerate(surfaces):
-        own = slice(None) if surface_of is None else np.flatnonzero(surface_of == number)
-        if len(sites[own]):
-            index[:, own], fraction[:, own] = find(surface, sites[own], metric.space, linear)
+    if moving:
+        steps = Steps.of(settled, moving, grid.shape)
+        index, fraction = _on_moving(partial(find, space=metric.space), surfaces, sites, steps, linear)
+    elif len(sites):
+        index, fraction = find(surfaces[0], sites, metric.space, linear)
+    else:
+        index, fraction = np.zeros((2, len(span), 0))
 
     brackets = {}
-    for dim, size, lower, between in zip(span, shape, index, fraction):
+    for dim, size, lower, between in zip(span, shape, index.astype(np.int32), fraction):
         upper = (lower + 1) % size
         brackets[dim] = (lower, upper, between)
     return brackets
+
+
+def _on_moving(
+    find: Callable[..., tuple[np.ndarray, np.ndarray]],
+    surfaces: np.ndarray,
+    sites: np.ndarray,
+    steps: Steps,
+    linear: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each site's index and fraction by dimension, on a grid that has a surface for each step.
+
+    Between two steps, a regional lattice moves steadily. Any other grid lies where it does at the nearer step.
+    """
+
+    def on(numbers: np.ndarray, rows: np.ndarray, linear: bool) -> tuple[np.ndarray, np.ndarray]:
+        index, fraction = np.zeros((2, surfaces.ndim - 2, len(rows)))
+        for number in np.unique(numbers[rows]):
+            own = np.flatnonzero(numbers[rows] == number)
+            index[:, own], fraction[:, own] = find(surfaces[number], sites[rows[own]], linear=linear)
+        return index, fraction
+
+    index, fraction = on(np.where(steps.share > 0.5, steps.after, steps.before), np.arange(len(sites)), linear)
+    if surfaces.ndim != 4 or _is_closed(surfaces[0]):
+        return index, fraction
+
+    is_moved = np.zeros(len(sites), bool)
+    for before, after in np.unique([steps.before, steps.after], axis=1).T:
+        if not np.array_equal(surfaces[before], surfaces[after], equal_nan=True):
+            is_moved |= (steps.before == before) & (steps.after == after)
+    rows = np.flatnonzero(is_moved)
+    start = np.add(*on(steps.before, rows, linear=True))
+    end = np.add(*on(steps.after, rows, linear=True))
+    place = start + steps.share[rows] * (end - start)
+    index[:, rows] = np.where(np.isnan(place), index[:, rows], np.floor(place))
+    fraction[:, rows] = place - index[:, rows]
+    return index, fraction
 
 
 def _across(grid: Grid) -> tuple[Metric, list[np.ndarray]]:

@@ -44,6 +44,10 @@ class Location:
             return self.map(lambda part: part[:, rows])
         return self.map(lambda part: part.take(rows, axis=1))
 
+    @property
+    def brackets(self) -> Bracket:
+        return self.lower, self.upper, self.fraction
+
     def along(self, dim: int) -> Bracket:
         """Return views of the arrays for one dimension."""
         return self.lower[dim], self.upper[dim], self.fraction[dim]
@@ -131,7 +135,7 @@ def locate(grid: Grid, coordinates: Sequence[np.ndarray], sample: str | None) ->
         settle(axis, dim)
 
     if grid.irregular:
-        for dim, bracket in locate_irregular(grid, coordinates, location.lower, is_linear_across).items():
+        for dim, bracket in locate_irregular(grid, coordinates, location.brackets, is_linear_across).items():
             put(dim, bracket)
             settle(axes[grid.irregular[0]], dim)
 

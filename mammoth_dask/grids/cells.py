@@ -41,7 +41,8 @@ class Cells(NamedTuple):
             along = np.unravel_index(np.maximum(points, 0), [grid.shape[dim] for dim in span])
             index[list(span)] = np.where(points < 0, -1, along)
         elif grid.irregular:
-            for dim, (nearest, _, fraction) in locate_irregular(grid, coordinates, index, linear=False).items():
+            settled = index, index, np.zeros(index.shape)
+            for dim, (nearest, _, fraction) in locate_irregular(grid, coordinates, settled, linear=False).items():
                 index[dim] = np.where(np.isnan(fraction), -1, nearest)
 
         is_held = index.min(axis=0) >= 0

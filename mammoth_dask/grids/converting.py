@@ -22,7 +22,7 @@ from .layers import Layer
 from .layout import Layout
 from .openings import whole_columns
 from .positions import Placer
-from .scales import Places, Route, Scale, ThroughColumns, Way, route_of
+from .scales import Places, Route, Scale, ThroughColumns, Way, is_alike, route_of
 
 RowChoice = Callable[[Table], np.ndarray]
 
@@ -43,7 +43,7 @@ class Target(NamedTuple):
     def of(cls, frame: Frame, layers: Iterable[Layer], table: Table) -> "Target | None":
         for axis in frame.axes:
             if axis.levels:
-                scale = Scale(axis.name, axis.values, axis.levels.vertical, axis.column_in(table))
+                scale = Scale(axis.name, axis.values, axis.levels.vertical, axis.column_in(table), axis.levels.columns)
                 return cls(scale, axis.span[0], axis.cutoff.is_endless)
         for layer in layers:
             if layer.vertical:
@@ -85,22 +85,25 @@ def columns_to_convert(
 ) -> list[LevelColumn]:
     """Return those of the columns that may hold levels, in which alone some row gives its vertical position."""
     own = target.scale
-    others = [each for each in candidates if each.name != own.column and _is_another_measure(each, own.vertical)]
+    others = [each for each in candidates if each.name != own.column and _may_place(each, own.vertical)]
     if not others:
         return []
     combinations = set().union(*table.collect(partial(wanting.giving, others)))
     for names in sorted(combinations):
         _refuse_rivals([each for each in others if each.name in names], own.name)
     used = [each for each in others if any(each.name in names for names in combinations)]
-    return sorted(used, key=lambda each: each.kind is Upward.LENGTH)
+    if own.column is None and all(is_alike(each, own.vertical) for each in used):
+        return []  # if one of these could serve, it would be the target's own column
+    return sorted(used, key=lambda each: (each.kind is Upward.LENGTH, not is_alike(each, own.vertical)))
 
 
-def _is_another_measure(column: LevelColumn, vertical: Vertical) -> bool:
-    if column.kind is Upward.PRESSURE:
-        return vertical.measure != "pressure"
+def _may_place(column: LevelColumn, vertical: Vertical) -> bool:
+    """Tell whether a column's numbers are positions along such a coordinate, in the rows that give no other."""
     if column.kind is Upward.DEPTH:  # in the air, it is a depth in the soil or the snow
-        return vertical.measure != "length" and (vertical.ocean or vertical.measure is None)
-    return column.kind in HEIGHTS and vertical.measure != "length"
+        return vertical.ocean or vertical.measure is None
+    if vertical.ocean and vertical.measure == "length":  # there, a height is a wave's or a satellite's
+        return column.kind in (Upward.PRESSURE, Upward.LENGTH)
+    return column.kind in (Upward.PRESSURE, *HEIGHTS)
 
 
 def _refuse_rivals(columns: Sequence[LevelColumn], name: str) -> None:

@@ -131,23 +131,31 @@ class Grids:
         if not (len(table) and any(each.kind for each in self._matching.levels)):
             return table
         names = self.variables()
-        with_levels = [name for name in names if self._target(name)]
-        if names and not with_levels:
-            return table
-
-        on_main_grid = self.split(with_levels)[0][:1] if names else []
-        target = self._target(on_main_grid[0] if names else None)
+        target = self.target()
         if target is None:
             return table
+        with_levels = self._with_levels()
         at_surface = observing and partial(observing, frozenset(names) - set(with_levels))
         wanting = Wanting(target.scale.column, target.is_endless, at_surface)
         columns = columns_to_convert(table, target, self._matching.levels, wanting)
         if not columns:
             return table
 
-        conversion = Conversion.of(self.layout(on_main_grid, written=()), table, target, columns, wanting, sample)
+        conversion = Conversion.of(self.layout(with_levels[:1], written=()), table, target, columns, wanting, sample)
         self._converted |= conversion.described()
         return table.apply(conversion)
+
+    def target(self) -> Target | None:
+        """Return the vertical coordinate along which rows are placed on the main grid with levels, if there is one."""
+        if not self.variables():
+            return self._target(None)
+        with_levels = self._with_levels()
+        return self._target(with_levels[0]) if with_levels else None
+
+    def _with_levels(self) -> list[str]:
+        """List the variables in which rows are placed vertically, those of the main grid first."""
+        groups = self.split(name for name in self.variables() if self._target(name))
+        return [name for group in groups for name in group]
 
     def _target(self, name: str | None) -> Target | None:
         """Return the vertical coordinate along which rows are placed in a variable, or in a bare grid."""

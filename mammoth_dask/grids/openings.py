@@ -29,12 +29,12 @@ class Openings(NamedTuple):
         """Tell whether an axis is open. `may_be_endless` says that a column gives rows their own reach along it."""
         if axis.cutoff.is_endless:
             return not (axis.is_horizontal and (self.needs_distances or self.has_covariances))
-        if self.has_covariances:
-            return False
-        return (may_be_endless and not self.needs_distances) or (self.has_column_rows and axis.levels is not None)
+        if self.has_column_rows and axis.levels is not None:
+            return True
+        return may_be_endless and not (self.needs_distances or self.has_covariances)
 
     def of_layer(self, layer: Layer) -> bool:
-        return self.has_column_rows and layer.vertical is not None and not self.has_covariances
+        return self.has_column_rows and layer.vertical is not None
 
 
 def whole_columns(table: Table) -> np.ndarray:
@@ -53,11 +53,10 @@ def excused(table: Table, axis: Spatial, reach: np.ndarray | float) -> np.ndarra
 
 
 def refuse_unplaced_columns(table: Table, name: str, is_unplaced: np.ndarray) -> None:
-    """Refuse the rows of column operators that lack a position along a vertical that is not open."""
+    """Refuse the rows of column operators that lack a position along a vertical that is not open, as that of cells."""
     rows = whole_columns(table) & is_unplaced
     rule = (
-        f"this row of a column operator would act on all levels alike, which neither radius='cell' nor a covariance "
-        f"that falls off between levels allows. Give it a vertical position, or give a radius such as "
-        f"{{'horizontal': ..., {name!r}: np.inf}}"
+        f"this row of a column operator would act on all levels, but with radius='cell' a row covers one cell. Give "
+        f"it a vertical position, or drop the column {name!r}"
     )
     table.refuse(rows, name, np.broadcast_to(np.nan, len(table)), rule)

@@ -14,7 +14,7 @@ from ..observations.schema import LevelColumn, Upward
 from ..observations.table import Table
 from ..units import convert
 from .layout import Layout, placing
-from .levels import above_the_ground, counts_from, read_levels
+from .levels import above_the_ground, counts_from, matching_column, read_levels
 from .sea_pressure import depth_at, pressure_at
 
 _DECIBARS = re.compile(r"db|dbars?|decibars?", re.IGNORECASE)
@@ -29,6 +29,8 @@ class Scale(NamedTuple):
     values: xr.Variable
     vertical: Vertical
     column: str | None
+    aliases: tuple[str, ...] = ()
+    """The plain names, such as "altitude", that mean the same."""
 
     @property
     def unit(self) -> str | None:
@@ -37,6 +39,9 @@ class Scale(NamedTuple):
     @property
     def is_log(self) -> bool:
         return self.vertical.measure == "pressure" and not self.vertical.ocean
+
+    def loaded(self) -> "Scale":
+        return self._replace(values=self.values.compute())
 
     def read(self, table: Table) -> np.ndarray:
         """Return the rows' positions in the state's unit, and NaN for those that give none."""
@@ -119,7 +124,23 @@ class _StandardOcean(NamedTuple):
         return _in_the_standard_ocean(own, self.target, self.source, places.latitudes)
 
 
-Route = ThroughColumns | _StandardOcean
+class _Unchanged(NamedTuple):
+    """Takes a second column of the state's own measure, as when one system writes "height" and another "altitude"."""
+
+    source: Scale
+    target: Scale
+
+    @property
+    def described(self) -> str:
+        return "which measures the same"
+
+    def forward(self, given: np.ndarray, places: Places) -> np.ndarray:
+        return given
+
+    backward = forward
+
+
+Route = ThroughColumns | _StandardOcean | _Unchanged
 
 
 def _in_the_standard_ocean(values: np.ndarray, old: Scale, new: Scale, latitudes: np.ndarray) -> np.ndarray:
@@ -133,6 +154,8 @@ def _in_the_standard_ocean(values: np.ndarray, old: Scale, new: Scale, latitudes
 def route_of(layout: Layout, table: Table, own: Scale, dim: str, column: LevelColumn) -> Route:
     """Find how to convert one column to the measure `own` of the levels along `dim`, or refuse it."""
     what = _what(column, own.vertical)
+    if is_alike(column, own.vertical):
+        return _unchanged(table, own._replace(values=_a_profile(own.values, dim)), column, what)
     dims = layout.ds.variables[next(iter(layout.variables))].dims if layout.variables else tuple(layout.ds.dims)
     levels = counterpart(layout.meaning, what, dims, dim, layout.frame.place)
     if levels is None:
@@ -149,6 +172,24 @@ def route_of(layout: Layout, table: Table, own: Scale, dim: str, column: LevelCo
         dim=layout.dims.index(dim),
         may_be_above_ground=may_be_above_ground,
     )
+
+
+def is_alike(column: LevelColumn, vertical: Vertical) -> bool:
+    """Tell whether a column and a vertical coordinate are both pressures, or both lengths."""
+    return vertical.measure == ("pressure" if column.kind is Upward.PRESSURE else "length")
+
+
+def _unchanged(table: Table, own: Scale, column: LevelColumn, what: str) -> _Unchanged:
+    source = own._replace(column=column.name)
+    if what == "height":
+        _check_datum(table, column, source)
+    if column.kind not in own.aliases and not matching_column([column], own.name, own.values, own.vertical):
+        raise ValueError(
+            f"some rows have no {own.name!r} but a number in the column {column.name!r}, which may count from another "
+            f"zero. If it does not, put those numbers in the column {own.column or own.name!r}. If they are no "
+            f"positions, drop them"
+        )
+    return _Unchanged(source, own)
 
 
 def _a_profile(values: xr.Variable, dim: str) -> xr.Variable:

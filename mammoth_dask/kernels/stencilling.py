@@ -15,6 +15,7 @@ from .state import Sampler, Samplers
 from .stencils import (
     COLUMN_OF,
     Entries,
+    Held,
     StencilGrid,
     Stencils,
     Surface,
@@ -51,7 +52,7 @@ class StencilReader:
         self.surface = surface
         self._points: dict[bool, np.ndarray] = {}
         self._gathered: dict[tuple[str, bool], _Gathered] = {}
-        self._last_search: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        self._last_search: tuple[np.ndarray, Held] | None = None
 
     def row_bytes(self) -> int:
         """Return about the most that one row adds to a batch, beside the state at a point."""
@@ -62,8 +63,7 @@ class StencilReader:
                     at_a_point = variable.on_grid(self.sampler.state[name]).shape[len(variable.axes) :]
                     total += 8 * math.prod(at_a_point) * self.grid.shape[self.grid.levels]
         if self.surface is not None:
-            wide = self.stencils.take(self.stencils.is_wide)
-            total += _ENTRY_BYTES * int(self.surface.counts(wide.centres, wide.radii).max(initial=0))
+            total += _ENTRY_BYTES * int(self.surface.counts(self.stencils).max(initial=0))
         return total
 
     def columns(self, name: str, rows: slice) -> np.ndarray:
@@ -115,14 +115,14 @@ class StencilReader:
         without = [*surface.dims, self.grid.levels] if is_column else [*surface.dims]
         dims = [dim for dim in self._dims(name) if dim != location.vertical]
         points, weights = self.grid.corners(location, dims, without, level)
-        counts, places = self._search(rows)
-        entries = footprint_entries(surface, counts, places, points, weights)
+        held = self._search(rows)
+        entries = footprint_entries(surface, held, points, weights)
 
         gathered = self._gather(name, is_column)
         targets = np.arange(len(rows))
         if name not in surface.angles:
             return self._means(name, gathered, entries, targets, len(rows))
-        angles = np.repeat(surface.angles[name][places], points.shape[1])
+        angles = np.repeat(surface.angles[name][held.places], points.shape[1])
         eastward = self._means(name, gathered, entries, targets, len(rows), np.cos(angles))
         northward = self._means(name, gathered, entries, targets, len(rows), np.sin(angles))
         return eastward + 1j * northward
@@ -130,17 +130,13 @@ class StencilReader:
     def _dims(self, name: str) -> list[int]:
         return [dim for dim, axis in enumerate(self.sampler.variables[name].axes) if axis is not None]
 
-    def _search(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _search(self, rows: np.ndarray) -> Held:
         """Find the points of some footprints. All variables and levels of a batch ask for the same ones."""
         assert self.surface is not None
         last = self._last_search
         if last is None or not np.array_equal(last[0], rows):
-            stencils = self.stencils.take(rows)
-            is_wide = stencils.is_wide
-            counts = np.zeros(len(rows), np.int64)
-            counts[is_wide], places = self.surface.within(stencils.centres[is_wide], stencils.radii[is_wide])
-            last = self._last_search = rows, counts, places
-        return last[1:]
+            last = self._last_search = rows, self.surface.within(self.stencils.take(rows))
+        return last[1]
 
     def _means(
         self,

@@ -9,10 +9,11 @@ those indices, which is why the blocks change no bit.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -44,56 +45,6 @@ def distinct(*arrays: np.ndarray) -> np.ndarray:
     return numbers[np.diff(numbers, prepend=-1) > 0]
 
 
-@dataclass(frozen=True)
-class Surface:
-    """Some points of a grid's horizontal plane, in the order of their flat indices."""
-
-    dims: tuple[int, ...]
-    points: np.ndarray
-    """Their flat indices in the whole grid, with zero along all other dimensions."""
-    positions: np.ndarray
-    """A row for each point. On a sphere, that is a vector from its centre."""
-    areas: np.ndarray
-    angles: Mapping[str, np.ndarray]
-    """For each component of a wind on a turned grid, the angle from east to the grid's x at each point."""
-    periods: tuple[float, ...]
-    sphere: float
-    """The radius of the sphere, or 0 in the plane."""
-
-    def __sizeof__(self) -> int:
-        return sum(each.nbytes for each in (self.points, self.positions, self.areas, *self.angles.values()))
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_tree"}
-
-    def part(self, points: np.ndarray) -> "Surface":
-        """Return the surface of some of its points, given by their sorted flat indices."""
-        kept = np.searchsorted(self.points, points)
-        angles = {name: values[kept] for name, values in self.angles.items()}
-        return replace(self, points=points, positions=self.positions[kept], areas=self.areas[kept], angles=angles)
-
-    @cached_property
-    def _tree(self) -> cKDTree:
-        periods = np.array(self.periods)
-        wrapped = np.where(np.isfinite(periods), periods, 0) if np.isfinite(periods).any() else None
-        return cKDTree(self.positions, balanced_tree=False, boxsize=wrapped)
-
-    def counts(self, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
-        """Return the number of points within each footprint."""
-        return np.asarray(self._tree.query_ball_point(centres, self._chords(radii), return_length=True))
-
-    def within(self, centres: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the number of points within each footprint, and their places in the surface, one row after another."""
-        found = self._tree.query_ball_point(centres, self._chords(radii), return_sorted=True)
-        counts = np.fromiter(map(len, found), np.int64, len(found))
-        return counts, np.fromiter(chain.from_iterable(found), np.int64, counts.sum())
-
-    def _chords(self, radii: np.ndarray) -> np.ndarray:
-        if self.sphere:
-            radii = 2 * self.sphere * np.sin(np.minimum(radii / self.sphere, math.pi) / 2)
-        return radii * (1 + _ROUNDING)
-
-
 class Entries(NamedTuple):
     """The stencils of some rows. Row `i` has the entries `starts[i]:starts[i + 1]`."""
 
@@ -113,10 +64,13 @@ class Stencils:
     """The rows' positions, like those of the `Surface`."""
     angles: np.ndarray
     """The angle from east to the grid's x at each row."""
+    steps: np.ndarray
+    shares: np.ndarray
+    """On a moving grid, two columns: the steps on either side of a row, and their weights. Otherwise, one."""
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
-        return self.is_column, self.radii, self.centres, self.angles
+        return self.is_column, self.radii, self.centres, self.angles, self.steps, self.shares
 
     @property
     def is_wide(self) -> np.ndarray:
@@ -124,6 +78,124 @@ class Stencils:
 
     def take(self, rows: np.ndarray | slice) -> "Stencils":
         return Stencils(*(values[rows] for values in self.arrays))
+
+
+class Held(NamedTuple):
+    """The points that some footprints hold, one row after another."""
+
+    counts: np.ndarray
+    places: np.ndarray
+    """Their places in the `Surface`."""
+    weights: np.ndarray
+
+
+class _Search(NamedTuple):
+    """The footprints of some rows at one step. `sides` says which of a row's steps that is."""
+
+    rows: np.ndarray
+    sides: np.ndarray
+    places: np.ndarray
+    """Those of the step's points in the `Surface`."""
+    query: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Surface:
+    """Some points of a grid's horizontal plane, in the order of their flat indices. A moving grid has one each step."""
+
+    dims: tuple[int, ...]
+    """The horizontal dimensions, and those in `moving`."""
+    moving: tuple[int, ...]
+    """The dimensions along which the grid moves."""
+    points: np.ndarray
+    """Their flat indices in the whole grid, with zero along all other dimensions."""
+    steps: np.ndarray
+    """Their flat indices along `moving` alone."""
+    positions: np.ndarray
+    """A row for each point. On a sphere, that is a vector from its centre."""
+    areas: np.ndarray
+    angles: Mapping[str, np.ndarray]
+    """For each component of a wind on a turned grid, the angle from east to the grid's x at each point."""
+    periods: tuple[float, ...]
+    sphere: float
+    """The radius of the sphere, or 0 in the plane."""
+
+    def __sizeof__(self) -> int:
+        arrays = self.points, self.steps, self.positions, self.areas, *self.angles.values()
+        return sum(each.nbytes for each in arrays)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_trees"}
+
+    def part(self, points: np.ndarray) -> "Surface":
+        """Return the surface of some of its points, given by their sorted flat indices."""
+        kept = np.searchsorted(self.points, points)
+        return replace(
+            self,
+            points=points,
+            steps=self.steps[kept],
+            positions=self.positions[kept],
+            areas=self.areas[kept],
+            angles={name: values[kept] for name, values in self.angles.items()},
+        )
+
+    @cached_property
+    def _trees(self) -> dict[int, tuple[np.ndarray, cKDTree]]:
+        """For each step, the places of its points and a tree of them."""
+        periods = np.array(self.periods)
+        wrapped = np.where(np.isfinite(periods), periods, 0) if np.isfinite(periods).any() else None
+        trees = {}
+        for step in distinct(self.steps).tolist():
+            places = np.flatnonzero(self.steps == step)
+            trees[step] = places, cKDTree(self.positions[places], balanced_tree=False, boxsize=wrapped)
+        return trees
+
+    def _searches(self, stencils: Stencils) -> Iterator[_Search]:
+        """Yield the footprints that are looked for at each step."""
+        is_needed = stencils.is_wide[:, None] & (stencils.shares > 0)
+        for step, (places, tree) in self._trees.items():
+            rows, sides = np.nonzero(is_needed & (stencils.steps == step))
+            radii = stencils.radii[rows]
+            if self.sphere:
+                radii = 2 * self.sphere * np.sin(np.minimum(radii / self.sphere, math.pi) / 2)
+            query = partial(tree.query_ball_point, stencils.centres[rows], radii * (1 + _ROUNDING))
+            yield _Search(rows, sides, places, query)
+
+    def counts(self, stencils: Stencils) -> np.ndarray:
+        """Return the number of points within each footprint, at the step where it is largest."""
+        counts = np.zeros(stencils.steps.shape, np.int64)
+        for search in self._searches(stencils):
+            counts[search.rows, search.sides] = search.query(return_length=True)
+        return np.asarray(counts.max(axis=1))
+
+    def within(self, stencils: Stencils) -> Held:
+        """Find the points of each footprint. Between two steps it has those of both, or none if either has none."""
+        counts = np.zeros(stencils.steps.shape, np.int64)
+        places = [np.empty(0, np.int64)]
+        owners = [np.empty(0, np.int64)]  # flat indices in `counts`
+        for search in self._searches(stencils):
+            found = search.query(return_sorted=True)
+            lengths = np.fromiter(map(len, found), np.int64, len(found))
+            counts[search.rows, search.sides] = lengths
+            places.append(search.places[np.fromiter(chain.from_iterable(found), np.int64, lengths.sum())])
+            owners.append(np.repeat(search.rows * counts.shape[1] + search.sides, lengths))
+        all_places = np.concatenate(places)
+        if not self.moving:
+            return Held(counts[:, 0], all_places, self.areas[all_places])
+        return self._between_steps(stencils.shares, counts, all_places, np.concatenate(owners))
+
+    def _between_steps(self, shares: np.ndarray, counts: np.ndarray, places: np.ndarray, owners: np.ndarray) -> Held:
+        """Join each row's points at two steps, and give those of each step its share of the weight."""
+        is_whole = ((counts > 0) | (shares == 0)).all(axis=1)
+        order = np.argsort(owners, kind="stable")
+        order = order[is_whole.repeat(counts.shape[1])[owners[order]]]
+        places = places[order]
+        owners = owners[order]
+
+        areas = self.areas[places]
+        totals = np.bincount(owners, areas)[owners]
+        weights = np.divide(areas, totals, out=np.zeros_like(areas), where=totals > 0) * shares.ravel()[owners]
+        return Held(np.where(is_whole, counts.sum(axis=1), 0), places, weights)
 
 
 class StencilGrid(NamedTuple):
@@ -194,10 +266,8 @@ def cell_entries(points: np.ndarray, weights: np.ndarray) -> Entries:
     return Entries(np.arange(len(points) + 1) * points.shape[1], points.ravel(), weights.ravel())
 
 
-def footprint_entries(
-    surface: Surface, counts: np.ndarray, places: np.ndarray, points: np.ndarray, weights: np.ndarray
-) -> Entries:
-    """Return the stencils of footprints, given what `Surface.within` returns and the corners along other dimensions."""
-    all_points = surface.points[places, None] + np.repeat(points, counts, axis=0)
-    all_weights = surface.areas[places, None] * np.repeat(weights, counts, axis=0)
-    return Entries(cumulative(counts * points.shape[1]), all_points.ravel(), all_weights.ravel())
+def footprint_entries(surface: Surface, held: Held, points: np.ndarray, weights: np.ndarray) -> Entries:
+    """Return the stencils of footprints, given their points and the corners along the other dimensions."""
+    all_points = surface.points[held.places, None] + np.repeat(points, held.counts, axis=0)
+    all_weights = held.weights[:, None] * np.repeat(weights, held.counts, axis=0)
+    return Entries(cumulative(held.counts * points.shape[1]), all_points.ravel(), all_weights.ravel())

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..units import convert
+from ..units import MIXED, convert
 
 _ANGLES = ("latitude", "longitude")
+_UNDECLARED = "none"
 
 
 def with_unit_columns(frame: pd.DataFrame) -> pd.DataFrame:
@@ -50,28 +51,41 @@ def gathered_units(columns: Mapping[Any, Any], declared: Mapping[str, str]) -> t
 
         if name not in units and columns[name].dtype.kind in "iuf":
             _gather(columns, units, name, columns[label])
-        if isinstance(columns[label].dtype, pd.CategoricalDtype) or name == "value":
+        is_repeated = isinstance(columns[label].dtype, pd.CategoricalDtype) and MIXED not in units.get(name, "")
+        if is_repeated or name == "value":
             del columns[label]
     return columns, units
+
+
+def unit_of_rows(columns: Mapping[str, np.ndarray], name: str, unit: str | None) -> str | None:
+    """Return the unit of a column in some of a table's rows. It is the whole column's `unit`, unless that is mixed."""
+    labels = columns.get(f"{name}_units")
+    if labels is None or MIXED not in (unit or ""):
+        return unit
+    present = _present(labels[pd.notna(columns[name])])
+    return None if present in ([], [_UNDECLARED]) else MIXED.join(present)
+
+
+def _present(labels: np.ndarray | pd.Series) -> list[str]:
+    return [_UNDECLARED if pd.isna(label) else str(label) for label in pd.unique(labels)]
 
 
 def _gather(columns: dict[Any, Any], units: dict[str, str], name: str, labels: pd.Series) -> None:
     """Record in `units` the unit of the column `name`, from the `labels` of its rows.
 
-    Rows of several units are converted to the first. If they cannot be, the column gets a unit that is refused. Only
-    `value` keeps a unit for each row.
+    Rows of several units are converted to the first. If they cannot be, the column gets a `MIXED` unit, which is
+    refused wherever rows of both kinds are read. `value` always keeps a unit for each row.
     """
-    codes, kinds = pd.factorize(labels)
-    used_codes = pd.unique(codes[columns[name].notna()])
-    present = [str(kinds[code]) if code >= 0 else "none" for code in used_codes]
-    if present in ([], ["none"]):
+    present = _present(labels[columns[name].notna()])
+    if present in ([], [_UNDECLARED]):
         return
     if len(present) > 1 and name == "value":
         columns["units"] = columns["units"].fillna(labels.astype(object)) if "units" in columns else labels
         return
 
-    units[name] = " or ".join(present)
-    if len(present) > 1 and "none" not in present:
+    units[name] = MIXED.join(present)
+    if len(present) > 1 and _UNDECLARED not in present:
+        codes, kinds = pd.factorize(labels)
         with suppress(ValueError):
             columns |= _converted(columns, name, codes, kinds, target=present[0])
             units[name] = present[0]

@@ -177,7 +177,8 @@ class Routed:
         target = self.router.targets[grid]
         if not target.stencilled:
             return None
-        return target.stencilled.stencils(self.table, self.grids[grid].placed, target.sampling(self.table))
+        rows = self.grids[grid]
+        return target.stencilled.stencils(self.table, rows.placed, rows.location, target.sampling(self.table))
 
     def _footprint_sizes(self, stencils: Stencils, surface: Surface | None) -> np.ndarray:
         """Count the points of each row's footprint, the widest first, so that one past the limit is refused at once."""
@@ -188,7 +189,7 @@ class Routed:
         widest_first = np.argsort(-stencils.radii)[: np.count_nonzero(stencils.is_wide)]
         for start in range(0, len(widest_first), _COUNTED_ROWS):
             rows = widest_first[start : start + _COUNTED_ROWS]
-            counts[rows] = surface.counts(stencils.centres[rows], stencils.radii[rows])
+            counts[rows] = surface.counts(stencils.take(rows))
             row = rows[counts[rows].argmax()]
             if limit is not None and counts[row] > limit:
                 numbers, names = systems_of(self.table)

@@ -99,8 +99,8 @@ def _held(surface: Surface, stencils: Stencils, counts: np.ndarray) -> Surface:
     """Return the part of a surface that some footprints hold."""
     cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _PAIRS)) + 1
     is_held = np.zeros(len(surface.points), bool)
-    for centres, radii in zip(np.split(stencils.centres, cuts), np.split(stencils.radii, cuts)):
-        is_held[surface.within(centres, radii)[1]] = True
+    for rows in np.split(np.arange(len(counts)), cuts):
+        is_held[surface.within(stencils.take(rows)).places] = True
     return surface.part(surface.points[is_held])
 
 

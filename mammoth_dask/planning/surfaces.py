@@ -10,6 +10,8 @@ from ..conventions.angles import PLAIN_NAMES, unit_vectors
 from ..conventions.heading import heading_of, turn
 from ..conventions.quantities import period_of
 from ..geometry.grid import varying
+from ..geometry.irregular import Steps
+from ..geometry.locate import Location
 from ..grids.axes import Spatial
 from ..grids.layout import Layout
 from ..grids.positions import Placed
@@ -117,15 +119,23 @@ class Stencilled(NamedTuple):
         plane = Plane.of(layout)
         return cls(grid, plane, _surface_of(layout, plane, sampled, winds))
 
-    def stencils(self, table: Table, placed: Placed, sampling: np.ndarray) -> Stencils:
+    def stencils(self, table: Table, placed: Placed, location: Location, sampling: np.ndarray) -> Stencils:
         """Return what each row samples here. `sampling` marks the rows that need this grid."""
         columns = table.columns
         radii = np.where(sampling & ~placed.lost, columns.get(FOOTPRINT, np.nan), np.nan)
+        steps = np.zeros((len(table), 1), np.int64)
+        shares = np.ones((len(table), 1))
+        if self.surface and self.surface.moving:
+            between = Steps.of(location.brackets, self.surface.moving, self.grid.shape)
+            steps = np.column_stack([between.before, between.after])
+            shares = np.column_stack([1 - between.share, between.share])
         return Stencils(
             is_column=sampling & columns.get(WHOLE_COLUMN, False),
             radii=radii,
             centres=self.plane.positions(placed.coordinates) if self.plane else np.empty((len(table), 0)),
             angles=columns.get(ANGLE, np.zeros(len(table))),
+            steps=steps,
+            shares=shares,
         )
 
 
@@ -138,36 +148,49 @@ def _kind(axis: Spatial) -> str:
 def _surface_of(layout: Layout, plane: Plane, sampled: Sequence[str], winds: Sequence[str]) -> Surface:
     """Return all points of a grid's horizontal plane that have a position."""
     grid = layout.grid
-    dims = tuple(sorted({dim for number in plane.axes for dim in grid.spans[number]}))
-    shape = tuple(grid.shape[dim] for dim in dims)
-    positions = plane.positions(grid.coordinates)
-    for dim in set(varying(positions[..., 0])) - set(dims):
-        first = positions.take([0], axis=dim)
-        if not np.array_equal(np.broadcast_to(first, positions.shape), positions, equal_nan=True):
-            raise ValueError(
-                f"a footprint needs a grid that stays in place, but the positions of ds change along "
-                f"{layout.dims[dim]!r}: make one call for each, as with ds.isel({layout.dims[dim]}=[0])"
-            )
-        positions = first
+    across = sorted({dim for number in plane.axes for dim in grid.spans[number]})
+    positions, moving = _where_it_moves(plane.positions(grid.coordinates), across)
+    dims = sorted([*across, *moving])
+    shape = [grid.shape[dim] for dim in dims]
     positions = positions.reshape(*shape, -1)
 
-    index = np.zeros((len(grid.shape), math.prod(shape)), np.int64)
-    index[list(dims)] = np.indices(shape).reshape(len(dims), -1)
-    names = [layout.dims[dim] for dim in dims]
-    areas = areas_of(layout, sampled, plane.axes, names, positions, plane.is_sphere)
-    angles = {name: _angles(layout, name, names) for name in winds if name in sampled}
+    areas = np.empty(shape)
+    steps = np.empty(shape, np.int64)
+    names = [layout.dims[dim] for dim in across]
+    for number, step in enumerate(np.ndindex(*(grid.shape[dim] for dim in moving))):
+        at = dict(zip(moving, step))
+        own = tuple(at.get(dim, slice(None)) for dim in dims)
+        areas[own] = areas_of(layout, sampled, plane.axes, names, positions[own], plane.is_sphere)
+        steps[own] = number
+    angles = {name: _angles(layout, name, [layout.dims[dim] for dim in dims]) for name in winds if name in sampled}
 
+    index = np.zeros((len(grid.shape), math.prod(shape)), np.int64)
+    index[dims] = np.indices(shape).reshape(len(dims), -1)
     positions = positions.reshape(-1, positions.shape[-1])
     is_placed = np.isfinite(positions).all(axis=1)
     return Surface(
-        dims=dims,
+        dims=tuple(dims),
+        moving=tuple(moving),
         points=np.asarray(np.ravel_multi_index(tuple(index), grid.shape))[is_placed],
+        steps=steps.ravel()[is_placed],
         positions=positions[is_placed],
         areas=areas.ravel()[is_placed],
         angles={name: values.ravel()[is_placed] for name, values in angles.items() if values is not None},
         periods=plane.periods,
         sphere=EARTH_KM if plane.is_sphere else 0.0,
     )
+
+
+def _where_it_moves(positions: np.ndarray, across: Sequence[int]) -> tuple[np.ndarray, list[int]]:
+    """Return positions without their repeats, and the dimensions beside `across` along which they change."""
+    moving = []
+    for dim in sorted(set(varying(positions[..., 0])) - set(across)):
+        first = positions.take([0], axis=dim)
+        if np.array_equal(np.broadcast_to(first, positions.shape), positions, equal_nan=True):
+            positions = first
+        else:
+            moving.append(dim)
+    return positions, moving
 
 
 def _angles(layout: Layout, name: str, dims: Sequence[str]) -> np.ndarray | None:

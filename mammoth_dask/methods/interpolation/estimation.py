@@ -2,13 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import xarray as xr
 
 from ...core import updated
 from ...geometry.space import Space
+from ...grids.layout import Layout
 from ...grids.outputs import MARK, check_free
+from ...grids.positions import Placer
+from ...observations.table import WHOLE_COLUMN, Table
 from ...planning.schedule import Use
 from ..correcting import corrected_uses, corrections, is_known, refuse_apart, with_count
 from ..counting import counting
@@ -56,6 +61,7 @@ class Estimation(Analysis):
             use = self._aggregating(use, rows, target, with_error="error" in wanted)
             uses.append(counting(use, self.solver.max_observations) if "count" in wanted else use)
 
+        _refuse_mixed_levels(uses[0].layout, rows.table, name)
         space = uses[0].layout.grid.metric.space
         transition, estimator = self._transition_and_estimator(space, rows, name)
         buddy = self.keywords.buddy
@@ -85,3 +91,26 @@ class Estimation(Analysis):
         error = self._deviation(name, output).where(known).astype(analysis.dtype)
         unit = self.call.unit_of(name)
         return xr.Variable(error.dims, error.data, MARK | ({"units": unit} if unit else {}))
+
+
+def _refuse_mixed_levels(layout: Layout, table: Table, name: str) -> None:
+    """Refuse rows that act on all levels beside rows that act near their own.
+
+    The former would be fully correlated with rows at two distant levels, which are not correlated with each other.
+    """
+    is_endless = [axis.cutoff.is_endless for axis in layout.frame.axes] + [False] * len(layout.layers)
+    limited = [number for number, axis in enumerate(layout.grid.metric.axes) if axis.is_open and not is_endless[number]]
+    if WHOLE_COLUMN not in table.columns or not limited:
+        return
+    if len(set().union(*table.collect(partial(_lacking_levels, Placer.of(layout), limited)))) > 1:
+        raise ValueError(
+            f"some rows of {name!r} have a vertical position, and others have none and act on all levels, which no "
+            f"covariance that falls off between levels can join: give a position to all, or make a call for each kind"
+        )
+
+
+def _lacking_levels(placer: Placer, axes: Sequence[int], table: Table) -> set[bool]:
+    """Return True if some row has no position along these axes, and False if some row has."""
+    placed = placer.place(table)
+    lacks = np.isnan([placed.coordinates[number] for number in axes]).any(axis=0)
+    return set(np.unique(lacks[~placed.lost]).tolist())

@@ -212,7 +212,8 @@ def _is_network(layout: Layout, table: Table, terrain: Terrain | None) -> bool:
         positions.append(layout.ds.variables[terrain.ground])
     points_move = any(each.sizes.get(dim, 1) > 1 for each in positions for dim in dims)
     steps = math.prod(layout.ds.sizes[dim] for dim in dims)
-    if steps < 2 or len(table) < 2 or points_move:
+    rows_span_layers = any(axis.layer and axis.is_open for axis in layout.grid.metric.axes)
+    if steps < 2 or len(table) < 2 or points_move or rows_span_layers:
         return False
     return all(table.collect(partial(_reports_often, Placer.of(layout), steps)))
 

@@ -5,6 +5,12 @@ from ...kernels.stencils import ANGLE
 QUANTITY = "_quantity"
 """The number of what each row measures."""
 
+OBSERVED = "_observed"
+"""In place of the column `variable`, the name of what each row measures, where a system has an operator of its own."""
+
+LEVEL = "_level"
+"""For an operator that reads it, the row's position along the state's vertical coordinate."""
+
 GIVEN = "_prior"
 """The priors that were computed elsewhere."""
 

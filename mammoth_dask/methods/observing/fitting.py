@@ -1,28 +1,25 @@
-"""Fit a call's operators to its state and its table: what each one sees, in which units, and through which stencil."""
+"""Fit a call's operators to its state and its table: the units of their inputs, and their footprints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...functions.preparing import may_read, prepare
-from ...functions.reading import names_read
+from ...functions.preparing import prepare
 from ...observations.schema import angle_columns, angle_unit, degrees
 from ...observations.table import Table
+from ...observations.unit_columns import unit_of_rows
 from ...units import check_known, convert
 from .call import Call
 from .columns import QUANTITY
 from .footprints import footprint_of, with_footprints
 from .instruments import Conversion, Instrument, naming, systems_in
-from .operator import ALL_OTHERS, Operator, sources_of
-from .whole_columns import along_columns, is_placed_coordinate, shared_profiles
-from .winds import pair_of
+from .operator import Operator, sources_of
+from .view import view_of
 
 _POSITION = {"latitude": "_latitude", "longitude": "_longitude"}
 """The columns that hold a row's position in degrees, for an operator that asks for it."""
-_SMALL_PARAMETER = 2**12
-"""A parameter of at most so many numbers is sampled for any operator that could read it."""
 
 
 class Fitted(NamedTuple):
@@ -45,10 +42,12 @@ def fitted(
     """
     instruments = {}
     footprints = {}
+    examples = table.in_memory()
     for number, (name, given) in operators.items():
         operator = given if isinstance(given, Operator) else Operator(given)
-        with naming(partial(_systems_of_quantity, name, number, table)):
-            instruments[number] = _instrument(call, table, name, operator, winds, one_for_one)
+        rows = examples.take(np.flatnonzero(examples.columns[QUANTITY] == number))
+        with naming(partial(systems_in, name, rows)):
+            instruments[number] = _instrument(call, rows, name, operator, winds, one_for_one)
             if operator.footprint is not None:
                 footprints[number] = footprint_of(call, table, name, operator.footprint)
 
@@ -61,61 +60,33 @@ def fitted(
     return Fitted(instruments, table)
 
 
-def _systems_of_quantity(name: str | None, number: int, table: Table) -> list[str]:
-    examples = table.in_memory()
-    return systems_in(name, examples.take(np.flatnonzero(examples.columns[QUANTITY] == number)))
-
-
 def _instrument(
-    call: Call, table: Table, name: str | None, operator: Operator, winds: tuple[str, ...], one_for_one: bool
+    call: Call, rows: Table, name: str | None, operator: Operator, winds: tuple[str, ...], one_for_one: bool
 ) -> Instrument:
+    """Fit one operator, given its own rows of the table."""
     reads = sources_of(operator.reads)
     columns = sources_of(operator.columns)
     for _, unit in [(None, operator.units), *reads.values(), *columns.values()]:
         check_known(unit)
 
-    profiles, coordinates = along_columns(call) if operator.column else ({}, [])
-    declared = [source for source, _ in reads.values()]
-    coordinates += [each for each in declared if is_placed_coordinate(call, each)]
-    parameters = [each for each in call.parameters if each in declared or _is_shown(call, operator, each)]
-    offered = list(dict.fromkeys([*call.on_grid, *coordinates, *parameters, *profiles]))
-
-    seen = _seen(call, operator, offered)
-    seen |= {other for each in seen for other in pair_of(each, winds)}
-    visible = [each for each in offered if each in seen and each not in profiles]
-    shared = shared_profiles({each: values for each, values in profiles.items() if each in seen}, call.member)
-
+    view = view_of(call, operator, winds)
     variables = {}
     for each, (source, wanted) in reads.items():
-        if source not in visible and source not in shared:
-            others = [name for name in offered if name != source]
-            raise ValueError(f"it reads {source!r}, which ds does not have on its grid: ds has {others}")
-        unit = profiles[source].attrs.get("units") if source in profiles else call.unit_of(source)
-        variables[each] = _checked(Conversion(source, unit, wanted))
+        variables[each] = _checked(Conversion(source, view.unit_of(call, source), wanted))
 
     return Instrument(
         function=prepare(operator.function, "operator"),
         name=name,
-        visible=tuple(visible),
+        visible=view.sampled,
+        needed=view.needed,
         units=operator.units,
         is_column=bool(operator.column),
-        profiles=shared,
+        has_stencil=operator.has_stencil,
+        coordinates=view.coordinates,
         variables=variables,
-        columns={each: _column(table, source, wanted) for each, (source, wanted) in columns.items() if len(table)},
+        columns={each: _column(rows, source, wanted) for each, (source, wanted) in columns.items() if len(rows)},
         result=_to_corrected(call, name, operator.units) if one_for_one else None,
     )
-
-
-def _seen(call: Call, operator: Operator, offered: Sequence[str]) -> set[str]:
-    """Return what an operator can read of all that is offered. Stencils are large, so no more than that is fetched."""
-    if operator.reads and ALL_OTHERS not in operator.reads:
-        return {source for source, _ in sources_of(operator.reads).values()}
-    has_stencil = operator.column or operator.footprint is not None
-    read = names_read(operator.function) if has_stencil and not operator.reads else None
-    # If it reads a name that is not there, the error should list all that are.
-    if read and read <= set(offered) and read & set(call.on_grid):
-        return set(read)
-    return set(offered)
 
 
 def _to_corrected(call: Call, name: str | None, units: str | None) -> Conversion | None:
@@ -130,14 +101,6 @@ def _to_corrected(call: Call, name: str | None, units: str | None) -> Conversion
     return None if factor == 1 else Conversion(name, units, own)
 
 
-def _is_shown(call: Call, operator: Operator, parameter: str) -> bool:
-    """Tell whether to sample a parameter. Every block holds it whole, so a large one must be named in the function."""
-    read = names_read(operator.function)
-    if read is not None:
-        return parameter in read
-    return call.ds.variables[parameter].size <= _SMALL_PARAMETER or may_read(operator.function, parameter)
-
-
 def _checked(conversion: Conversion) -> Conversion:
     convert(0.0, conversion.unit, conversion.wanted, what=repr(conversion.source))
     return conversion
@@ -147,7 +110,7 @@ def _column(table: Table, name: str, wanted: str | None) -> Conversion:
     if name in _POSITION and angle_columns(table):
         return _checked(Conversion(_POSITION[name], "degrees", wanted))
     column = table.require([name], "for it to read")
-    return _checked(Conversion(column, angle_unit(table, column), wanted))
+    return _checked(Conversion(column, unit_of_rows(table.columns, column, angle_unit(table, column)), wanted))
 
 
 def _with_position(columns: tuple[str, str], table: Table) -> Table:

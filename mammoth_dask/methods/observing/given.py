@@ -11,7 +11,7 @@ from ...units import convert
 from .columns import FAILED_BUDDIES, GIVEN, QUANTITY, SAMPLED, WAS_OUTLIER
 from .control import BUDDY, OUTLIER
 from .keywords import ObservingKeywords
-from .measurements import Numbering, Quantity, numbered
+from .measurements import Numbering, Quantity, naming_column, numbered
 
 WITH_PRIORS = "_given"
 """The quantity of the rows that a filter takes with their priors alone."""
@@ -66,7 +66,7 @@ def numbered_beside_priors(table: Table, variable: str | None, choices: Sequence
     A row that has no prior and names an unknown variable is left among those, and is later dropped for that.
     """
     rows = np.flatnonzero(table.columns[SAMPLED])
-    column = table.find("variable") if variable is None else None
+    column = naming_column(table, variable)
     if column:
         known = {name.casefold() for name in choices}
         rows = rows[np.array([str(label).casefold() in known for label in table.columns[column][rows]], bool)]

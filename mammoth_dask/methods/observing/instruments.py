@@ -16,6 +16,7 @@ from ...observations.columns import as_column, first_known
 from ...observations.table import Table
 from ...planning.routing import systems_of
 from ...units import convert
+from .coordinates import Coordinate, Samples
 from .measurements import Quantity
 
 _MOST_NAMED = 3
@@ -32,18 +33,6 @@ class Conversion(NamedTuple):
         return convert(values, self.unit, self.wanted, what=repr(self.source))
 
 
-class Profile(NamedTuple):
-    """A coordinate of the levels that all columns and all members share."""
-
-    values: np.ndarray
-    has_members: bool
-    """Whether the state has a copy for each member, as the operator then gets."""
-
-    def for_rows(self, count: int, members: tuple[int, ...]) -> np.ndarray:
-        leading = (count, *members) if self.has_members else (count,)
-        return np.broadcast_to(self.values, (*leading, *self.values.shape)).copy()
-
-
 @dataclass(frozen=True)
 class Instrument:
     """An operator, fitted to the state and the table of one call."""
@@ -53,11 +42,15 @@ class Instrument:
     """Its key in the mapping of operators, if it has one."""
     visible: tuple[str, ...]
     """The variables and coordinates that are sampled for it."""
+    needed: tuple[str, ...]
+    """Those of them that it reads, as far as is known."""
     units: str | None = None
     """The unit of its result."""
     is_column: bool = False
-    profiles: Mapping[str, Profile] = field(default_factory=dict)
-    """The coordinates of the levels that are the same in every column."""
+    has_stencil: bool = False
+    """Whether it has a column or a footprint."""
+    coordinates: Mapping[str, Coordinate] = field(default_factory=dict)
+    """The coordinates of the levels that it sees, where those are not sampled."""
     variables: Mapping[str, Conversion] = field(default_factory=dict)
     columns: Mapping[str, Conversion] = field(default_factory=dict)
     """The inputs that are converted or renamed, by the name that the function reads."""
@@ -76,23 +69,26 @@ class Instrument:
         def describe(item: int) -> str:
             return f"the value {obs.value[rows[item]]}"
 
-        arguments = Argument(self._state(state, rows, members)), Argument(self._obs(obs, rows))
+        arguments = Argument(self._state(state, obs, rows, members)), Argument(self._obs(obs, rows))
         batch = Batch("operator", len(rows), arguments, describe)
         why = "one value for each member" if members else "one value"
         with naming(lambda: self._systems(obs, rows)):
             priors = call(self.function, batch, members, why)
         return self.result(priors) if self.result else priors
 
-    def _state(self, state: Lazy, rows: np.ndarray, members: tuple[int, ...]) -> Lazy:
+    def _state(self, state: Lazy, obs: Lazy, rows: np.ndarray, members: tuple[int, ...]) -> Lazy:
+        def sample(name: str) -> np.ndarray:
+            return np.asarray(state[prefix + name][rows])
+
         def read(name: str) -> np.ndarray:
             conversion = self.variables.get(name, Conversion(name))
-            if conversion.source in self.profiles:
-                return conversion(self.profiles[conversion.source].for_rows(len(rows), members))
-            return conversion(state[prefix + conversion.source][rows])
+            if conversion.source in self.coordinates:
+                return conversion(self.coordinates[conversion.source](Samples(sample, obs, rows, members)))
+            return conversion(sample(conversion.source))
 
         prefix = COLUMN_OF if self.is_column else ""
         sampled = [name for name in self.visible if prefix + name in state]
-        return Lazy(dict.fromkeys([*sampled, *self.profiles, *self.variables]), read)
+        return Lazy(dict.fromkeys([*sampled, *self.coordinates, *self.variables]), read)
 
     def _obs(self, obs: Lazy, rows: np.ndarray) -> Lazy:
         def read(name: str) -> np.ndarray:

@@ -11,7 +11,7 @@ from ...observations.errors import check_errors
 from ...observations.table import NO_ERROR, NO_VALUE, Table
 from ...planning.routing import systems_of
 from ...units import convert
-from .columns import QUANTITY
+from .columns import OBSERVED, QUANTITY
 from .keywords import ObservingKeywords
 
 
@@ -34,12 +34,20 @@ class Numbering(NamedTuple):
     numbers: np.ndarray
 
 
+def naming_column(table: Table, variable: str | None) -> str | None:
+    """Return the column that names what each row observes, unless the keyword `variable` does."""
+    if OBSERVED in table.columns:
+        return OBSERVED
+    return table.find("variable") if variable is None else None
+
+
 def numbered(table: Table, variable: str | None, choices: Sequence[str]) -> Numbering:
     """Find which of `choices` each row observes."""
-    column = table.find("variable") if variable is None else None
+    column = naming_column(table, variable)
     if column is not None and len(table):
         codes, labels = pd.factorize(table.columns[column], use_na_sentinel=False)
-        found = [_choose(label, choices, f"the column {column!r} of observations holds") for label in labels]
+        where = "a row observes" if column == OBSERVED else f"the column {column!r} of observations holds"
+        found = [_choose(label, choices, where) for label in labels]
         names = tuple(dict.fromkeys(found))
         return Numbering(names, np.array([names.index(name) for name in found])[codes])
 

@@ -95,6 +95,11 @@ class Operator(Described):
                 f"Leave it out, and declare the unit of the table's values instead"
             )
 
+    @property
+    def has_stencil(self) -> bool:
+        """Whether it samples more than the corners of a row's cell."""
+        return bool(self.column) or self.footprint is not None
+
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
 

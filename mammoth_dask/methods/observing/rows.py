@@ -17,6 +17,7 @@ from .background import BackgroundError
 from .call import Call, SampledFor
 from .columns import GIVEN, IS_MONITORED, QUANTITY, READ_BY_TRIGGERS, SAMPLED
 from .control import QualityControl
+from .coordinates import OwnLevel, with_own_levels
 from .fitting import fitted
 from .instruments import Instrument
 from .keywords import ObservingKeywords
@@ -26,6 +27,7 @@ from .priors import Priors, Source
 from .roster import Roster
 from .slips import with_fill_values
 from .surface import with_surface_rows
+from .systems import with_systems_operators
 from .terrain import Lapse, with_elevations
 from .whole_columns import with_whole_columns
 from .winds import Compass, checked_winds, pair_of, refuse_unrotated, refuse_unturned_inputs, with_angles
@@ -131,6 +133,7 @@ def measured_rows(call: Call, table: Table, keywords: ObservingKeywords, needs: 
     operators = _operators(keywords, needs)
     stands_alone = prior is not None and not (needs.one_for_one and needs.choices)
     numbering = _numbering(keywords, needs, operators, stands_alone)
+    table = with_systems_operators(table, keywords, needs.one_for_one)
 
     members = (call.ds.sizes[call.member],) if call.member else ()
     if members and not stands_alone:
@@ -154,7 +157,7 @@ def measured_rows(call: Call, table: Table, keywords: ObservingKeywords, needs: 
     named = {number: (_key(keywords, names[number]), operators[names[number]]) for number in operated}
     instruments, table = fitted(call, table, named, winds, needs.one_for_one)
     table = with_whole_columns(table, instruments, keywords)
-    table = with_surface_rows(call, table, {name: names.index(name) for name in direct}, needs.choices or call.on_grid)
+    table = _with_vertical_positions(call, table, {name: names.index(name) for name in direct}, instruments, needs)
 
     prior_unit = given.unit_of_priors(table, prior)
     quantities = tuple(_quantity(call, name, name in direct, prior_unit, stands_alone) for name in names)
@@ -171,6 +174,8 @@ def measured_rows(call: Call, table: Table, keywords: ObservingKeywords, needs: 
         refuse_unrotated(call, table, unrotated, keywords, numbers=[names.index(name) for name in unrotated])
         for number, instrument in instruments.items():
             declared = [each.source for each in instrument.variables.values()]
+            if instrument.has_stencil and instrument.needed == (names[number],):
+                declared.append(names[number])  # the rows observe that very variable, only over more points
             read = [name for name in declared if name in call.on_grid and name not in winds]
             refuse_unturned_inputs(call, table, read, number, instrument.name)
 
@@ -178,7 +183,7 @@ def measured_rows(call: Call, table: Table, keywords: ObservingKeywords, needs: 
     if keywords.lapse_rate:
         lapse = Lapse.of(call, table, keywords, quantities)
         unit = call.unit_of(lapse.ground)
-        table = table.apply(partial(with_elevations, column=keywords.elevation_column, unit=unit))
+        table = table.apply(partial(with_elevations, column=keywords.elevation_column, unit=unit, rates=lapse.rates))
 
     control = QualityControl(
         quantities=quantities,
@@ -189,6 +194,17 @@ def measured_rows(call: Call, table: Table, keywords: ObservingKeywords, needs: 
         lapse=lapse,
     )
     return MeasuredRows(table, Priors(sources, members, winds, lapse), control)
+
+
+def _with_vertical_positions(
+    call: Call, table: Table, direct: Mapping[str, int], instruments: Mapping[int, Instrument], needs: Needs
+) -> Table:
+    """Place the rows that give no position along the state's vertical coordinate, and show operators where all lie."""
+    read = {number: each.needed for number, each in instruments.items() if not each.is_column}
+    table = with_surface_rows(call, table, direct, read, needs.choices or call.on_grid)
+    coordinates = [coordinate for each in instruments.values() for coordinate in each.coordinates.values()]
+    target = call.source.target() if any(isinstance(each, OwnLevel) for each in coordinates) else None
+    return table.apply(partial(with_own_levels, target.scale.loaded())) if target else table
 
 
 def _operators(keywords: ObservingKeywords, needs: Needs) -> dict[str, Any]:
@@ -273,6 +289,8 @@ def _sources(table: Table, names: Sequence[str], instruments: Mapping[int, Instr
 
 def _check_observable(call: Call, table: Table, keywords: ObservingKeywords, name: str) -> None:
     """Refuse to compare rows with a variable that is no one plain number at their place."""
+    if name in call.parameters:
+        _refuse_entries(call, name)
     extra = [dim for dim in call.source.extra_dims(name) if dim != call.member and call.ds.sizes[dim] > 1]
     if extra:
         call.source.refuse_doubtful(name)  # without true positions, a dimension may only seem to be extra
@@ -284,6 +302,17 @@ def _check_observable(call: Call, table: Table, keywords: ObservingKeywords, nam
         )
     declared = attributes_of(table, value_column(table, keywords)) if table.find("variable") is None else {}
     refuse_direction(name, declared | call.ds.variables[name].attrs)
+
+
+def _refuse_entries(call: Call, name: str) -> None:
+    """Refuse to observe a parameter by name if each member has several numbers for it."""
+    time = call.trajectory and call.trajectory.clock.dim
+    for dim, size in call.ds.variables[name].sizes.items():
+        if size > 1 and dim not in (call.member, time):
+            raise ValueError(
+                f"the observed parameter {name!r} has {size} entries along {dim!r}, and a row can be compared with "
+                f"only one: give it an operator that picks the row's entry from state.{name}"
+            )
 
 
 def refuse_direction(name: str, attrs: Mapping[str, object]) -> None:

@@ -16,7 +16,7 @@ from .columns import QUANTITY, SAMPLED
 class _SurfaceRows(NamedTuple):
     """Marks the rows that lie at the surface.
 
-    Such a row has no vertical position. It either observes a variable without levels, or has an operator or a prior
+    Such a row has no vertical position. It either reads only variables without levels, or has an operator or a prior
     and is of a kind (a name in the `variable` column) none of whose rows has a vertical position.
     """
 
@@ -24,6 +24,8 @@ class _SurfaceRows(NamedTuple):
     """The table's vertical column."""
     direct: Mapping[str, int]
     """The quantity of each variable that is observed without an operator."""
+    operated: Sequence[int]
+    """The quantities whose operators read only variables without levels."""
     with_levels: frozenset[str]
     without_levels: frozenset[str]
     is_endless: bool
@@ -39,6 +41,7 @@ class _SurfaceRows(NamedTuple):
             return lacking
         quantities = table.columns[QUANTITY]
         rows = np.isin(quantities, [number for name, number in self.direct.items() if name in self.without_levels])
+        rows |= np.isin(quantities, self.operated)
 
         kinds = table.find("variable")
         if kinds:
@@ -51,15 +54,18 @@ class _SurfaceRows(NamedTuple):
         return np.asarray(rows & lacking)
 
 
-def with_surface_rows(call: Call, table: Table, direct: Mapping[str, int], choices: Sequence[str]) -> Table:
+def with_surface_rows(
+    call: Call, table: Table, direct: Mapping[str, int], read: Mapping[int, Sequence[str]], choices: Sequence[str]
+) -> Table:
     """Add the column `SURFACE`, which holds the surface level's vertical coordinate in each surface row.
 
     Rows that give a height beside pressures, or the reverse, are converted first, and so are no surface rows.
 
-    `direct` gives the quantity of each variable that is observed without an operator. `choices` are all the variables
-    that could be observed.
+    `direct` gives the quantity of each variable that is observed without an operator, and `read` what each operator
+    of points reads. `choices` are all the variables that could be observed.
     """
-    table = call.source.with_converted_levels(table, call.options.sample, partial(_observing, direct))
+    on_grid = {number: set(names).intersection(call.on_grid) for number, names in read.items()}
+    table = call.source.with_converted_levels(table, call.options.sample, partial(_observing, direct, on_grid))
     verticals = {}
     for name in dict.fromkeys([*direct, *choices]):
         frame = call.source.frame_of(name)
@@ -71,7 +77,14 @@ def with_surface_rows(call: Call, table: Table, direct: Mapping[str, int], choic
     name, axis = next(iter(verticals.items()))
     with_levels = frozenset(each for each, own in verticals.items() if own.span[0] in call.ds.variables[each].dims)
     without_levels = frozenset(verticals) - with_levels
-    surface_rows = _SurfaceRows(axis.column_in(table), direct, with_levels, without_levels, axis.cutoff.is_endless)
+    surface_rows = _SurfaceRows(
+        column=axis.column_in(table),
+        direct=direct,
+        operated=_reading_only(without_levels, on_grid),
+        with_levels=with_levels,
+        without_levels=without_levels,
+        is_endless=axis.cutoff.is_endless,
+    )
     if not surface_rows(table).any():
         return table
 
@@ -83,10 +96,17 @@ def with_surface_rows(call: Call, table: Table, direct: Mapping[str, int], choic
     return table.apply(partial(_with_surface, surface_rows, Placer.of(layout), layout.dims.index(axis.span[0]), level))
 
 
-def _observing(direct: Mapping[str, int], names: frozenset[str], table: Table) -> np.ndarray:
-    """Mark the rows that observe one of some variables: directly, or by an operator or a prior under its name."""
+def _reading_only(names: frozenset[str], read: Mapping[int, set[str]]) -> list[int]:
+    return [number for number, own in read.items() if own and own <= names]
+
+
+def _observing(
+    direct: Mapping[str, int], read: Mapping[int, set[str]], names: frozenset[str], table: Table
+) -> np.ndarray:
+    """Mark the rows that observe only some variables: directly, by an operator, or by a prior under such a name."""
     quantities = table.columns[QUANTITY]
     rows = np.isin(quantities, [number for name, number in direct.items() if name in names])
+    rows |= np.isin(quantities, _reading_only(names, read))
     kinds = table.find("variable")
     if kinds:
         rows |= pd.Series(table.columns[kinds]).isin(names).to_numpy() & ~np.isin(quantities, list(direct.values()))

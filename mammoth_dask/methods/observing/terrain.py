@@ -8,11 +8,14 @@ import xarray as xr
 
 from ...functions.arguments import Lazy
 from ...observations.table import Table
+from ...observations.unit_columns import unit_of_rows
 from ...units import convert
 from .call import Call
 from .columns import ELEVATION, QUANTITY, SAMPLED
 from .keywords import ObservingKeywords
 from .measurements import Quantity
+
+_PURPOSE = "of elevations; name it with elevation=(variable, column)"
 
 
 class Lapse(NamedTuple):
@@ -94,9 +97,15 @@ def check_one_number(call: Call, table: Table, keyword: str, name: str, but_memb
 
 def elevations_of(table: Table, column: str, unit: str | None) -> np.ndarray:
     """Return the stations' elevations in `unit`, which is that of the state's."""
-    column = table.require([column], "of elevations; name it with elevation=(variable, column)")
-    return convert(table.numbers(column), table.units.get(column), unit, what=f"the column {column!r}")
+    column = table.require([column], _PURPOSE)
+    given = unit_of_rows(table.columns, column, table.units.get(column))
+    return convert(table.numbers(column), given, unit, what=f"the column {column!r}")
 
 
-def with_elevations(table: Table, column: str, unit: str | None) -> Table:
-    return table.assign(**{ELEVATION: elevations_of(table, column, unit)})
+def with_elevations(table: Table, column: str, unit: str | None, rates: Sequence[float]) -> Table:
+    """Add the elevations of the rows whose quantity has a lapse rate. To others, that column may be a beam's angle."""
+    table.require([column], _PURPOSE)
+    rows = np.flatnonzero(np.array(rates)[table.columns[QUANTITY]])
+    elevations = np.full(len(table), np.nan)
+    elevations[rows] = elevations_of(table.take(rows), column, unit)
+    return table.assign(**{ELEVATION: elevations})
