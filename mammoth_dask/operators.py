@@ -60,7 +60,7 @@ def radial_wind(
     fall_speed : str or callable, optional
         How fast the rain or snow falls through the air, in m/s and positive downwards.
     azimuth, elevation : str
-        The columns of the beam's angles, in degrees. Rename the second if the table has stations' elevations too.
+        The columns of the beam's angles, in degrees.
     flat : bool
         Take `azimuth` and `elevation` as the beam's direction at the gate. By default they are those at the antenna,
         and are followed round the Earth, which needs each row's range and latitude.

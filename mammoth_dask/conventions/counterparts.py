@@ -60,9 +60,8 @@ def _names(meaning: Meaning, what: str, dim: str) -> Iterator[str]:
         declared = [name for name, values in fitting.items() if values.attrs.get("standard_name") == standard_name]
         yield from _only_one(declared, what)
 
-    terms = {
-        name for formula in meaning.formulas for name in formula.terms.values()
-    }  # such as WRF's P, which is a part
+    # A formula's term, such as WRF's P, is only a part.
+    terms = {name for formula in meaning.formulas for name in formula.terms.values()}
     undeclared = [name for name, values in fitting.items() if values.attrs.get("standard_name", "unknown") == "unknown"]
     yield from _only_one(
         [name for name in undeclared if _USUAL_NAMES[what].fullmatch(name) and name not in terms], what

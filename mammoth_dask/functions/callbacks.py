@@ -18,7 +18,7 @@ def call(function: Function, batch: Batch, shape: tuple[int, ...], why: str) -> 
         raise TypeError(f"{batch.role} returned {came}; expected a number or an array of numbers: {why}")
 
     result = fields[batch.role]
-    if result.shape[1:] != shape and _without_ones(result.shape[1:]) != shape:
+    if _without_ones(result.shape[1:]) != _without_ones(shape):
         raise ValueError(f"{batch.role} returned the shape {result.shape[1:]} for each entry; expected {shape}, {why}")
     return np.ascontiguousarray(result, float).reshape(len(result), *shape)
 

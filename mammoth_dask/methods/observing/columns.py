@@ -1,6 +1,7 @@
 """The columns that *observe* adds to a table. Their names begin with an underscore, so users never see them."""
 
 from ...kernels.stencils import ANGLE
+from ...observations.table import SAMPLED
 
 QUANTITY = "_quantity"
 """The number of what each row measures."""
@@ -13,9 +14,6 @@ LEVEL = "_level"
 
 GIVEN = "_prior"
 """The priors that were computed elsewhere."""
-
-SAMPLED = "_sampled"
-"""Beside such priors, whether a row needs one from the state all the same."""
 
 WAS_OUTLIER = "_was_outlier"
 FAILED_BUDDIES = "_failed_buddies"

@@ -18,7 +18,7 @@ def with_systems_operators(table: Table, keywords: ObservingKeywords, one_for_on
     examples = table.in_memory()
     systems = _distinct(examples.columns[str(table.find("system"))])
     variables = _distinct(_variables(keywords.variable, examples))
-    keys = [key for key in keywords.operator if key.casefold() in systems - variables]
+    keys = [key for key in map(str, keywords.operator) if key.casefold() in systems - variables]
     if not keys:
         return table
     if one_for_one:
@@ -42,4 +42,5 @@ def _with_observed(variable: str | None, keys: Collection[str], table: Table) ->
     systems = table.columns[str(table.find("system"))]
     codes, labels = pd.factorize(systems, use_na_sentinel=False)
     has_operator = np.array([str(label).casefold() in keys for label in labels], bool)[codes]
-    return table.assign(**{OBSERVED: np.where(has_operator, systems, _variables(variable, table))})
+    variables = _variables(variable, table)
+    return table.assign(**{OBSERVED: np.where(has_operator | pd.isna(variables), systems, variables)})

@@ -30,6 +30,11 @@ class View(NamedTuple):
             return self.coordinates[name].unit
         if name in self.sampled:
             return call.unit_of(name)
+        if any(name in formula.names for formula in call.source.meaning.formulas):
+            raise ValueError(
+                f"it reads {name!r}, which a formula gives on the levels of ds. Columns have that if ds has all its "
+                f"terms, and a point has it if the radius has the entry {name!r} too"
+            )
         others = [each for each in self.offered if each != name]
         raise ValueError(f"it reads {name!r}, which ds does not have on its grid: ds has {others}")
 
