@@ -18,14 +18,14 @@ from ..graph.building import Graph, Triggers
 from ..graph.tasks import gather
 from ..kernels.transitions import Transitions
 from ..observations.partitions import LazyTable, TableBatch
-from ..observations.table import WHOLE_COLUMN, Table
+from ..observations.table import SAMPLED, WHOLE_COLUMN, Table
 from ..planning.routing import Routed, Router
 from ..planning.schedule import InMemory, OnWorkers, Use, make_schedule
 from ..planning.verdicts import as_judged
 from ..warning import collected_warnings
 from .observing.buddies import BuddyCheck, has_place
 from .observing.call import Call
-from .observing.columns import QUANTITY, SAMPLED
+from .observing.columns import QUANTITY
 from .observing.control import BUDDY, REASONS, QualityControl
 from .observing.priors import Priors
 from .observing.rows import MeasuredRows

@@ -15,14 +15,13 @@ from ...docstrings import shares_keywords
 from ...functions.arguments import Fields, Lazy
 from ...grids.radius import Radius
 from ...inputs import Observations, as_dataset
-from ...observations.table import Table
+from ...observations.table import SAMPLED, Table
 from ...planning.schedule import Use
 from ...planning.verdicts import as_judged
 from ..counting import COUNT, counting
 from ..filtering.esmda.steps import Steps
 from ..findings import PRIORS, Findings, inspections_of, reach_only, samplings_of, tabulated
 from ..method import Method
-from ..observing.columns import SAMPLED
 from ..observing.terrain import with_ground
 from ..parts import Analysis
 from .choosing import DESCRIBING, method_for

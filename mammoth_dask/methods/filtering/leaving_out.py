@@ -16,9 +16,10 @@ from ...kernels.block import PointState
 from ...kernels.stencils import variable_of
 from ...kernels.transitions import Transitions
 from ...kernels.work import cumulative
+from ...observations.table import SAMPLED
 from ..keywords import Limits
 from ..observing.buddies import others
-from ..observing.columns import QUANTITY, SAMPLED
+from ..observing.columns import QUANTITY
 from ..observing.priors import Priors
 from .every_other import EveryOther
 from .groups import Group

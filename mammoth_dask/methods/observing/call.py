@@ -14,12 +14,12 @@ from ...functions.arguments import Fields
 from ...graph.building import Runtime
 from ...grids.grids import Grids
 from ...grids.radius import Radius
-from ...observations.table import Table
+from ...observations.table import SAMPLED, Table
 from ...planning.routing import RowChoice
 from ...planning.schedule import Options, Use
 from ...runtime import cluster
 from ..unplaced import SHARE, parameters_of, with_parameters
-from .columns import QUANTITY, SAMPLED
+from .columns import QUANTITY
 from .keywords import ObservingKeywords
 from .trajectory import Trajectory
 

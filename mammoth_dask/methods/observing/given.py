@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ...observations.table import Table
+from ...observations.table import SAMPLED, Table
 from ...units import convert
-from .columns import FAILED_BUDDIES, GIVEN, QUANTITY, SAMPLED, WAS_OUTLIER
+from .columns import FAILED_BUDDIES, GIVEN, QUANTITY, WAS_OUTLIER
 from .control import BUDDY, OUTLIER
 from .keywords import ObservingKeywords
 from .measurements import Numbering, Quantity, naming_column, numbered

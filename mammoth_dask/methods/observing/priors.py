@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...functions.arguments import Lazy
-from .columns import GIVEN, QUANTITY, SAMPLED
+from ...observations.table import SAMPLED
+from .columns import GIVEN, QUANTITY
 from .instruments import Instrument
 from .terrain import Lapse
 from .winds import earth_relative

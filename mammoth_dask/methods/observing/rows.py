@@ -10,12 +10,12 @@ import numpy as np
 
 from ...conventions.quantities import is_difference, period_of
 from ...functions.preparing import check_function
-from ...observations.table import INDIRECT, Table, flags
+from ...observations.table import INDIRECT, SAMPLED, Table, flags
 from ...planning.losses import MONITORED
 from . import given
 from .background import BackgroundError
 from .call import Call, SampledFor
-from .columns import GIVEN, IS_MONITORED, QUANTITY, READ_BY_TRIGGERS, SAMPLED
+from .columns import GIVEN, IS_MONITORED, QUANTITY, READ_BY_TRIGGERS
 from .control import QualityControl
 from .coordinates import OwnLevel, with_own_levels
 from .fitting import fitted

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ...grids.positions import SURFACE, Placer
-from ...observations.table import CONVERTED, WHOLE_COLUMN, Table
+from ...observations.table import CONVERTED, SAMPLED, WHOLE_COLUMN, Table
 from .call import Call
-from .columns import QUANTITY, SAMPLED
+from .columns import QUANTITY
 
 
 class _SurfaceRows(NamedTuple):

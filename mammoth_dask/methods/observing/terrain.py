@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 
 from ...functions.arguments import Lazy
-from ...observations.table import Table
+from ...observations.table import SAMPLED, Table
 from ...observations.unit_columns import unit_of_rows
 from ...units import convert
 from .call import Call
-from .columns import ELEVATION, QUANTITY, SAMPLED
+from .columns import ELEVATION, QUANTITY
 from .keywords import ObservingKeywords
 from .measurements import Quantity
 

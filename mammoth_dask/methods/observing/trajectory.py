@@ -11,10 +11,9 @@ from ...conventions.clock import Clock
 from ...conventions.meaning import Meaning
 from ...grids.radius import HORIZONTAL, Radius
 from ...observations.polls import Summary
-from ...observations.table import Table, from_columns
+from ...observations.table import SAMPLED, Table, from_columns
 from ...observations.times import comparable, loaded, seconds, time_column
 from ...warning import Warnings
-from .columns import SAMPLED
 
 OUTSIDE_TRAJECTORY = "outside the trajectory"
 

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ...observations.table import WHOLE_COLUMN, Table, flags
-from .columns import QUANTITY, SAMPLED
+from ...observations.table import SAMPLED, WHOLE_COLUMN, Table, flags
+from .columns import QUANTITY
 from .instruments import Instrument
 from .keywords import OF_COLUMNS, ObservingKeywords
 from .measurements import naming_column
