@@ -39,7 +39,9 @@ class Steps(NamedTuple):
         """`settled` has a row for each dimension of the grid. Of those along which it moves, one is interpolated."""
         lower, upper, fraction = (each[list(moving)] for each in settled)
         sizes = [shape[dim] for dim in moving]
-        return cls(np.ravel_multi_index(lower, sizes), np.ravel_multi_index(upper, sizes), fraction.max(axis=0))
+        before = np.asarray(np.ravel_multi_index(tuple(lower), sizes))
+        after = np.asarray(np.ravel_multi_index(tuple(upper), sizes))
+        return cls(before, after, share=fraction.max(axis=0))
 
 
 def locate_irregular(

@@ -137,7 +137,8 @@ class _Unchanged(NamedTuple):
     def forward(self, given: np.ndarray, places: Places) -> np.ndarray:
         return given
 
-    backward = forward
+    def backward(self, own: np.ndarray, places: Places) -> np.ndarray:
+        return own
 
 
 Route = ThroughColumns | _StandardOcean | _Unchanged

@@ -178,7 +178,7 @@ class Surface:
             lengths = np.fromiter(map(len, found), np.int64, len(found))
             counts[search.rows, search.sides] = lengths
             places.append(search.places[np.fromiter(chain.from_iterable(found), np.int64, lengths.sum())])
-            owners.append(np.repeat(search.rows * counts.shape[1] + search.sides, lengths))
+            owners.append(np.repeat(np.ravel_multi_index((search.rows, search.sides), counts.shape), lengths))
         all_places = np.concatenate(places)
         if not self.moving:
             return Held(counts[:, 0], all_places, self.areas[all_places])

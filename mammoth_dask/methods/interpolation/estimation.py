@@ -112,5 +112,5 @@ def _refuse_mixed_levels(layout: Layout, table: Table, name: str) -> None:
 def _lacking_levels(placer: Placer, axes: Sequence[int], table: Table) -> set[bool]:
     """Return True if some row has no position along these axes, and False if some row has."""
     placed = placer.place(table)
-    lacks = np.isnan([placed.coordinates[number] for number in axes]).any(axis=0)
+    lacks = np.isnan(sum(placed.coordinates[number] for number in axes))
     return set(np.unique(lacks[~placed.lost]).tolist())
