@@ -40,9 +40,14 @@ def loading_once() -> Iterator[None]:
 
 def pays(plan: GridPlan, loaded: Loaded) -> bool:
     """Tell whether to load a state twice: not if it is in memory or on the workers, or comes from annotated tasks."""
-    if _once.get() or loaded.in_memory or len(plan.blocks) <= _FEW_BLOCKS:
+    return not loaded.in_memory and is_worth_a_gate(loaded.graph, len(plan.blocks))
+
+
+def is_worth_a_gate(graph: HighLevelGraph, blocks: int) -> bool:
+    """Tell whether a graph that loads so many blocks can be copied behind a gate, and would then hold fewer."""
+    if _once.get() or blocks <= _FEW_BLOCKS:
         return False
-    for layer in loaded.graph.layers.values():
+    for layer in graph.layers.values():
         if layer.annotations:
             return False
         if layer.is_materialized() and any(isinstance(task, Node | TaskRef) for task in layer.values()):
@@ -62,26 +67,32 @@ def gate(label: Label, stepped: Any, blocks: Sequence[int], *digests: int) -> di
 def after(opened: TaskRef, loaded: Loaded, sampled: Sequence[str]) -> tuple[Loaded, dict[Key, Any]]:
     """Return a copy of a load that waits for a gate, and the one layer that holds all of its tasks."""
     token = tokenize(loaded.name, opened.key)
-    graph = as_tasks(dict(da.optimize(loaded.graph, loaded.keys)))
-    renamed: dict[Any, Any] = {key: _renamed(key, token) for key in graph}
-
-    layer = {}
-    for key, task in graph.items():
-        new = renamed[key]
-        if task.dependencies & renamed.keys():
-            layer[new] = task.substitute(renamed, key=new)
-        else:
-            layer[new] = Task(new, _second, opened, task)
+    layer = behind(opened, loaded.graph, loaded.keys, token)
 
     name = f"load-{token}"
-    copied = loaded._replace(keys=[renamed[key] for key in loaded.keys])
+    copied = loaded._replace(keys=[_renamed(key, token) for key in loaded.keys])
     keys = [(name, *key[1:]) for key in loaded.keys]
     for block, key in enumerate(keys):
         layer[key] = Task(key, _unchanged, opened, block, tuple(sampled), copied.state(block))
     return loaded._replace(graph=HighLevelGraph({}, {}), name=name, keys=keys, only=None), layer
 
 
-def _renamed(key: Key, token: str) -> Key:
+def behind(opened: TaskRef, graph: HighLevelGraph, keys: list[Any], token: str) -> dict[Key, Any]:
+    """Copy the tasks that make some keys, so that they wait for a gate. Each name gets `token` at its end."""
+    tasks = as_tasks(dict(da.optimize(graph, keys)))
+    renamed: dict[Any, Any] = {key: _renamed(key, token) for key in tasks}
+
+    layer = {}
+    for key, task in tasks.items():
+        new = renamed[key]
+        if task.dependencies & renamed.keys():
+            layer[new] = task.substitute(renamed, key=new)
+        else:
+            layer[new] = Task(new, _second, opened, task)
+    return layer
+
+
+def _renamed(key: Key, token: str) -> Any:
     if isinstance(key, tuple):
         return (f"{key[0]}-{token}", *key[1:])
     return f"{key}-{token}"
