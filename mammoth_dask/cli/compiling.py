@@ -15,6 +15,7 @@ from ..methods.filtering.analysis import EnsembleFilter
 from ..methods.filtering.inflation import AdaptiveInflation
 from ..methods.method import SOLVERS
 from ..methods.observing.operator import Operator
+from ..simd.streams import copy_around_cache
 
 _MEMBERS = 12
 _LEVELS = 20
@@ -65,6 +66,8 @@ def compile_method(name: str) -> None:
     """Compile what one method needs, on each kind of grid and for both precisions."""
     method = METHODS[name]
     is_filter = issubclass(SOLVERS[method], EnsembleFilter)
+    if is_filter:
+        copy_around_cache(0, 0, 0)  # only a large state needs it
     with dask.config.set(scheduler="sync"):
         for dtype in (np.float32, np.float64):
             for scene in _scenes(dtype):
