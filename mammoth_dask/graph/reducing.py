@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
@@ -17,6 +18,7 @@ from ..kernels.doubts import Doubts
 from ..kernels.reduction import Reduction
 from ..kernels.transitions import Route
 from ..kernels.trigger import Triggered
+from . import reloading
 from .building import Graph
 from .nodes import with_nodes
 from .tasks import Label, Stepped, pack
@@ -39,6 +41,8 @@ class Unplaced(NamedTuple):
     """The first is the old value, which stays if a reduction gives None. The others also have its dimensions."""
     whole: str | None = None
     """A dimension that is never cut."""
+    streams: bool = False
+    """Whether the first input may be loaded only after the reductions, since nothing else reads it."""
 
 
 class _Part(NamedTuple):
@@ -98,6 +102,8 @@ def unplaced_result(graph: HighLevelGraph, unplaced: Unplaced, reduced: Sequence
     cuts = {dim: sizes for values in unplaced.inputs for dim, sizes in values.chunksizes.items()}
     cuts.pop(unplaced.whole, None)
     arrays = [_chunked(values, cuts) for values in unplaced.inputs]
+    if unplaced.streams and reloading.is_worth_a_gate(arrays[0].dask, arrays[0].npartitions):
+        arrays[0] = _loaded_after(reduced[0], graph, arrays[0])
     graph = HighLevelGraph.merge(graph, *(each.dask for each in arrays))
     update = Sealed(unplaced.update)
 
@@ -116,6 +122,14 @@ def unplaced_result(graph: HighLevelGraph, unplaced: Unplaced, reduced: Sequence
 
     meta = np.empty((0,) * old.ndim, old.dtype)
     return xr.Variable(old.dims, da.Array(graph, names[0], arrays[0].chunks, meta=meta))
+
+
+def _loaded_after(reduced: TaskRef, graph: HighLevelGraph, array: da.Array) -> da.Array:
+    """Return an array whose chunks wait for a reduction in `graph`, or they would all be loaded while it runs."""
+    token = tokenize(array.name, reduced.key)
+    name = f"{array.name}-{token}"
+    tasks = reloading.behind(reduced, array.dask, list(flatten(array.__dask_keys__())), token)
+    return da.Array(with_nodes(graph, name, tasks), name, array.chunks, meta=array._meta)
 
 
 def _chunked(values: xr.Variable, cuts: dict[Any, tuple[int, ...]]) -> da.Array:

@@ -1,5 +1,7 @@
 """Parameters: variables with members and no position, which every used row reaches with the weight 1."""
 
+from functools import partial
+
 import dask.dataframe as dd
 import numba
 import numpy as np
@@ -7,6 +9,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from dask.callbacks import Callback
+from dask.utils import key_split
 
 import mammoth_dask as md
 from mammoth_dask.kernels.transitions import Transitions
@@ -320,6 +323,23 @@ def test_cross_validation_lets_every_other_row_reach_the_parameter(update, monke
     for row in (0, 39):
         result = md.letkf(ds, table.drop(row), **keywords).compute()
         assert estimates[row] == pytest.approx(priors_of(result, table, True)[row].mean(), abs=1e-12)
+
+
+def test_a_lazy_parameter_is_loaded_only_once_the_rows_are_summed():
+    ds = xr.Dataset({"k": (("member", "cell"), np.random.default_rng(0).normal(size=(SIZE, 40)))})
+    table = rows()[["value", "error"]].assign(hx=list(priors_of(ensemble(), rows())))
+    analyse = partial(md.letkf, observations=table, radius=np.inf, prior="hx", update="k")
+    events = []
+
+    def fetch(chunk):
+        events.append("fetched")
+        return chunk
+
+    lazy = ds.copy(data={"k": ds.k.chunk(cell=2).data.map_blocks(fetch, meta=np.empty((0, 0)))})
+    with Callback(posttask=lambda key, *_: events.append(key_split(key))):
+        result = analyse(lazy).compute(scheduler="threads")
+    assert events.count("fetched") == 20 and events.index("reduced") < events.index("fetched")
+    xr.testing.assert_identical(result, analyse(ds).compute())
 
 
 def test_diagnose_gives_posteriors_through_the_new_parameters():

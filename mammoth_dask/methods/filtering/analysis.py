@@ -295,7 +295,8 @@ class FilterAnalysis(Analysis):
                 unplaced += parameters.updates(self.call, self.solver, reduction, grid, own, rows)
                 unplaced += parameters.outputs(reduction, grid, counts=has_outputs and self.solver.counts)
             grid += len(uses)
-        return unplaced
+        is_read_earlier = self.rows.sampled() or self.solver.adaptive or self.joining
+        return [each._replace(streams=not is_read_earlier) for each in unplaced]
 
     def _estimator(self, space: Space, uses: Sequence[Use]) -> FilterEstimator:
         member_axes = {}
