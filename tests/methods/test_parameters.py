@@ -192,6 +192,11 @@ def test_a_mapping_that_no_row_can_match_is_refused():
         md.letkf(ensemble(), rows(), radius=3, operator=biased, update={"t": ["t", "bias"]})
 
 
+def test_a_parameter_with_entries_is_observed_only_through_an_operator():
+    with pytest.raises(ValueError, match="'bias' has 3 entries along 'channel'"):
+        md.letkf(ensemble(), rows(), radius=3, variable="bias", update="bias")
+
+
 def test_in_a_mapping_only_the_systems_that_name_a_parameter_reach_it():
     ds, table = ensemble(), rows().assign(system=["satellite", "buoy", "ship"] * 20)
     result = md.letkf(ds, table, radius=3, update={"satellite": "bias", "buoy": ["t", "bias"]}).compute()
