@@ -19,7 +19,7 @@ _PASCALS = re.compile(r"pa|pascals?", re.IGNORECASE)
 _HECTOPASCALS = re.compile(r"hpa|hectopascals?|mb|mbars?|millibars?", re.IGNORECASE)
 _FROM_THE_GROUND = {"agl", "ground", "surface"}
 _FROM_THE_SEA = {"msl", "amsl", "asl", "sea"}
-_MOST_HECTOPASCALS = 1200
+MOST_HECTOPASCALS = 1200
 _WAVES = 1.0
 """How far above the sea's surface a row may seem to lie, in the state's unit, without a say in the column's sign."""
 
@@ -95,10 +95,10 @@ def _demand_a_clear_unit(table: Table, column: str, name: str, unit: str, vertic
         is_likely = np.ones(len(values), bool)
     elif vertical.measure == "pressure" and _PASCALS.fullmatch(unit):
         other = "hPa"
-        is_likely = values < _MOST_HECTOPASCALS
+        is_likely = values < MOST_HECTOPASCALS
     elif vertical.measure == "pressure" and _HECTOPASCALS.fullmatch(unit) and not vertical.ocean:
         other = "Pa"
-        is_likely = values > _MOST_HECTOPASCALS
+        is_likely = values > MOST_HECTOPASCALS
     else:
         return
 

@@ -233,3 +233,25 @@ def test_a_footprint_of_a_wind_on_a_turned_grid_needs_its_pair():
     row = {"lat": [0.7], "lon": [0.5], "variable": "u", "value": 0.0, "error": 1.0}
     with pytest.raises(ValueError, match="name each pair"):
         md.observe(ds, row, radius="50 km", operator={"u": md.Operator(lambda state: state.u, footprint="25 km")})
+
+
+@pytest.mark.parametrize("footprint", [None, 3])
+def test_a_column_on_land_or_outside_the_grid_has_no_prior(footprint):
+    ds = ocean().assign(bias=("member", np.arange(5.0))).isel(depth=slice(None, None, -1))
+    island, shelf = ds.x.values[[6, 0]]
+    table = {"x": [island, shelf, shelf], "y": [50, -5, 0], "value": 20.0, "error": 1.0}
+    operator = md.Operator(lambda state: np.nansum(state.t, axis=-1) + state.bias, column=True, footprint=footprint)
+    assert md.observe(ds, table, radius=RADIUS, operator=operator).rejected.tolist() == ["no prior", "no prior", ""]
+
+
+def test_a_column_of_footprints_may_have_its_unit_in_its_name():
+    ds = ocean()
+    table = rows_in(ds, 3, width_m=20000.0)
+    named, given = (md.Operator(lambda state: state.ssh, footprint=size) for size in ("width_m", "20 km"))
+    assert np.allclose(priors_of(ds, table, radius=25, operator=named), priors_of(ds, table, radius=25, operator=given))
+
+
+def test_levels_without_a_unit_are_not_taken_for_pascals():
+    ds = hybrid()[["q"]].assign_coords(lev=[300.0, 500, 850, 1000])
+    with pytest.raises(ValueError, match="could be in hPa"):
+        md.observe(ds, rows_in(ds, 1), radius=2, operator=md.operators.column_integral("q", pressure="lev"))

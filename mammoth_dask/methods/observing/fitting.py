@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...functions.preparing import prepare
+from ...grids.levels import MOST_HECTOPASCALS
 from ...observations.schema import angle_columns, angle_unit, degrees
 from ...observations.table import Table
 from ...observations.unit_columns import unit_of_rows
 from ...units import check_known, convert
 from .call import Call
 from .columns import QUANTITY
+from .coordinates import Coordinate, Profile
 from .footprints import footprint_of, with_footprints
 from .instruments import Conversion, Instrument, naming, systems_in
 from .operator import Operator, sources_of
@@ -73,6 +75,7 @@ def _instrument(
     variables = {}
     for each, (source, wanted) in reads.items():
         variables[each] = _checked(Conversion(source, view.unit_of(call, source), wanted))
+        _refuse_likely_hectopascals(variables[each], view.coordinates.get(source))
 
     return Instrument(
         function=prepare(operator.function, "operator"),
@@ -104,6 +107,17 @@ def _to_corrected(call: Call, name: str | None, units: str | None) -> Conversion
 def _checked(conversion: Conversion) -> Conversion:
     convert(0.0, conversion.unit, conversion.wanted, what=repr(conversion.source))
     return conversion
+
+
+def _refuse_likely_hectopascals(conversion: Conversion, coordinate: Coordinate | None) -> None:
+    """Refuse levels without a unit that would pass for pascals, although none of them lies in the troposphere."""
+    if conversion.unit or conversion.wanted != "Pa" or not isinstance(coordinate, Profile):
+        return
+    if np.nanmax(coordinate.values) <= MOST_HECTOPASCALS:
+        raise ValueError(
+            f"{conversion.source!r} declares no unit, and could be in hPa or, as the operator wants it, in Pa: say "
+            f"which, as in ds[{conversion.source!r}].attrs['units'] = 'hPa'"
+        )
 
 
 def _column(table: Table, name: str, wanted: str | None) -> Conversion:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...grids.radius import EARTH_KM, parse_length, unit_name
 from ...kernels.stencils import FOOTPRINT
+from ...observations.schema import level_unit
 from ...observations.table import Table
 from ...planning.surfaces import Plane
 from .call import Call
@@ -42,7 +43,7 @@ def footprint_of(call: Call, table: Table, system: str | None, given: Any) -> Fo
 
     column = table.find(given) if isinstance(given, str) else None
     if column:
-        factor = plane.factor(unit_name(table.units.get(column)), f"the column {column!r}")
+        factor = plane.factor(unit_name(level_unit(table, column)), f"the column {column!r}")
         return Footprint(system, column, factor, most)
     if isinstance(given, str) and not re.match(r"\s*[-+.\d]", given):
         if not len(table):

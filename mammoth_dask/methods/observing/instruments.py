@@ -1,13 +1,13 @@
 """Call an operator for the rows of one observing system, with the state and the columns as it asks for them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from ...functions.arguments import Argument, Batch, Lazy
+from ...functions.arguments import Argument, Batch, Doubt, Lazy
 from ...functions.callbacks import call
 from ...functions.plain import Plain
 from ...functions.preparing import Function
@@ -43,7 +43,7 @@ class Instrument:
     visible: tuple[str, ...]
     """The variables and coordinates that are sampled for it."""
     needed: tuple[str, ...]
-    """Those of them that it reads, as far as is known."""
+    """The variables on the grid that it reads, as far as is known."""
     units: str | None = None
     """The unit of its result."""
     is_column: bool = False
@@ -74,7 +74,23 @@ class Instrument:
         why = "one value for each member" if members else "one value"
         with naming(lambda: self._systems(obs, rows)):
             priors = call(self.function, batch, members, why)
+        if self.is_column:
+            priors = np.where(self._has_column(state, rows), priors.T, np.nan).T
         return self.result(priors) if self.result else priors
+
+    def _has_column(self, state: Lazy, rows: np.ndarray) -> np.ndarray:
+        """Mark the rows that are neither outside the grid nor on land, where `np.nansum` would make a prior of 0."""
+        keys = [COLUMN_OF + name for name in self.needed if COLUMN_OF + name in state]
+        is_empty = np.full(len(rows), bool(keys))
+        for key in keys:
+            if not is_empty.any():
+                break
+            with suppress(Doubt):  # the function has run, so it does not read that variable
+                columns = state[key]
+                values = columns.reshape(len(columns), -1)
+                is_empty &= np.isnan(values[rows, 0])
+                is_empty[is_empty] = np.isnan(values[rows[is_empty]]).all(axis=1)
+        return ~is_empty
 
     def _state(self, state: Lazy, obs: Lazy, rows: np.ndarray, members: tuple[int, ...]) -> Lazy:
         def sample(name: str) -> np.ndarray:

@@ -64,8 +64,7 @@ def with_surface_rows(
     `direct` gives the quantity of each variable that is observed without an operator, and `read` what each operator
     of points reads. `choices` are all the variables that could be observed.
     """
-    on_grid = {number: set(names).intersection(call.on_grid) for number, names in read.items()}
-    table = call.source.with_converted_levels(table, call.options.sample, partial(_observing, direct, on_grid))
+    table = call.source.with_converted_levels(table, call.options.sample, partial(_observing, direct, read))
     verticals = {}
     for name in dict.fromkeys([*direct, *choices]):
         frame = call.source.frame_of(name)
@@ -80,7 +79,7 @@ def with_surface_rows(
     surface_rows = _SurfaceRows(
         column=axis.column_in(table),
         direct=direct,
-        operated=_reading_only(without_levels, on_grid),
+        operated=_reading_only(without_levels, read),
         with_levels=with_levels,
         without_levels=without_levels,
         is_endless=axis.cutoff.is_endless,
@@ -96,12 +95,12 @@ def with_surface_rows(
     return table.apply(partial(_with_surface, surface_rows, Placer.of(layout), layout.dims.index(axis.span[0]), level))
 
 
-def _reading_only(names: frozenset[str], read: Mapping[int, set[str]]) -> list[int]:
-    return [number for number, own in read.items() if own and own <= names]
+def _reading_only(names: frozenset[str], read: Mapping[int, Sequence[str]]) -> list[int]:
+    return [number for number, own in read.items() if own and names.issuperset(own)]
 
 
 def _observing(
-    direct: Mapping[str, int], read: Mapping[int, set[str]], names: frozenset[str], table: Table
+    direct: Mapping[str, int], read: Mapping[int, Sequence[str]], names: frozenset[str], table: Table
 ) -> np.ndarray:
     """Mark the rows that observe only some variables: directly, by an operator, or by a prior under such a name."""
     quantities = table.columns[QUANTITY]

@@ -22,7 +22,7 @@ class View(NamedTuple):
     offered: Sequence[str]
     """All that it could have read."""
     needed: tuple[str, ...]
-    """Those of `sampled` that it does read, as far as its code settles that."""
+    """The variables on the grid that it does read, as far as its code settles that."""
 
     def unit_of(self, call: Call, name: str) -> str | None:
         """Return the unit of an input that the operator declares. Refuse one that it cannot have."""
@@ -65,7 +65,9 @@ def view_of(call: Call, operator: Operator, winds: tuple[str, ...]) -> View:
         if isinstance(coordinate, Computed):
             sampled += [term.name for term in coordinate.sampled.values()]
     sampled = list(dict.fromkeys(sampled))
-    needed = [name for name in sampled if name in read] if read and read <= set(own) else sampled
+    needed = [name for name in sampled if name in call.on_grid]
+    if read and read <= set(own):
+        needed = [name for name in needed if name in read]
     return View(tuple(sampled), coordinates, offered, tuple(needed))
 
 
