@@ -7,7 +7,7 @@ serves on all grids.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -67,17 +67,21 @@ class Wanting(NamedTuple):
         return rows
 
     def giving(self, columns: Sequence[LevelColumn], table: Table) -> set[tuple[str, ...]]:
-        """Return each combination of `columns` in which one of these rows has numbers.
-
-        A bare `z` is left out beside a height or an altitude, since a radar's counts from its antenna.
-        """
+        """Return each combination of `columns` in which one of these rows has numbers, but for those outranked."""
         rows = self(table)
         given = {each: np.isfinite(table.numbers(each.name)[rows]) for each in columns}
-        for bare, named in product(columns, columns):
-            if bare.kind is Upward.LENGTH and named.kind not in (Upward.LENGTH, Upward.PRESSURE):
-                given[bare] &= ~given[named]
+        for one, other in permutations(columns, 2):
+            if _outranks(one, other):
+                given[other] &= ~given[one]
         codes = np.unique(sum(marks.astype(np.int64) << bit for bit, marks in enumerate(given.values())))
         return {tuple(each.name for bit, each in enumerate(columns) if code >> bit & 1) for code in codes}
+
+
+def _outranks(one: LevelColumn, other: LevelColumn) -> bool:
+    """Tell whether a row that has numbers in both columns is placed by the first."""
+    if other.kind is Upward.LENGTH:  # a radar's z counts from its antenna
+        return one.kind not in (Upward.LENGTH, Upward.PRESSURE)
+    return one.kind is other.kind and one.name.casefold() == one.kind  # as Argo's pressure is beside its PRES
 
 
 def columns_to_convert(

@@ -1,6 +1,5 @@
 """Convert between two measures of a state's levels. Between levels, height is linear in the logarithm of pressure."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,12 +11,11 @@ from ..conventions.vertical import Vertical
 from ..geometry.locate import ROWS, Location, profiles_at
 from ..observations.schema import LevelColumn, Upward
 from ..observations.table import Table
-from ..units import convert
+from ..units import convert, is_pressure
 from .layout import Layout, placing
 from .levels import above_the_ground, counts_from, matching_column, read_levels
 from .sea_pressure import depth_at, pressure_at
 
-_DECIBARS = re.compile(r"db|dbars?|decibars?", re.IGNORECASE)
 _UNDER_THE_GROUND = 200.0
 """Metres below the lowest level, which most rows cannot be if their heights count from the sea."""
 
@@ -227,7 +225,7 @@ def _without_the_state(layout: Layout, own: Scale, column: LevelColumn, what: st
 
     if own.vertical.ocean and own.vertical.measure:
         pressure_unit = column.unit if what == "pressure" else own.unit
-        if _DECIBARS.fullmatch(str(pressure_unit)) and layout.frame.sphere:
+        if _is_decibars(pressure_unit) and layout.frame.sphere:
             metres = xr.Variable("level", [1.0], {"units": "m"})
             decibars = xr.Variable("level", [1.0], {"units": "dbar"})
             measure = "pressure" if what == "pressure" else "length"
@@ -241,6 +239,11 @@ def _without_the_state(layout: Layout, own: Scale, column: LevelColumn, what: st
         f"{lacking}, and the column {column.name!r} cannot stand in for it, since ds does not give the {what} of its "
         f"levels. {advice}"
     )
+
+
+def _is_decibars(unit: str | None) -> bool:
+    """Tell whether a unit is the decibar in any spelling, such as "10000 Pa". In others, the air's may be included."""
+    return is_pressure(unit) and bool(np.isclose(convert(1.0, unit, "dbar", what="the pressure"), 1))
 
 
 def _check_datum(table: Table, column: LevelColumn, source: Scale) -> bool:

@@ -255,3 +255,11 @@ def test_levels_without_a_unit_are_not_taken_for_pascals():
     ds = hybrid()[["q"]].assign_coords(lev=[300.0, 500, 850, 1000])
     with pytest.raises(ValueError, match="could be in hPa"):
         md.observe(ds, rows_in(ds, 1), radius=2, operator=md.operators.column_integral("q", pressure="lev"))
+
+
+def test_argos_pressure_is_converted_though_its_own_name_stands_beside_it():
+    ds = ocean()[["t"]].fillna(10).rename(x="lon", y="lat").assign_coords(lon=np.arange(11.0), lat=np.arange(9.0))
+    table = pd.DataFrame({"lat": [4], "lon": 4, "PRES": 30.0, "pressure": 30.0, "value": 10.0, "error": 1.0})
+    table.attrs["units"] = {"PRES": "dbar", "pressure": "10000.0 Pa"}
+    radius = {"horizontal": "300 km", "depth": 60}
+    assert np.array_equal(priors_of(ds, table, radius=radius), priors_of(ds, table.drop(columns="PRES"), radius=radius))
