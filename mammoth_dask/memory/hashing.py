@@ -13,7 +13,7 @@ from .slabs import state_room
 
 Digest = xxhash.xxh3_128
 
-_PIECE_BYTES = 2**18
+_PIECE_BYTES = 2**19
 _LARGE_BYTES = 2**24
 """A smaller copy may stay in the cache, and is not worth compiling a kernel for."""
 

@@ -95,6 +95,7 @@ def _update(
     room: np.ndarray,
 ) -> None:
     size = len(matrix)
+    top = np.int64(0)  # for a plain 0, Numba would compile `read` and `write` once more
     for field in range(len(source.fields)):
         one = slice(field, field + 1)
         for first in range(0, len(source.points), _PANEL * WIDTH):
@@ -103,6 +104,6 @@ def _update(
             own = Adjustments(
                 factors, adjust.rtps, adjust.rtpp, adjust.lowest[one], adjust.highest[one], adjust.largest
             )
-            read(Addresses(source.values, source.points[panel], source.fields[one], source.member), size, x, 0)
+            read(Addresses(source.values, source.points[panel], source.fields[one], source.member), size, x, top)
             _update_panel(x[: groups(len(factors))], matrix, own, interleaved, room)
-            write(Addresses(target.values, target.points[panel], target.fields[one], target.member), size, x, 0)
+            write(Addresses(target.values, target.points[panel], target.fields[one], target.member), size, x, top)

@@ -169,12 +169,13 @@ def add_increments(
     of_p = converted(a, p)
     of_d = converted(b, p)
     offset = converted(c, p)
-    least = half
+    least = other = half  # they take turns, so that comparisons do not wait in line
     for member in range(at, at + size):
         before = load_as(x, member, p)
-        least = smaller(before, least)
+        least, other = other, smaller(before, least)
         after = before + fma(of_p, load_as(p, member, p), fma(of_d, load_as(d, member, p), offset))
         store(x, member, smaller(highest, larger(lowest, where_at_most(still, half, after, before))))
+    least = smaller(least, other)
     alarm = sizes
     for code in CODES:
         alarm = where_at_most(absolute(widened(least) - splat(code)), zero, sizes * splat(_LARGEST), alarm)
@@ -281,11 +282,12 @@ def multiply(
 ) -> None:
     """Read the fields from `source`, update them and write them to `target`, a few fields at a time."""
     x = buffers.x
+    top = np.int64(0)  # for a plain 0, Numba would compile `read` and `write` once more
     for first in range(0, len(source.fields), x.shape[1]):
         now = slice(first, first + x.shape[1])
         own = Adjustments(
             adjust.factors, adjust.rtps, adjust.rtpp, adjust.lowest[now], adjust.highest[now], adjust.largest
         )
-        read(Addresses(source.values, source.points, source.fields[now], source.member), size, x, 0)
+        read(Addresses(source.values, source.points, source.fields[now], source.member), size, x, top)
         _multiply(buffers, size, matrices, own)
-        write(Addresses(target.values, target.points, target.fields[now], target.member), size, x, 0)
+        write(Addresses(target.values, target.points, target.fields[now], target.member), size, x, top)
