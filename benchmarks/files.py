@@ -166,9 +166,7 @@ def routes():
         usual, _, _ = measured(folder, OPTIONS.rows)
         for name, route in others.items():
             seconds, _, rise = measured(folder, OPTIONS.rows, **route)
-            print(
-                f"{name}: {seconds:.1f} s, {seconds / usual:.2f}x as long; memory rose by {rise:.0%}", flush=True
-            )
+            print(f"{name}: {seconds:.1f} s, {seconds / usual:.2f}x as long; memory rose by {rise:.0%}", flush=True)
 
 
 def sizes():

@@ -17,7 +17,7 @@ import mammoth_dask as md
 from examples.wrf import moved
 
 SPREAD = {"U": 2.0, "V": 2.0, "T": 0.7, "QVAPOR": "0.7 g/kg"}
-WATER = md.operators.column_integral("QVAPOR", pressure=lambda state: state.P + state.PB, surface_pressure="PSFC")
+WATER = md.operators.column_integral("QVAPOR", pressure="pressure", surface_pressure="PSFC")
 SETTINGS = {
     "radius": {"horizontal": "100 km", "pressure": "0.4 scale heights"},
     "operator": {
