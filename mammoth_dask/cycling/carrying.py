@@ -1,6 +1,6 @@
 """Put back what a model knows nothing of, and so may drop: parameters, and the fields of adaptive inflation."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import xarray as xr
@@ -9,6 +9,7 @@ from ..grids.outputs import INFLATION
 from ..grids.parameters import parameters_among
 from ..inputs import as_dataset
 from ..io.writing.members import member_dimension
+from ..runtime import witness
 
 
 def carried_on(forecast: Any, before: Any, member: str | None) -> Any:
@@ -30,6 +31,31 @@ def carried_on(forecast: Any, before: Any, member: str | None) -> Any:
     dims = {dim for values in (*parameters.values(), *coordinates.values()) for dim in values.dims}
     coordinates |= {name: values for name, values in labels.items() if name in dims - set(ds.dims)}
     return ds.assign(parameters | factors).assign_coords(coordinates)
+
+
+def carried_past(analyse: Callable[[], Any], background: Any, before: xr.Dataset) -> Any:
+    """Return an analysis, with the lost parameters that were not known as such until its calls gave `member=`."""
+    forecast = as_dataset(background).copy()  # the analysis may take variables out of its argument
+    with witness.members_named() as members:
+        try:
+            analysis = analyse()
+        except Exception as error:
+            for member, lost in _lost_by_member(forecast, before, members).items():
+                error.add_note(
+                    f"The forecast lacks the parameters {lost}, and cycle could not put them back before the analysis, "
+                    f"since member={member!r} is hidden in a function. If the analysis needs them, return them from "
+                    f"the forecast, or give cycle a functools.partial with member={member!r}"
+                )
+            raise
+    for member, lost in _lost_by_member(forecast, before, members).items():
+        left_out = [name for name in before.data_vars if name not in lost and name not in as_dataset(analysis)]
+        analysis = carried_on(analysis, before.drop_vars(left_out), member)
+    return analysis
+
+
+def _lost_by_member(forecast: xr.Dataset, before: xr.Dataset, members: set[str]) -> dict[str, list[Hashable]]:
+    lost = {member: _lost_parameters(forecast, before, member) for member in sorted(members) if member in forecast.dims}
+    return {member: names for member, names in lost.items() if names}
 
 
 def _lost_parameters(forecast: xr.Dataset, before: xr.Dataset, member: str) -> list[Hashable]:

@@ -14,7 +14,7 @@ from ..io.writing.spilling import with_small_loaded
 from ..runtime import cluster
 from ..version import __version__
 from .digests import digest_if_lazy, has_rows, is_lazy, observations_digest
-from .setup import Setup
+from .setup import Background, Setup
 from .store import Store
 
 _IF_MEANT = "If the change is meant, pass allow_changes=True"
@@ -136,7 +136,7 @@ class _Checks:
         if self.allow_changes or number in self._reproduced:
             return
         background = self.setup.background(restored(self.setup, self.store, number - 1), kept=self.store.dimensions())
-        refuse_one_for_all(as_dataset(background), self.store)
+        refuse_one_for_all(as_dataset(background.state), self.store)
         self.store.check(number, self.first)
         try:
             if self._reproduces(number, background, observations):
@@ -152,8 +152,8 @@ class _Checks:
             f"changelog. To go on from the stored analyses with the corrected code, pass allow_changes=True"
         )
 
-    def _reproduces(self, number: int, background: Any, observations: Any) -> bool:
-        again = as_dataset(self.setup.analysed(background, observations))
+    def _reproduces(self, number: int, background: Background, observations: Any) -> bool:
+        again = as_dataset(self.setup.analysed(background.state, observations, background.before))
         stored = self.store.analysis(number)
         if again.data_vars.keys() != stored.data_vars.keys() or again.sizes != stored.sizes:
             return False

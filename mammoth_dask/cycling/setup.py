@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 from distributed import futures_of, wait
@@ -17,7 +17,7 @@ from ..io.storage.locations import Remote, StorageOptions, locate
 from ..io.tables.reading import read_for_call
 from ..io.writing.spilling import is_worth_spilling, spilled
 from ..runtime import cluster, witness
-from .carrying import carried_on
+from .carrying import carried_on, carried_past
 from .digests import has_rows, observations_digest, state_digest
 from .external import External
 from .recording import Recorder
@@ -25,6 +25,12 @@ from .soundness import GapWatch, check_observed_times, valid_time
 
 _WITHOUT_EFFECT = ("blocks", "order", "placement", "split", "storage_options")
 """The keywords of an analysis that do not change its result."""
+
+
+class Background(NamedTuple):
+    state: Any
+    before: Any
+    """The state from which the forecast began, or None if there is no forecast."""
 
 
 @dataclass(frozen=True)
@@ -63,30 +69,34 @@ class Setup:
         """Tell whether a state stays on the disk: it is large, and goes from a program's files to its next ones."""
         return self.model is not None and isinstance(state, xr.Dataset) and is_worth_spilling(state)
 
-    def background(self, state: Any, kept: Collection[str] | None = None) -> Any:
+    def background(self, state: Any, kept: Collection[str] | None = None) -> Background:
         """Return the forecast from a state, or the state itself if there is no forecast.
 
         `kept` names the variables of a store. Earlier versions did not put back the parameters that a forecast dropped.
         """
         if self.forecast is None:
-            return state
+            return Background(state, before=None)
         before = state.copy()  # the forecast may take variables out of its argument
         if kept is not None and isinstance(before, xr.Dataset):
             before = before.drop_vars([name for name in before.variables if name not in {*kept, *before.indexes}])
         member = getattr(self.analysis, "keywords", {}).get("member")
-        return carried_on(_checked(self.forecast(state), "forecast"), before, member)
+        return Background(carried_on(_checked(self.forecast(state), "forecast"), before, member), before)
 
-    def analysed(self, background: Any, observations: Any) -> Any:
-        """Return the analysis, which may be lazy."""
-        with loading_once():  # a cycle holds its whole state anyway, and a lazy forecast may draw random numbers
+    def analysed(self, background: Any, observations: Any, before: Any) -> Any:
+        """Return the analysis, which may be lazy. `before` is the state from which the forecast began, or None."""
+
+        def analyse() -> Any:
             return _checked(self.analysis(background, observations=observations), "analysis")
+
+        with loading_once():  # a cycle holds its whole state anyway, and a lazy forecast may draw random numbers
+            return carried_past(analyse, background, before) if isinstance(before, xr.Dataset) else analyse()
 
     def run_cycle(self, state: Any, observations: Any, number: int) -> Any:
         """Compute the next analysis, refuse it if it is ruined, and record its diagnostics if they are wanted."""
         self.watch.begin(as_dataset(state))
         began_at = valid_time(as_dataset(state))
 
-        background = self.background(state)
+        background, before = self.background(state)
         if (self.forecast or self.recorder) and not self.streams(background):
             background = _computed(background)
         if self.forecast:
@@ -98,7 +108,7 @@ class Setup:
         forecast = as_dataset(background).copy()
         with ExitStack() as stack:
             sightings = stack.enter_context(witness.watching(self.streams(background))) if self.recorder else []
-            analysis = self.analysed(background, observations)
+            analysis = self.analysed(background, observations, before)
         analysis = spilled(analysis, self.model.work) if self.model and self.streams(analysis) else _computed(analysis)
         self.watch.check(as_dataset(analysis), "analysis", number)
         if self.streams(background):  # a job makes one call, whose lazy result need not be computed again

@@ -94,6 +94,7 @@ class Method:
     @classmethod
     def of(cls, solver: type[Solver], radius: Any, keywords: Mapping[str, Any], is_guessed: bool = False) -> "Method":
         """Check the keywords of a call. This is the only place where they are read."""
+        witness.note_member(keywords.get("member"))
         running = {each.name for each in fields(RunKeywords)}
         for name in keywords:
             if name in solver.refused and not is_guessed:

@@ -26,6 +26,7 @@ class _Watch(NamedTuple):
 
 
 _watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
+_members: ContextVar[set[str] | None] = ContextVar("members", default=None)
 
 
 @contextmanager
@@ -47,6 +48,23 @@ def looking_away() -> Iterator[None]:
         yield
     finally:
         _watch.reset(token)
+
+
+@contextmanager
+def members_named() -> Iterator[set[str]]:
+    """Collect what the calls within the block give as `member=`."""
+    names: set[str] = set()
+    token = _members.set(names)
+    try:
+        yield names
+    finally:
+        _members.reset(token)
+
+
+def note_member(member: Any) -> None:
+    names = _members.get()
+    if names is not None and isinstance(member, str):
+        names.add(member)
 
 
 def kept(given: Any) -> Any:
