@@ -115,6 +115,7 @@ class Frames:
 
         Pass `name` for a dimension that a bare radius spans.
         """
+        spans_a_column = cutoff.is_endless and set(self.ds.dims) - set(self.meaning.members) == {name}
         name = name or cutoff.name
         values = named(self.ds, name)
         if cutoff.is_endless and name in self.ds.dims and values.dtype.kind in "OSUT" and not self.table.find(name):
@@ -126,7 +127,7 @@ class Frames:
 
         axis = flat_axis(self.meaning, self.table, name, values, cutoff, (name,), reason="named by the radius")
         is_only_entry = self.entries.named == [cutoff] and not (self.entries.horizontal or self.entries.vertical)
-        if is_only_entry and values.ndim == 1 and self.meaning.is_vertical(name):
+        if (is_only_entry or spans_a_column) and values.ndim == 1 and self.meaning.is_vertical(name):
             levels = self.meaning.levels(name, dims, None)
             return replace(axis, levels=levels, columns=self._level_names(levels))
         return axis

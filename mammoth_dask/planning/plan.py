@@ -48,6 +48,7 @@ class Plan:
         account: Mapping[str, str],
         is_serial: bool = False,
         parameters: Sequence[str] = (),
+        has_grid: bool = True,
     ) -> None:
         first = schedules[0]
         layout = first.home.layout
@@ -60,12 +61,12 @@ class Plan:
                 Budget(schedule, schedule.home).check_serial()
 
         self.variables = (*_writable(budgets), *parameters)
-        self.spatial = layout.spatial
+        self.spatial = layout.spatial if has_grid else ()
         self.layers = tuple(layer.dim for layer in layout.layers)
         self.ride_along = layout.extra_dims()
-        self.coordinates = _meanings(layout)
+        self.coordinates = _meanings(layout, has_grid)
         self.account = dict(account)
-        self.blocks = home_budget.block_sizes
+        self.blocks = home_budget.block_sizes if has_grid else {}
         self.observations_per_block = _rows_by_block(schedules)
         self.dropped = dict(sum((each.census.dropped for each in schedules), Counter[str]()))
         self.pairs = sum(budget.pairs for budget in budgets)
@@ -85,6 +86,9 @@ class Plan:
         counts = self.observations_per_block
         sizes = ", ".join(f"{dim}: {size:,}" for dim, size in self.blocks.items())
         per_block = f"per block, median {np.median(counts):,.0f} and most {counts.max():,}"
+        blocks = f"{counts.size:,} of ({sizes}), {format_bytes(self._block_bytes)} each"
+        if not self.blocks:
+            blocks = f"{counts.size:,}, which share out the rows, since the state has no grid"
         memory = f"{format_bytes(self.memory)} of {format_bytes(int(self._machine.memory))}"
         if self.memory > self._machine.memory:
             memory += "; more than fits, so choose smaller chunks or more workers"
@@ -96,7 +100,7 @@ class Plan:
             "ride along": self._sized(self.ride_along),
             **{f"coordinate {name}": meaning for name, meaning in self.coordinates.items()},
             **self.account,
-            "blocks": f"{counts.size:,} of ({sizes}), {format_bytes(self._block_bytes)} each",
+            "blocks": blocks,
             "observations": f"{self._observations:,}; {per_block}",
             "dropped": by_reason(self.dropped),
             "pairs": f"about {self.pairs:,}, of an observation and a point that it covers",
@@ -124,6 +128,8 @@ class Plan:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the observations per block, summed over layers, and return the matplotlib axes."""
+        if not self.blocks:
+            raise ValueError("the state has only parameters, and so no grid to draw: print the plan instead")
         shown = [dim for dim in self.blocks if dim in self.spatial][-2:]
         summed = tuple(axis for axis, dim in enumerate(self.blocks) if dim not in shown)
         counts = self.observations_per_block.sum(axis=summed)
@@ -158,8 +164,8 @@ def _rows_by_block(schedules: Sequence[Schedule]) -> np.ndarray:
     return np.sum(counts, axis=0).reshape(blocks.shape)
 
 
-def _meanings(layout: Layout) -> dict[str, str]:
-    found = {each.name: each.reason for each in layout.frame.axes}
+def _meanings(layout: Layout, has_grid: bool) -> dict[str, str]:
+    found = {each.name: each.reason for each in layout.frame.axes if has_grid}
     surfaces = [each.surface for each in layout.variables.values() if each.surface]
     if surfaces:
         axis, level = surfaces[0]

@@ -17,7 +17,7 @@ from ...planning.plan import Plan
 from ...planning.schedule import Schedule, Use, make_schedule
 from ...runtime import cluster
 from ..method import SOLVERS, Method
-from ..unplaced import parameters_of
+from ..unplaced import SHARE, parameters_of
 from .choosing import DESCRIBING, method_for, method_keywords
 
 
@@ -87,8 +87,10 @@ def _of_method(ds: xr.Dataset, observations: Observations | None, method: Method
     schedules = [part.schedule(analysis.call) for part in analysis.parts]
     call = analysis.call
     updated = [each.name for each in analysis.parts[0].unplaced if each.name in call.ds.variables]
-    account = call.source.account(schedules[0].home.layout) | _fates(call.parameters, updated) | analysis.account()
-    return _planned(schedules, account, is_serial=analysis.parts[0].is_serial, parameters=updated)
+    has_grid = SHARE not in call.ds.dims
+    account = call.source.account(schedules[0].home.layout) if has_grid else {}
+    account = account | _fates(call.parameters, updated) | analysis.account()
+    return _planned(schedules, account, is_serial=analysis.parts[0].is_serial, parameters=updated, has_grid=has_grid)
 
 
 def _fates(parameters: Sequence[str], updated: Sequence[str]) -> dict[str, str]:
@@ -101,9 +103,13 @@ def _fates(parameters: Sequence[str], updated: Sequence[str]) -> dict[str, str]:
 
 
 def _planned(
-    schedules: Sequence[Schedule], account: Mapping[str, str], is_serial: bool, parameters: Sequence[str] = ()
+    schedules: Sequence[Schedule],
+    account: Mapping[str, str],
+    is_serial: bool,
+    parameters: Sequence[str] = (),
+    has_grid: bool = True,
 ) -> Plan:
-    planned = Plan(schedules, account, is_serial, parameters)
+    planned = Plan(schedules, account, is_serial, parameters, has_grid)
     for schedule in schedules:
         warn_of_losses(schedule)
     return planned

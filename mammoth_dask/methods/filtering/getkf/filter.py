@@ -52,7 +52,8 @@ class Getkf(EnsembleFilter):
         return Kalman()
 
     def lay_out(self, method: Method, ds: xr.Dataset, table: Table) -> Analysis:
-        if not isinstance(method.radius, Mapping) and parse_radius(method.radius)[0].is_endless:
+        radius: Any = method.radius  # a list of passes is refused as it is parsed
+        if not isinstance(radius, Mapping) and parse_radius(radius)[0].is_endless:
             return super().lay_out(method, ds, table)  # nothing is localised, so it is the LETKF
         is_stated = not isinstance(self.modes, _Unstated)
         return ColumnAnalysis(self, method, ds, table, share=float(self.modes), is_stated=is_stated)
