@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import os
+import unicodedata
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,6 +33,8 @@ from .staging import compute, compute_on_threads, is_on_threads, staged_copies
 
 _FILTERS = ("zlib", "szip", "zstd", "bzip2", "blosc", "compression", "fletcher32")
 _ROUNDINGS = ("least_significant_digit", "significant_digits")
+_WAS_ROUNDED = "_Quantize"
+"""So begins the library's note on old values. It would round new ones by it, but only once the file is opened again."""
 _CACHE_BYTES = 2**24
 """The library keeps so much of a variable's chunks, and can finish them in any order."""
 _CHUNK_BYTES = 2**20
@@ -58,23 +61,31 @@ class _Writer:
 
 
 def write_netcdf(ds: xr.Dataset, file: Path, scratch: Location, group: str | None) -> None:
-    """Write `ds`, whose encoding may change. Workers that cannot write in place hand over chunks through `scratch`."""
+    """Write `ds`, which may change. Workers that cannot write in place hand over chunks through `scratch`."""
     for variable in ds.variables.values():
         _fit_chunks(variable)
+        variable.attrs = {key: value for key, value in variable.attrs.items() if not key.startswith(_WAS_ROUNDED)}
+        if variable.chunks is None:  # xarray could not read it from a file while we hold the lock
+            variable.load()
     is_reachable = IS_SUPPORTED and (is_on_threads() or (isinstance(scratch, Path) and shares_one_cache()))
 
     plain_names = {name for name, variable in ds.variables.items() if is_reachable and _is_plain(variable)}
 
     writer = _Writer()
-    store = xr.backends.NetCDF4DataStore.open(str(file), mode="w", group=group, lock=NETCDF_LOCK)
+    with NETCDF_LOCK:
+        store = xr.backends.NetCDF4DataStore.open(str(file), mode="w", group=group, lock=NETCDF_LOCK)
     try:
-        with NETCDF_LOCK:
-            store.ds.set_fill_off()  # every cell will be written
-        ds.dump_to_store(store, writer=writer, unlimited_dims=ds.encoding["unlimited_dims"])
+        unlimited_dims = ds.encoding["unlimited_dims"]
+        with NETCDF_LOCK:  # xarray defines variables without it, which crashes if another thread is in the library
+            if not unlimited_dims:  # every cell will be written, and no later record can bring unwritten ones
+                store.ds.set_fill_off()
+            ds.dump_to_store(store, writer=writer, unlimited_dims=unlimited_dims)
         plain = {name: each for name, each in writer.lazy.items() if name in plain_names}
         for each in plain.values():
             _allocate(each)
         store.close()  # it opens again if it is written to
+        for each in writer.lazy.values():  # and then knows names only as the library has stored them
+            each.target.variable_name = unicodedata.normalize("NFC", each.target.variable_name)
 
         places = _places(file, group, plain)
         others = [each for name, each in writer.lazy.items() if name not in places]
@@ -88,7 +99,15 @@ def write_netcdf(ds: xr.Dataset, file: Path, scratch: Location, group: str | Non
 def _is_plain(variable: xr.Variable) -> bool:
     """Tell whether the library would store a variable's encoded values as they are."""
     is_rounded = any(variable.encoding.get(key) is not None for key in _ROUNDINGS)
-    return bool(variable.size and variable.dtype.kind in "biuf" and not is_rounded and not _is_filtered(variable))
+    if is_rounded or _is_filtered(variable) or _is_enumerated(variable):
+        return False
+    return bool(variable.size and variable.dtype.kind in "biuf")
+
+
+def _is_enumerated(variable: xr.Variable) -> bool:
+    """Tell whether only named numbers may be stored, which the library checks."""
+    dtypes = variable.dtype, variable.encoding.get("dtype")
+    return any("enum" in (getattr(dtype, "metadata", None) or ()) for dtype in dtypes)
 
 
 def _is_filtered(variable: xr.Variable) -> bool:

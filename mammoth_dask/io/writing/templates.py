@@ -18,7 +18,7 @@ from ..errors import FileError, reading
 from ..formats.detection import identify
 from ..formats.locks import NETCDF_LOCK
 from ..formats.netcdf import open_with_packings
-from ..formats.packing import VALID_RANGE, Packing
+from ..formats.packing import VALID_RANGE, Packing, numbers_in
 from ..states.arrays import FileArray, OpenGroup
 from ..states.ensemble import are_equal, locates
 from ..storage.copies import local_file
@@ -140,6 +140,7 @@ def match_templates(
                 raise FileError(f"has none of the variables of ds, {list(ds.data_vars)}: is it the right template?")
             for name, place in own.items():
                 _check_sizes(name, ds.variables[name], template[place], member)
+                _check_unpacked(name, ds.variables[name])
             for name in grid.keys() & places.keys():
                 _check_positions(name, grid[name], template[places[name]].squeeze())
             for name in own.keys() & shared:
@@ -287,6 +288,16 @@ def _check_sizes(name: Hashable, ours: xr.Variable, theirs: xr.Variable, member:
         raise FileError(
             f"its {name!r} has the sizes {sizes(theirs)}, but that of ds {sizes(ours)}: the grids must match"
         )
+
+
+def _check_unpacked(name: Hashable, ours: xr.Variable) -> None:
+    """Refuse stored numbers, as xarray's ``mask_and_scale=False`` leaves them, lest they be packed twice."""
+    for key, neutral in (("scale_factor", 1), ("add_offset", 0)):
+        if any(number != neutral for number in numbers_in(ours.attrs.get(key))):
+            raise FileError(
+                f"cannot take {name!r}, which seems to be still packed, since it has the attribute {key} = "
+                f"{ours.attrs[key]}. Pass xr.decode_cf(ds), or delete that attribute if you have unpacked the values"
+            )
 
 
 def _check_positions(name: Hashable, ours: xr.Variable, theirs: xr.Variable) -> None:
