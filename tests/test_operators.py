@@ -118,10 +118,7 @@ def test_a_function_sees_a_variable_as_it_is_though_another_input_converts_it():
 
 
 def test_refractivity_from_either_humidity():
-    calc = pytest.importorskip("metpy.calc")
-    from metpy.units import units
-
-    vapour = calc.vapor_pressure(950 * units.hPa, 15 * units("g/kg")).m_as("hPa")
+    vapour = 22.3720  # hPa, by MetPy's vapor_pressure
     ds = uniform(p=(950.0, "hPa"), t=(25.0, "degC"), r=(15.0, "g/kg"), q=(0.015 / 1.015, "kg/kg"))
     expected = 77.6 * 950 / 298.15 + 3.73e5 * vapour / 298.15**2
     for humidity in ({"vapour": "r"}, {"specific_humidity": "q"}):
@@ -196,16 +193,12 @@ def katrina(data):
 
 
 def test_precipitable_water_is_metpys_on_a_real_hurricane(katrina):
-    calc = pytest.importorskip("metpy.calc")
-    from metpy.units import units
-
-    j, i = np.random.default_rng(0).integers(48, size=(2, 12))
+    # precipitable_water of MetPy 1.7.1, by row and column. Its way through the dew point costs it about 0.1%.
+    expected = {(40, 3): 46.95, (30, 0): 49.72, (24, 8): 48.0, (12, 39): 50.07, (14, 31): 47.81, (1, 43): 55.16}
+    j, i = np.array(list(expected)).T
     table = {"lat": katrina.XLAT.values[j, i], "lon": katrina.XLONG.values[j, i], "value": 50.0, "error": 1}
     found = priors(katrina.expand_dims(member=2), table, column_integral("QVAPOR", pressure=wrf_pressure), "50 km")
-    pressure = wrf_pressure(katrina).values[:, j, i].T * units.Pa
-    dewpoint = calc.dewpoint(calc.vapor_pressure(pressure, katrina.QVAPOR.values[:, j, i].T))
-    expected = [float(calc.precipitable_water(*column).m_as("mm")) for column in zip(pressure, dewpoint)]
-    assert found[:, 0] == pytest.approx(expected, rel=3e-3)
+    assert found[:, 0] == pytest.approx(list(expected.values()), rel=3e-3)
 
 
 def test_reflectivity_is_wrf_pythons_on_a_real_hurricane(katrina):

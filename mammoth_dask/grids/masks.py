@@ -61,6 +61,8 @@ class Masks:
 
         if self._given or variable.classes:
             return variable
+        if mask is None:
+            variable = variable._replace(doubt=_undecoded(name, values))
         if name not in self._watches:
             self._watches[name] = self._watch(name, mask)
         return variable._replace(watch=self._watches[name])
@@ -177,6 +179,20 @@ class Masks:
         if merged:
             mask = mask.any(merged)
         return mask.transpose(*(dim for dim in dims if dim in mask.dims))
+
+
+def _undecoded(name: str, values: xr.Variable) -> str:
+    """Return the error for floats that may still hold the code which their attributes declare, or else ""."""
+    for key in ("_FillValue", "missing_value"):
+        codes = np.ravel(values.attrs.get(key, []))
+        if values.dtype.kind != "f" or codes.dtype.kind not in "iuf" or not np.isfinite(codes).any():
+            continue
+        if not values._in_memory or np.isin(values.values, codes.astype(values.dtype)).any():
+            return (
+                f"{name!r} has the attribute {key}={codes[0]:g}, so its missing points would count as that number. "
+                f"Pass xr.decode_cf(ds), which makes them NaN. If it holds no such code, pass mask=False"
+            )
+    return ""
 
 
 def _by_variable(ds: xr.Dataset, given: Masking | None) -> dict[str | None, Any]:

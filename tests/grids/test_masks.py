@@ -77,3 +77,20 @@ def test_one_mask_serves_staggered_and_surface_variables():
 def test_mistakes(mask, message):
     with pytest.raises((ValueError, TypeError), match=message):
         md.letkf(*case(), radius=4, mask=mask)
+
+
+@pytest.mark.parametrize("key", ["_FillValue", "missing_value"])
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_a_declared_code_that_is_not_decoded_is_refused(key, is_lazy):
+    wind = xr.Variable("x", np.float32([1, 1, -99.9, -99.9]), {key: -99.9, "units": "m/s"})
+    ds = xr.Dataset({"gust": wind, "other": ("x", np.ones(4))})
+    ds = ds.chunk() if is_lazy else ds
+    row = {"x": [1.01], "value": [2.0]}
+    with pytest.raises(ValueError, match=f"{key}=-99.9.*decode_cf"):
+        md.cressman(ds, row, variable="gust", radius=3).compute()
+    assert md.cressman(ds, row, variable="other", radius=3).other[1] == 2
+    assert md.cressman(ds.isel(x=[0, 1]).compute(), row | {"x": [1]}, variable="gust", radius=3).gust[1] == 2
+
+    ds.gust.attrs[key] = np.float32(-99.9)
+    decoded = md.cressman(xr.decode_cf(ds), row, variable="gust", radius=3)
+    np.testing.assert_allclose(decoded.gust, [2, 2, np.nan, np.nan])
