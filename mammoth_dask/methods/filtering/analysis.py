@@ -4,22 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from ...core import updated
-from ...functions.arguments import Fields
 from ...geometry.space import Space
 from ...graph.reducing import Unplaced
 from ...grids.layout import Layout
 from ...grids.outputs import INFLATION, Outputs, cleared
 from ...grids.positions import Placer
-from ...kernels.transitions import Transitions
 from ...observations.table import Table
 from ...planning.schedule import Use
-from ...warning import warn
 from ..counting import COUNT, counting
 from ..keywords import UNLIMITED, Limits, limits
 from ..method import Method
@@ -35,6 +31,7 @@ from .aggregate import Filtering
 from .applying import Rules, Updated
 from .every_other import EveryOther
 from .freedom import FREEDOM, FREEDOM_ATTRS
+from .group_steps import GroupStep, GroupSteps
 from .groups import Group, OfGroup, grouped, marked
 from .in_columns import at_every_level, in_columns, levels_alike
 from .inflation import inflated
@@ -44,8 +41,9 @@ from .leaving_out import FilterEstimator, LeavingOut, OwnMembers
 from .multiplying import ByLayer, Multiplying, shares_matrices
 from .one_matrix import NO_LOCALISATION, OneMatrix
 from .static import Joining
+from .stride import check_stride
 from .tapers import Localisation
-from .transition import FilterStep, FilterTransition, with_positions
+from .transition import FilterTransition, with_positions
 from .uninflated import with_uninflated
 from .weighing import BuiltIn, Weigher
 
@@ -166,7 +164,7 @@ class FilterAnalysis(Analysis):
         # The check belongs to *observe*, so it is the same for every filter: that of the Kalman estimate.
         kalman = LeavingOut(space, replace(self.make_weigher({}), transform=Kalman()))
         steps = [
-            _GroupStep(group, own[0].layout.grid.metric.space, len(own)) for group, own in zip(self.groups, by_group)
+            GroupStep(group, own[0].layout.grid.metric.space, len(own)) for group, own in zip(self.groups, by_group)
         ]
         return Part(
             rows=rows,
@@ -183,7 +181,7 @@ class FilterAnalysis(Analysis):
             ),
             estimator=None if step else self._estimator(space, [*uses, *sampled]),
             buddies=BuddyCheck(buddy, space, kalman.misfits) if buddy else None,
-            step=_Steps(step, self.localisation, steps) if step else None,
+            step=GroupSteps(step, self.localisation, steps) if step else None,
             unplaced=self._unplaced(by_group),
         )
 
@@ -221,7 +219,7 @@ class FilterAnalysis(Analysis):
         solver = self.solver
         layout = use.layout
         member = str(self.call.member)
-        _check_stride(solver.stride, layout)
+        check_stride(solver.stride, layout)
 
         own = {}
         for name in group.names:
@@ -368,57 +366,3 @@ class FilterAnalysis(Analysis):
         if self.solver.adaptive:
             ds = ds.assign({name + INFLATION: call.ds.variables[name + INFLATION] for name in self.names})
         return updated(ds, new, attrs)
-
-
-class _GroupStep(NamedTuple):
-    group: Group
-    space: Space
-    grids: int
-    """The number of the group's grids. The first has the sites that its step works with."""
-
-
-@dataclass(frozen=True)
-class _Steps:
-    """A filter's serial step, taken once for each group of variables, with the rows that may update it."""
-
-    step: FilterStep
-    localisation: Localisation
-    groups: Sequence[_GroupStep]
-
-    def __call__(self, by_grid: Sequence[Transitions], usable: np.ndarray) -> list[Fields]:
-        fields: list[Fields] = []
-        for group, space, grids in self.groups:
-            transitions = by_grid[len(fields)]
-            fields += [self._of_rows(transitions, group.acting(transitions, usable), space)] * grids
-        return fields
-
-    def _of_rows(self, transitions: Transitions, acting: np.ndarray, space: Space) -> Fields:
-        """Take the step with some rows. The others get fields of zeros, which no aggregate reads."""
-        if acting.all():
-            return self.step(transitions, space, self.localisation)
-        if not acting.any():
-            return transitions.fields
-        fields = {}
-        for name, values in self.step(transitions.take(np.flatnonzero(acting)), space, self.localisation).items():
-            fields[name] = np.zeros((len(acting), *values.shape[1:]), values.dtype)
-            fields[name][acting] = values
-        return fields
-
-
-def _check_stride(stride: int, layout: Layout) -> None:
-    """Refuse a stride that the grid cannot take, and warn if its nodes are further apart than the radius."""
-    if stride == 1:
-        return
-    if layout.grid.unstructured:
-        raise ValueError(
-            f"stride={stride} interpolates along rows and columns, but the grid along {layout.horizontal[0]!r} is "
-            f"unstructured; expected a structured grid, or stride=1"
-        )
-    for dim, size, step in zip(layout.dims, layout.grid.shape, layout.grid.steps):
-        gap = min(stride, size - 1) * step
-        if dim in layout.horizontal and gap > layout.frame.radius * (1 + 1e-9):
-            warn(
-                f"stride={stride} puts the nodes further apart along {dim!r} than the radius, so observations "
-                f"between them lose most or all of their effect: choose a smaller stride or a larger radius"
-            )
-            return

@@ -6,11 +6,13 @@ import numpy as np
 
 from ...functions.arguments import Fields
 from ...geometry.cover import TILE, workload
+from ...grids.layout import Layout
 from ...kernels.aggregate import unreached
 from ...kernels.arrivals import Shared
 from ...kernels.block import Block, PointState
 from ...kernels.transitions import Transitions, join
 from ...simd.lanes import WIDTH, groups
+from ...warning import warn
 from .freedom import FREEDOM
 from .matrices import blend, from_lanes
 from .members import pitch_of
@@ -120,3 +122,22 @@ def _interpolated(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         sums = np.where(weights > 0, weights * values, 0).sum(axis=1)
         return np.asarray(sums / weights.sum(axis=1), values.dtype)
+
+
+def check_stride(stride: int, layout: Layout) -> None:
+    """Refuse a stride that the grid cannot take, and warn if its nodes are further apart than the radius."""
+    if stride == 1:
+        return
+    if layout.grid.unstructured:
+        raise ValueError(
+            f"stride={stride} interpolates along rows and columns, but the grid along {layout.horizontal[0]!r} is "
+            f"unstructured; expected a structured grid, or stride=1"
+        )
+    for dim, size, step in zip(layout.dims, layout.grid.shape, layout.grid.steps):
+        gap = min(stride, size - 1) * step
+        if dim in layout.horizontal and gap > layout.frame.radius * (1 + 1e-9):
+            warn(
+                f"stride={stride} puts the nodes further apart along {dim!r} than the radius, so observations "
+                f"between them lose most or all of their effect: choose a smaller stride or a larger radius"
+            )
+            return
