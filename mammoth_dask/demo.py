@@ -68,8 +68,7 @@ def main(picture: Path) -> None:
     truth, ensemble, observations = storm()
     members, rows, columns = ensemble.pressure.shape
     print(f"A storm on {rows} x {columns} points: {members} members, {len(observations):,} observations.")
-    print("Compiling the kernels, which only the first run has to do...", flush=True)
-    letkf(ensemble, observations[:50], radius="120 km").compute()
+    letkf(ensemble, observations[:50], radius="120 km").compute()  # so that compiling is not timed
     began = time.perf_counter()
     analysis = letkf(ensemble, observations, radius="120 km").compute()
     print(f"The LETKF took {time.perf_counter() - began:.2f} s.")
