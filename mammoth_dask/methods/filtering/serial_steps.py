@@ -11,17 +11,9 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from ...simd.jit import helper, kernel
 from ...simd.lanes import WIDTH, Lanes, fma, load, splat, store, total
 from .sampling_error import corrected
+from .transform.precise import dot_of_rows
 
 GAIN, SHRINK, INNOVATION = range(3)
-
-
-@helper
-def _dot(y: np.ndarray, row: int, other: int) -> float:
-    stride = y.shape[1] // WIDTH
-    sums = splat(0.0)
-    for group in range(stride):
-        sums = fma(load(y, row * stride + group), load(y, other * stride + group), sums)
-    return total(sums)  # type: ignore[no-any-return]
 
 
 @kernel
@@ -47,9 +39,9 @@ def assimilate(
             other = index[entry]
             if other >= row:
                 break
-            dot = _dot(y, row, other)
+            dot = dot_of_rows(y, row, other)
             if len(correction):
-                lengths = math.sqrt(_dot(y, row, row)) * math.sqrt(_dot(y, other, other))
+                lengths = math.sqrt(dot_of_rows(y, row, row)) * math.sqrt(dot_of_rows(y, other, other))
                 dot = total(corrected(splat(dot), splat(lengths), correction)) / WIDTH
             gain = dot * (weights[entry] * steps[other, GAIN])
             shrink = splat(-gain * steps[other, SHRINK])

@@ -19,7 +19,7 @@ _BAND = 2.0**-10
 
 
 @helper
-def _dot(rows: np.ndarray, first: int, second: int) -> float:
+def dot_of_rows(rows: np.ndarray, first: int, second: int) -> float:
     """Return the dot product of two rows."""
     stride = rows.shape[1] // WIDTH
     sums = splat(0.0)
@@ -33,7 +33,7 @@ def _absorb(triangle: np.ndarray, columns: np.ndarray, size: int) -> None:
     """Add more rows of S to the triangle, by reflections. The rows are given transposed, with δ as the last column."""
     stride = columns.shape[1] // WIDTH
     for c in range(size):
-        squares = _dot(columns, c, c)
+        squares = dot_of_rows(columns, c, c)
         top = triangle[c, c]
         if squares < 1e-280:
             continue
@@ -42,7 +42,7 @@ def _absorb(triangle: np.ndarray, columns: np.ndarray, size: int) -> None:
         unit = 1 / (alpha * (top - alpha))
         triangle[c, c] = alpha
         for j in range(c + 1, size + 1):
-            step = (head * triangle[c, j] + _dot(columns, c, j)) * unit
+            step = (head * triangle[c, j] + dot_of_rows(columns, c, j)) * unit
             triangle[c, j] += step * head
             for group in range(stride):
                 at = j * stride + group
@@ -60,11 +60,11 @@ def _orthogonalise(rows: np.ndarray, delta: np.ndarray, count: int, norms: np.nd
     for _ in range(60):
         turned = False
         for i in range(count):
-            norms[i] = _dot(rows, i, i)
+            norms[i] = dot_of_rows(rows, i, i)
         for span in range(1, 2 * count - 2):  # pairs with one sum share no row, so their work overlaps
             for i in range(max(0, span - count + 1), (span + 1) // 2):
                 j = span - i
-                dot = _dot(rows, i, j)
+                dot = dot_of_rows(rows, i, j)
                 is_orthogonal = dot * dot <= (8 * _ROUNDING) ** 2 * norms[i] * norms[j]
                 if is_orthogonal or min(norms[i], norms[j]) <= floor:
                     continue
@@ -139,7 +139,7 @@ def _update(
         rows[size, member] = field[member, lane]
         change[member] = 0.0
     for i in range(size):
-        dot = _dot(rows, i, size)
+        dot = dot_of_rows(rows, i, size)
         for member in range(size):
             change[member] += dot * (shrink[i] * rows[i, member] + shift[i])
     for member in range(size):
@@ -180,7 +180,7 @@ def transform_precisely(
 
         floor = 0.0
         for i in range(size):
-            floor += _dot(rows, i, i) * (min(size, count) * _ROUNDING) ** 2
+            floor += dot_of_rows(rows, i, i) * (min(size, count) * _ROUNDING) ** 2
         _orthogonalise(rows, delta, size, norms, floor)
 
         # With σ² = longest² × norm, and for a row of length one, the shift is σ δ / (1 + σ²). The perturbations shrink
